@@ -1,0 +1,36 @@
+"""Federated recommendation, with all clients batched and a whole round as one compiled JAX function."""
+
+from importlib.metadata import version
+
+from fedjax_rec import methods, models, privacy
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.engine.client import Client
+from fedjax_rec.engine.devices import use_all_cores
+from fedjax_rec.engine.method import Method, Parameter
+from fedjax_rec.engine.sam import sam_gradient
+from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.errors import InputError
+from fedjax_rec.experiment.result import Result
+from fedjax_rec.experiment.run import run
+from fedjax_rec.experiment.setup import build, evaluate, load
+
+__version__ = version("fedjax-rec")
+
+__all__ = [
+    "Client",
+    "Dataset",
+    "InputError",
+    "Method",
+    "Parameter",
+    "Result",
+    "Simulator",
+    "build",
+    "evaluate",
+    "load",
+    "methods",
+    "models",
+    "privacy",
+    "run",
+    "sam_gradient",
+    "use_all_cores",
+]

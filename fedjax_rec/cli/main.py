@@ -1,0 +1,79 @@
+"""The `fedjax-rec` command."""
+
+import json
+import sys
+from typing import Annotated
+
+import pandas as pd
+import typer
+
+from fedjax_rec.cli import options
+from fedjax_rec.cli.output import say, show_result, show_table
+from fedjax_rec.cli.startup import start_jax
+from fedjax_rec.errors import InputError
+from fedjax_rec.experiment.run import run
+from fedjax_rec.experiment.setup import load
+from fedjax_rec.methods import METHODS
+
+app = typer.Typer(
+    help="Simulate federated recommendation, a whole round as one compiled function.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command("run")
+def run_command(
+    config: options.ConfigFile = None,
+    method: options.MethodName = None,
+    data: options.Data = None,
+    preset: options.Preset = None,
+    protocol: options.Protocol = None,
+    rounds: options.Rounds = None,
+    seed: options.Seed = None,
+    pairs: options.Set = None,
+    out: options.Out = None,
+) -> None:
+    """Train one method and test its best round. Exits 1 if it diverges."""
+    keys = options.given_keys(pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed)
+    start_jax(config, keys)
+    result = run(config=config, out=out, **keys)
+    show_result(result)
+    say(f"Saved in {out}." if out else "Nothing was saved: --out DIR keeps the history, the ranks and a plot.")
+    raise typer.Exit(result.status != "ok")
+
+
+@app.command("data")
+def data_command(
+    source: Annotated[str, typer.Argument(metavar="NAME|PATH")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the counts and the fingerprint as JSON.")] = False,
+    pairs: options.Set = None,
+) -> None:
+    """Read and split a data set, and say what was found."""
+    data = load(source, options.assignments(pairs, "--set"))
+    if as_json:
+        print(json.dumps(data.summary()))
+        return
+    sizes = data.train.sizes
+    facts = {name: f"{value:,}" if isinstance(value, int) else value for name, value in data.summary().items()}
+    facts["training items a user"] = f"{sizes.min():,} to {sizes.max():,}, mean {sizes.mean():.1f}"
+    show_table(pd.DataFrame(facts.items(), columns=["data", source]))
+    for note in data.notes:
+        say(note)
+
+
+@app.command("methods")
+def methods_command() -> None:
+    """List the methods."""
+    rows = [(name, ", ".join(sorted(method.presets)), method.source) for name, method in METHODS.items()]
+    show_table(pd.DataFrame(rows, columns=["method", "presets", "source"]))
+
+
+def main() -> None:
+    try:
+        app(prog_name="fedjax-rec")
+    except InputError as error:
+        say(f"Error: {error}", stderr=True)
+        sys.exit(2)

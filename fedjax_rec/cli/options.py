@@ -1,0 +1,40 @@
+"""The options that the training commands share, and the keys that they stand for."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fedjax_rec.errors import InputError
+
+ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]
+MethodName = Annotated[str | None, Option(help="See `fedjax-rec methods`. Default: calibrated-sam.")]
+Data = Annotated[str | None, Option(metavar="NAME|PATH", help="Default: synthetic.")]
+Preset = Annotated[str | None, Option(metavar="tuned|paper", help="Default: tuned.")]
+Protocol = Annotated[str | None, Option(metavar="strict|published", help="Default: strict. Published leaks.")]
+Rounds = Annotated[str | None, Option(metavar="N", help="Default: 100.")]
+Seed = Annotated[str | None, Option(metavar="S", help="Default: 0. It does not change the split.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key; may be repeated.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="A new folder for the results.")]
+
+
+def assignments(pairs: list[str] | None, option: str) -> dict[str, str]:
+    keys: dict[str, str] = {}
+    for pair in pairs or []:
+        key, equals, value = pair.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"{option} takes KEY=VALUE, not {pair!r}.")
+        keys[key.strip()] = value
+    return keys
+
+
+def given_keys(pairs: list[str] | None, **named: str | None) -> dict[str, Any]:
+    """The keys of `--set` and of the named options. `data` is `data.source`."""
+    keys = {"data.source" if key == "data" else key: value for key, value in assignments(pairs, "--set").items()}
+    for name, value in named.items():
+        key = "data.source" if name == "data" else name
+        if value is not None and keys.setdefault(key, value) != value:
+            raise InputError(f"--{name} {value} contradicts --set {key}={keys[key]}.")
+    for option in {"config", "out", "progress", "grid", "seeds", "resume", "source"} & set(keys):
+        raise InputError(f"Unknown key {option!r}. See --help for the command's own options.")
+    return keys

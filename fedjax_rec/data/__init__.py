@@ -1,0 +1,1 @@
+"""From a file, a DataFrame or the generator to a split data set."""

@@ -1,0 +1,100 @@
+"""A split data set: who holds which items for training, validation and test."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class ItemLists:
+    """A sorted list of item numbers for each user, end to end."""
+
+    starts: np.ndarray  # [users + 1]
+    items: np.ndarray  # [pairs]
+
+    @classmethod
+    def from_pairs(cls, users: np.ndarray, items: np.ndarray, count: int) -> Self:
+        """From distinct pairs sorted by user and then by item, for `count` users."""
+        starts = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=count))])
+        return cls(starts, items.astype(np.int32))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    def owners(self) -> np.ndarray:
+        """The user of each entry of `items`."""
+        return np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
+
+    def __getitem__(self, user: int) -> np.ndarray:
+        return self.items[self.starts[user] : self.starts[user + 1]]
+
+    def __or__(self, other: Self) -> Self:
+        """Each user's two lists, which share no item, as one."""
+        keys = np.concatenate([(part.owners().astype(np.int64) << 32) | part.items for part in (self, other)])
+        keys.sort()
+        return type(self)(self.starts + other.starts, keys.astype(np.int32))
+
+    def padded(self, users: np.ndarray, width: int, fill: int) -> np.ndarray:
+        """The lists of `users` as `[users, width]`. User -1 has an empty list."""
+        real = np.arange(width) < np.where(users >= 0, self.sizes[users], 0)[:, None]
+        rows, columns = np.nonzero(real)
+        table = np.full(real.shape, fill, np.int32)
+        table[real] = self.items[self.starts[users][rows] + columns]
+        return table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """What `fr.load` returns. Users and items are numbered by their place in `user_ids` and `item_ids`."""
+
+    user_ids: np.ndarray
+    item_ids: np.ndarray
+    train: ItemLists
+    validation: ItemLists
+    test: ItemLists
+    seed: int = 0
+    notes: tuple[str, ...] = ()  # how the source was read, and what was merged or dropped
+    config: Mapping[str, Any] = field(default_factory=dict)  # the `data.*` keys that made it
+
+    @property
+    def users(self) -> int:
+        return len(self.user_ids)
+
+    @property
+    def items(self) -> int:
+        return len(self.item_ids)
+
+    @property
+    def interactions(self) -> int:
+        return len(self.train.items) + len(self.validation.items) + len(self.test.items)
+
+    @cached_property
+    def touched(self) -> ItemLists:
+        """Every item of each user, held out or not."""
+        return self.train | (self.validation | self.test)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the ids, the split and the candidates' seed: all that a result depends on."""
+        header = json.dumps([self.user_ids.tolist(), self.item_ids.tolist(), self.seed])
+        digest = hashlib.sha256(header.encode())
+        for part in (self.train, self.validation, self.test):
+            digest.update(part.starts.astype("<i8").tobytes())
+            digest.update(part.items.astype("<i4").tobytes())
+        return digest.hexdigest()[:16]
+
+    def summary(self) -> dict[str, Any]:
+        """The `data` object of `summary.json`."""
+        return {name: getattr(self, name) for name in ("users", "items", "interactions", "fingerprint")}
+
+    def __repr__(self) -> str:
+        return (
+            f"Dataset({self.users:,} users, {self.items:,} items, "
+            f"{self.interactions:,} interactions, fingerprint {self.fingerprint})"
+        )

@@ -1,0 +1,37 @@
+"""Who takes part in a round, and the loop over them in chunks."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fedjax_rec.engine.loops import largest
+from fedjax_rec.engine.random import Stream, permute
+
+Carry = TypeVar("Carry")
+_COHORT_ROUNDS = 32
+
+
+def cohort_size(participation: Array, clients: int) -> Array:
+    return jnp.clip(jnp.round(participation * clients).astype(jnp.int32), 1, clients)
+
+
+def in_cohort(stream: Stream, users: Array, size: Array, clients: int) -> Array:
+    """Which of `users` are in a uniform sample of exactly `size` of all the clients. It needs no other user."""
+    return (users >= 0) & (permute(stream, users, clients, _COHORT_ROUNDS) < size)
+
+
+def for_chunks(chosen: Array, chunk: int, visit: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    """Call `visit(slots, carry)` on the chosen positions, `chunk` at a time. Padding is `len(chosen)`.
+
+    The number of calls is traced, so a small cohort costs little and compiles nothing new.
+    """
+    count = len(chosen)
+    room = count + -count % chunk
+    queue = jnp.cumsum(chosen)
+    order = jnp.full(room, count).at[jnp.where(chosen, queue - 1, room)].set(jnp.arange(count), mode="drop")
+    order = order.reshape(-1, chunk)
+    trips = largest((queue[-1] + chunk - 1) // chunk)
+    return jax.lax.fori_loop(0, trips, lambda i, carry: visit(order[i], carry), carry)

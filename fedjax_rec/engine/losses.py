@@ -1,0 +1,46 @@
+"""The training losses. A minibatch is a vector of counts, so no step gathers or scatters rows."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fedjax_rec.engine.random import Stream, permute
+from fedjax_rec.engine.samples import Samples
+
+SHUFFLE_ROUNDS = 12
+
+# JAX differentiates softplus through a logarithm and two exponentials; the sigmoid needs one exponential.
+_softplus = jax.custom_jvp(jax.nn.softplus)
+_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+
+
+class CrossEntropy:
+    """Mean binary cross-entropy. Its examples are the samples, and a batch counts them by row."""
+
+    def __init__(self, samples: Samples, negatives: int, stream: Stream) -> None:
+        self._labels = (jnp.arange(len(samples.ids)) < samples.positives).astype(jnp.float32)
+        self.examples = samples.total
+        self.entry = samples.row  # [most examples], where each example is counted in a batch
+        self.everything = samples.counts
+
+    def __call__(self, scores: Array, weights: Array) -> Array:
+        return weights @ (_softplus(scores) - self._labels * scores)
+
+
+class Pairwise:
+    """BPR, the mean of -log σ(s⁺ - s⁻). Each negative is one example, paired with a random positive."""
+
+    def __init__(self, samples: Samples, negatives: int, stream: Stream) -> None:
+        self.examples = samples.total - samples.positives
+        pair = jnp.arange(len(samples.row) // (1 + negatives) * negatives)
+        real = pair < self.examples
+        self._positive = jnp.where(real, permute(stream, pair, self.examples, SHUFFLE_ROUNDS) // negatives, 0)
+        self._negative = jnp.where(real, samples.row[pair + samples.positives], 0)
+        self.entry = jnp.where(real, pair, len(pair))
+        self.everything = real.astype(jnp.float32)
+
+    def __call__(self, scores: Array, weights: Array) -> Array:
+        return weights @ _softplus(scores[self._negative] - scores[self._positive])
+
+
+LOSSES: dict[str, type[CrossEntropy | Pairwise]] = {"bce": CrossEntropy, "bpr": Pairwise}

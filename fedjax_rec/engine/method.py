@@ -1,0 +1,79 @@
+"""What a method tells the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from fedjax_rec.engine.client import Client
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One named parameter of a method.
+
+    `init(key, shape)` makes it. With `rows` it has a row of `shape` for each item: for `all` items or, if
+    private, only for the items of the client's `history`. Without, it may be any pytree, such as a flax
+    module's weights. Private rows start the same on every client; other private parameters are drawn for each.
+    """
+
+    init: Callable[[Array, tuple[int, ...]], Any]
+    shape: tuple[int, ...] = ()
+    shared: bool = False
+    rows: Literal["all", "history"] | None = None
+
+
+class Method:
+    """A federated method, written for one client. Subclass it and pass the class where a method's name goes.
+
+    `config` maps dotted keys to values. Its floats are traced, so Python may not branch on them.
+    A parameter with a row for each item arrives as `[rows, ...]`, holding only the rows that are needed.
+    """
+
+    name: ClassVar[str] = "custom"
+    source: ClassVar[str] = ""
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"tuned": {}}
+    uploads: ClassVar[bool] = True
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.config = config
+
+    def parameters(self) -> dict[str, Parameter]:
+        """Each parameter, and where it lives."""
+        raise NotImplementedError
+
+    def score(self, params: Params) -> Array:
+        """The `[rows]` logits of the item rows in `params`. A row's score may not depend on other rows."""
+        raise NotImplementedError
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        """One client's round: its new parameters, and its upload, a change to each shared parameter."""
+        raise NotImplementedError
+
+    def measure(self, params: Params, client: Client) -> dict[str, Array]:
+        """Scalars taken after `update`. Their means over the cohort land in the history."""
+        return {}
+
+    def optimizer(self, rate: ArrayLike, weight_decay: ArrayLike | None = None) -> optax.GradientTransformation:
+        """The optimiser that `client.optimizer` names, with `weight_decay`·θ added to the gradient."""
+        return named_optimizer(self.config["client.optimizer"], rate, weight_decay)
+
+
+OPTIMIZERS: dict[str, Callable[[Any], optax.GradientTransformation]] = {
+    "sgd": optax.sgd,
+    "momentum": lambda rate: optax.sgd(rate, momentum=0.9),
+    "adam": optax.adam,
+}
+
+
+def named_optimizer(name: str, rate: ArrayLike, weight_decay: ArrayLike | None) -> optax.GradientTransformation:
+    optimizer = OPTIMIZERS[name](rate)
+    return optimizer if weight_decay is None else optax.chain(optax.add_decayed_weights(weight_decay), optimizer)

@@ -1,0 +1,65 @@
+"""Counter-based random numbers for sampling and shuffling.
+
+Draw i of a stream is a hash of the stream and i. It therefore does not depend on how far an array is padded,
+and costs a few integer operations where `jax.random` costs about a hundred.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def _mix(x: Array) -> Array:
+    """MurmurHash3's 32-bit finaliser."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+class Stream(NamedTuple):
+    """A 64-bit key, as two uint32 scalars."""
+
+    low: Array
+    high: Array
+
+    def key(self) -> Array:
+        """This stream as a key for `jax.random`."""
+        return jax.random.wrap_key_data(jnp.stack(self), impl="threefry2x32")
+
+    def bits(self, counter: ArrayLike) -> Array:
+        return _mix(_mix(jnp.asarray(counter).astype(jnp.uint32) ^ self.low) + self.high)
+
+    def fold(self, label: ArrayLike) -> "Stream":
+        """An independent stream for each label."""
+        return Stream(self.bits(label), Stream(self.high, ~self.low).bits(label))
+
+    def branch(self, purpose: ArrayLike) -> "Stream":
+        """A cheaper `fold`, for the last level only: two branchings in a row would commute."""
+        step = jnp.asarray(purpose).astype(jnp.uint32)
+        return Stream(self.low + step * jnp.uint32(0x9E3779B9), self.high + step * jnp.uint32(0x7F4A7C15))
+
+    def uniform(self, counter: ArrayLike) -> Array:
+        """Uniform numbers strictly between 0 and 1."""
+        return ((self.bits(counter) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+def permute(stream: Stream, x: Array, size: ArrayLike, rounds: int) -> Array:
+    """The place of each x in a random permutation of `range(size)`, by swap-or-not, with no sort.
+
+    Two places are independent but for a chance of about 2^-rounds. An x outside the range gives any number.
+    """
+    size = jnp.maximum(size, 1)
+    words = stream.bits(jnp.arange(rounds))
+    pivots = (_mix(words) % size.astype(jnp.uint32)).astype(jnp.int32)
+
+    def swap_or_not(i: Array, x: Array) -> Array:
+        # Shifted sign bits serve as masks: on a CPU, `where` here is not vectorised.
+        partner = pivots[i] - x
+        partner += (partner >> 31) & size
+        swap = _mix(jnp.maximum(x, partner).astype(jnp.uint32) ^ words[i]).astype(jnp.int32) >> 31
+        return x ^ ((x ^ partner) & swap)
+
+    return jax.lax.fori_loop(0, rounds, swap_or_not, x, unroll=4)

@@ -1,0 +1,112 @@
+"""One round, as one device runs it: its share of the cohort, a sum over devices, the server's step."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fedjax_rec.engine.blocks import gather_private, gather_shared, masked, put, scatter_private, take
+from fedjax_rec.engine.client import NEGATIVES, Client
+from fedjax_rec.engine.cohort import cohort_size, for_chunks, in_cohort
+from fedjax_rec.engine.devices import AXIS
+from fedjax_rec.engine.method import Method, Params
+from fedjax_rec.engine.random import Stream
+from fedjax_rec.engine.samples import Samples, draw_samples
+from fedjax_rec.engine.server import Totals, add_uploads, no_totals, server_step
+from fedjax_rec.engine.size_classes import SizeClass
+from fedjax_rec.engine.state import CLIENTS, COHORT, NOISE, ClientState, LocalCopy, State
+from fedjax_rec.errors import InputError
+from fedjax_rec.privacy import clip_l1
+
+Metrics = dict[str, Array]
+
+
+def run_round(
+    method: Method, classes: tuple[SizeClass, ...], clients: int, items: int, state: State
+) -> tuple[State, Metrics]:
+    size = cohort_size(method.config["participation"], clients)
+    users = [group.users for group in classes]
+    cohort = in_cohort(state.stream(COHORT), jnp.concatenate(users), size, clients)
+    cohorts = jnp.split(cohort, list(accumulate(map(len, users[:-1]))))
+    visit = _Visit(method, items, state, state.stream(CLIENTS))
+
+    totals, measures, visited = no_totals(method, state.shared, items), [], []
+    for group, chosen, own in zip(classes, cohorts, state.clients, strict=True):
+        own, totals, sums = visit.size_class(group, chosen, own, totals)
+        visited.append(own)
+        measures.append(sums)
+    totals, sums = jax.lax.psum((totals, jax.tree.map(lambda *parts: sum(parts), *measures)), AXIS)
+
+    shared, optimizer = server_step(method, state.shared, state.optimizer, totals, size, state.stream(NOISE).key())
+    tables = {name: x.at[state.round % len(x)].set(state.shared[name]) for name, x in state.tables.items()}
+    state = State(state.round + 1, state.key, shared, optimizer, tables, tuple(visited))
+    return state, {"cohort": size} | {name: total / size for name, total in sums.items()}
+
+
+@dataclass(frozen=True)
+class _Visit:
+    """The clients' half of a round."""
+
+    method: Method
+    items: int
+    state: State
+    stream: Stream
+
+    def size_class(
+        self, group: SizeClass, chosen: Array, own: ClientState, totals: Totals
+    ) -> tuple[ClientState, Totals, Metrics]:
+        declared = self.method.parameters()
+        # Under jit the clients' update is traced once, for its shapes and for the loop.
+        update = jax.jit(jax.vmap(partial(self.client, group, self.stream.fold(group.users)), in_axes=(None, 0)))
+
+        def chunk(slots: Array, carry: tuple[ClientState, Totals, Array]) -> tuple[ClientState, Totals, Array]:
+            own, totals, sums = carry
+            samples, params, uploads, weights, measures = update(own.private, slots)
+            own = replace(own, private=scatter_private(declared, own.private, slots, samples.ids, params))
+            if own.copy is not None:
+                copy = LocalCopy(samples.ids, {name: params[name] for name in own.copy.params})
+                own = replace(own, copy=put(own.copy, slots, copy))
+            totals = add_uploads(self.method, totals, uploads, weights, samples.ids)
+            return own, totals, sums + jnp.stack([measures[name] for name in names], axis=1)
+
+        names = update.eval_shape(own.private, group.users[: group.chunk])[-1]
+        own, totals, sums = for_chunks(chosen, group.chunk, chunk, (own, totals, jnp.zeros((group.chunk, len(names)))))
+        last_round = jnp.where(chosen, self.state.round, own.last_round)
+        return replace(own, rounds=own.rounds + chosen, last_round=last_round), totals, dict(zip(names, sums.sum(axis=0), strict=True))
+
+    def client(
+        self, group: SizeClass, streams: Stream, private: Params, slot: Array
+    ) -> tuple[Samples, Params, Params, Array, Metrics]:
+        """One client's samples, new parameters, clipped and weighted upload, weight and measures."""
+        method, config, declared = self.method, self.method.config, self.method.parameters()
+        real = slot < len(group.users)
+        stream, history, size, avoid = take((streams, group.history, group.sizes, group.avoid), slot)
+        samples = draw_samples(
+            stream.branch(NEGATIVES),
+            history,
+            size * real,
+            avoid,
+            config["client.negatives"],
+            self.items,
+            group.width,
+        )
+        client = Client(method, samples, stream, self.state.round)
+        params = gather_shared(declared, self.state.shared, samples.ids)
+        params, upload = method.update(params | gather_private(declared, private, slot, samples.ids), client)
+        if set(upload) != set(self.state.shared):
+            raise InputError(
+                f"{method.name} uploads {sorted(upload)}, but its shared parameters are {sorted(self.state.shared)}."
+            )
+        measures = {"loss": client.loss(params)} | method.measure(params, client)
+
+        weight = jnp.where(real, samples.positives if config.get("server.weights") == "size" else 1, 0.0)
+        if upload:
+            bound = config["privacy.clip"]
+            upload = {n: masked(samples.ids < self.items if declared[n].rows else real, x) for n, x in upload.items()}
+            upload, norm = clip_l1(upload, bound)
+            upload = jax.tree.map(lambda x: weight * x, upload)
+            measures |= {"upload_norm": norm, "clipped": (bound > 0) & (norm > bound)}
+        return samples, params, upload, weight, masked(real, measures)

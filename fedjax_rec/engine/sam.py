@@ -1,0 +1,27 @@
+"""The gradient of sharpness-aware minimisation."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def sam_gradient(
+    loss: Callable[[dict[str, Any]], Array], params: dict[str, Any], radii: Mapping[tuple[str, ...], ArrayLike]
+) -> dict[str, Any]:
+    """The gradient of `loss` at θ + ρ·g/‖g‖, where g is its gradient at θ.
+
+    `radii` gives a ρ to each group of parameter names; a group has one norm. With g = 0 or ρ = 0 a group
+    stays where it is.
+    """
+    gradient, uphill = jax.grad(loss)(params), dict(params)
+    for names, rho in radii.items():
+        group = {name: gradient[name] for name in names}
+        square = sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(group))
+        step = rho * jax.lax.rsqrt(jnp.where(square > 0, square, 1))
+        uphill |= optax.tree.add_scale({name: params[name] for name in names}, step, group)
+    return jax.grad(loss)(uphill) if radii else gradient

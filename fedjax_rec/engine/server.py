@@ -1,0 +1,72 @@
+"""Aggregation: the sum of the uploads, their noise, the mean, and the server's step."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from fedjax_rec.engine.method import Method, Params, named_optimizer
+from fedjax_rec.privacy import pooled_laplace_noise
+
+
+@struct.dataclass
+class Totals:
+    """Running sums over the cohort."""
+
+    uploads: Params
+    weight: Array
+    row_weights: Array | None  # [items], the weight of the clients that touched each row
+
+
+def no_totals(method: Method, shared: Params, items: int) -> Totals:
+    by_row = method.config.get("server.average") == "touched"
+    return Totals(jax.tree.map(jnp.zeros_like, shared), jnp.zeros(()), jnp.zeros(items) if by_row else None)
+
+
+def add_uploads(method: Method, totals: Totals, uploads: Params, weights: Array, ids: Array) -> Totals:
+    """Add a chunk's weighted uploads. `weights` is `[chunk]` and `ids` is `[chunk, rows]`."""
+    declared = method.parameters()
+    sums = {
+        name: total.at[ids].add(uploads[name], mode="drop")
+        if declared[name].rows
+        else jax.tree.map(lambda total, upload: total + upload.sum(axis=0), total, uploads[name])
+        for name, total in totals.uploads.items()
+    }
+    rows = totals.row_weights
+    if rows is not None:
+        rows = rows.at[ids].add(jnp.broadcast_to(weights[:, None], ids.shape), mode="drop")
+    return Totals(sums, totals.weight + weights.sum(), rows)
+
+
+def server_optimizer(config: Mapping[str, Any]) -> optax.GradientTransformation:
+    if "server.optimizer" not in config:
+        return optax.identity()
+    return named_optimizer(config["server.optimizer"], config["server.lr"], config["server.weight_decay"])
+
+
+def server_step(
+    method: Method, shared: Params, state: Any, totals: Totals, cohort: Array, key: Array
+) -> tuple[Params, Any]:
+    """Step on minus the mean upload, so that SGD at rate 1 is plain averaging."""
+    config, declared, sums = method.config, method.parameters(), totals.uploads
+    if "privacy.noise" in config:
+        flat, unflatten = ravel_pytree(sums)
+        scale = config["privacy.noise"]
+        sums = unflatten(
+            jax.lax.cond(
+                scale > 0, lambda: flat + pooled_laplace_noise(key, flat.shape, scale, cohort), lambda: flat
+            )
+        )
+    gradient = {
+        name: -(total.T / jnp.maximum(totals.row_weights, 1)).T
+        if declared[name].rows and totals.row_weights is not None
+        else jax.tree.map(lambda x: -x / totals.weight, total)
+        for name, total in sums.items()
+    }
+    updates, state = server_optimizer(config).update(gradient, state, shared)
+    return optax.apply_updates(shared, updates), state

@@ -1,0 +1,130 @@
+"""The simulator: a pytree whose leaves are the clients' data, with a pure `init` and `round`."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+from jax.experimental.multihost_utils import process_allgather
+from jax.sharding import Mesh
+
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.engine.devices import BY_CLIENT, EVERYWHERE, make_mesh, place
+from fedjax_rec.engine.method import Method, Params
+from fedjax_rec.engine.random import Stream
+from fedjax_rec.engine.round import Metrics, run_round
+from fedjax_rec.engine.server import server_optimizer
+from fedjax_rec.engine.size_classes import SizeClass, batch_clients
+from fedjax_rec.engine.state import START, STATE_SPEC, State, start_clients, start_private, start_shared
+from fedjax_rec.errors import InputError, nearest
+
+Hyper = dict[str, Array]
+
+
+@struct.dataclass
+class Simulator:
+    """What `fr.build` returns. `hyper` maps the dotted keys of the traced numbers to scalars."""
+
+    hyper: Hyper
+    classes: tuple[SizeClass, ...]
+    method: type[Method] = struct.field(pytree_node=False)
+    structure: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False)  # the settings that compile
+    clients: int = struct.field(pytree_node=False)
+    items: int = struct.field(pytree_node=False)
+    kept_tables: int = struct.field(pytree_node=False)  # for local copies; 0 keeps no copy
+    mesh: Mesh = struct.field(pytree_node=False)
+
+    @classmethod
+    def create(cls, method: type[Method], data: Dataset, settings: Mapping[str, Any], kept_tables: int) -> Self:
+        """Batch the clients and place them on the devices. The floats among `settings` become `hyper`."""
+        mesh = make_mesh(settings["devices"])
+        structure = tuple(sorted(item for item in settings.items() if not isinstance(item[1], float)))
+        numbers = {key: value for key, value in settings.items() if isinstance(value, float)}
+        hyper = {key: place(np.asarray(x, np.float32), mesh, EVERYWHERE) for key, x in numbers.items()}
+        classes = batch_clients(data, settings, mesh)
+        return cls(hyper, classes, method, structure, data.users, data.items, kept_tables, mesh)
+
+    def init(self, key: Array, hyper: Mapping[str, Any] | None = None) -> State:
+        """The state before the first round. All later randomness follows from `key`."""
+        return _init(self, key, self.placed(hyper or {}))
+
+    def round(self, state: State, hyper: Mapping[str, Any]) -> tuple[State, Metrics]:
+        """One round: the new state, and means over the cohort. Keys missing from `hyper` keep their values."""
+        return _round(self, state, self.placed(hyper))
+
+    def private(self, state: State) -> Params:
+        """The private parameters as NumPy arrays `[users, ...]`. `history` rows are `[users, longest, ...]`."""
+        users = np.concatenate([process_allgather(group.users, tiled=True) for group in self.classes])
+        order = np.argsort(users)[-self.clients :]
+
+        def joined(*parts: Array) -> np.ndarray:
+            arrays = [process_allgather(part, tiled=True) for part in parts]
+            longest = arrays[-1].shape[1:]
+            pads = [[(0, 0), *((0, b - a) for a, b in zip(x.shape[1:], longest, strict=True))] for x in arrays]
+            return np.concatenate(list(map(np.pad, arrays, pads)))[order]
+
+        return jax.tree.map(joined, *(own.private for own in state.clients))
+
+    def placed(self, hyper: Mapping[str, Any]) -> Hyper:
+        """`self.hyper` with these numbers in place of its own, in the one form that compiles once."""
+        placed = dict(self.hyper)
+        for key, value in hyper.items():
+            if key in dict(self.structure):
+                raise InputError(f"{key} is compiled into this simulator. Build another, with {key}={value}.")
+            if key not in placed:
+                raise InputError(f"{key!r} is not a traced number of this simulator. {nearest(key, placed)}")
+            if isinstance(value, jax.core.Tracer):
+                value = value.astype(jnp.float32)
+            elif getattr(getattr(value, "sharding", None), "mesh", None) != self.mesh:
+                with jax.ensure_compile_time_eval():
+                    value = place(np.asarray(value, np.float32), self.mesh, EVERYWHERE)
+            placed[key] = value
+        return placed
+
+    def configured(self, hyper: Hyper) -> Method:
+        """The method, with the structure and these numbers as its `config`."""
+        return self.method(dict(self.structure) | hyper)
+
+    def __repr__(self) -> str:
+        return (
+            f"Simulator({self.method.name}, {self.clients:,} clients in {len(self.classes)} size classes, "
+            f"{self.items:,} items, {self.mesh.size} devices)"
+        )
+
+
+@jax.jit
+def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
+    def on_device(classes: tuple[SizeClass, ...], key_data: Array, hyper: Hyper) -> State:
+        method = sim.configured(hyper)
+        stream = Stream(*key_data).fold(START)
+        shared, private = start_shared(method, stream, sim.items), start_private(method, stream, sim.items, classes)
+        rows = [name for name in shared if method.parameters()[name].rows and sim.kept_tables]
+        return State(
+            round=jnp.zeros((), jnp.int32),
+            key=key_data,
+            shared=shared,
+            optimizer=server_optimizer(method.config).init(shared),
+            tables={name: jnp.zeros((sim.kept_tables, *shared[name].shape)) for name in rows},
+            clients=tuple(
+                start_clients(method, sim.items, group, own, shared if sim.kept_tables else None)
+                for group, own in zip(classes, private, strict=True)
+            ),
+        )
+
+    specs = BY_CLIENT, EVERYWHERE, EVERYWHERE
+    start = jax.shard_map(on_device, mesh=sim.mesh, in_specs=specs, out_specs=STATE_SPEC, check_vma=False)
+    return start(sim.classes, jax.random.bits(key, (2,), jnp.uint32), hyper)
+
+
+@jax.jit
+def _round(sim: Simulator, state: State, hyper: Hyper) -> tuple[State, Metrics]:
+    def on_device(classes: tuple[SizeClass, ...], state: State, hyper: Hyper) -> tuple[State, Metrics]:
+        return run_round(sim.configured(hyper), classes, sim.clients, sim.items, state)
+
+    # Without check_vma, a gradient for a replicated input stays on its device and is not summed over all.
+    specs = BY_CLIENT, STATE_SPEC, EVERYWHERE
+    step = jax.shard_map(on_device, mesh=sim.mesh, in_specs=specs, out_specs=(STATE_SPEC, EVERYWHERE), check_vma=False)
+    return step(sim.classes, state, hyper)

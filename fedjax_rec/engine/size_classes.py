@@ -1,0 +1,83 @@
+"""Ragged clients as a few padded arrays, each dealt evenly to the devices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from flax import struct
+from jax import Array
+from jax.sharding import Mesh
+
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.engine.devices import BY_CLIENT, place
+
+_CHUNK_ROWS = {"cpu": 6144}
+_ACCELERATOR_CHUNK_ROWS = 2**20
+
+
+@struct.dataclass
+class SizeClass:
+    """Clients with histories of a like length. Lists are sorted, and padded with the catalogue's size."""
+
+    users: Array  # [clients], each client's number in the data set; -1 is padding
+    sizes: Array  # [clients], the length of each history
+    history: Array  # [clients, longest]
+    avoid: Array | None  # [clients, ...], what negatives avoid, if that is more than the history
+    width: int = struct.field(pytree_node=False)  # rows of a working set
+    chunk: int = struct.field(pytree_node=False)  # clients in one vmap
+
+
+def working_set_width(history: Any, items: int, settings: Mapping[str, Any]) -> Any:
+    """The most rows that a history of this length can touch."""
+    return np.minimum(history * (1 + settings["client.negatives"]), items)
+
+
+def chunk_rows(settings: Mapping[str, Any]) -> int:
+    return settings["engine.chunk_rows"] or _CHUNK_ROWS.get(jax.default_backend(), _ACCELERATOR_CHUNK_ROWS)
+
+
+def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any]) -> list[int]:
+    """The longest history of each class, chosen to minimise Σ steps(size) × width(its class's bound).
+
+    A class costs compilation time, so the last ones are left out if they save under 5% each.
+    """
+    values, counts = np.unique(sizes, return_counts=True)
+    batch = settings["client.batch_size"]
+    steps = np.ceil(values * (1 + settings["client.negatives"]) / batch) if batch else 1.0
+    work = np.concatenate([[0], np.cumsum(counts * steps)])
+    # cost[i, j] is that of one class holding values[i], ..., values[j].
+    cost = (work[None, 1:] - work[:-1, None]) * working_set_width(values, items, settings)
+    cost[np.tril_indices(len(values), -1)] = np.inf
+    best, bounds = cost[0], [[int(value)] for value in values]
+    for _ in range(settings["engine.classes"] - 1):
+        options = np.concatenate([[0], best[:-1]])[:, None] + cost
+        if options[:, -1].min() > 0.95 * best[-1]:
+            break
+        starts = options.argmin(axis=0)
+        bounds = [[*(bounds[i - 1] if i else []), int(value)] for i, value in zip(starts, values, strict=True)]
+        best = options.min(axis=0)
+    return bounds[-1]
+
+
+def batch_clients(data: Dataset, settings: Mapping[str, Any], mesh: Mesh) -> tuple[SizeClass, ...]:
+    """Under `strict`, nothing here reads a held-out item."""
+    sizes = data.train.sizes
+    bounds = class_bounds(sizes, data.items, settings)
+    by_size = np.argsort(sizes, kind="stable")
+    ends = np.searchsorted(sizes[by_size], bounds[:-1], side="right")
+    classes = []
+    for bound, members in zip(bounds, np.split(by_size, ends), strict=True):
+        # Dealt in turn, so that every device gets a like hand, still in order of size.
+        users = np.pad(members, (0, -len(members) % mesh.size), constant_values=-1)
+        users = users.reshape(-1, mesh.size).T.ravel().astype(np.int32)
+        avoid = None
+        if settings["protocol"] == "published":
+            avoid = data.touched.padded(users, data.touched.sizes[members].max(), data.items)
+        lengths = np.where(users >= 0, sizes[users], 0).astype(np.int32)
+        arrays = users, lengths, data.train.padded(users, bound, data.items), avoid
+        width = int(working_set_width(bound, data.items, settings))
+        # XLA's kernels for a batch of one are slower than those for two.
+        chunk = min(max(chunk_rows(settings) // width, 2), len(users) // mesh.size)
+        classes.append(SizeClass(*jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), arrays), width, chunk))
+    return tuple(classes)

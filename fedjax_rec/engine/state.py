@@ -1,0 +1,102 @@
+"""All that changes from round to round."""
+
+import zlib
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from fedjax_rec.engine.devices import BY_CLIENT, EVERYWHERE
+from fedjax_rec.engine.method import Method, Parameter, Params
+from fedjax_rec.engine.random import Stream
+from fedjax_rec.engine.size_classes import SizeClass
+
+START, COHORT, CLIENTS, NOISE = range(4)
+
+
+@struct.dataclass
+class LocalCopy:
+    """A client's last trained copy of the shared parameters: its working set, over the table it began with."""
+
+    ids: Array  # [rows]
+    params: Params
+
+
+@struct.dataclass
+class ClientState:
+    """The clients of one size class. Every leaf has a first axis over them."""
+
+    private: Params
+    rounds: Array  # how many rounds each has taken part in
+    last_round: Array  # the latest of them, or -1
+    copy: LocalCopy | None
+
+
+@struct.dataclass
+class State:
+    """`shared` holds the server's parameters; `sim.private(state)` gathers the clients' own."""
+
+    round: Array  # rounds done
+    key: Array  # uint32[2]
+    shared: Params
+    optimizer: Any
+    tables: Params  # [kept, items, ...]: round t began with entry t mod kept
+    clients: tuple[ClientState, ...]
+
+    def stream(self, purpose: int) -> Stream:
+        """The random numbers of the coming round."""
+        return Stream(*self.key).fold(purpose).fold(self.round)
+
+
+_ALL: Any = EVERYWHERE
+STATE_SPEC = State(_ALL, _ALL, _ALL, _ALL, _ALL, BY_CLIENT)  # type: ignore[arg-type]
+
+
+def _start(stream: Stream, name: str, declared: Parameter, rows: int) -> Any:
+    # A key by name gives a parameter the same start in every method that has it.
+    key = stream.fold(np.uint32(zlib.crc32(name.encode()))).key()
+    return declared.init(key, (rows, *declared.shape) if declared.rows else declared.shape)
+
+
+def start_shared(method: Method, stream: Stream, items: int) -> Params:
+    return {name: _start(stream, name, d, items) for name, d in method.parameters().items() if d.shared}
+
+
+def start_private(method: Method, stream: Stream, items: int, classes: tuple[SizeClass, ...]) -> list[Params]:
+    """The private parameters of each size class."""
+    private: list[Params] = [{} for _ in classes]
+    users = jnp.concatenate([group.users for group in classes])
+    ends = np.cumsum([len(group.users) for group in classes])
+    for name, declared in method.parameters().items():
+        if declared.shared:
+            continue
+        start = partial(_start, name=name, declared=declared, rows=items)
+        # One draw for all the classes compiles once.
+        value = start(stream) if declared.rows else jax.vmap(start)(stream.fold(users))
+        for own, group, end in zip(private, classes, ends, strict=True):
+            if declared.rows == "history":
+                own[name] = value.at[group.history].get(mode="fill", fill_value=0)
+            elif declared.rows == "all":
+                own[name] = jnp.broadcast_to(value, (len(group.users), *value.shape))
+            else:
+                own[name] = jax.tree.map(itemgetter(slice(end - len(group.users), end)), value)
+    return private
+
+
+def start_clients(method: Method, items: int, group: SizeClass, private: Params, copied: Params | None) -> ClientState:
+    """`copied` is the shared parameters, if the clients are to keep copies of them."""
+    count, declared = len(group.users), method.parameters()
+
+    def empty(name: str, x: Array) -> Array:
+        return jnp.zeros((count, group.width, *x.shape[1:]) if declared[name].rows else (count, *x.shape))
+
+    copy = None
+    if copied is not None:
+        blocks = {name: jax.tree.map(partial(empty, name), copied[name]) for name in copied}
+        copy = LocalCopy(jnp.full((count, group.width), items, jnp.int32), blocks)
+    return ClientState(private, jnp.zeros(count, jnp.int32), jnp.full(count, -1, jnp.int32), copy)

@@ -1,0 +1,56 @@
+"""HR and NDCG, from the rank of each held-out item."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """One entry for each held-out item, sorted by user. The best rank is 1; a non-finite score gives inf."""
+
+    users: np.ndarray
+    items: np.ndarray
+    sampled: np.ndarray
+    full: np.ndarray
+
+    @classmethod
+    def from_counts(cls, users: np.ndarray, items: np.ndarray, sampled: np.ndarray, full: np.ndarray) -> Self:
+        """From the number of rivals ahead of each item. A user's held-out items also queue behind each other."""
+        order = np.lexsort((items, full, users))
+        users = users[order]
+        place = np.arange(len(users)) - np.searchsorted(users, users)
+        return cls(users, items[order], sampled[order] + 1.0, full[order] + 1.0 + place)
+
+    def per_user(self, k: int) -> dict[str, np.ndarray]:
+        """Each metric for each user. With several held-out items, a user's hit rate is their recall."""
+        _, owner, held = np.unique(self.users, return_inverse=True, return_counts=True)
+        ideal = np.cumsum(1 / np.log2(np.arange(held.max()) + 2))
+
+        def hits(ranks: np.ndarray, k: int) -> np.ndarray:
+            return np.bincount(owner, ranks <= k) / held
+
+        def gain(ranks: np.ndarray, k: int) -> np.ndarray:
+            return np.bincount(owner, (ranks <= k) / np.log2(ranks + 1))
+
+        return {
+            f"hr@{k}": hits(self.sampled, k),
+            f"ndcg@{k}": gain(self.sampled, k) / held,
+            f"full_hr@{k}": hits(self.full, k),
+            f"full_ndcg@{k}": gain(self.full, k) / ideal[np.minimum(held, k) - 1],
+        }
+
+    def means(self, k: int) -> dict[str, float]:
+        return {name: float(values.mean()) for name, values in self.per_user(k).items()}
+
+    def standard_errors(self, k: int) -> dict[str, float]:
+        """The standard error of each mean over users."""
+        return {
+            name: float(values.std() / np.sqrt(max(len(values) - 1, 1)))
+            for name, values in self.per_user(k).items()
+        }
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.full).all())

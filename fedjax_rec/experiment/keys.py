@@ -1,0 +1,114 @@
+"""Every configuration key: its default, its range and its meaning."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fedjax_rec.engine.losses import LOSSES
+from fedjax_rec.engine.method import OPTIMIZERS
+from fedjax_rec.errors import InputError
+
+# Who takes a key: every run; methods that upload; methods whose preset names it; one kind of data source.
+Scope = Literal["all", "uploads", "preset", "synthetic", "table", "file"]
+
+
+@dataclass(frozen=True)
+class Key:
+    """A key's type is that of its default. Floats are traced; changing any other value may compile anew."""
+
+    default: Any
+    meaning: str
+    scope: Scope = "all"
+    least: float = 0
+    most: float = 2**31 - 1
+    positive: bool = False
+    choices: tuple[str, ...] = ()
+
+    def check(self, name: str, value: Any) -> Any:
+        """`value`, which may be text from a command line, in this key's type."""
+        if isinstance(self.default, bool):
+            if str(value).lower() not in ("true", "false"):
+                raise InputError(f"{name} must be true or false, not {value!r}.")
+            return str(value).lower() == "true"
+        if isinstance(self.default, str):
+            if not isinstance(value, str | int) or (self.choices and value not in self.choices):
+                wanted = f"one of {', '.join(self.choices)}" if self.choices else "text"
+                raise InputError(f"{name} must be {wanted}, not {value!r}.")
+            return str(value)
+        whole = isinstance(self.default, int)
+        try:
+            number = float(value) if isinstance(value, str | numbers.Real) and type(value) is not bool else math.nan
+        except (ValueError, OverflowError):
+            number = math.nan
+        if not math.isfinite(number) or (whole and number % 1):
+            raise InputError(f"{name} must be a {'whole' if whole else 'finite'} number, not {value!r}.")
+        if self.positive and number <= 0:
+            raise InputError(f"{name} must be above 0, not {value}.")
+        if number < self.least:
+            raise InputError(f"{name} must be at least {self.least:,}, not {value}.")
+        if number > self.most:
+            raise InputError(f"{name} must be at most {self.most:,}, not {value}.")
+        return int(number) if whole else number
+
+
+def _number(default: float, meaning: str, scope: Scope = "all", positive: bool = False) -> Key:
+    return Key(default, meaning, scope, most=1e38, positive=positive)
+
+
+KEYS: dict[str, Key] = {
+    "method": Key("calibrated-sam", "the method's name"),
+    "preset": Key("tuned", "`tuned` or `paper`"),
+    "protocol": Key("strict", "`published` leaks the held-out items", choices=("strict", "published")),
+    "rounds": Key(100, "rounds of training", least=1),
+    "seed": Key(0, "seed of the start, the cohorts, the negatives and the noise"),
+    "participation": Key(1.0, "fraction of the clients in a round", most=1, positive=True),
+    "devices": Key(0, "devices to use; 0 is all", most=4096),
+    "data.source": Key("synthetic", "`synthetic`, a name or a path; the same as `--data`"),
+    "data.seed": Key(0, "seed of the split, the candidates and the generator"),
+    "data.min_interactions": Key(5, "users with fewer distinct items are dropped", least=3),
+    "data.clients": Key(2000, "users of `synthetic`", "synthetic", least=1),
+    "data.items": Key(1000, "items of `synthetic`", "synthetic", least=20),
+    "data.user_column": Key("", "the column's name, or its number from 1", "table"),
+    "data.item_column": Key("", "likewise", "table"),
+    "data.time_column": Key("", "likewise, or `none`", "table"),
+    "data.separator": Key("", "any text, `tab` or `space`", "file"),
+    "data.encoding": Key("utf-8", "the file's text encoding", "file"),
+    "model.dim": Key(32, "length of the user and item vectors", least=1),
+    "model.init_scale": _number(0.1, "standard deviation of their start"),
+    "client.optimizer": Key("sgd", "with fresh state each round; momentum is 0.9", choices=tuple(OPTIMIZERS)),
+    "client.lr": _number(1.0, "local rate"),
+    "client.epochs": Key(1, "local passes over the samples", least=1),
+    "client.batch_size": Key(0, "examples a step; 0 is all"),
+    "client.loss": Key("bce", "cross-entropy or pairwise", choices=tuple(LOSSES)),
+    "client.negatives": Key(4, "negatives a positive, drawn once a round", least=1, most=1000),
+    "private.lr_scale": _number(1.0, "the user vector's rate, as a multiple of `client.lr`", "preset"),
+    "private.weight_decay": _number(0.0, "this times p is added to p's gradient", "preset"),
+    "private.epochs": Key(1, "passes of the personalising step", "preset"),
+    "buffer.rank": Key(2, "rank of AB; 0 is no buffer", "preset"),
+    "buffer.rows": Key("history", "items that have a row of A", "preset", choices=("history", "all")),
+    "buffer.lr": _number(0.01, "rate of A and B", "preset"),
+    "sam.rho_shared": _number(0.0, "SAM radius of the shared parameters; 0 is off", "uploads"),
+    "sam.rho_private": _number(0.0, "SAM radius of the private parameters; 0 is off"),
+    "server.optimizer": Key("sgd", "steps on minus the mean upload", "uploads", choices=tuple(OPTIMIZERS)),
+    "server.lr": _number(1.0, "its rate; SGD at 1 is plain averaging", "uploads"),
+    "server.weight_decay": _number(0.0, "this times Q is added to its gradient", "uploads"),
+    "server.average": Key(
+        "all", "a row's mean is over the cohort, or those who touched it", "uploads", choices=("all", "touched")
+    ),
+    "server.weights": Key("equal", "or by the length of the history", "uploads", choices=("equal", "size")),
+    "privacy.clip": _number(0.0, "L1 bound C on an upload; 0 is none", "uploads"),
+    "privacy.noise": _number(0.0, "Laplace scale λ; 0 is none", "uploads"),
+    "privacy.epsilon": _number(1.0, "ε a round, in place of `privacy.noise`: λ = 2C/ε", "preset", positive=True),
+    "eval.every": Key(5, "rounds between validations; the last round is always one", least=1),
+    "eval.k": Key(10, "the cut-off of HR and NDCG", least=1),
+    "eval.select": Key(
+        "ndcg", "the validation metric that picks the best round", choices=("hr", "ndcg", "full_hr", "full_ndcg")
+    ),
+    "eval.users": Key(0, "evaluate on a fixed sample of this many users; 0 is all"),
+    "eval.table": Key(
+        "server", "score on the server's table or the client's own copy", "uploads", choices=("server", "local")
+    ),
+    "engine.classes": Key(4, "the most size classes", least=1, most=16),
+    "engine.chunk_rows": Key(0, "rows in one vmapped chunk; 0 chooses by the device"),
+}

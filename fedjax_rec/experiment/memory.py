@@ -1,0 +1,136 @@
+"""Estimate a run's peak memory from shapes alone, and refuse what cannot fit."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+
+from fedjax_rec.data.candidates import CANDIDATES
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data.synthetic import history_draws
+from fedjax_rec.engine.method import Parameter
+from fedjax_rec.engine.size_classes import chunk_rows, class_bounds, working_set_width
+from fedjax_rec.errors import InputError
+from fedjax_rec.experiment.config import Config
+
+_SAMPLE = 20_000
+_PROGRAM = 1.0e9  # Python, JAX and the compiler
+_HOST_BYTES_A_PAIR = 75  # at the peak of the split
+_GENERATOR_BYTES_AN_ITEM = 700
+_MEAN_HISTORY = 20
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Peak bytes of one process on its host, and on each of its devices. A CPU device is in the host's."""
+
+    host: float
+    device: float
+
+    def fits(self) -> bool:
+        return self.host <= host_memory() and self.device <= _device_memory()
+
+    def __str__(self) -> str:
+        if self.device > _device_memory():
+            return f"about {self.device / 1e9:,.1f} GB on each device, which has {_device_memory() / 1e9:,.1f} GB"
+        return f"about {self.host / 1e9:,.1f} GB of memory, and {host_memory() / 1e9:,.1f} GB can be had"
+
+
+def host_memory() -> float:
+    """What this process holds and can still get, within the limits of its control groups."""
+    limits = [psutil.virtual_memory().available + psutil.Process().memory_info().rss]
+    groups = Path("/proc/self/cgroup")
+    if groups.exists():
+        own = Path(groups.read_text().strip().rpartition(":")[2].lstrip("/"))
+        files = [Path("/sys/fs/cgroup", group, "memory.max") for group in (own, *own.parents)]
+        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    return min(limits)
+
+
+def _device_memory() -> float:
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
+
+
+def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
+    """The footprint of `runs` runs vmapped together. Without `data`, that of `synthetic` before it is made."""
+    if data is None:
+        clients, items = config["data.clients"], config["data.items"]
+        sizes = np.minimum(history_draws(np.arange(min(clients, _SAMPLE)), config["data.seed"]), items) - 2
+    else:
+        clients, items, sizes = data.users, data.items, data.train.sizes
+    settings, scale = config.settings(), clients / len(sizes)
+    bounds = np.array(class_bounds(sizes, items, settings))
+    padded = bounds[np.searchsorted(bounds, sizes)]
+    widths = working_set_width(padded, items, settings)
+    history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
+    kept = config.kept_tables(clients)
+
+    sharded, replicated, scratch = 8.0 * clients + (4 * working_rows if kept else 0), 0.0, 0.0
+    block = max(chunk_rows(settings), 2 * int(widths.max()))
+    for declared in config.method(settings).parameters().values():
+        size = _bytes(declared)
+        scratch += 16 * size * (block if declared.rows else block / widths.min())
+        if declared.shared:
+            replicated += size * (items * (5 + kept) if declared.rows else 5)
+            sharded += size * (working_rows if declared.rows else clients) if kept else 0
+        else:
+            sharded += size * {None: clients, "history": history_rows, "all": clients * items}[declared.rows]
+    if batch := config["client.batch_size"]:
+        samples = int(bounds[-1]) * (1 + config["client.negatives"])
+        scratch += 4.0 * block * config["client.epochs"] * (samples / batch + 8)
+
+    examined = min(config["eval.users"] or clients, clients)
+    exams = 2 * examined * CANDIDATES * np.min_scalar_type(items).itemsize
+    lists = 4 * history_rows * (2 if config["protocol"] == "published" else 1)
+    devices = config["devices"] or jax.device_count()
+    # The state of the best round is kept beside the one in training.
+    device = (2 * runs * sharded + lists + exams) / devices + runs * (2 * replicated + scratch)
+    pairs = float((sizes + 2).sum()) * scale
+    if jax.default_backend() != "cpu":
+        return Footprint(_PROGRAM + exams + _HOST_BYTES_A_PAIR * pairs, device)
+    running = device * devices / jax.process_count() + exams + _HOST_BYTES_A_PAIR / 3 * pairs
+    return Footprint(_PROGRAM + max(running, _HOST_BYTES_A_PAIR * pairs), 0)
+
+
+def _bytes(declared: Parameter) -> int:
+    """The size of a parameter, or of one of its rows."""
+    shapes = jax.eval_shape(lambda: declared.init(jax.random.key(0), (1, *declared.shape)[not declared.rows :]))
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
+def check_memory(config: Config, data: Dataset | None) -> None:
+    need = estimate(config, data)
+    if not need.fits():
+        remedies = "; or ".join(_remedies(config, data)) or "more hosts, or a smaller data set"
+        raise InputError(f"This run needs {need}. It would fit with {remedies}.")
+
+
+def check_generator_memory(config: Mapping[str, Any]) -> None:
+    pairs = config["data.clients"] * _MEAN_HISTORY
+    need = Footprint(_PROGRAM + _HOST_BYTES_A_PAIR * pairs + _GENERATOR_BYTES_AN_ITEM * config["data.items"], 0)
+    if need.host > host_memory():
+        raise InputError(f"Generating this data needs {need}. Lower data.clients or data.items.")
+
+
+def _remedies(config: Config, data: Dataset | None) -> Iterator[str]:
+    """Changes of as few keys as possible under which the estimate fits."""
+
+    def fits(change: Mapping[str, Any]) -> bool:
+        return estimate(Config(config.method, config.values | dict(change)), data).fits()
+
+    lighter = {"buffer.rows": "history", "eval.table": "server", "client.batch_size": 0, "engine.chunk_rows": 0}
+    lighter = {key: value for key, value in lighter.items() if config.values.get(key, value) != value}
+    changes = [{key: value} for key, value in lighter.items() if fits({key: value})]
+    if not changes and fits(lighter):
+        changes = [{key: value for key, value in lighter.items() if not fits(lighter | {key: config[key]})} or lighter]
+    for key, least in (("model.dim", 4), ("data.clients", 100), ("data.items", 100)):
+        if key in config.values and fits({key: least}):
+            ladder = [step * 10**power for power in range(9, -1, -1) for step in (8, 4, 2, 1)]
+            changes.append({key: next(x for x in ladder if x < config[key] and fits({key: x}))})
+    for change in changes:
+        yield " and ".join(f"{key}={value}" for key, value in change.items())

@@ -1,0 +1,26 @@
+"""Matrix factorisation with no federation: the floor for every other method."""
+
+from dataclasses import replace
+
+from fedjax_rec.engine.client import Client
+from fedjax_rec.engine.method import Parameter, Params
+from fedjax_rec.methods.fedmf import PAPER_CLIENT, FedMF
+
+
+class Local(FedMF):
+    """FedMF's client, keeping a table of its own from a common start, and uploading nothing."""
+
+    name = "local"
+    source = "fedmf with no aggregation"
+    uploads = False
+    presets = {
+        "paper": PAPER_CLIENT,
+        "tuned": {"model.dim": 8, "client.lr": 1.0, "private.lr_scale": 1.0, "private.weight_decay": 0.0},
+    }
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {name: replace(declared, shared=False) for name, declared in super().parameters().items()}
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        local, _ = super().update(params, client)
+        return local, {}

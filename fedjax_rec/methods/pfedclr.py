@@ -1,0 +1,60 @@
+"""PFedCLR: "Beyond Personalization: Federated Recommendation with Calibration via Low-rank Decomposition"."""
+
+from jax import Array
+from jax.nn.initializers import normal, zeros
+
+from fedjax_rec.engine.client import Client
+from fedjax_rec.engine.method import Parameter, Params
+from fedjax_rec.methods.fedmf import FedMF
+from fedjax_rec.models import buffer_ratio, calibrated_score
+
+
+class PFedCLR(FedMF):
+    """Upload before personalising.
+
+    1. Freeze p, train the copy of Q, and upload it.
+    2. Freeze the copy, and train p and the private buffer A, B, scoring with Q + AB.
+    """
+
+    name = "pfedclr"
+    source = "PFedCLR, arXiv 2506.09525"
+    presets = {
+        "paper": FedMF.presets["paper"]
+        | {"private.epochs": 10, "buffer.rank": 2, "buffer.rows": "all", "buffer.lr": 0.01},
+        "tuned": {
+            "client.lr": 10.0,
+            "private.lr_scale": 0.3,
+            "private.weight_decay": 0.01,
+            "private.epochs": 2,
+            "buffer.rank": 2,
+            "buffer.rows": "all",
+            "buffer.lr": 0.1,
+            "eval.table": "local",
+        },
+    }
+
+    def parameters(self) -> dict[str, Parameter]:
+        rank, dim = self.config["buffer.rank"], self.config["model.dim"]
+        buffer = {
+            "A": Parameter(zeros, (rank,), rows=self.config["buffer.rows"]),
+            "B": Parameter(normal(1.0), (rank, dim)),
+        }
+        return super().parameters() | (buffer if rank else {})
+
+    def score(self, params: Params) -> Array:
+        if "A" not in params:
+            return super().score(params)
+        return calibrated_score(params["p"], params["Q"], params["A"], params["B"])
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        local = client.train(params, {"Q": self.optimizer(self.config["client.lr"])}, score=super().score)
+        upload = {"Q": local["Q"] - params["Q"]}
+
+        buffer = {name: self.optimizer(self.config["buffer.lr"]) for name in "AB" if name in params}
+        local = client.train(local, {"p": self.user_optimizer()} | buffer, self.config["private.epochs"])
+        return local, upload
+
+    def measure(self, params: Params, client: Client) -> dict[str, Array]:
+        if "A" not in params:
+            return {}
+        return {"buffer_ratio": buffer_ratio(params["Q"], params["A"], params["B"], client.positive)}

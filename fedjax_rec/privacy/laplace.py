@@ -1,0 +1,48 @@
+"""The Laplace mechanism on uploads."""
+
+import jax
+import jax.numpy as jnp
+from chex import ArrayTree
+from jax import Array
+from jax.typing import ArrayLike
+
+_EXACT_BELOW = 10
+
+
+def clip_l1(upload: ArrayTree, bound: ArrayLike) -> tuple[ArrayTree, Array]:
+    """The upload scaled to an L1 norm of at most `bound` (0 for no bound), and its norm before that."""
+    norm = sum((_l1(leaf) for leaf in jax.tree.leaves(upload)), jnp.zeros(()))
+    over = (jnp.asarray(bound) > 0) & (norm > bound)
+    scale = jnp.where(over, bound / jnp.where(over, norm, 1), 1)
+    return jax.tree.map(lambda leaf: leaf * scale, upload), norm
+
+
+def _l1(x: Array) -> Array:
+    return jnp.abs(x).sum()
+
+
+def laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike) -> Array:
+    """What one client adds to every coordinate of its upload."""
+    return scale * jax.random.laplace(key, shape)
+
+
+def pooled_laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike, clients: ArrayLike) -> Array:
+    """The sum of `clients` clients' noise, at a cost that does not grow with their number.
+
+    That sum is exactly λ√(2G)·Z with G ~ Gamma(clients) and Z normal. G comes from Wilson and Hilferty's
+    cube of a normal, which is too coarse for a few clients, so below ten the real draws are summed.
+    """
+    n = jnp.asarray(clients, jnp.float32)
+
+    def summed() -> Array:
+        def add(i: Array, total: Array) -> Array:
+            return total + (i < n) * laplace_noise(jax.random.fold_in(key, i), shape, scale)
+
+        return jax.lax.fori_loop(0, _EXACT_BELOW - 1, add, jnp.zeros(shape))
+
+    def mixed() -> Array:
+        z, other = jax.random.normal(key, (2, *shape))
+        gamma = n * jnp.maximum(0, 1 - 1 / (9 * n) + other / jnp.sqrt(9 * n)) ** 3
+        return scale * jnp.sqrt(2 * gamma) * z
+
+    return jax.lax.cond(n < _EXACT_BELOW, summed, mixed)
