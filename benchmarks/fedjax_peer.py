@@ -105,7 +105,10 @@ def main(method, path, rounds):
             score = np.asarray(scores[user])
             losses.append(np.mean(np.logaddexp(0, score[own["item"]]) - own["label"] * score[own["item"]]))
             hits.append((score[data["candidates"][user]] >= score[data["held_out"][user]]).sum() < 10)
-        print(json.dumps({"seconds": seconds, "loss": float(np.mean(losses)), "hr@10": np.mean(hits)}), flush=True)
+        print(
+            json.dumps({"seconds": seconds, "loss": float(np.mean(losses)), "hr@10": np.mean(hits)}),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

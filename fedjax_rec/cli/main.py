@@ -37,7 +37,9 @@ def run_command(
     out: options.Out = None,
 ) -> None:
     """Train one method and test its best round. Exits 1 if it diverges."""
-    keys = options.given_keys(pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed)
+    keys = options.given_keys(
+        pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
+    )
     start_jax(config, keys)
     result = run(config=config, out=out, **keys)
     show_result(result)

@@ -10,7 +10,18 @@ from fedjax_rec.errors import InputError
 
 _USUAL_NAMES = {
     "user": {"user", "userid", "uid", "client", "clientid", "customer", "customerid", "reviewerid"},
-    "item": {"item", "itemid", "iid", "movie", "movieid", "product", "productid", "artist", "artistid", "asin"},
+    "item": {
+        "item",
+        "itemid",
+        "iid",
+        "movie",
+        "movieid",
+        "product",
+        "productid",
+        "artist",
+        "artistid",
+        "asin",
+    },
     "time": {"time", "timestamp", "ts", "date", "datetime", "unixreviewtime"},
 }
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")

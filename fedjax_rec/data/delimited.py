@@ -83,6 +83,4 @@ def _find_separator(lines: list[str], name: str) -> str:
 
 def _is_label_row(first: list[str], rest: list[list[str]]) -> bool:
     """Whether `first` has only words, one of them above a column of numbers."""
-    return not any(map(is_number, first)) and any(
-        all(map(is_number, column)) for column in zip(*rest, strict=False)
-    )
+    return not any(map(is_number, first)) and any(all(map(is_number, column)) for column in zip(*rest, strict=False))

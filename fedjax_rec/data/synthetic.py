@@ -1,7 +1,7 @@
 """A seeded latent-factor generator, whose cost is linear in the number of interactions.
 
-A user's chance of item i is Σₖ θₖ φₖᵢ. The item factors are φₖᵢ ∝ popularityᵢ · exp(2.5 zₖᵢ) with normal z
-and Zipf popularity. A user's factors θ put 0.6, 0.3 and 0.1 on three of the 16 tastes.
+A user's chance of item i is Σₖ θₖ φₖᵢ. The item factors are φₖᵢ ∝ popularityᵢ · exp(5 zₖᵢ) with normal z
+and Zipf popularity. A user's factors θ put 0.7, 0.2 and 0.1 on three of the 16 tastes.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ _FACTOR, _POPULARITY, _LENGTH, _MIXTURE, _TASTE, _ITEM = range(6)
 def generate(clients: int, items: int, seed: int) -> Log:
     """The log of `clients` users. A user's history does not depend on how many others there are."""
     catalogue = np.arange(items)
-    affinity = np.exp(2.5 * ndtri(uniform(seed, _FACTOR, np.arange(_TASTES)[:, None], catalogue)))
+    affinity = np.exp(5 * ndtri(uniform(seed, _FACTOR, np.arange(_TASTES)[:, None], catalogue)))
     popularity = (np.argsort(uniform(seed, _POPULARITY, catalogue)) + 10.0) ** -0.8
     factors = popularity * affinity / affinity.sum(axis=0)
     # Taste k owns the stretch from k to k + 1 of one increasing table.
@@ -41,7 +41,7 @@ def generate(clients: int, items: int, seed: int) -> Log:
 
 def history_draws(users: np.ndarray, seed: int) -> np.ndarray:
     """How many items each user draws, a log-normal number. Repeats make the history a little shorter."""
-    return np.minimum(_SHORTEST + np.exp(2.35 + ndtri(uniform(seed, _LENGTH, users))), _LONGEST).astype(np.int64)
+    return np.minimum(_SHORTEST + np.exp(2.6 + ndtri(uniform(seed, _LENGTH, users))), _LONGEST).astype(np.int64)
 
 
 def _histories(users: np.ndarray, cumulative: np.ndarray, items: int, seed: int) -> np.ndarray:
@@ -50,7 +50,7 @@ def _histories(users: np.ndarray, cumulative: np.ndarray, items: int, seed: int)
     while True:
         owner = np.repeat(users, draws)
         turn = np.arange(len(owner)) - np.repeat(np.cumsum(draws) - draws, draws)
-        favourite = np.searchsorted([0.6, 0.9], uniform(seed, _MIXTURE, owner, turn))
+        favourite = np.searchsorted([0.7, 0.9], uniform(seed, _MIXTURE, owner, turn))
         taste = np.floor(uniform(seed, _TASTE, owner, favourite) * _TASTES)
         place = np.searchsorted(cumulative, taste + uniform(seed, _ITEM, owner, turn))
         pairs = np.sort((owner << 32) | (place % items))

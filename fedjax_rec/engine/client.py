@@ -60,6 +60,7 @@ class Client:
 
         batch, steps = (self._whole_batch(), epochs) if one_batch else self._minibatches(epochs, size)
 
+        @jax.named_scope("steps")
         def step(t: Array, carry: tuple[Params, Params]) -> tuple[Params, Params]:
             moving, states = carry
             gradient = sam_gradient(lambda x: self._batch_loss(turn(turned | x), score, batch(t)), moving, radii)
@@ -80,6 +81,7 @@ class Client:
         weights = self._loss.everything / jnp.maximum(self._loss.examples, 1)
         return lambda _: weights
 
+    @jax.named_scope("shuffling")
     def _minibatches(self, epochs: int, size: int) -> tuple[Callable[[Any], Array], Any]:
         """The weights of step t, and the number of steps. Each epoch is shuffled anew."""
         loss, epoch = self._loss, jnp.arange(epochs)
@@ -126,4 +128,3 @@ class Client:
 
 def _may_be_on(radius: Any) -> bool:
     return isinstance(radius, Array) or radius > 0
-

@@ -31,7 +31,7 @@ def for_chunks(chosen: Array, chunk: int, visit: Callable[[Array, Carry], Carry]
     count = len(chosen)
     room = count + -count % chunk
     queue = jnp.cumsum(chosen)
-    order = jnp.full(room, count).at[jnp.where(chosen, queue - 1, room)].set(jnp.arange(count), mode="drop")
+    order = jnp.full(room, count, jnp.int32).at[jnp.where(chosen, queue - 1, room)].set(jnp.arange(count), mode="drop")
     order = order.reshape(-1, chunk)
     trips = largest((queue[-1] + chunk - 1) // chunk)
     return jax.lax.fori_loop(0, trips, lambda i, carry: visit(order[i], carry), carry)

@@ -75,7 +75,11 @@ class _Visit:
         names = update.eval_shape(own.private, group.users[: group.chunk])[-1]
         own, totals, sums = for_chunks(chosen, group.chunk, chunk, (own, totals, jnp.zeros((group.chunk, len(names)))))
         last_round = jnp.where(chosen, self.state.round, own.last_round)
-        return replace(own, rounds=own.rounds + chosen, last_round=last_round), totals, dict(zip(names, sums.sum(axis=0), strict=True))
+        return (
+            replace(own, rounds=own.rounds + chosen, last_round=last_round),
+            totals,
+            dict(zip(names, sums.sum(axis=0), strict=True)),
+        )
 
     def client(
         self, group: SizeClass, streams: Stream, private: Params, slot: Array

@@ -11,7 +11,9 @@ from jax.typing import ArrayLike
 
 
 def sam_gradient(
-    loss: Callable[[dict[str, Any]], Array], params: dict[str, Any], radii: Mapping[tuple[str, ...], ArrayLike]
+    loss: Callable[[dict[str, Any]], Array],
+    params: dict[str, Any],
+    radii: Mapping[tuple[str, ...], ArrayLike],
 ) -> dict[str, Any]:
     """The gradient of `loss` at θ + ρ·g/‖g‖, where g is its gradient at θ.
 

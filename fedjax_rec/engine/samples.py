@@ -1,5 +1,6 @@
 """One client's samples for a round, and the working set of item rows that they touch."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -31,8 +32,15 @@ def running_sum(x: Array) -> Array:
     return (within + (running_sum(within[:, -1]) - within[:, -1])[:, None]).ravel()[: len(x)]
 
 
+@jax.named_scope("sampling")
 def draw_samples(
-    stream: Stream, history: Array, positives: Array, avoid: Array | None, negatives: int, items: int, width: int
+    stream: Stream,
+    history: Array,
+    positives: Array,
+    avoid: Array | None,
+    negatives: int,
+    items: int,
+    width: int,
 ) -> Samples:
     """Draw `negatives` items for each positive, uniformly and with replacement from those not in `avoid`.
 

@@ -58,9 +58,7 @@ def server_step(
         flat, unflatten = ravel_pytree(sums)
         scale = config["privacy.noise"]
         sums = unflatten(
-            jax.lax.cond(
-                scale > 0, lambda: flat + pooled_laplace_noise(key, flat.shape, scale, cohort), lambda: flat
-            )
+            jax.lax.cond(scale > 0, lambda: flat + pooled_laplace_noise(key, flat.shape, scale, cohort), lambda: flat)
         )
     gradient = {
         name: -(total.T / jnp.maximum(totals.row_weights, 1)).T

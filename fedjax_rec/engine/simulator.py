@@ -100,7 +100,10 @@ def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
     def on_device(classes: tuple[SizeClass, ...], key_data: Array, hyper: Hyper) -> State:
         method = sim.configured(hyper)
         stream = Stream(*key_data).fold(START)
-        shared, private = start_shared(method, stream, sim.items), start_private(method, stream, sim.items, classes)
+        shared, private = (
+            start_shared(method, stream, sim.items),
+            start_private(method, stream, sim.items, classes),
+        )
         rows = [name for name in shared if method.parameters()[name].rows and sim.kept_tables]
         return State(
             round=jnp.zeros((), jnp.int32),

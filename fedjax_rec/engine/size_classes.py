@@ -12,6 +12,8 @@ from jax.sharding import Mesh
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.devices import BY_CLIENT, place
 
+_CLASSES = 4
+_LEAST_SAVING = 100_000  # row-steps a round
 _CHUNK_ROWS = {"cpu": 6144}
 _ACCELERATOR_CHUNK_ROWS = 2**20
 
@@ -37,10 +39,11 @@ def chunk_rows(settings: Mapping[str, Any]) -> int:
     return settings["engine.chunk_rows"] or _CHUNK_ROWS.get(jax.default_backend(), _ACCELERATOR_CHUNK_ROWS)
 
 
-def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any]) -> list[int]:
+def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any], scale: float = 1) -> list[int]:
     """The longest history of each class, chosen to minimise Σ steps(size) × width(its class's bound).
 
-    A class costs compilation time, so the last ones are left out if they save under 5% each.
+    A class costs seconds of compilation, so one that saves under 5% is left out. So, unless `engine.classes`
+    asks for it, is one that saves only milliseconds a round. Each size stands for `scale` clients.
     """
     values, counts = np.unique(sizes, return_counts=True)
     batch = settings["client.batch_size"]
@@ -50,9 +53,10 @@ def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any]) -> 
     cost = (work[None, 1:] - work[:-1, None]) * working_set_width(values, items, settings)
     cost[np.tril_indices(len(values), -1)] = np.inf
     best, bounds = cost[0], [[int(value)] for value in values]
-    for _ in range(settings["engine.classes"] - 1):
+    least = 0 if settings["engine.classes"] else _LEAST_SAVING / (settings["client.epochs"] * scale)
+    for _ in range((settings["engine.classes"] or _CLASSES) - 1):
         options = np.concatenate([[0], best[:-1]])[:, None] + cost
-        if options[:, -1].min() > 0.95 * best[-1]:
+        if best[-1] - options[:, -1].min() < max(0.05 * best[-1], least):
             break
         starts = options.argmin(axis=0)
         bounds = [[*(bounds[i - 1] if i else []), int(value)] for i, value in zip(starts, values, strict=True)]
@@ -75,9 +79,14 @@ def batch_clients(data: Dataset, settings: Mapping[str, Any], mesh: Mesh) -> tup
         if settings["protocol"] == "published":
             avoid = data.touched.padded(users, data.touched.sizes[members].max(), data.items)
         lengths = np.where(users >= 0, sizes[users], 0).astype(np.int32)
-        arrays = users, lengths, data.train.padded(users, bound, data.items), avoid
+        arrays = {
+            "users": users,
+            "sizes": lengths,
+            "history": data.train.padded(users, bound, data.items),
+            "avoid": avoid,
+        }
         width = int(working_set_width(bound, data.items, settings))
         # XLA's kernels for a batch of one are slower than those for two.
         chunk = min(max(chunk_rows(settings) // width, 2), len(users) // mesh.size)
-        classes.append(SizeClass(*jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), arrays), width, chunk))
+        classes.append(SizeClass(**jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), arrays), width=width, chunk=chunk))
     return tuple(classes)

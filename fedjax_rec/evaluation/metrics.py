@@ -47,8 +47,7 @@ class Ranks:
     def standard_errors(self, k: int) -> dict[str, float]:
         """The standard error of each mean over users."""
         return {
-            name: float(values.std() / np.sqrt(max(len(values) - 1, 1)))
-            for name, values in self.per_user(k).items()
+            name: float(values.std() / np.sqrt(max(len(values) - 1, 1))) for name, values in self.per_user(k).items()
         }
 
     @property

@@ -5,9 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def count_ahead(
-    scores: Array, held_out: Array, known: Array, candidates: Array, turns: Array
-) -> tuple[Array, Array]:
+def count_ahead(scores: Array, held_out: Array, known: Array, candidates: Array, turns: Array) -> tuple[Array, Array]:
     """How many candidates, and how many items of the catalogue, score at least as high as each held-out item.
 
     `scores` is `[items]`. The three lists of item numbers share no item and are padded with `items`. Neither

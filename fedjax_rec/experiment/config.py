@@ -23,7 +23,16 @@ Layer = dict[str, Any]
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
 RADII = ("sam.rho_shared", "sam.rho_private")
 _NOISE_KEYS = ("privacy.noise", "privacy.epsilon")
-_OUTSIDE_THE_ROUND = {"method", "preset", "rounds", "seed", "eval.every", "eval.k", "eval.select", "eval.users"}
+_OUTSIDE_THE_ROUND = {
+    "method",
+    "preset",
+    "rounds",
+    "seed",
+    "eval.every",
+    "eval.k",
+    "eval.select",
+    "eval.users",
+}
 
 
 @dataclass(frozen=True)

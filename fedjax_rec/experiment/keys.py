@@ -94,7 +94,10 @@ KEYS: dict[str, Key] = {
     "server.lr": _number(1.0, "its rate; SGD at 1 is plain averaging", "uploads"),
     "server.weight_decay": _number(0.0, "this times Q is added to its gradient", "uploads"),
     "server.average": Key(
-        "all", "a row's mean is over the cohort, or those who touched it", "uploads", choices=("all", "touched")
+        "all",
+        "a row's mean is over the cohort, or those who touched it",
+        "uploads",
+        choices=("all", "touched"),
     ),
     "server.weights": Key("equal", "or by the length of the history", "uploads", choices=("equal", "size")),
     "privacy.clip": _number(0.0, "L1 bound C on an upload; 0 is none", "uploads"),
@@ -103,12 +106,17 @@ KEYS: dict[str, Key] = {
     "eval.every": Key(5, "rounds between validations; the last round is always one", least=1),
     "eval.k": Key(10, "the cut-off of HR and NDCG", least=1),
     "eval.select": Key(
-        "ndcg", "the validation metric that picks the best round", choices=("hr", "ndcg", "full_hr", "full_ndcg")
+        "ndcg",
+        "the validation metric that picks the best round",
+        choices=("hr", "ndcg", "full_hr", "full_ndcg"),
     ),
     "eval.users": Key(0, "evaluate on a fixed sample of this many users; 0 is all"),
     "eval.table": Key(
-        "server", "score on the server's table or the client's own copy", "uploads", choices=("server", "local")
+        "server",
+        "score on the server's table or the client's own copy",
+        "uploads",
+        choices=("server", "local"),
     ),
-    "engine.classes": Key(4, "the most size classes", least=1, most=16),
+    "engine.classes": Key(0, "the most size classes; 0 chooses up to four", most=16),
     "engine.chunk_rows": Key(0, "rows in one vmapped chunk; 0 chooses by the device"),
 }

@@ -64,7 +64,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
     else:
         clients, items, sizes = data.users, data.items, data.train.sizes
     settings, scale = config.settings(), clients / len(sizes)
-    bounds = np.array(class_bounds(sizes, items, settings))
+    bounds = np.array(class_bounds(sizes, items, settings, scale))
     padded = bounds[np.searchsorted(bounds, sizes)]
     widths = working_set_width(padded, items, settings)
     history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
@@ -123,7 +123,12 @@ def _remedies(config: Config, data: Dataset | None) -> Iterator[str]:
     def fits(change: Mapping[str, Any]) -> bool:
         return estimate(Config(config.method, config.values | dict(change)), data).fits()
 
-    lighter = {"buffer.rows": "history", "eval.table": "server", "client.batch_size": 0, "engine.chunk_rows": 0}
+    lighter = {
+        "buffer.rows": "history",
+        "eval.table": "server",
+        "client.batch_size": 0,
+        "engine.chunk_rows": 0,
+    }
     lighter = {key: value for key, value in lighter.items() if config.values.get(key, value) != value}
     changes = [{key: value} for key, value in lighter.items() if fits({key: value})]
     if not changes and fits(lighter):

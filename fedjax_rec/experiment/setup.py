@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -18,7 +18,7 @@ from fedjax_rec.experiment.config import Config, ConfigSource, Layer, as_layer, 
 from fedjax_rec.experiment.memory import check_generator_memory, check_memory
 
 MethodSource = str | type[Method] | None
-DataSource = str | os.PathLike[str] | pd.DataFrame | Dataset | None
+DataSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Dataset | None
 
 
 def load(source: DataSource = None, config: ConfigSource = None, **keys: Any) -> Dataset:

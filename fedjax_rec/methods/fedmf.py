@@ -29,10 +29,13 @@ class FedMF(Method):
     presets = {
         "paper": PAPER_CLIENT | {"eval.table": "local"},
         "tuned": {
-            "client.lr": 10.0,
+            "model.dim": 16,
+            "client.lr": 3.0,
             "client.epochs": 5,
-            "private.lr_scale": 0.3,
+            "private.lr_scale": 1.0,
             "private.weight_decay": 0.01,
+            "server.lr": 100.0,
+            "server.weight_decay": 1e-4,
         },
     }
 

@@ -22,13 +22,16 @@ class PFedCLR(FedMF):
         "paper": FedMF.presets["paper"]
         | {"private.epochs": 10, "buffer.rank": 2, "buffer.rows": "all", "buffer.lr": 0.01},
         "tuned": {
-            "client.lr": 10.0,
-            "private.lr_scale": 0.3,
+            "model.dim": 16,
+            "client.lr": 1.0,
+            "private.lr_scale": 3.0,
             "private.weight_decay": 0.01,
             "private.epochs": 2,
             "buffer.rank": 2,
             "buffer.rows": "all",
-            "buffer.lr": 0.1,
+            "buffer.lr": 0.01,
+            "server.lr": 2000.0,
+            "server.weight_decay": 1e-5,
             "eval.table": "local",
         },
     }

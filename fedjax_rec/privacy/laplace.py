@@ -11,19 +11,15 @@ _EXACT_BELOW = 10
 
 def clip_l1(upload: ArrayTree, bound: ArrayLike) -> tuple[ArrayTree, Array]:
     """The upload scaled to an L1 norm of at most `bound` (0 for no bound), and its norm before that."""
-    norm = sum((_l1(leaf) for leaf in jax.tree.leaves(upload)), jnp.zeros(()))
+    norm = sum((jnp.abs(leaf).sum() for leaf in jax.tree.leaves(upload)), jnp.zeros(()))
     over = (jnp.asarray(bound) > 0) & (norm > bound)
     scale = jnp.where(over, bound / jnp.where(over, norm, 1), 1)
     return jax.tree.map(lambda leaf: leaf * scale, upload), norm
 
 
-def _l1(x: Array) -> Array:
-    return jnp.abs(x).sum()
-
-
 def laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike) -> Array:
     """What one client adds to every coordinate of its upload."""
-    return scale * jax.random.laplace(key, shape)
+    return jax.random.laplace(key, shape) * scale
 
 
 def pooled_laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike, clients: ArrayLike) -> Array:

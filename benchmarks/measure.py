@@ -1,0 +1,54 @@
+"""What the benchmarks share: a timed command with its peak memory, and Markdown output."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+
+@dataclass
+class Measured:
+    seconds: float
+    peak_gb: float
+    summary: dict
+    table: pd.DataFrame  # the command's history.csv, results.csv or skew.csv
+
+    @property
+    def round_s(self):
+        return self.summary["timing"]["round_s"]
+
+
+def command(name, keys, *arguments, cache=None, table="history.csv"):
+    """Run `fedjax-rec NAME` in a new process. Without a `cache` folder it compiles cold."""
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "out")
+        words = [sys.executable, "-m", "fedjax_rec", name, "--out", out, *arguments]
+        words += [word for key, value in keys.items() for word in ("--set", f"{key}={value}")]
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or str(Path(scratch, "compiled"))}
+        start = time.perf_counter()
+        process = subprocess.Popen(words, env=environment, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        if status:
+            sys.exit(f"Failed: {' '.join(map(str, words))}")
+        summary = json.loads((out / "summary.json").read_text()) if (out / "summary.json").exists() else {}
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+        return Measured(seconds, peak, summary, pd.read_csv(out / table))
+
+
+def print_machine():
+    print(f"{os.cpu_count()} cores ({platform.machine()}), Python {platform.python_version()}, JAX {version('jax')}")
+
+
+def print_table(header, rows):
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedjax_rec as fr
+
+fr.use_all_cores(2)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """One cache for this run of the tests and the commands that they start, and never the user's own."""
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@pytest.fixture(scope="session")
+def frame():
+    """13 users with 5 to 28 of 30 items: ragged, and so dense that negatives repeat."""
+    rng = np.random.default_rng(0)
+    sizes = [5, 5, 6, 6, 7, 8, 9, 11, 12, 15, 19, 24, 28]
+    rows = [
+        (f"u{user:02}", f"i{item:02}", time)
+        for user, size in enumerate(rng.permutation(sizes))
+        for time, item in enumerate(rng.permutation(30)[:size])
+    ]
+    return pd.DataFrame(rows, columns=["user", "item", "time"])
+
+
+@pytest.fixture(scope="session")
+def tiny(frame):
+    return fr.load(frame)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("FEDJAX_REC_DATA"):
+        pytest.skip("FEDJAX_REC_DATA is not set")
+    return Path(os.environ["FEDJAX_REC_DATA"])
