@@ -13,6 +13,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.experiment.result import Result
 from fedjax_rec.experiment.run import run
 from fedjax_rec.experiment.setup import build, evaluate, load
+from fedjax_rec.experiment.sweeps.sweep import load_sweep, sweep
 
 __version__ = version("fedjax-rec")
 
@@ -27,10 +28,12 @@ __all__ = [
     "build",
     "evaluate",
     "load",
+    "load_sweep",
     "methods",
     "models",
     "privacy",
     "run",
     "sam_gradient",
+    "sweep",
     "use_all_cores",
 ]

@@ -8,11 +8,12 @@ import pandas as pd
 import typer
 
 from fedjax_rec.cli import options
-from fedjax_rec.cli.output import say, show_result, show_table
+from fedjax_rec.cli.output import say, show_result, show_sweep, show_table
 from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.errors import InputError
 from fedjax_rec.experiment.run import run
 from fedjax_rec.experiment.setup import load
+from fedjax_rec.experiment.sweeps.sweep import sweep
 from fedjax_rec.methods import METHODS
 
 app = typer.Typer(
@@ -35,16 +36,44 @@ def run_command(
     seed: options.Seed = None,
     pairs: options.Set = None,
     out: options.Out = None,
+    hosts: options.Hosts = None,
 ) -> None:
     """Train one method and test its best round. Exits 1 if it diverges."""
     keys = options.given_keys(
         pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
     )
-    start_jax(config, keys)
+    start_jax(config, keys, hosts)
     result = run(config=config, out=out, **keys)
-    show_result(result)
-    say(f"Saved in {out}." if out else "Nothing was saved: --out DIR keeps the history, the ranks and a plot.")
-    raise typer.Exit(result.status != "ok")
+    show_result(result, out)
+    raise typer.Exit(int(result.status != "ok"))
+
+
+@app.command("sweep")
+def sweep_command(
+    config: options.ConfigFile = None,
+    method: options.MethodName = None,
+    data: options.Data = None,
+    preset: options.Preset = None,
+    protocol: options.Protocol = None,
+    rounds: options.Rounds = None,
+    seed: options.Seed = None,
+    pairs: options.Set = None,
+    grid: Annotated[list[str] | None, typer.Option(metavar="KEY=V1,V2", help="An axis; may be repeated.")] = None,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Seeds for each setting, from --seed on.")] = 1,
+    out: options.Out = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Run only what is missing in --out.")] = False,
+    together: Annotated[int, typer.Option(metavar="N", help="Runs to vmap together; 0 chooses.")] = 0,
+    hosts: options.Hosts = None,
+) -> None:
+    """Run a grid of settings with several seeds. Exits 1 if every run diverges."""
+    keys = options.given_keys(
+        pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
+    )
+    axes = options.grid_axes(grid, keys)
+    start_jax(config, keys, hosts)
+    table = sweep(config=config, grid=axes, seeds=seeds, out=out, resume=resume, together=together, **keys)
+    show_sweep(table, out)
+    raise typer.Exit(int((table["status"] != "ok").all()))
 
 
 @app.command("data")

@@ -16,6 +16,13 @@ Rounds = Annotated[str | None, Option(metavar="N", help="Default: 100.")]
 Seed = Annotated[str | None, Option(metavar="S", help="Default: 0. It does not change the split.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key; may be repeated.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="A new folder for the results.")]
+Hosts = Annotated[
+    str | None,
+    Option(
+        metavar="slurm|HOST:PORT,COUNT,INDEX",
+        help="Join several processes: the first's address, their number, this one's.",
+    ),
+]
 
 
 def assignments(pairs: list[str] | None, option: str) -> dict[str, str]:
@@ -35,6 +42,15 @@ def given_keys(pairs: list[str] | None, **named: str | None) -> dict[str, Any]:
         key = "data.source" if name == "data" else name
         if value is not None and keys.setdefault(key, value) != value:
             raise InputError(f"--{name} {value} contradicts --set {key}={keys[key]}.")
-    for option in {"config", "out", "progress", "grid", "seeds", "resume", "source"} & set(keys):
+    for option in {"config", "out", "progress", "grid", "seeds", "resume", "together"} & set(keys):
         raise InputError(f"Unknown key {option!r}. See --help for the command's own options.")
     return keys
+
+
+def grid_axes(pairs: list[str] | None, keys: dict[str, Any]) -> dict[str, list[str]]:
+    axes = assignments(pairs, "--grid")
+    if len(axes) < len(pairs or []):
+        raise InputError("--grid names a key twice. Give all its values at once, between commas.")
+    for key in set(axes) & set(keys):
+        raise InputError(f"{key} is both in the grid and set to {keys[key]}. Give it once.")
+    return {key: [value.strip() for value in values.split(",")] if values else [] for key, values in axes.items()}

@@ -1,5 +1,7 @@
 """Tables and lines on the terminal. Text is never read as markup."""
 
+from pathlib import Path
+
 import jax
 import pandas as pd
 from rich import box
@@ -8,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedjax_rec.experiment.result import Result
+from fedjax_rec.experiment.sweeps.table import SweepTable
 
 
 def printable(text: object) -> Text:
@@ -29,7 +32,7 @@ def show_table(frame: pd.DataFrame) -> None:
     (console if console.is_terminal else Console(width=200)).print(table)
 
 
-def show_result(result: Result) -> None:
+def show_result(result: Result, out: Path | None) -> None:
     if jax.process_index() > 0:
         return
     say(result.title(), "bold")
@@ -38,3 +41,18 @@ def show_result(result: Result) -> None:
     for note in result.notes():
         say(note)
     say("Compiled in {compile_s:.1f} s; {round_s:.3f} s a round.".format(**result.timing))
+    _say_where(out)
+
+
+def show_sweep(table: SweepTable, out: Path | None) -> None:
+    if jax.process_index() > 0:
+        return
+    text, notes = table._as_text()
+    show_table(text)
+    for note in notes:
+        say(note)
+    _say_where(out)
+
+
+def _say_where(out: Path | None) -> None:
+    say(f"Saved in {out}." if out else "Nothing was saved: --out DIR keeps the tables and the plots.")

@@ -77,7 +77,7 @@ def _find_separator(lines: list[str], name: str) -> str:
             return separator
     raise InputError(
         f"{name} does not look like a table: no tab, comma, semicolon, bar, space or '::' cuts its lines "
-        "into the same number of columns. Name the separator with data.separator."
+        "into the same number of columns. Set data.separator, or data.layout=lists for a line a user."
     )
 
 

@@ -9,11 +9,10 @@ from typing import Any
 import pandas as pd
 
 from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.data.delimited import read_table
+from fedjax_rec.data.files import read_path
 from fedjax_rec.data.frames import table_to_log
-from fedjax_rec.data.split import Log, split
+from fedjax_rec.data.split import split
 from fedjax_rec.data.synthetic import generate
-from fedjax_rec.data.text import read_text
 from fedjax_rec.errors import InputError
 
 SYNTHETIC = "synthetic"
@@ -28,6 +27,8 @@ NAMED = {
     "filmtrust": "filmtrust/ratings.txt",
     "lastfm-2k": "lastfm-2k/user_artists.dat",
     "amazon-video": "amazon-video/ratings.dat",
+    "amazon-sports": "amazon-sports/Sports_and_Outdoors.txt",
+    "gowalla": "gowalla",
 }
 
 
@@ -41,10 +42,12 @@ def open_source(config: Mapping[str, Any], frame: pd.DataFrame | None = None) ->
     elif source == SYNTHETIC:
         log = generate(config["data.clients"], config["data.items"], config["data.seed"])
     elif source in NAMED:
-        log = _read_file(_named_path(source), config)
+        log = read_path(_named_path(source), config)
     else:
         path = Path(source).expanduser()
-        log = _read_file(path, config)
+        if not os.path.exists(path):
+            raise InputError(f"No file {path}. Give a path, or one of: {', '.join([SYNTHETIC, *NAMED])}.")
+        log = read_path(path, config)
         source = str(path.absolute())
     keys = {key: value for key, value in config.items() if key.startswith("data.")}
     data = split(log, config["data.min_interactions"], config["data.seed"])
@@ -60,11 +63,3 @@ def _named_path(name: str) -> Path:
             + " Put it there, or give the file's path."
         )
     return Path(folder, NAMED[name])
-
-
-def _read_file(path: Path, config: Mapping[str, Any]) -> Log:
-    if not os.path.exists(path):
-        raise InputError(f"No file {path}. Give a path, or one of: {', '.join([SYNTHETIC, *NAMED])}.")
-    table, notes = read_table(read_text(path, config["data.encoding"]), str(path), config)
-    log = table_to_log(table, str(path), "line", config)
-    return replace(log, notes=(*notes, *log.notes))

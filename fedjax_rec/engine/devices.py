@@ -29,6 +29,8 @@ def make_mesh(count: int) -> Mesh:
         raise InputError(
             f"devices={count}, but JAX has {len(devices)}. For CPU devices, call fr.use_all_cores({count}) first."
         )
+    if jax.process_count() > 1 and 0 < count < len(devices):
+        raise InputError(f"devices={count} would leave a host idle. On several hosts, leave it at 0.")
     return Mesh(np.array(devices[: count or None]), (AXIS,), axis_types=(AxisType.Auto,))
 
 

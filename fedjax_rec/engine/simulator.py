@@ -47,6 +47,11 @@ class Simulator:
         classes = batch_clients(data, settings, mesh)
         return cls(hyper, classes, method, structure, data.users, data.items, kept_tables, mesh)
 
+    @property
+    def rows(self) -> int:
+        """The rows of all clients' working sets, padding included: a measure of a full round's work."""
+        return sum(len(group.users) * group.width for group in self.classes)
+
     def init(self, key: Array, hyper: Mapping[str, Any] | None = None) -> State:
         """The state before the first round. All later randomness follows from `key`."""
         return _init(self, key, self.placed(hyper or {}))

@@ -34,12 +34,18 @@ class Ranks:
         def gain(ranks: np.ndarray, k: int) -> np.ndarray:
             return np.bincount(owner, (ranks <= k) / np.log2(ranks + 1))
 
-        return {
+        def full_ndcg(k: int) -> np.ndarray:
+            return gain(self.full, k) / ideal[np.minimum(held, k) - 1]
+
+        metrics = {
             f"hr@{k}": hits(self.sampled, k),
             f"ndcg@{k}": gain(self.sampled, k) / held,
             f"full_hr@{k}": hits(self.full, k),
-            f"full_ndcg@{k}": gain(self.full, k) / ideal[np.minimum(held, k) - 1],
+            f"full_ndcg@{k}": full_ndcg(k),
         }
+        if held.max() > 1:  # as LightGCN defines them
+            metrics |= {"full_recall@20": hits(self.full, 20), "full_ndcg@20": full_ndcg(20)}
+        return metrics
 
     def means(self, k: int) -> dict[str, float]:
         return {name: float(values.mean()) for name, values in self.per_user(k).items()}

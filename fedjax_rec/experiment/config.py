@@ -45,6 +45,10 @@ class Config:
     def __getitem__(self, key: str) -> Any:
         return self.values[key]
 
+    def replace(self, changes: Mapping[str, Any]) -> "Config":
+        """With other values, which are not checked."""
+        return Config(self.method, self.values | dict(changes))
+
     @property
     def selection(self) -> str:
         """The validation metric that picks the best round."""

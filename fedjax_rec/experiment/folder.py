@@ -42,11 +42,14 @@ def write_whole(path: Path, text: str) -> None:
     os.replace(partial, path)
 
 
-def save(result: Result, folder: Path) -> None:
+def save(result: Result, folder: Path, plot: bool = True) -> None:
     """`summary.json` comes last, so a folder that has it is complete."""
     with writing(folder):
         result.history.to_csv(folder / "history.csv", index=False)
-        ranks = {name: np.array(column, None if "rank" in name else str) for name, column in result.ranks.items()}
+        ranks = {
+            name: np.array(column, str if name in ("user", "item") else None) for name, column in result.ranks.items()
+        }
         np.savez_compressed(folder / "ranks.npz", allow_pickle=False, **ranks)
-        result.plot().savefig(folder / "curve.png")
+        if plot:
+            result.plot().savefig(folder / "curve.png")
         write_whole(folder / "summary.json", json.dumps(result.summary(), indent=2) + "\n")

@@ -72,6 +72,7 @@ KEYS: dict[str, Key] = {
     "data.user_column": Key("", "the column's name, or its number from 1", "table"),
     "data.item_column": Key("", "likewise", "table"),
     "data.time_column": Key("", "likewise, or `none`", "table"),
+    "data.layout": Key("auto", "a row a pair, or a line a user", "file", choices=("auto", "table", "lists")),
     "data.separator": Key("", "any text, `tab` or `space`", "file"),
     "data.encoding": Key("utf-8", "the file's text encoding", "file"),
     "model.dim": Key(32, "length of the user and item vectors", least=1),

@@ -121,7 +121,7 @@ def _remedies(config: Config, data: Dataset | None) -> Iterator[str]:
     """Changes of as few keys as possible under which the estimate fits."""
 
     def fits(change: Mapping[str, Any]) -> bool:
-        return estimate(Config(config.method, config.values | dict(change)), data).fits()
+        return estimate(config.replace(change), data).fits()
 
     lighter = {
         "buffer.rows": "history",

@@ -69,10 +69,11 @@ class Result:
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
-        """A row for each test item: its user, and its rank from 1 among the candidates and in the catalogue."""
+        """A row for each test item, with the length of its user's training history and its two ranks, from 1."""
         ranks = self._ranks or Ranks(*np.zeros((4, 0), int))
-        users, items = self.data.user_ids[ranks.users], self.data.item_ids[ranks.items]
-        return pd.DataFrame({"user": users, "item": items, "rank": ranks.sampled, "full_rank": ranks.full})
+        ids = {"user": self.data.user_ids[ranks.users], "item": self.data.item_ids[ranks.items]}
+        numbers = {"history": self.data.train.sizes[ranks.users], "rank": ranks.sampled, "full_rank": ranks.full}
+        return pd.DataFrame(ids | {name: column.astype(np.int32) for name, column in numbers.items()})
 
     def recommend(self, user: str | int, k: int = 10) -> pd.DataFrame:
         """The `k` best-scored items that the user has never touched, with their scores."""

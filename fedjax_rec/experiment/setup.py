@@ -73,7 +73,7 @@ def prepare(layers: Sequence[Layer], source: DataSource) -> tuple[Config, Datase
     data = open_data(config.values, source)
     if config["data.source"] != SYNTHETIC:
         check_memory(config, data)
-    return Config(config.method, config.values | dict(data.config)), data
+    return config.replace(data.config), data
 
 
 def make_simulator(config: Config, data: Dataset) -> Simulator:

@@ -45,14 +45,17 @@ class Examiner:
         return Evaluator(self._sim, exam), exam.popularity()
 
 
-def train(sim: Simulator, configs: Sequence[Config], examiner: Examiner, on_rounds: OnRounds) -> list[Result]:
-    """Train runs that differ only in traced numbers and the seed. Several are vmapped together."""
+def train(
+    sim: Simulator, configs: Sequence[Config], examiner: Examiner, on_rounds: OnRounds, lanes: int = 1
+) -> list[Result]:
+    """Train runs that differ only in traced numbers and the seed, vmapped over `lanes`, which is at least as many."""
     runs = [_Run(sim, config, examiner) for config in configs]
-    together = len(runs) > 1
+    together = lanes > 1
     start = time.perf_counter()
     if together:
-        hyper = jax.tree.map(lambda *xs: jnp.stack(xs), *(run.sim.hyper for run in runs))
-        state = _init_together(sim, jnp.stack([run.key for run in runs]), hyper)
+        filled = runs + runs[-1:] * (lanes - len(runs))
+        hyper = jax.tree.map(lambda *xs: jnp.stack(xs), *(run.sim.hyper for run in filled))
+        state = _init_together(sim, jnp.stack([run.key for run in filled]), hyper)
     else:
         hyper, state = runs[0].sim.hyper, runs[0].sim.init(runs[0].key)
 
@@ -71,7 +74,7 @@ def train(sim: Simulator, configs: Sequence[Config], examiner: Examiner, on_roun
         count = min(at_once, every - done % every, rounds - done)
         start = time.perf_counter()
         state, metrics = jax.block_until_ready(advance(sim, state, hyper, count))
-        round_times += [(time.perf_counter() - start) / count / len(runs)] * count
+        round_times += [(time.perf_counter() - start) / count / lanes] * count
         done += count
         metrics = jax.device_get(metrics)
         for i, run in enumerate(runs):
@@ -79,13 +82,14 @@ def train(sim: Simulator, configs: Sequence[Config], examiner: Examiner, on_roun
             if not run.diverged and (done % every == 0 or done == rounds):
                 run.validate(state_of(i), will_be_donated=done < rounds and not together)
         on_rounds(count * len(runs), runs[0].history[-1])
+    on_rounds((rounds - done) * len(runs), {})
     timing = {"compile_s": compile_s, "round_s": float(np.median(round_times))}
     return [run.finish(state_of(i), timing) for i, run in enumerate(runs)]
 
 
 def _rounds_a_call(sim: Simulator, configs: Sequence[Config]) -> int:
     """Small rounds share a call, or its dispatch would cost more than they do. Every host gets the same number."""
-    rows = sum(len(group.users) * group.width for group in sim.classes) * sum(c["participation"] for c in configs)
+    rows = sim.rows * sum(config["participation"] for config in configs)
     budget = _ROWS_A_CALL.get(jax.default_backend(), _ACCELERATOR_ROWS_A_CALL)
     return int(np.clip(budget / (rows * configs[0]["client.epochs"]), 1, _MOST_ROUNDS_A_CALL))
 

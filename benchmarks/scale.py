@@ -1,0 +1,59 @@
+"""The default method from 10,000 to 1,000,000 clients, a small cohort, and one device against two.
+
+python benchmarks/scale.py [PLOT.png]
+"""
+
+import sys
+import tempfile
+
+from measure import command, print_machine, print_table
+
+from fedjax_rec.experiment.config import resolve
+from fedjax_rec.experiment.figures import panels
+from fedjax_rec.experiment.memory import estimate
+
+CLIENTS = {10_000: 15, 100_000: 5, 1_000_000: 3}  # and their rounds
+
+
+def synthetic(clients):
+    return {"data.clients": clients, "data.items": 10_000, "rounds": CLIENTS[clients]}
+
+
+def plot(runs, path):
+    figure, (time, memory) = panels(2, "calibrated-sam on synthetic data with 10,000 items")
+    seconds = [run.round_s for run in runs]
+    time.loglog(list(CLIENTS), seconds, "o-", label="measured")
+    time.loglog(list(CLIENTS), [seconds[0] * n / min(CLIENTS) for n in CLIENTS], "--", color="grey", label="linear")
+    time.set(xlabel="clients", ylabel="seconds a round")
+    time.legend(frameon=False)
+    memory.semilogx(list(CLIENTS), [run.peak_gb for run in runs], "o-")
+    memory.set(xlabel="clients", ylabel="peak memory, GB", ylim=(0, None))
+    figure.savefig(path)
+
+
+def main():
+    print_machine()
+    runs, rows, first = [command("run", synthetic(clients)) for clients in CLIENTS], [], None
+    for clients, run in zip(CLIENTS, runs, strict=True):
+        cost = run.round_s / (5 * (run.summary["data"]["interactions"] - 2 * clients))
+        first = first or cost
+        guess = estimate(resolve([synthetic(clients)]), None).host / 1e9
+        rows.append([f"{clients:,}", f"{run.round_s:.3f} s", f"{cost * 1e9:.0f} ns ({cost / first:.2f}×)"])
+        rows[-1] += [f"{run.peak_gb:.2f} GB", f"{guess:.2f} GB", f"{run.seconds:.0f} s"]
+    print_table(["Clients", "A round", "A training sample", "Peak memory", "Estimate", "Whole command"], rows)
+    if len(sys.argv) > 1:
+        plot(runs, sys.argv[1])
+
+    few = command("run", synthetic(1_000_000) | {"participation": 0.01, "rounds": 10, "eval.users": 1000})
+    print(
+        f"\nparticipation=0.01 of 1,000,000: {few.round_s:.3f} s, {few.round_s / runs[-1].round_s:.1%} of a full round."
+    )
+
+    with tempfile.TemporaryDirectory() as cache:
+        keys = synthetic(100_000) | {"eval.users": 1000}
+        one, two = (command("run", keys | {"devices": count}, cache=cache).round_s for count in (1, 2))
+    print(f"100,000 clients: {one:.3f} s a round on one device, {two:.3f} s on two: {one / two:.2f}×.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""Student's t for a mean."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtr, stdtrit
+
+
+def mean_and_margin(values: ArrayLike) -> tuple[float, float]:
+    """The mean, and the half-width of its 95% interval. Each is NaN without enough values."""
+    x = np.asarray(values, float)
+    if len(x) < 2:
+        return float(x[0]) if len(x) else np.nan, np.nan
+    return float(x.mean()), float(stdtrit(len(x) - 1, 0.975) * x.std(ddof=1) / np.sqrt(len(x)))
+
+
+def paired_test(differences: ArrayLike) -> dict[str, float]:
+    """The mean difference, its 95% interval, and the two-sided p-value for a true mean of 0."""
+    x = np.asarray(differences, float)
+    mean, margin = mean_and_margin(x)
+    if margin > 0:
+        p = 2 * stdtr(len(x) - 1, -abs(mean) * np.sqrt(len(x)) / x.std(ddof=1))
+    else:
+        p = float(mean == 0) if margin == 0 else np.nan
+    return {"n": len(x), "difference": mean, "low": mean - margin, "high": mean + margin, "p": float(p)}
+
+
+def with_margin(mean: float, margin: float, form: str = ".4f") -> str:
+    if np.isnan(mean):
+        return "none"
+    return f"{mean:{form}}" + ("" if np.isnan(margin) else f" ± {margin:{form}}")

@@ -1,0 +1,1 @@
+"""A grid of settings times seeds, and the statistics over its runs."""
