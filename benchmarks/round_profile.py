@@ -64,9 +64,9 @@ def main():
 
     square = jnp.ones((2048, 2048))
     peak = 2 * 2048**3 / fastest(jax.jit(jnp.matmul), square, square)
-    # Adam takes a square root and three divisions for each number. This does nothing else, within one core's cache.
+    # Adam takes a square root and a division for each number. This does nothing else, within one core's cache.
     x = jnp.full(8192, 1.5)
-    divide = jax.jit(lambda x, y: jax.lax.fori_loop(0, 2000, lambda _, x: x / y + y / x + y / (jnp.sqrt(x) + y), x))
+    divide = jax.jit(lambda x, y: jax.lax.fori_loop(0, 2000, lambda _, x: y / (jnp.sqrt(x) + y), x))
     rate = sim.mesh.size * 2000 * len(x) / fastest(divide, x, x)
     limits = {
         f"multiply-adds, at {peak / 1e9:.0f} GFLOP/s": 16 * needed * FLOPS / peak,

@@ -51,22 +51,25 @@ def peer(python, method, name, rounds):
     return pd.DataFrame(map(json.loads, lines.splitlines()))
 
 
-def main():
+def main(scratch):
     python, speed, learning = peer_python(), [], []
     print_machine()
     for method, name, rounds in CASES:
-        theirs = peer(python, method, name, rounds)
+        theirs, cache = peer(python, method, name, rounds), str(Path(scratch, method + name))
         keys = {"method": method, "data": name, "preset": "paper", "protocol": "published"}
-        ours = command("run", keys | {"rounds": 30, "eval.every": 1})
+        ours = command("run", keys | {"rounds": 30, "eval.every": 1}, cache=cache)
         their_s = theirs["seconds"][1:].median()  # the first round compiles
         compile_s, label = ours.summary["timing"]["compile_s"], f"`{method}`, {name}"
         cold = f"{compile_s:.1f} s = {compile_s / their_s:.1f} FedJAX rounds"
         speed.append([label, f"{their_s:.2f} s", f"{ours.round_s:.3f} s", f"{their_s / ours.round_s:.1f}×", cold])
+        others = [command("run", keys | {"rounds": rounds, "eval.every": 1, "seed": s}, cache=cache) for s in (1, 2, 3)]
         for at in (1, rounds):
-            a, b = theirs.iloc[at - 1], ours.table.iloc[at - 1]
-            learning.append([label, at, *(f"{x:.3f}" for x in (a["loss"], b["loss"], a["hr@10"], b["val_hr@10"]))])
+            a, b = theirs.iloc[at - 1], pd.DataFrame(run.table.iloc[at - 1] for run in (ours, *others))
+            learning.append([label, at])
+            for their, our in (("loss", "loss"), ("hr@10", "val_hr@10")):
+                learning[-1] += [f"{a[their]:.3f}", f"{b[our].min():.3f} to {b[our].max():.3f}"]
     print_table(["A round of", "FedJAX", "Ours", "Ratio", "Our cold compilation"], speed)
-    print_table(["", "Round", "Loss, FedJAX", "Ours", "HR@10, FedJAX", "Ours"], learning)
+    print_table(["", "Round", "Loss, FedJAX", "Ours, 4 seeds", "HR@10, FedJAX", "Ours, 4 seeds"], learning)
 
     rows = []
     for name in ("ml-100k", "ml-1m-order-only"):
@@ -83,4 +86,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        main(folder)

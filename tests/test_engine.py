@@ -1,12 +1,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from helpers import SMALL, assert_close, parameters, trained
 
 import fedjax_rec as fr
 from fedjax_rec.engine.loops import largest
+from fedjax_rec.engine.optimizers import adam, adam_along
 from fedjax_rec.engine.size_classes import class_bounds
 
 
@@ -115,3 +117,20 @@ def test_sam_gradient_by_hand():
 
     assert_close(fr.sam_gradient(loss, {"w": jnp.array([3.0, 4.0])}, {("w",): 0.5}), {"w": np.array([3.3, 4.4])})
     assert_close(fr.sam_gradient(loss, {"w": jnp.zeros(2)}, {("w",): 0.5}), {"w": np.zeros(2)})
+
+
+@pytest.mark.parametrize("rows_last", [False, True])
+def test_both_forms_of_adam_are_optaxs(rows_last):
+    vector, rng = jnp.array([0.0, 1e-7, -2.0, 0.3]), np.random.default_rng(0)
+    optimizers = [optax.adam(0.1), optax.with_extra_args_support(adam(0.1)), adam_along(0.1, vector)]
+    states = [optimizer.init(jnp.zeros((4, 4))) for optimizer in optimizers]
+    for _ in range(5):
+        gradient = jnp.outer(rng.normal(size=4) * [0, 1e-8, 1e-3, 1], vector)
+        steps, states = zip(
+            *(
+                optimizer.update(gradient.T if rows_last else gradient, state, rows_last=rows_last)
+                for optimizer, state in zip(optimizers, states, strict=True)
+            ),
+            strict=True,
+        )
+        assert_close(steps[1:], steps[:1] * 2, 1e-6)

@@ -66,7 +66,9 @@ class Client:
             gradient = sam_gradient(lambda x: self._batch_loss(turn(turned | x), score, batch(t)), moving, radii)
             moved, stepped = {}, {}
             for name, optimizer in optimizers.items():
-                updates, stepped[name] = optimizer.update(gradient[name], states[name], moving[name])
+                updates, stepped[name] = optax.with_extra_args_support(optimizer).update(
+                    gradient[name], states[name], moving[name], rows_last=not unrolled
+                )
                 moved[name] = optax.apply_updates(moving[name], updates)
             return moved if unrolled else self._if_live(t < steps, moved, moving), stepped
 

@@ -10,6 +10,8 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from fedjax_rec.engine.optimizers import adam_along, named_optimizer
+
 if TYPE_CHECKING:
     from fedjax_rec.engine.client import Client
 
@@ -66,14 +68,6 @@ class Method:
         """The optimiser that `client.optimizer` names, with `weight_decay`·θ added to the gradient."""
         return named_optimizer(self.config["client.optimizer"], rate, weight_decay)
 
-
-OPTIMIZERS: dict[str, Callable[[Any], optax.GradientTransformation]] = {
-    "sgd": optax.sgd,
-    "momentum": lambda rate: optax.sgd(rate, momentum=0.9),
-    "adam": optax.adam,
-}
-
-
-def named_optimizer(name: str, rate: ArrayLike, weight_decay: ArrayLike | None) -> optax.GradientTransformation:
-    optimizer = OPTIMIZERS[name](rate)
-    return optimizer if weight_decay is None else optax.chain(optax.add_decayed_weights(weight_decay), optimizer)
+    def optimizer_along(self, rate: ArrayLike, vector: Array) -> optax.GradientTransformation:
+        """The same steps, sooner, for item rows whose gradients are all multiples of `vector`."""
+        return adam_along(rate, vector) if self.config["client.optimizer"] == "adam" else self.optimizer(rate)

@@ -10,7 +10,8 @@ from flax import struct
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from fedjax_rec.engine.method import Method, Params, named_optimizer
+from fedjax_rec.engine.method import Method, Params
+from fedjax_rec.engine.optimizers import named_optimizer
 from fedjax_rec.privacy import pooled_laplace_noise
 
 

@@ -12,9 +12,8 @@ from jax.sharding import Mesh
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.devices import BY_CLIENT, place
 
-_CLASSES = 4
-_LEAST_SAVING = 100_000  # row-steps a round
-_CHUNK_ROWS = {"cpu": 6144}
+_LEAST_SAVINGS = [1e5, 1e5, 5e6]  # row-steps a round that a second, a third and a fourth class must save
+_CHUNK_ROWS = {"cpu": 4096}
 _ACCELERATOR_CHUNK_ROWS = 2**20
 
 
@@ -53,8 +52,8 @@ def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any], sca
     cost = (work[None, 1:] - work[:-1, None]) * working_set_width(values, items, settings)
     cost[np.tril_indices(len(values), -1)] = np.inf
     best, bounds = cost[0], [[int(value)] for value in values]
-    least = 0 if settings["engine.classes"] else _LEAST_SAVING / (settings["client.epochs"] * scale)
-    for _ in range((settings["engine.classes"] or _CLASSES) - 1):
+    asked = settings["engine.classes"]
+    for least in np.zeros(asked - 1) if asked else np.divide(_LEAST_SAVINGS, settings["client.epochs"] * scale):
         options = np.concatenate([[0], best[:-1]])[:, None] + cost
         if best[-1] - options[:, -1].min() < max(0.05 * best[-1], least):
             break

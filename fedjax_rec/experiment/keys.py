@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from fedjax_rec.engine.losses import LOSSES
-from fedjax_rec.engine.method import OPTIMIZERS
+from fedjax_rec.engine.optimizers import OPTIMIZERS
 from fedjax_rec.errors import InputError
 
 # Who takes a key: every run; methods that upload; methods whose preset names it; one kind of data source.

@@ -25,7 +25,7 @@ def learning_curve(result: Result) -> Figure:
                 label="test, best round",
             )
         axis.axhline(result.baselines["popularity"][metric], color="grey", linestyle="--", label="popularity, test")
-        axis.set(ylabel=label, ylim=(0, None))
+        axis.set(ylabel=label, ylim=(0, 1.06 * axis.get_ylim()[1]))
     axes[0].legend(frameon=False)
     axes[2].plot(history["round"], history["loss"], marker="." if len(history) < 20 else "")
     axes[2].set(ylabel="training loss after local steps")

@@ -50,7 +50,8 @@ class PFedCLR(FedMF):
         return calibrated_score(params["p"], params["Q"], params["A"], params["B"])
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        local = client.train(params, {"Q": self.optimizer(self.config["client.lr"])}, score=super().score)
+        table = {"Q": self.optimizer_along(self.config["client.lr"], params["p"])}
+        local = client.train(params, table, score=super().score)
         upload = {"Q": local["Q"] - params["Q"]}
 
         buffer = {name: self.optimizer(self.config["buffer.lr"]) for name in "AB" if name in params}
