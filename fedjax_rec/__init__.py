@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from fedjax_rec import methods, models, privacy
+from fedjax_rec import methods, models, privacy, theory
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.client import Client
 from fedjax_rec.engine.devices import use_all_cores
@@ -10,9 +10,11 @@ from fedjax_rec.engine.method import Method, Parameter
 from fedjax_rec.engine.sam import sam_gradient
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
+from fedjax_rec.experiment.counterfactuals import counterfactuals
 from fedjax_rec.experiment.result import Result
 from fedjax_rec.experiment.run import run
 from fedjax_rec.experiment.setup import build, evaluate, load
+from fedjax_rec.experiment.skew import skew
 from fedjax_rec.experiment.sweeps.sweep import load_sweep, sweep
 
 __version__ = version("fedjax-rec")
@@ -26,6 +28,7 @@ __all__ = [
     "Result",
     "Simulator",
     "build",
+    "counterfactuals",
     "evaluate",
     "load",
     "load_sweep",
@@ -34,6 +37,8 @@ __all__ = [
     "privacy",
     "run",
     "sam_gradient",
+    "skew",
     "sweep",
+    "theory",
     "use_all_cores",
 ]

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import pandas as pd
 import typer
@@ -11,8 +12,10 @@ from fedjax_rec.cli import options
 from fedjax_rec.cli.output import say, show_result, show_sweep, show_table
 from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.errors import InputError
+from fedjax_rec.experiment.result import Result
 from fedjax_rec.experiment.run import run
 from fedjax_rec.experiment.setup import load
+from fedjax_rec.experiment.skew import skew
 from fedjax_rec.experiment.sweeps.sweep import sweep
 from fedjax_rec.methods import METHODS
 
@@ -25,27 +28,43 @@ app = typer.Typer(
 )
 
 
-@app.command("run")
-def run_command(
-    config: options.ConfigFile = None,
-    method: options.MethodName = None,
-    data: options.Data = None,
-    preset: options.Preset = None,
-    protocol: options.Protocol = None,
-    rounds: options.Rounds = None,
-    seed: options.Seed = None,
-    pairs: options.Set = None,
-    out: options.Out = None,
-    hosts: options.Hosts = None,
-) -> None:
-    """Train one method and test its best round. Exits 1 if it diverges."""
-    keys = options.given_keys(
-        pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
-    )
-    start_jax(config, keys, hosts)
-    result = run(config=config, out=out, **keys)
-    show_result(result, out)
-    raise typer.Exit(int(result.status != "ok"))
+def _single_run(name: str, summary: str, action: Callable[..., Result]) -> None:
+    """Add a command that takes the options of one run. `action` runs it and shows it."""
+
+    @app.command(name, help=f"{summary} Exits 1 if it diverges.")
+    def command(
+        config: options.ConfigFile = None,
+        method: options.MethodName = None,
+        data: options.Data = None,
+        preset: options.Preset = None,
+        protocol: options.Protocol = None,
+        rounds: options.Rounds = None,
+        seed: options.Seed = None,
+        pairs: options.Set = None,
+        out: options.Out = None,
+        hosts: options.Hosts = None,
+    ) -> None:
+        keys = options.given_keys(
+            pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
+        )
+        start_jax(config, keys, hosts)
+        raise typer.Exit(int(action(config=config, out=out, **keys).status != "ok"))
+
+
+def _run(**arguments: Any) -> Result:
+    result = run(**arguments)
+    show_result(result, arguments["out"])
+    return result
+
+
+def _skew(**arguments: Any) -> Result:
+    report = skew(**arguments)
+    show_result(report.result, arguments["out"], report.verdict())
+    return report.result
+
+
+_single_run("run", "Train one method and test its best round.", _run)
+_single_run("skew", "Train with skew and gamma measured, and say whether the contraction held.", _skew)
 
 
 @app.command("sweep")

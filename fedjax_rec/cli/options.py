@@ -42,7 +42,7 @@ def given_keys(pairs: list[str] | None, **named: str | None) -> dict[str, Any]:
         key = "data.source" if name == "data" else name
         if value is not None and keys.setdefault(key, value) != value:
             raise InputError(f"--{name} {value} contradicts --set {key}={keys[key]}.")
-    for option in {"config", "out", "progress", "grid", "seeds", "resume", "together"} & set(keys):
+    for option in {"config", "out", "progress", "grid", "seeds", "resume", "together", "probes"} & set(keys):
         raise InputError(f"Unknown key {option!r}. See --help for the command's own options.")
     return keys
 

@@ -1,5 +1,6 @@
 """Tables and lines on the terminal. Text is never read as markup."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -32,7 +33,7 @@ def show_table(frame: pd.DataFrame) -> None:
     (console if console.is_terminal else Console(width=200)).print(table)
 
 
-def show_result(result: Result, out: Path | None) -> None:
+def show_result(result: Result, out: Path | None, findings: Sequence[str] = ()) -> None:
     if jax.process_index() > 0:
         return
     say(result.title(), "bold")
@@ -40,6 +41,8 @@ def show_result(result: Result, out: Path | None) -> None:
     say("± is the standard error over users. full_ ranks the whole catalogue; the others, 99 sampled items.")
     for note in result.notes():
         say(note)
+    for finding in findings:
+        say(finding, "bold")
     say("Compiled in {compile_s:.1f} s; {round_s:.3f} s a round.".format(**result.timing))
     _say_where(out)
 

@@ -36,7 +36,17 @@ class Client:
 
     def loss(self, params: Params, score: Score | None = None) -> Array:
         """The mean loss over all of this round's samples, under the method's score or another."""
-        return self._batch_loss(params, score, self._whole_batch()(0))
+        return self.loss_of_scores(self.scores(params, score))
+
+    def loss_of_scores(self, scores: Array) -> Array:
+        return self._loss(scores, self._whole_batch()(0))
+
+    def scores(self, params: Params, score: Score | None = None) -> Array:
+        """The `[rows]` scores. `history` parameters count on the client's own rows alone."""
+        own_rows = {
+            name: (x.T * self.positive).T for name, x in params.items() if self._declared[name].rows == "history"
+        }
+        return (score or self._method.score)(params | own_rows)
 
     def train(
         self,
@@ -63,7 +73,7 @@ class Client:
         @jax.named_scope("steps")
         def step(t: Array, carry: tuple[Params, Params]) -> tuple[Params, Params]:
             moving, states = carry
-            gradient = sam_gradient(lambda x: self._batch_loss(turn(turned | x), score, batch(t)), moving, radii)
+            gradient = sam_gradient(lambda x: self._loss(self.scores(turn(turned | x), score), batch(t)), moving, radii)
             moved, stepped = {}, {}
             for name, optimizer in optimizers.items():
                 updates, stepped[name] = optax.with_extra_args_support(optimizer).update(
@@ -108,14 +118,6 @@ class Client:
         for leaf in jax.tree.leaves([x for name, x in moved.items() if not self._declared[name].rows]):
             live |= jnp.isnan(leaf.ravel()[0])
         return jax.tree.map(lambda new, old: jnp.where(live, new, old), moved, before)
-
-    def _batch_loss(self, params: Params, score: Score | None, weights: Array) -> Array:
-        own_rows = {
-            name: (params[name].T * self.positive).T
-            for name, declared in self._declared.items()
-            if declared.rows == "history"
-        }
-        return self._loss((score or self._method.score)(params | own_rows), weights)
 
     def _transpose_rows(self, params: Params) -> Params:
         return {name: x.T if self._declared[name].rows else x for name, x in params.items()}

@@ -31,6 +31,8 @@ class Parameter:
     shape: tuple[int, ...] = ()
     shared: bool = False
     rows: Literal["all", "history"] | None = None
+    trained: bool = True  # False for bookkeeping, which the theory's measures pass over
+    copy_of: str | None = None  # the shared parameter that this private one starts equal to
 
 
 class Method:
@@ -44,6 +46,8 @@ class Method:
     source: ClassVar[str] = ""
     presets: ClassVar[dict[str, dict[str, Any]]] = {"tuned": {}}
     uploads: ClassVar[bool] = True
+    buffer: ClassVar[tuple[str, ...]] = ()  # the private parameters that calibrate; at zero they do nothing
+    whole_table: ClassVar[bool] = False  # whether `update` needs every item's row, not only the sampled ones
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = config

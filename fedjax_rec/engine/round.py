@@ -13,8 +13,10 @@ from fedjax_rec.engine.client import NEGATIVES, Client
 from fedjax_rec.engine.cohort import cohort_size, for_chunks, in_cohort
 from fedjax_rec.engine.devices import AXIS
 from fedjax_rec.engine.method import Method, Params
+from fedjax_rec.engine.probes import Probe
+from fedjax_rec.engine.probing import merged, run_probes
 from fedjax_rec.engine.random import Stream
-from fedjax_rec.engine.samples import Samples, draw_samples
+from fedjax_rec.engine.samples import Samples, draw_samples, with_other_rows
 from fedjax_rec.engine.server import Totals, add_uploads, no_totals, server_step
 from fedjax_rec.engine.size_classes import SizeClass
 from fedjax_rec.engine.state import CLIENTS, COHORT, NOISE, ClientState, LocalCopy, State
@@ -25,7 +27,7 @@ Metrics = dict[str, Array]
 
 
 def run_round(
-    method: Method, classes: tuple[SizeClass, ...], clients: int, items: int, state: State
+    method: Method, probes: tuple[Probe, ...], classes: tuple[SizeClass, ...], clients: int, items: int, state: State
 ) -> tuple[State, Metrics]:
     size = cohort_size(method.config["participation"], clients)
     users = [group.users for group in classes]
@@ -42,8 +44,11 @@ def run_round(
 
     shared, optimizer = server_step(method, state.shared, state.optimizer, totals, size, state.stream(NOISE).key())
     tables = {name: x.at[state.round % len(x)].set(state.shared[name]) for name, x in state.tables.items()}
-    state = State(state.round + 1, state.key, shared, optimizer, tables, tuple(visited))
-    return state, {"cohort": size} | {name: total / size for name, total in sums.items()}
+    after = replace(
+        state, round=state.round + 1, shared=shared, optimizer=optimizer, tables=tables, clients=tuple(visited)
+    )
+    after, probed = run_probes(method, probes, classes, items, state, after)
+    return after, merged({"cohort": size} | {name: total / size for name, total in sums.items()}, probed)
 
 
 @dataclass(frozen=True)
@@ -67,9 +72,11 @@ class _Visit:
             samples, params, uploads, weights, measures = update(own.private, slots)
             own = replace(own, private=scatter_private(declared, own.private, slots, samples.ids, params))
             if own.copy is not None:
-                copy = LocalCopy(samples.ids, {name: params[name] for name in own.copy.params})
+                copy = LocalCopy(
+                    samples.ids, {name: params[name] for name in own.copy.params}, own.copy.samples and samples
+                )
                 own = replace(own, copy=put(own.copy, slots, copy))
-            totals = add_uploads(self.method, totals, uploads, weights, samples.ids)
+            totals = add_uploads(self.method, totals, uploads, weights, samples)
             return own, totals, sums + jnp.stack([measures[name] for name in names], axis=1)
 
         names = update.eval_shape(own.private, group.users[: group.chunk])[-1]
@@ -97,6 +104,7 @@ class _Visit:
             self.items,
             group.width,
         )
+        samples = with_other_rows(samples) if method.whole_table else samples
         client = Client(method, samples, stream, self.state.round)
         params = gather_shared(declared, self.state.shared, samples.ids)
         params, upload = method.update(params | gather_private(declared, private, slot, samples.ids), client)

@@ -1,5 +1,7 @@
 """One client's samples for a round, and the working set of item rows that they touch."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,9 +70,17 @@ def draw_samples(
     new = (turn <= 0) | (ranks != before)
     row = jnp.where(turn < drawn, running_sum(new.astype(jnp.float32)).astype(jnp.int32) - 1, width)
     return Samples(
-        ids=jnp.full(width, items).at[row].set(item, mode="drop"),
+        ids=jnp.full(width, items, jnp.int32).at[row].set(item, mode="drop"),
         row=row,
         counts=jnp.zeros(width).at[row].add(1, mode="drop"),
         positives=positives,
         total=positives + drawn,
     )
+
+
+def with_other_rows(samples: Samples) -> Samples:
+    """A working set as wide as the catalogue, with the items that were not sampled in place of its padding."""
+    items = len(samples.ids)
+    other = jnp.full(items, samples.positives > 0).at[samples.ids].set(False, mode="drop")
+    row = jnp.where(other, items - running_sum(other.astype(jnp.float32)).astype(jnp.int32), items)
+    return replace(samples, ids=samples.ids.at[row].set(jnp.arange(items), mode="drop"))

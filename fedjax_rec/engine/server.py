@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from fedjax_rec.engine.method import Method, Params
 from fedjax_rec.engine.optimizers import named_optimizer
+from fedjax_rec.engine.samples import Samples
 from fedjax_rec.privacy import pooled_laplace_noise
 
 
@@ -29,9 +30,9 @@ def no_totals(method: Method, shared: Params, items: int) -> Totals:
     return Totals(jax.tree.map(jnp.zeros_like, shared), jnp.zeros(()), jnp.zeros(items) if by_row else None)
 
 
-def add_uploads(method: Method, totals: Totals, uploads: Params, weights: Array, ids: Array) -> Totals:
-    """Add a chunk's weighted uploads. `weights` is `[chunk]` and `ids` is `[chunk, rows]`."""
-    declared = method.parameters()
+def add_uploads(method: Method, totals: Totals, uploads: Params, weights: Array, samples: Samples) -> Totals:
+    """Add a chunk's weighted uploads. Every argument after `totals` has a first axis over its clients."""
+    declared, ids = method.parameters(), samples.ids
     sums = {
         name: total.at[ids].add(uploads[name], mode="drop")
         if declared[name].rows
@@ -40,7 +41,7 @@ def add_uploads(method: Method, totals: Totals, uploads: Params, weights: Array,
     }
     rows = totals.row_weights
     if rows is not None:
-        rows = rows.at[ids].add(jnp.broadcast_to(weights[:, None], ids.shape), mode="drop")
+        rows = rows.at[ids].add(weights[:, None] * (samples.counts > 0), mode="drop")
     return Totals(sums, totals.weight + weights.sum(), rows)
 
 

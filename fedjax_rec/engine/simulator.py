@@ -1,6 +1,6 @@
 """The simulator: a pytree whose leaves are the clients' data, with a pure `init` and `round`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.devices import BY_CLIENT, EVERYWHERE, make_mesh, place
 from fedjax_rec.engine.method import Method, Params
+from fedjax_rec.engine.probes import Probe
 from fedjax_rec.engine.random import Stream
 from fedjax_rec.engine.round import Metrics, run_round
 from fedjax_rec.engine.server import server_optimizer
@@ -31,21 +32,29 @@ class Simulator:
     hyper: Hyper
     classes: tuple[SizeClass, ...]
     method: type[Method] = struct.field(pytree_node=False)
+    probes: tuple[Probe, ...] = struct.field(pytree_node=False)
     structure: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False)  # the settings that compile
     clients: int = struct.field(pytree_node=False)
     items: int = struct.field(pytree_node=False)
-    kept_tables: int = struct.field(pytree_node=False)  # for local copies; 0 keeps no copy
+    kept_tables: int = struct.field(pytree_node=False)  # for local copies; 0 if none is scored
     mesh: Mesh = struct.field(pytree_node=False)
 
     @classmethod
-    def create(cls, method: type[Method], data: Dataset, settings: Mapping[str, Any], kept_tables: int) -> Self:
+    def create(
+        cls,
+        method: type[Method],
+        data: Dataset,
+        settings: Mapping[str, Any],
+        kept_tables: int,
+        probes: tuple[Probe, ...],
+    ) -> Self:
         """Batch the clients and place them on the devices. The floats among `settings` become `hyper`."""
         mesh = make_mesh(settings["devices"])
         structure = tuple(sorted(item for item in settings.items() if not isinstance(item[1], float)))
         numbers = {key: value for key, value in settings.items() if isinstance(value, float)}
         hyper = {key: place(np.asarray(x, np.float32), mesh, EVERYWHERE) for key, x in numbers.items()}
         classes = batch_clients(data, settings, mesh)
-        return cls(hyper, classes, method, structure, data.users, data.items, kept_tables, mesh)
+        return cls(hyper, classes, method, probes, structure, data.users, data.items, kept_tables, mesh)
 
     @property
     def rows(self) -> int:
@@ -60,7 +69,7 @@ class Simulator:
         """One round: the new state, and means over the cohort. Keys missing from `hyper` keep their values."""
         return _round(self, state, self.placed(hyper))
 
-    def private(self, state: State) -> Params:
+    def private(self, state: State, names: Sequence[str] | None = None) -> Params:
         """The private parameters as NumPy arrays `[users, ...]`. `history` rows are `[users, longest, ...]`."""
         users = np.concatenate([process_allgather(group.users, tiled=True) for group in self.classes])
         order = np.argsort(users)[-self.clients :]
@@ -71,7 +80,9 @@ class Simulator:
             pads = [[(0, 0), *((0, b - a) for a, b in zip(x.shape[1:], longest, strict=True))] for x in arrays]
             return np.concatenate(list(map(np.pad, arrays, pads)))[order]
 
-        return jax.tree.map(joined, *(own.private for own in state.clients))
+        return jax.tree.map(
+            joined, *({name: own.private[name] for name in names or own.private} for own in state.clients)
+        )
 
     def placed(self, hyper: Mapping[str, Any]) -> Hyper:
         """`self.hyper` with these numbers in place of its own, in the one form that compiles once."""
@@ -116,8 +127,9 @@ def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
             shared=shared,
             optimizer=server_optimizer(method.config).init(shared),
             tables={name: jnp.zeros((sim.kept_tables, *shared[name].shape)) for name in rows},
+            probes=tuple(probe.server_memory(sim.items) for probe in sim.probes),
             clients=tuple(
-                start_clients(method, sim.items, group, own, shared if sim.kept_tables else None)
+                start_clients(method, sim.probes, group, own, shared if sim.kept_tables or sim.probes else None)
                 for group, own in zip(classes, private, strict=True)
             ),
         )
@@ -130,7 +142,7 @@ def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
 @jax.jit
 def _round(sim: Simulator, state: State, hyper: Hyper) -> tuple[State, Metrics]:
     def on_device(classes: tuple[SizeClass, ...], state: State, hyper: Hyper) -> tuple[State, Metrics]:
-        return run_round(sim.configured(hyper), classes, sim.clients, sim.items, state)
+        return run_round(sim.configured(hyper), sim.probes, classes, sim.clients, sim.items, state)
 
     # Without check_vma, a gradient for a replicated input stays on its device and is not summed over all.
     specs = BY_CLIENT, STATE_SPEC, EVERYWHERE

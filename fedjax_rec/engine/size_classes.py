@@ -31,7 +31,7 @@ class SizeClass:
 
 def working_set_width(history: Any, items: int, settings: Mapping[str, Any]) -> Any:
     """The most rows that a history of this length can touch."""
-    return np.minimum(history * (1 + settings["client.negatives"]), items)
+    return np.minimum(history * (items if settings.get("whole_table") else 1 + settings["client.negatives"]), items)
 
 
 def chunk_rows(settings: Mapping[str, Any]) -> int:

@@ -11,9 +11,12 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from fedjax_rec.engine.blocks import gather_shared
 from fedjax_rec.engine.devices import BY_CLIENT, EVERYWHERE
 from fedjax_rec.engine.method import Method, Parameter, Params
+from fedjax_rec.engine.probes import Probe, Values
 from fedjax_rec.engine.random import Stream
+from fedjax_rec.engine.samples import Samples
 from fedjax_rec.engine.size_classes import SizeClass
 
 START, COHORT, CLIENTS, NOISE = range(4)
@@ -25,6 +28,7 @@ class LocalCopy:
 
     ids: Array  # [rows]
     params: Params
+    samples: Samples | None  # what it was trained on, if probes ask
 
 
 @struct.dataclass
@@ -35,6 +39,7 @@ class ClientState:
     rounds: Array  # how many rounds each has taken part in
     last_round: Array  # the latest of them, or -1
     copy: LocalCopy | None
+    probes: tuple[Values, ...]  # each probe's memory
 
 
 @struct.dataclass
@@ -46,6 +51,7 @@ class State:
     shared: Params
     optimizer: Any
     tables: Params  # [kept, items, ...]: round t began with entry t mod kept
+    probes: tuple[Values, ...]
     clients: tuple[ClientState, ...]
 
     def stream(self, purpose: int) -> Stream:
@@ -54,7 +60,7 @@ class State:
 
 
 _ALL: Any = EVERYWHERE
-STATE_SPEC = State(_ALL, _ALL, _ALL, _ALL, _ALL, BY_CLIENT)  # type: ignore[arg-type]
+STATE_SPEC = State(_ALL, _ALL, _ALL, _ALL, _ALL, _ALL, BY_CLIENT)  # type: ignore[arg-type]
 
 
 def _start(stream: Stream, name: str, declared: Parameter, rows: int) -> Any:
@@ -75,28 +81,33 @@ def start_private(method: Method, stream: Stream, items: int, classes: tuple[Siz
     for name, declared in method.parameters().items():
         if declared.shared:
             continue
-        start = partial(_start, name=name, declared=declared, rows=items)
+        start = partial(_start, name=declared.copy_of or name, declared=declared, rows=items)
+        common = declared.rows or declared.copy_of
         # One draw for all the classes compiles once.
-        value = start(stream) if declared.rows else jax.vmap(start)(stream.fold(users))
+        value = start(stream) if common else jax.vmap(start)(stream.fold(users))
         for own, group, end in zip(private, classes, ends, strict=True):
             if declared.rows == "history":
                 own[name] = value.at[group.history].get(mode="fill", fill_value=0)
-            elif declared.rows == "all":
-                own[name] = jnp.broadcast_to(value, (len(group.users), *value.shape))
+            elif common:
+                own[name] = _for_each(group, value)
             else:
                 own[name] = jax.tree.map(itemgetter(slice(end - len(group.users), end)), value)
     return private
 
 
-def start_clients(method: Method, items: int, group: SizeClass, private: Params, copied: Params | None) -> ClientState:
+def start_clients(
+    method: Method, probes: tuple[Probe, ...], group: SizeClass, private: Params, copied: Params | None
+) -> ClientState:
     """`copied` is the shared parameters, if the clients are to keep copies of them."""
-    count, declared = len(group.users), method.parameters()
-
-    def empty(name: str, x: Array) -> Array:
-        return jnp.zeros((count, group.width, *x.shape[1:]) if declared[name].rows else (count, *x.shape))
-
-    copy = None
+    zero, longest, copy = jnp.zeros((), jnp.int32), group.history.shape[1], None
     if copied is not None:
-        blocks = {name: jax.tree.map(partial(empty, name), copied[name]) for name in copied}
-        copy = LocalCopy(jnp.full((count, group.width), items, jnp.int32), blocks)
-    return ClientState(private, jnp.zeros(count, jnp.int32), jnp.full(count, -1, jnp.int32), copy)
+        ids = jnp.zeros(group.width, jnp.int32)
+        rows = jnp.zeros(longest * (1 + method.config["client.negatives"]), jnp.int32)
+        block = jax.tree.map(jnp.zeros_like, gather_shared(method.parameters(), copied, ids))
+        copy = LocalCopy(ids, block, Samples(ids, rows, jnp.zeros(group.width), zero, zero) if probes else None)
+    memory = tuple(probe.client_memory(longest) for probe in probes)
+    return ClientState(private, *_for_each(group, (zero, zero - 1, copy, memory)))
+
+
+def _for_each(group: SizeClass, tree: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (len(group.users), *x.shape)), tree)

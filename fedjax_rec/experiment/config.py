@@ -14,6 +14,7 @@ from flax.traverse_util import unflatten_dict
 from fedjax_rec.data.sources import DATAFRAME, SYNTHETIC
 from fedjax_rec.data.text import read_text
 from fedjax_rec.engine.method import Method
+from fedjax_rec.engine.probes import FunctionProbe, Probe
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.experiment.keys import KEYS, Key
 from fedjax_rec.methods import METHODS
@@ -41,13 +42,14 @@ class Config:
 
     method: type[Method]
     values: dict[str, Any]
+    probes: tuple[Probe, ...] = ()
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]
 
     def replace(self, changes: Mapping[str, Any]) -> "Config":
         """With other values, which are not checked."""
-        return Config(self.method, self.values | dict(changes))
+        return Config(self.method, self.values | dict(changes), self.probes)
 
     @property
     def selection(self) -> str:
@@ -61,6 +63,7 @@ class Config:
             for key, value in self.values.items()
             if key not in _OUTSIDE_THE_ROUND and key not in _NOISE_KEYS and not key.startswith("data.")
         }
+        settings["whole_table"] = self.method.whole_table
         if self.method.uploads and not _depends_on_data(self.values):
             settings["privacy.noise"] = noise_scale(self.values)
         # SAM doubles the work of a step, so a radius of 0 is compiled in: an int is structure.
@@ -116,11 +119,25 @@ def resolve(layers: Sequence[Layer]) -> Config:
         for key, value in layer.items():
             if key in _NOISE_KEYS:
                 values = {other: x for other, x in values.items() if other not in _NOISE_KEYS}
-            if key != "method" and not key.startswith("data."):
+            if key not in ("method", "probes") and not key.startswith("data."):
                 values[key] = _find_key(key, keys, method.name).check(key, value)
     values |= {"method": method.name} | resolve_data({k: v for k, v in given.items() if k.startswith("data.")})
     _check_together(values)
-    return Config(method, {key: values[key] for key in (*KEYS, *values) if key in values})
+    ordered = {key: values[key] for key in (*KEYS, *values) if key in values}
+    config = Config(method, ordered, _as_probes(given.get("probes", ())))
+    for probe in config.probes:
+        probe.check(method(config.settings()))
+    return config
+
+
+def _as_probes(probes: Any) -> tuple[Probe, ...]:
+    probes = probes if isinstance(probes, list | tuple) else [probes]
+    for probe in probes:
+        if isinstance(probe, type) or not (isinstance(probe, Probe) or callable(probe)):
+            raise InputError(
+                f"A probe is a function of one client's view, or one like fr.theory.Skew(), not {probe!r}."
+            )
+    return tuple(dict.fromkeys(probe if isinstance(probe, Probe) else FunctionProbe(probe) for probe in probes))
 
 
 def resolve_data(given: Layer) -> dict[str, Any]:

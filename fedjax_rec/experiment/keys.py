@@ -24,6 +24,7 @@ class Key:
     most: float = 2**31 - 1
     positive: bool = False
     choices: tuple[str, ...] = ()
+    never: bool = False  # whether "never" stands for `most`
 
     def check(self, name: str, value: Any) -> Any:
         """`value`, which may be text from a command line, in this key's type."""
@@ -36,6 +37,8 @@ class Key:
                 wanted = f"one of {', '.join(self.choices)}" if self.choices else "text"
                 raise InputError(f"{name} must be {wanted}, not {value!r}.")
             return str(value)
+        if self.never and value == "never":
+            return float(self.most)
         whole = isinstance(self.default, int)
         try:
             number = float(value) if isinstance(value, str | numbers.Real) and type(value) is not bool else math.nan
@@ -104,6 +107,11 @@ KEYS: dict[str, Key] = {
     "privacy.clip": _number(0.0, "L1 bound C on an upload; 0 is none", "uploads"),
     "privacy.noise": _number(0.0, "Laplace scale λ; 0 is none", "uploads"),
     "privacy.epsilon": _number(1.0, "ε a round, in place of `privacy.noise`: λ = 2C/ε", "preset", positive=True),
+    "aggregation.start": Key(
+        1.0, "counterfactual: first round that takes the server's table, or `never`", "preset", 1, never=True
+    ),
+    "aggregation.anneal": Key(1.0, "counterfactual: the server's share shrinks by this each round", "preset", most=1),
+    "calibration.start": Key(1.0, "counterfactual: first round with the buffer, or `never`", "preset", 1, never=True),
     "eval.every": Key(5, "rounds between validations; the last round is always one", least=1),
     "eval.k": Key(10, "the cut-off of HR and NDCG", least=1),
     "eval.select": Key(

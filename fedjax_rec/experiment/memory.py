@@ -69,15 +69,16 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
     widths = working_set_width(padded, items, settings)
     history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
     kept = config.kept_tables(clients)
+    copies = kept or config.probes
 
-    sharded, replicated, scratch = 8.0 * clients + (4 * working_rows if kept else 0), 0.0, 0.0
+    sharded, replicated, scratch = 8.0 * clients + working_rows * (20 if config.probes else 4 if kept else 0), 0.0, 0.0
     block = max(chunk_rows(settings), 2 * int(widths.max()))
     for declared in config.method(settings).parameters().values():
         size = _bytes(declared)
         scratch += 16 * size * (block if declared.rows else block / widths.min())
         if declared.shared:
             replicated += size * (items * (5 + kept) if declared.rows else 5)
-            sharded += size * (working_rows if declared.rows else clients) if kept else 0
+            sharded += size * (working_rows if declared.rows else clients) if copies else 0
         else:
             sharded += size * {None: clients, "history": history_rows, "all": clients * items}[declared.rows]
     if batch := config["client.batch_size"]:

@@ -46,9 +46,17 @@ class Examiner:
 
 
 def train(
-    sim: Simulator, configs: Sequence[Config], examiner: Examiner, on_rounds: OnRounds, lanes: int = 1
+    sim: Simulator,
+    configs: Sequence[Config],
+    examiner: Examiner,
+    on_rounds: OnRounds,
+    lanes: int = 1,
+    watch: Callable[[State], None] | None = None,
 ) -> list[Result]:
-    """Train runs that differ only in traced numbers and the seed, vmapped over `lanes`, which is at least as many."""
+    """Train runs that differ only in traced numbers and the seed, vmapped over `lanes`, which is at least as many.
+
+    `watch` sees the state after every round.
+    """
     runs = [_Run(sim, config, examiner) for config in configs]
     together = lanes > 1
     start = time.perf_counter()
@@ -71,11 +79,13 @@ def train(
     rounds, every, at_once = configs[0]["rounds"], configs[0]["eval.every"], _rounds_a_call(sim, configs)
     done = 0
     while done < rounds and not all(run.diverged for run in runs):
-        count = min(at_once, every - done % every, rounds - done)
+        count = min(1 if watch else at_once, every - done % every, rounds - done)
         start = time.perf_counter()
         state, metrics = jax.block_until_ready(advance(sim, state, hyper, count))
         round_times += [(time.perf_counter() - start) / count / lanes] * count
         done += count
+        if watch:
+            watch(state)
         metrics = jax.device_get(metrics)
         for i, run in enumerate(runs):
             run.record(jax.tree.map(itemgetter(i), metrics) if together else metrics, count)

@@ -18,6 +18,7 @@ class PFedCLR(FedMF):
 
     name = "pfedclr"
     source = "PFedCLR, arXiv 2506.09525"
+    buffer = ("A", "B")
     presets = {
         "paper": FedMF.presets["paper"]
         | {"private.epochs": 10, "buffer.rank": 2, "buffer.rows": "all", "buffer.lr": 0.01},
@@ -54,7 +55,7 @@ class PFedCLR(FedMF):
         local = client.train(params, table, score=super().score)
         upload = {"Q": local["Q"] - params["Q"]}
 
-        buffer = {name: self.optimizer(self.config["buffer.lr"]) for name in "AB" if name in params}
+        buffer = {name: self.optimizer(self.config["buffer.lr"]) for name in self.buffer if name in params}
         local = client.train(local, {"p": self.user_optimizer()} | buffer, self.config["private.epochs"])
         return local, upload
 

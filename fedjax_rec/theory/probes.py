@@ -1,0 +1,167 @@
+"""The theory's measures as probes: pass them to `fr.run` or `fr.build` as `probes=[...]`."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from optax import tree
+
+from fedjax_rec.engine.method import Method, Params
+from fedjax_rec.engine.probes import Probe, Survey, Values, View
+from fedjax_rec.errors import InputError
+from fedjax_rec.theory.contraction import ratio, ratio_summary
+from fedjax_rec.theory.sharpness import loss_rise, top_eigenvalue
+from fedjax_rec.theory.skew import angle, skew_terms
+
+
+def _names(method: Method, shared: bool) -> list[str]:
+    return [name for name, d in method.parameters().items() if d.shared == shared and d.trained]
+
+
+def _only(params: Params, names: list[str]) -> Params:
+    return {name: params[name] for name in names}
+
+
+def _row_squares(method: Method, a: Params, b: Params) -> Array:
+    """‖aᵢ - bᵢ‖² for each item row of the shared parameters."""
+    gaps = [a[name] - b[name] for name in _names(method, True) if method.parameters()[name].rows]
+    return jnp.sum(jnp.stack([jnp.einsum("r...,r...->r", gap, gap) for gap in gaps]), axis=0)
+
+
+def _gap(view: View) -> tuple[Array, Array]:
+    """‖δᵢ‖² for each row that the client trained, and ‖δ‖ over those rows and any other shared parameters."""
+    squares = jnp.where(view.client.counts > 0, _row_squares(view.method, view.server, view.local), 0)
+    dense = [name for name in _names(view.method, True) if not view.method.parameters()[name].rows]
+    rest = tree.norm(tree.sub(_only(view.server, dense), _only(view.local, dense)), squared=True) if dense else 0
+    return squares, jnp.sqrt(squares @ jnp.ones_like(squares) + rest)
+
+
+def _need_a_shared_table(method: Method, measure: str) -> None:
+    if not any(d.shared and d.rows for d in method.parameters().values()):
+        raise InputError(
+            f"{measure} does not apply to {method.name}: it shares no item table, "
+            "so there is no gap between the server's and a client's."
+        )
+
+
+@dataclass(frozen=True)
+class Skew(Probe):
+    """The skew of the private parameters' gradient, with the buffer off; and what a buffer leaves of it."""
+
+    def check(self, method: Method) -> None:
+        _need_a_shared_table(method, "Skew")
+        if set(_names(method, False)) <= set(method.buffer):
+            raise InputError(f"Skew does not apply to {method.name}: it has no private parameter to be skewed.")
+
+    def client_memory(self, history_rows: int) -> Values:
+        return {"sum": jnp.zeros(())}
+
+    def look(self, view: View, memory: Values) -> tuple[Values, Values]:
+        method, client = view.method, view.client
+        buffer = [name for name in method.buffer if name in view.local]
+        p = _only(view.local, [name for name in _names(method, False) if name not in buffer])
+        local, server = (_only(params, _names(method, True)) for params in (view.local, view.server))
+        unbuffered = view.local | tree.zeros_like(_only(view.local, buffer))
+        terms = skew_terms(
+            lambda p, shared: client.scores(unbuffered | p | shared), client.loss_of_scores, p, local, server
+        )
+        size, (_, gap) = tree.norm(terms.skew), _gap(view)
+        values = {
+            "skew_mean": size,
+            "skew_relative": size / tree.norm(terms.clean),
+            "skew_angle": angle(terms.skew, terms.clean),
+            "skew_scaling": tree.norm(terms.scaling),
+            "skew_shift": tree.norm(terms.shift),
+            "skew_remainder": tree.norm(terms.remainder),
+            "skew_per_gap": jnp.where(gap > 0, size / gap, jnp.nan),
+        }
+        if buffer:
+            at_server, at_local = (jax.grad(lambda p, x: client.loss(x | p))(p, x) for x in (view.server, view.local))
+            values["skew_left"] = tree.norm(tree.sub(at_server, terms.clean))
+            values["skew_buffered"] = tree.norm(tree.sub(at_server, at_local))
+        return values, {"sum": memory["sum"] + size}
+
+    def summarise(self, survey: Survey, memory: Values) -> tuple[Values, Values]:
+        means, _ = super().summarise(survey, memory)
+        return means | {
+            "skew_relative": jnp.nanmedian(survey.clients("skew_relative")),
+            "skew_per_gap": jnp.nanmax(survey.clients("skew_per_gap")),
+            "skew_sum": jnp.nanmean(survey.remembered("sum")),
+        }, memory
+
+
+@dataclass(frozen=True)
+class Gamma(Probe):
+    """The gap δ between the server's table and each client's copy, and its ratio γ from round to round.
+
+    A client that misses rounds is compared with the last round that it took part in.
+    """
+
+    def check(self, method: Method) -> None:
+        _need_a_shared_table(method, "Gamma")
+
+    def client_memory(self, history_rows: int) -> Values:
+        unknown = jnp.full((), jnp.nan, jnp.float32)
+        return {"first": unknown, "gap": unknown, "rows": jnp.full(history_rows, unknown)}
+
+    def server_memory(self, items: int) -> Values:
+        return {"step": jnp.full(items, jnp.nan, jnp.float32)}
+
+    def look(self, view: View, memory: Values) -> tuple[Values, Values]:
+        squares, gap = _gap(view)
+        rows = jnp.where(view.client.positive, squares, 0)[: view.history_rows]
+        seen = ~jnp.isnan(memory["gap"])
+        values = {
+            "gap": gap,
+            "gamma": ratio(gap, memory["gap"]),
+            "gamma_history": jnp.sqrt(ratio(rows.sum(), memory["rows"].sum())),
+            "rows": jnp.where(seen, rows, jnp.nan),
+            "rows_before": memory["rows"],
+        }
+        return values, {"first": jnp.where(seen, memory["first"], gap), "gap": gap, "rows": rows}
+
+    def summarise(self, survey: Survey, memory: Values) -> tuple[Values, Values]:
+        # On a row that a client did not train, its gap is the server's step.
+        step = jnp.sqrt(_row_squares(survey.method, survey.after, survey.before))
+        families = {
+            "gamma": survey.clients("gamma"),
+            "gamma_history": survey.clients("gamma_history"),
+            "gamma_item": jnp.sqrt(ratio(survey.items("rows"), survey.items("rows_before"))),
+            "gamma_untrained": ratio(step, memory["step"]),
+        }
+        scalars = {
+            "gap_mean": jnp.nanmean(survey.clients("gap")),
+            "gap_first": jnp.nanmean(survey.remembered("first")),
+            "gap_untrained": step.mean(),
+        }
+        for family, ratios in families.items():
+            scalars |= {f"{family}_{name}": value for name, value in ratio_summary(ratios).items()}
+        return scalars, {"step": step}
+
+
+@dataclass(frozen=True)
+class Sharpness(Probe):
+    """Each client's rise in loss at radius `rho`, and top eigenvalue, at the server's new parameters.
+
+    Shared and private parameters are measured apart, in the rounds that are multiples of `every`.
+    """
+
+    rho: float = 0.05
+    steps: int = 20
+    every: int = 10
+
+    def check(self, method: Method) -> None:
+        if not (self.rho > 0 and self.steps >= 1 and self.every >= 1):
+            raise InputError(f"{self} needs rho above 0, and steps and every of at least 1.")
+
+    def look(self, view: View, memory: Values) -> tuple[Values, Values]:
+        def loss(part: Params) -> Array:
+            return view.client.loss(view.server | part)
+
+        values = {}
+        for side, shared in (("shared", True), ("private", False)):
+            if part := _only(view.server, _names(view.method, shared)):
+                values[f"rise_{side}"] = loss_rise(loss, part, self.rho)
+                values[f"eigenvalue_{side}"] = top_eigenvalue(loss, part, jax.random.key(0), self.steps)
+        return values, memory

@@ -1,0 +1,82 @@
+"""Counterfactual forms of any method. They draw the same random numbers as the method itself."""
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.nn.initializers import zeros
+from optax import tree
+
+from fedjax_rec.engine.client import Client
+from fedjax_rec.engine.method import Method, Parameter, Params
+from fedjax_rec.errors import InputError
+
+AGGREGATION_KEYS = {"aggregation.start": 1.0, "aggregation.anneal": 1.0}
+CALIBRATION_KEYS = {"calibration.start": 1.0}
+
+
+def _presets(method: type[Method], keys: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {name: preset | keys for name, preset in method.presets.items()}
+
+
+@cache
+def with_aggregation_schedule(method: type[Method]) -> type[Method]:
+    """`method`, with each client starting round t from α·(the server's table) + (1 - α)·(its own last copy).
+
+    α is 0 before round `aggregation.start`, and then `aggregation.anneal` to the power of the rounds since.
+    Every client keeps a whole table, and is scored on it.
+    """
+    if not method.uploads:
+        raise InputError(f"{method.name} has no aggregation to schedule.")
+
+    class Scheduled(method):  # type: ignore[valid-type, misc]
+        presets = _presets(method, AGGREGATION_KEYS | {"eval.table": "local"})
+        whole_table = True
+
+        def parameters(self) -> dict[str, Parameter]:
+            declared = super().parameters()
+            own = {
+                f"own {n}": replace(d, shared=False, trained=False, copy_of=n) for n, d in declared.items() if d.shared
+            }
+            return declared | own
+
+        def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+            since = client.round + 1 - self.config["aggregation.start"]
+            alpha = jnp.where(since >= 0, self.config["aggregation.anneal"] ** jnp.maximum(since, 0), 0)
+            kept = {name: d.copy_of for name, d in self.parameters().items() if d.copy_of}
+            start = {name: x for name, x in params.items() if name not in kept}
+            for own, name in kept.items():
+                start[name] = tree.add_scale(tree.scale(alpha, params[name]), 1 - alpha, params[own])
+            local, upload = super().update(start, client)
+            return local | {own: local[name] for own, name in kept.items()}, upload
+
+    return Scheduled
+
+
+@cache
+def with_late_calibration(method: type[Method]) -> type[Method]:
+    """`method`, with its buffer out of the score, and so untrained, before round `calibration.start`."""
+    if not method.buffer:
+        raise InputError(f"{method.name} has no calibration buffer to start late.")
+
+    class Late(method):  # type: ignore[valid-type, misc]
+        presets = _presets(method, CALIBRATION_KEYS)
+
+        def parameters(self) -> dict[str, Parameter]:
+            declared = super().parameters()
+            if not declared.keys() & set(self.buffer):
+                raise InputError(f"{method.name} has no calibration buffer to start late while buffer.rank is 0.")
+            return declared | {"calibrating": Parameter(zeros, trained=False)}
+
+        def score(self, params: Params) -> Array:
+            return super().score(
+                params | tree.scale(params["calibrating"], {name: params[name] for name in self.buffer})
+            )
+
+        def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+            begun = client.round + 1 >= self.config["calibration.start"]
+            return super().update(params | {"calibrating": begun.astype(jnp.float32)}, client)
+
+    return Late
