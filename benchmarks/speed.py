@@ -21,7 +21,7 @@ import fedjax_rec as fr
 from fedjax_rec.evaluation.exam import Exam
 
 HERE = Path(__file__).parent
-CASES = [("fedmf", "ml-100k", 15), ("pfedclr", "ml-100k", 8), ("fedmf", "amazon-video", 2)]
+CASES = [("fedmf", "ml-100k", 15), ("pfedclr", "ml-100k", 5), ("fedmf", "amazon-video", 2)]
 
 
 def peer_python():
@@ -57,7 +57,7 @@ def main(scratch):
     for method, name, rounds in CASES:
         theirs, cache = peer(python, method, name, rounds), str(Path(scratch, method + name))
         keys = {"method": method, "data": name, "preset": "paper", "protocol": "published"}
-        ours = command("run", keys | {"rounds": 30, "eval.every": 1}, cache=cache)
+        ours = command("run", keys | {"rounds": 20, "eval.every": 1}, cache=cache)
         their_s = theirs["seconds"][1:].median()  # the first round compiles
         compile_s, label = ours.summary["timing"]["compile_s"], f"`{method}`, {name}"
         cold = f"{compile_s:.1f} s = {compile_s / their_s:.1f} FedJAX rounds"

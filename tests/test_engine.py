@@ -104,7 +104,7 @@ def test_trip_count_stays_unbatched():
 
 def test_class_bounds_minimise_padding():
     sizes = np.array([3] * 50 + [4] * 50 + [20] * 10 + [100])
-    settings = {"client.batch_size": 0, "client.negatives": 4}
+    settings = {"client.batch_size": 0, "client.epochs": 1, "client.negatives": 4}
     assert class_bounds(sizes, 10_000, settings | {"engine.classes": 2}) == [4, 100]
     assert class_bounds(sizes, 10_000, settings | {"engine.classes": 3}) == [4, 20, 100]
     # Every working set is the whole catalogue, so a second class would save nothing.

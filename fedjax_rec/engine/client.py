@@ -114,9 +114,9 @@ class Client:
     def _if_live(self, live: Array, moved: Params, before: Params) -> Params:
         """Undo a step that only the larger clients of the chunk need. Such steps come last."""
         # Reading the small parameters' new values orders their gradients before the step on the rows, which
-        # XLA can then take in place. A NaN among them means that the client has diverged anyway.
+        # XLA can then take in place. The comparison is never true.
         for leaf in jax.tree.leaves([x for name, x in moved.items() if not self._declared[name].rows]):
-            live |= jnp.isnan(leaf.ravel()[0])
+            live |= leaf.ravel()[0] > jnp.inf
         return jax.tree.map(lambda new, old: jnp.where(live, new, old), moved, before)
 
     def _transpose_rows(self, params: Params) -> Params:

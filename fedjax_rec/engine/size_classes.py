@@ -12,7 +12,8 @@ from jax.sharding import Mesh
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.devices import BY_CLIENT, place
 
-_LEAST_SAVINGS = [1e5, 1e5, 5e6]  # row-steps a round that a second, a third and a fourth class must save
+_LEAST_SAVINGS = [5e5, 5e5, 5e6]  # row-steps a round that a second, a third and a fourth class must save
+_STEPS_TO_FETCH_A_ROW = 8  # what drawing, gathering and uploading a row costs, in steps on it
 _CHUNK_ROWS = {"cpu": 4096}
 _ACCELERATOR_CHUNK_ROWS = 2**20
 
@@ -47,13 +48,13 @@ def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any], sca
     values, counts = np.unique(sizes, return_counts=True)
     batch = settings["client.batch_size"]
     steps = np.ceil(values * (1 + settings["client.negatives"]) / batch) if batch else 1.0
-    work = np.concatenate([[0], np.cumsum(counts * steps)])
+    work = np.concatenate([[0], np.cumsum(counts * (steps * settings["client.epochs"] + _STEPS_TO_FETCH_A_ROW))])
     # cost[i, j] is that of one class holding values[i], ..., values[j].
     cost = (work[None, 1:] - work[:-1, None]) * working_set_width(values, items, settings)
     cost[np.tril_indices(len(values), -1)] = np.inf
     best, bounds = cost[0], [[int(value)] for value in values]
     asked = settings["engine.classes"]
-    for least in np.zeros(asked - 1) if asked else np.divide(_LEAST_SAVINGS, settings["client.epochs"] * scale):
+    for least in np.zeros(asked - 1) if asked else np.divide(_LEAST_SAVINGS, scale):
         options = np.concatenate([[0], best[:-1]])[:, None] + cost
         if best[-1] - options[:, -1].min() < max(0.05 * best[-1], least):
             break
