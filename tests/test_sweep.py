@@ -172,3 +172,10 @@ def test_text_stays_text_in_every_table():
     assert to_csv(frame) == "name,value\n'=1+1,-1.0\n$x$|[red]_,2.0\n"
     assert r"| \$x\$\|\[red\]\_ | 2.0 |" in to_markdown(frame, [])
     assert r"\$x\$\textbar{}{[}red]\_ & 2.0 \\" in to_latex(frame, [])
+
+
+def test_a_sweep_in_which_everything_diverges_still_reports(tmp_path):
+    table = fr.sweep(config=QUICK, grid={"private.lr_scale": [1e12, 1e13], "client.lr": [1]}, out=tmp_path, together=1)
+    assert not table.summary()["best"].any() and "none" in (tmp_path / "summary.md").read_text()
+    with pytest.raises(fr.InputError, match="none is best"):
+        table.best()

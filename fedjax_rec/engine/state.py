@@ -1,6 +1,7 @@
 """All that changes from round to round."""
 
 import zlib
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -57,6 +58,14 @@ class State:
     def stream(self, purpose: int) -> Stream:
         """The random numbers of the coming round."""
         return Stream(*self.key).fold(purpose).fold(self.round)
+
+    def without_probes(self, keep_copies: bool) -> "State":
+        """The state that a simulator with no probes would have."""
+
+        def stripped(own: ClientState) -> ClientState:
+            return replace(own, probes=(), copy=replace(own.copy, samples=None) if own.copy and keep_copies else None)
+
+        return replace(self, probes=(), clients=tuple(map(stripped, self.clients)))
 
 
 _ALL: Any = EVERYWHERE

@@ -69,16 +69,15 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
     widths = working_set_width(padded, items, settings)
     history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
     kept = config.kept_tables(clients)
-    copies = kept or config.probes
 
-    sharded, replicated, scratch = 8.0 * clients + working_rows * (20 if config.probes else 4 if kept else 0), 0.0, 0.0
+    sharded, copies, replicated, scratch = 8.0 * clients, 4 * working_rows, 0.0, 0.0
     block = max(chunk_rows(settings), 2 * int(widths.max()))
     for declared in config.method(settings).parameters().values():
         size = _bytes(declared)
         scratch += 16 * size * (block if declared.rows else block / widths.min())
         if declared.shared:
             replicated += size * (items * (5 + kept) if declared.rows else 5)
-            sharded += size * (working_rows if declared.rows else clients) if copies else 0
+            copies += size * (working_rows if declared.rows else clients)
         else:
             sharded += size * {None: clients, "history": history_rows, "all": clients * items}[declared.rows]
     if batch := config["client.batch_size"]:
@@ -89,8 +88,9 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
     exams = 2 * examined * CANDIDATES * np.min_scalar_type(items).itemsize
     lists = 4 * history_rows * (2 if config["protocol"] == "published" else 1)
     devices = config["devices"] or jax.device_count()
-    # The state of the best round is kept beside the one in training.
-    device = (2 * runs * sharded + lists + exams) / devices + runs * (2 * replicated + scratch)
+    # The state of the best round is kept beside the one in training, but without what only probes need.
+    sharded = 2 * sharded + copies * (2 if kept else bool(config.probes)) + (16 * working_rows if config.probes else 0)
+    device = (runs * sharded + lists + exams) / devices + runs * (2 * replicated + scratch)
     pairs = float((sizes + 2).sum()) * scale
     if jax.default_backend() != "cpu":
         return Footprint(_PROGRAM + exams + _HOST_BYTES_A_PAIR * pairs, device)

@@ -27,4 +27,4 @@ def paired_test(differences: ArrayLike) -> dict[str, float]:
 def with_margin(mean: float, margin: float, form: str = ".4f") -> str:
     if np.isnan(mean):
         return "none"
-    return f"{mean:{form}}" + ("" if np.isnan(margin) else f" ± {margin:{form}}")
+    return f"{mean:{form}}" + ("" if np.isnan(margin) else f" ± {margin:{form.removeprefix('+')}}")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
@@ -65,13 +66,15 @@ def train(
         hyper = jax.tree.map(lambda *xs: jnp.stack(xs), *(run.sim.hyper for run in filled))
         state = _init_together(sim, jnp.stack([run.key for run in filled]), hyper)
     else:
-        hyper, state = runs[0].sim.hyper, runs[0].sim.init(runs[0].key)
+        hyper, state = runs[0].sim.hyper, sim.init(runs[0].key, runs[0].sim.hyper)
 
     def state_of(i: int) -> State:
-        return _one_of(state, i) if together else state
+        # What the probes hold can be most of the state, and neither scoring nor the result needs it.
+        scored = state.without_probes(keep_copies=sim.kept_tables > 0)
+        return _one_of(scored, i) if together else scored
 
     with ThreadPoolExecutor(1) as pool:
-        evaluation = pool.submit(examiner.validate.compile, sim, state_of(0))
+        evaluation = pool.submit(examiner.validate.compile, runs[0].sim, state_of(0))
         advance = _advance.lower(sim, state, hyper, 1, together).compile()
         evaluation.result()
     compile_s, round_times = time.perf_counter() - start, []
@@ -130,7 +133,7 @@ class _Run:
 
     def __init__(self, sim: Simulator, config: Config, examiner: Examiner) -> None:
         numbers = {key: value for key, value in config.settings().items() if key in sim.hyper}
-        self.sim = sim.replace(hyper=sim.placed(numbers))  # type: ignore[attr-defined]
+        self.sim = replace(sim, hyper=sim.placed(numbers), probes=())
         self.key = jax.random.key(config["seed"])
         self.history: list[dict[str, Any]] = []
         self.diverged = False

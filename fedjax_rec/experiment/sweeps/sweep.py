@@ -27,8 +27,8 @@ from fedjax_rec.experiment.sweeps.store import PLAN, Plan, Record, RunId, read_r
 from fedjax_rec.experiment.sweeps.table import SweepTable
 from fedjax_rec.experiment.training import Examiner, OnRounds, train
 
-# Runs are vmapped until their working sets fill this many rows; past that a loop is as fast.
-_ROWS_TOGETHER = {"cpu": 2**13}
+# Runs are vmapped until their working sets fill this many rows. On a CPU a loop is faster even at 20 clients.
+_ROWS_TOGETHER = {"cpu": 0}
 _ACCELERATOR_ROWS_TOGETHER = 2**23
 
 
