@@ -1,4 +1,4 @@
-"""Time a round beside FedJAX 0.0.17, on the same model, data, optimiser and steps. About ten minutes.
+"""Time a round beside FedJAX 0.0.17, on the same model, data, optimiser and steps. About fifteen minutes.
 
     FEDJAX_REC_DATA=... python benchmarks/speed.py
 
@@ -9,10 +9,12 @@ of the papers, whose HR@10 moves within a few rounds, so that a difference in le
 import json
 import subprocess
 import tempfile
+import time
 import venv
 from importlib.metadata import version
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 from measure import command, print_machine, print_table
@@ -21,7 +23,13 @@ import fedjax_rec as fr
 from fedjax_rec.evaluation.exam import Exam
 
 HERE = Path(__file__).parent
-CASES = [("fedmf", "ml-100k", 15), ("pfedclr", "ml-100k", 5), ("fedmf", "amazon-video", 2)]
+CASES = [
+    ("fedmf", "ml-100k", 15),
+    ("pfedclr", "ml-100k", 5),
+    ("fedrecgel", "ml-100k", 15),
+    ("fedmf", "amazon-video", 2),
+    ("fedrecgel", "amazon-video", 4),
+]
 
 
 def peer_python():
@@ -47,7 +55,8 @@ def peer(python, method, name, rounds):
             held_out=data.validation.items,
             candidates=Exam.of(data, "validation").candidates,
         )
-        lines = subprocess.check_output([python, HERE / "fedjax_peer.py", method, path, str(rounds)], text=True)
+        script = "fedjax_peer_gel.py" if method == "fedrecgel" else "fedjax_peer.py"
+        lines = subprocess.check_output([python, HERE / script, method, path, str(rounds)], text=True)
     return pd.DataFrame(map(json.loads, lines.splitlines()))
 
 
@@ -57,19 +66,21 @@ def main(scratch):
     for method, name, rounds in CASES:
         theirs, cache = peer(python, method, name, rounds), str(Path(scratch, method + name))
         keys = {"method": method, "data": name, "preset": "paper", "protocol": "published"}
-        ours = command("run", keys | {"rounds": 20, "eval.every": 1}, cache=cache)
+        ours = command("run", keys | {"rounds": 20, "eval.every": 20}, cache=cache)
         their_s = theirs["seconds"][1:].median()  # the first round compiles
         compile_s, label = ours.summary["timing"]["compile_s"], f"`{method}`, {name}"
         cold = f"{compile_s:.1f} s = {compile_s / their_s:.1f} FedJAX rounds"
         speed.append([label, f"{their_s:.2f} s", f"{ours.round_s:.3f} s", f"{their_s / ours.round_s:.1f}×", cold])
-        others = [command("run", keys | {"rounds": rounds, "eval.every": 1, "seed": s}, cache=cache) for s in (1, 2, 3)]
-        for at in (1, rounds):
-            a, b = theirs.iloc[at - 1], pd.DataFrame(run.table.iloc[at - 1] for run in (ours, *others))
-            learning.append([label, at])
-            for their, our in (("loss", "loss"), ("hr@10", "val_hr@10")):
-                learning[-1] += [f"{a[their]:.3f}", f"{b[our].min():.3f} to {b[our].max():.3f}"]
+        others = [
+            command("run", keys | {"rounds": rounds, "eval.every": rounds, "seed": seed}, cache=cache)
+            for seed in (1, 2, 3)
+        ]
+        learning.append([label, rounds])
+        for their, our in (("loss", "loss"), ("hr@10", "val_hr@10")):
+            values = [run.table[our].iloc[-1] for run in others]
+            learning[-1] += [f"{theirs[their].iloc[-1]:.3f}", f"{min(values):.3f} to {max(values):.3f}"]
     print_table(["A round of", "FedJAX", "Ours", "Ratio", "Our cold compilation"], speed)
-    print_table(["", "Round", "Loss, FedJAX", "Ours, 4 seeds", "HR@10, FedJAX", "Ours, 4 seeds"], learning)
+    print_table(["", "Round", "Loss, FedJAX", "Ours, 3 seeds", "HR@10, FedJAX", "Ours, 3 seeds"], learning)
 
     rows = []
     for name in ("ml-100k", "ml-1m-order-only"):
@@ -83,6 +94,24 @@ def main(scratch):
             ]
         )
     print_table(["The default on", "A round", "Cold compilation", "Peak memory"], rows)
+    every_method()
+
+
+def every_method():
+    """Each method's round on ML-100K, beside `fedmf`'s at the same preset."""
+    fr.use_all_cores()
+    data, step, seconds = fr.load("ml-100k"), jax.jit(fr.Simulator.round, donate_argnums=1), {}
+    methods = [name for name in fr.methods.METHODS if name not in ("popularity", "ease")]  # these have no rounds
+    for method in methods:
+        sim = fr.build(method, data)
+        state, times = sim.init(jax.random.key(0)), []
+        for _ in range(11):
+            start = time.perf_counter()
+            state, _ = jax.block_until_ready(step(sim, state, sim.hyper))
+            times.append(time.perf_counter() - start)
+        seconds[method] = np.median(times[1:])
+    rows = [[f"`{method}`", f"{s:.3f} s", f"{s / seconds['fedmf']:.1f}×"] for method, s in seconds.items()]
+    print_table(["Preset `tuned`, ml-100k", "A round", "Of `fedmf`'s time"], rows)
 
 
 if __name__ == "__main__":

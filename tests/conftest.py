@@ -8,6 +8,10 @@ import pytest
 
 import fedjax_rec as fr
 
+# Tests are small, so compiling is most of their time, and this cuts it to a third. Commands inherit the flags.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
+    " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+)
 fr.use_all_cores(2)
 
 
@@ -18,6 +22,7 @@ def compilation_cache(tmp_path_factory):
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,18 @@ import sys
 import jax
 import numpy as np
 
+from fedjax_rec.experiment.config import resolve
+
 SMALL = {"model.dim": 4, "engine.classes": 1}
+
+
+def small(method):
+    """A method's `paper` preset, with several batches and chunks and a partial cohort on the `tiny` data."""
+    applies = resolve([{"method": method, "preset": "paper"}]).values
+    keys = SMALL | {"engine.chunk_rows": 90, "participation": 0.6, "client.batch_size": 16, "client.epochs": 2}
+    keys |= {"private.epochs": 1, "model.layers": "5-3", "model.mlp_dim": 3, "model.init_scale": 0.5}
+    keys |= {"table.lr_scale": 0.5, "prox.mu": 0.5, "ease.l2": 3}
+    return {"method": method, "preset": "paper"} | {key: value for key, value in keys.items() if key in applies}
 
 
 def trained(sim, rounds, hyper=None, seed=0):

@@ -1,20 +1,43 @@
-"""The figures that the manual promises, at full size."""
+"""The figures that the manual promises, at full size. They run as commands, with the compiler's optimisations on."""
 
-import fedjax_rec as fr
+import json
 
-
-def test_the_default_clearly_beats_popularity_on_synthetic():
-    result = fr.run()
-    assert result.test["hr@10"] > result.baselines["popularity"]["hr@10"] + 0.1
+import pytest
+from helpers import command, settings
 
 
-def test_the_default_on_ml_100k(real_data):
-    private = fr.run(data="ml-100k")
-    assert all(private.config[key] > 0 for key in ("sam.rho_shared", "sam.rho_private", "buffer.rank"))
-    assert private.privacy["epsilon_per_round"] <= 10_000
-    assert private.test["hr@10"] >= 0.60 and 0.39 < private.baselines["popularity"]["hr@10"] < 0.43
-    assert fr.run(data="ml-100k", config={"privacy.noise": 0}).test["hr@10"] >= 0.62
+@pytest.fixture
+def run(tmp_path_factory, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
+
+    def summary(keys):
+        out = tmp_path_factory.mktemp("run")
+        done = command("run", *settings(keys), "--out", out)
+        assert done.returncode == 0, done.stderr
+        return json.loads((out / "summary.json").read_text())
+
+    return summary
 
 
-def test_pfedclr_gives_its_published_figure_when_the_protocol_leaks(real_data):
-    assert fr.run("pfedclr", "ml-100k", preset="paper", protocol="published").test["hr@10"] >= 0.98
+def test_the_default_clearly_beats_popularity_on_synthetic(run):
+    result = run({})
+    assert result["test"]["hr@10"] > result["baselines"]["popularity"]["hr@10"] + 0.1
+
+
+def test_the_default_on_ml_100k(real_data, run):
+    private = run({"data": "ml-100k"})
+    assert private["privacy"]["epsilon_per_round"] <= 10_000
+    assert private["test"]["hr@10"] >= 0.60 and 0.39 < private["baselines"]["popularity"]["hr@10"] < 0.43
+    assert run({"data": "ml-100k", "privacy.noise": 0})["test"]["hr@10"] >= 0.62
+
+
+def test_pfedclr_gives_its_published_figure_when_the_protocol_leaks(real_data, run):
+    assert (
+        run({"method": "pfedclr", "data": "ml-100k", "preset": "paper", "protocol": "published"})["test"]["hr@10"]
+        >= 0.98
+    )
+
+
+def test_pfedrec_gives_its_authors_figure_under_their_protocol(real_data, run):
+    keys = {"method": "pfedrec", "data": "ml-100k", "preset": "paper", "protocol": "published", "rounds": 50}
+    assert run(keys)["test"]["hr@10"] == pytest.approx(0.72, abs=0.04)

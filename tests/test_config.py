@@ -59,3 +59,8 @@ def test_the_manual_lists_every_key():
     manual = (Path(__file__).parents[1] / "docs" / "keys.md").read_text(encoding="utf-8")
     for name, key in KEYS.items():
         assert re.search(rf"^\| `{re.escape(name)}` \|.*{re.escape(key.meaning)}", manual, re.MULTILINE), name
+
+
+def test_the_default_has_every_part_on():
+    default = resolve([])
+    assert all(default[key] > 0 for key in ("sam.rho_shared", "sam.rho_private", "buffer.rank", "privacy.epsilon"))

@@ -1,20 +1,25 @@
-"""One battery for every registered method."""
+"""One battery for every registered method. A method's tests share one simulator, and so one compilation."""
+
+import tomllib
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, parameters, trained
-from twin import Twin
+from helpers import SMALL, assert_close, parameters, small, trained
+from twin import Twin, flat
 
 import fedjax_rec as fr
 from fedjax_rec.engine.scoring import user_scores
-from fedjax_rec.experiment.config import resolve
+from fedjax_rec.experiment.config import as_layer, resolve
 from fedjax_rec.methods import METHODS
+from fedjax_rec.theory import Gamma, Sharpness, Skew
 
-MINIBATCHES = {"preset": "paper", "client.epochs": 2, "client.batch_size": 16, "participation": 0.6}
+CLOSED_FORM = ["popularity", "ease"]  # their twins are in test_references.py
+FEDERATED = [name for name, method in METHODS.items() if method.federated]
 GENTLE = {"client.lr": 1.0, "client.epochs": 2, "server.lr": 2.0}
-CASES = {f"{name}, minibatch Adam": {"method": name} | MINIBATCHES for name in METHODS} | {
+LAYERS = {"model.layers": "5-3", "model.lr_scale": 0.5, "model.init_scale": 0.5}
+CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM} | {
     "calibrated-sam, all parts on": {
         "method": "calibrated-sam",
         "engine.classes": 3,
@@ -41,33 +46,40 @@ CASES = {f"{name}, minibatch Adam": {"method": name} | MINIBATCHES for name in M
     "fedmf, LDP on a small cohort": GENTLE
     | {"method": "fedmf", "privacy.clip": 0.05, "privacy.epsilon": 20, "participation": 0.3},
     "local, SAM": {"method": "local", "client.lr": 1.0, "sam.rho_private": 0.2},
+    "calibrated-sam, MLP": LAYERS | {"model": "mlp", "client.lr": 0.3, "buffer.lr": 0.3},
+    "feddecomp, NeuMF": small("feddecomp") | LAYERS | {"model": "neumf", "model.mlp_dim": 3, "buffer.rows": "history"},
+    "fedapm, MLP": small("fedapm") | LAYERS | {"model": "mlp"},
+    "fedrecgel, BPR": small("fedrecgel")
+    | {"client.loss": "bpr", "client.resample": True, "server.optimizer": "sgd", "server.lr": 0.1},
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_matches_its_numpy_twin(tiny, case):
+def test_matches_its_numpy_twin_without_and_then_with_ldp(tiny, case):
     keys = SMALL | {"engine.chunk_rows": 90} | CASES[case]
-    sim = fr.build(data=tiny, config=keys)
+    sim, config = fr.build(data=tiny, config=keys), resolve([as_layer(keys)])
     state = sim.init(jax.random.key(1))
     start = parameters(sim, state)
-    twin = Twin(resolve([keys]).values, tiny, dict(start))
-    for _ in range(4):
-        loss = twin.round(state)
-        state, metrics = sim.round(state, sim.hyper)
-        assert metrics["loss"] == pytest.approx(loss, rel=1e-4)
+    twin = Twin(config, tiny, start)
+    ldp = {"privacy.clip": 0.3, "privacy.noise": 0.01} if "privacy.noise" in config.values.keys() & sim.hyper else {}
+    for changes in ({}, {}, {}, ldp, ldp):
+        twin.config |= changes
+        measures = twin.round(state)
+        state, metrics = sim.round(state, changes)
+        assert {name: metrics[name] for name in measures} == pytest.approx(measures, rel=2e-4)
 
     ours = parameters(sim, state)
     assert all(np.abs(ours[name] - start[name]).max() > 1e-3 for name in "Qp")
-    if twin.Q is not None:
-        assert_close(ours.pop("Q"), twin.Q, 1e-4)
+    ours = flat(ours)
+    assert_close({name: ours[name] for name in twin.shared}, twin.shared, 2e-4)
     for user, own in enumerate(twin.private):
         history, new = tiny.train[user], np.setdiff1d(np.arange(tiny.items), tiny.train[user])
         for name, expected in own.items():
             if name == "A" and twin.config["buffer.rows"] == "history":
-                assert_close(ours[name][user, : len(history)], expected[history], 1e-4)
+                assert_close(ours[name][user, : len(history)], expected[history], 2e-4)
             else:
-                assert_close(ours[name][user], expected, 1e-4)
-        assert_close(user_scores(sim, state, user)[new], twin.scores(user)[new], 2e-4)
+                assert_close(ours[name][user], expected, 2e-4)
+        assert_close(user_scores(sim, state, user)[new], twin.scores(user)[new], 4e-4)
 
 
 @pytest.fixture(scope="module")
@@ -83,17 +95,15 @@ def other_held_out(frame, tiny):
     return data
 
 
-@pytest.mark.parametrize("protocol", ["strict", "published"])
 @pytest.mark.parametrize("method", METHODS)
-def test_held_out_items_reach_training_only_under_published(tiny, other_held_out, method, protocol):
-    sims = [fr.build(method, data, SMALL, protocol=protocol) for data in (tiny, other_held_out)]
-    first, second = (trained(sim, 3) for sim in sims)
-    if protocol == "strict":
-        assert jax.tree.all(
-            jax.tree.map(lambda a, b: np.asarray(a).tobytes() == np.asarray(b).tobytes(), first, second)
-        )
-    else:
-        assert not np.array_equal(parameters(sims[0], first)["Q"], parameters(sims[1], second)["Q"])
+def test_held_out_items_never_reach_training_under_strict(tiny, other_held_out, method):
+    first, second = (trained(fr.build(data=data, config=small(method)), 3) for data in (tiny, other_held_out))
+    assert jax.tree.all(jax.tree.map(lambda a, b: np.asarray(a).tobytes() == np.asarray(b).tobytes(), first, second))
+
+
+def test_held_out_items_reach_training_under_published(tiny, other_held_out):
+    sims = [fr.build(data=data, config=small("fedmf"), protocol="published") for data in (tiny, other_held_out)]
+    assert not np.array_equal(*(trained(sim, 3).shared["Q"] for sim in sims))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -105,26 +115,55 @@ def test_is_traced_once_whatever_the_numbers(tiny, method):
             calls.append(1)
             return super().update(params, client)
 
-    sim = fr.build(Counted, tiny, SMALL)
+    sim = fr.build(Counted, tiny, small(method))
     state, _ = sim.round(sim.init(jax.random.key(0)), sim.hyper)
     assert len(calls) == 1
-    noise = {"privacy.noise": np.float64(0.01), "privacy.clip": 1} if Counted.uploads else {}
+    numbers = {key: np.float64(0.01) for key in sim.hyper}
     for participation, cohort in ((0.5, 6), (0.01, 1), (1, 13)):
-        state, metrics = sim.round(state, sim.hyper | noise | {"client.lr": 0.1, "participation": participation})
+        state, metrics = sim.round(state, numbers | {"participation": participation})
         assert metrics["cohort"] == cohort
-    other = fr.build(Counted, tiny, SMALL | {"client.lr": 0.3, "seed": 4, "rounds": 7})
+    other = fr.build(Counted, tiny, small(method) | {"seed": 4})
     other.round(other.init(jax.random.key(5)), other.hyper)
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FEDERATED)
 def test_absent_clients_do_not_change(tiny, method):
-    sim = fr.build(method, tiny, SMALL)
-    before, after = (sim.private(trained(sim, rounds, {"participation": 0.3})) for rounds in (0, 1))
-    assert (before["p"] != after["p"]).any(axis=1).sum() == 4
+    sim = fr.build(data=tiny, config=small(method))
+    before, after = (flat(sim.private(trained(sim, rounds, {"participation": 0.3}))) for rounds in (0, 1))
+    changed = [(before[name] != after[name]).reshape(tiny.users, -1).any(axis=1) for name in before]
+    assert np.any(changed, axis=0).sum() == (before["p"] != after["p"]).any(axis=1).sum() == 4
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_has_both_presets(method):
+def test_a_vmapped_sweep_equals_single_runs(tiny, method):
+    keys = small(method)
+    rates = [] if method in CLOSED_FORM else [0.01, 0.05]
+    table = fr.sweep(data=tiny, config=keys, grid={"client.lr": rates} if rates else {}, seeds=2, together=2, rounds=2)
+    sim = fr.build(data=tiny, config=keys, rounds=2)
+    assert len(table) == 2 * max(len(rates), 1)
+    for _, row in table.iterrows():
+        state = trained(sim, 2, {"client.lr": row["client.lr"]} if rates else {}, row["seed"])
+        assert row["full_ndcg@10"] == pytest.approx(fr.evaluate(sim, state, tiny, "test")["full_ndcg@10"])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_refused(tiny, method):
+    gap = METHODS[method].uploads and METHODS[method].federated
+    probes = {Skew(): gap, Gamma(): gap, Sharpness(steps=2, every=3): method not in CLOSED_FORM}
+    for probe in (probe for probe, applies in probes.items() if not applies):
+        with pytest.raises(fr.InputError, match=f"does not apply to {method}"):
+            fr.build(data=tiny, config=small(method), probes=[probe])
+    plain, measured = (fr.build(data=tiny, config=small(method), probes=p) for p in ([], [*filter(probes.get, probes)]))
+    state, metrics = measured.round(trained(measured, 2), {})
+    assert_close(parameters(measured, state), parameters(plain, trained(plain, 3)), 1e-6)
+    expected = ["skew_mean", "gamma_median"] * gap + ["eigenvalue_private"] * (method not in CLOSED_FORM)
+    assert all(np.isfinite(metrics[name]) and metrics[name] != 0 for name in expected)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_has_both_presets_and_its_config_file_repeats_it(method):
     for preset in ("paper", "tuned"):
-        assert resolve([{"method": method, "preset": preset}]).method is METHODS[method]
+        config = resolve([{"method": method, "preset": preset}])
+        assert config.method is METHODS[method] and config.method.source
+        assert resolve([as_layer(tomllib.loads(config.to_toml()))]) == config

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, command, parameters, settings, trained
-from twin import Draws, Twin
+from helpers import SMALL, assert_close, command, parameters, settings
+from twin import Twin
+from twin_draws import Draws
 
 import fedjax_rec as fr
 from fedjax_rec.experiment.config import resolve
@@ -15,40 +16,34 @@ from fedjax_rec.theory import Gamma, Sharpness, Skew
 GENTLE = SMALL | {"client.lr": 2.0, "server.lr": 2.0, "model.init_scale": 0.5}
 
 
-@pytest.mark.parametrize("method", fr.methods.METHODS)
-def test_measuring_leaves_training_unchanged(tiny, method):
-    probes = [Sharpness(steps=3, every=2), *([Skew(), Gamma()] if fr.methods.METHODS[method].uploads else [])]
-    sims = [fr.build(method, tiny, SMALL, preset="paper", participation=0.6, probes=p) for p in ([], probes)]
-    jax.tree.map(np.testing.assert_array_equal, *(parameters(sim, trained(sim, 3)) for sim in sims))
-
-
 def test_skew_and_gamma_match_the_twin_with_clients_that_miss_rounds(tiny):
     keys = GENTLE | {"method": "pfedclr", "buffer.lr": 0.5, "participation": 0.7}
     keys |= {"client.negatives": 1, "engine.classes": 2, "engine.chunk_rows": 1}
     sim = fr.build(data=tiny, config=keys, probes=[Skew(), Gamma()])
     state = sim.init(jax.random.key(0))
-    twin = Twin(resolve([keys]).values, tiny, parameters(sim, state))
+    twin = Twin(resolve([keys]), tiny, parameters(sim, state))
     last, sums, last_step = {}, np.zeros(tiny.users), None
     for _ in range(4):
-        before, twin.copies = twin.Q, {}
+        before, twin.copies = twin.shared["Q"], {}
         twin.round(state)
         skews, left, ratios, by_item = [], [], [], np.zeros((2, tiny.items))
-        for user, copy in twin.copies.items():
+        for user in twin.copies:
+            copy = twin.copies[user]["Q"]
             draws, own = Draws(state, tiny, twin.config, user), twin.private[user]
             clean, skewed, calibrated = (
                 twin.loss_and_gradients(own | {"Q": table}, draws.examples, draws.history, buffered)[1]["p"]
-                for table, buffered in ((copy, False), (twin.Q, False), (twin.Q, True))
+                for table, buffered in ((copy, False), (twin.shared["Q"], False), (twin.shared["Q"], True))
             )
             skews.append(np.linalg.norm(skewed - clean))
             left.append(np.linalg.norm(calibrated - clean))
             sums[user] += skews[-1]
-            squares = ((twin.Q - copy) ** 2).sum(axis=1)
+            squares = ((twin.shared["Q"] - copy) ** 2).sum(axis=1)
             now = squares[np.unique(draws.items)].sum(), squares[draws.history]
             if user in last:
                 ratios.append(np.sqrt([now[0] / last[user][0], now[1].sum() / last[user][1].sum()]))
                 by_item[:, draws.history] += now[1], last[user][1]
             last[user] = now
-        step = np.linalg.norm(twin.Q - before, axis=1)
+        step = np.linalg.norm(twin.shared["Q"] - before, axis=1)
         expected = {"skew_mean": np.mean(skews), "skew_left": np.mean(left), "skew_sum": sums.mean()}
         expected |= {"gamma_count": len(ratios), "gap_untrained": step.mean()}
         if ratios:

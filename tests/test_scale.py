@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, settings
+from helpers import SMALL, settings, small
 
 import fedjax_rec as fr
 from fedjax_rec.engine.scoring import Evaluator, _count_ahead
@@ -47,7 +47,7 @@ def test_two_processes_match_one(tmp_path):
 
 @pytest.mark.parametrize("method", fr.methods.METHODS)
 def test_the_round_lowers_for_cuda_and_tpu(tiny, method):
-    sim = fr.build(method, tiny, SMALL | {"client.batch_size": 16})
+    sim = fr.build(data=tiny, config=small(method))
     leaves, tree = jax.tree.flatten((sim, sim.init(jax.random.key(0))))
 
     @jax.jit

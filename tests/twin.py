@@ -1,62 +1,25 @@
-"""The oracle: each method in NumPy float64, with a loop over clients, dense tables and gradients by hand.
-
-It shares nothing with the engine but the random draws, which `Draws` makes for one unpadded client at a time.
-"""
-
-from functools import partial
+"""The oracle: each method in NumPy float64, with a loop over clients, dense tables and gradients by hand."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import expit
+from twin_draws import Draws
+from twin_models import SCORERS, with_factors
 
-from fedjax_rec.engine.client import NEGATIVES, PAIRS, SHUFFLES
 from fedjax_rec.engine.cohort import in_cohort
-from fedjax_rec.engine.losses import SHUFFLE_ROUNDS
-from fedjax_rec.engine.random import permute
-from fedjax_rec.engine.samples import draw_samples
-from fedjax_rec.engine.state import CLIENTS, COHORT, NOISE
+from fedjax_rec.engine.state import COHORT, NOISE
 from fedjax_rec.privacy import pooled_laplace_noise
-from fedjax_rec.privacy.accounting import noise_scale
-
-ROOM = 256
 
 
-@jax.jit
-def _places(stream, purpose, size):
-    return permute(stream.branch(purpose), jnp.arange(ROOM), size, SHUFFLE_ROUNDS)
+def flat(params):
+    """Each leaf in float64, under its path, such as `W/params/output/bias`."""
+    leaves = jax.tree.leaves_with_path(params)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): np.array(x, np.float64) for path, x in leaves}
 
 
-@partial(jax.jit, static_argnums=(4, 5))
-def _sampled_items(stream, history, size, avoid, negatives, items):
-    samples = draw_samples(stream.branch(NEGATIVES), history, size, avoid, negatives, items, items)
-    return samples.ids[samples.row], samples.total
-
-
-class Draws:
-    """One client's examples in one round: (item, label) for `bce`, (positive, negative) for `bpr`."""
-
-    def __init__(self, state, data, config, user):
-        self.stream, self.epochs = state.stream(CLIENTS).fold(user), 0
-        self.history, negatives = data.train[user], config["client.negatives"]
-        avoid = data.touched if config["protocol"] == "published" else data.train
-        lists = (part.padded(np.array([user]), data.items, data.items)[0] for part in (data.train, avoid))
-        items, total = _sampled_items(self.stream, next(lists), len(self.history), next(lists), negatives, data.items)
-        self.items = np.asarray(items)[:total]
-        drawn = self.items[len(self.history) :]
-        if config["client.loss"] == "bce":
-            self.examples = np.stack([self.items, np.arange(total) < len(self.history)], axis=1)
-        else:
-            self.examples = np.stack([self.history[self.places(PAIRS, len(drawn)) // negatives], drawn], axis=1)
-
-    def places(self, purpose, size):
-        return np.asarray(_places(self.stream, purpose, size))[:size]
-
-    def batches(self, epochs, size):
-        for _ in range(epochs):
-            shuffled = self.examples[np.argsort(self.places(SHUFFLES + self.epochs, len(self.examples)))]
-            self.epochs += 1
-            yield from np.split(shuffled, range(size, len(shuffled), size)) if size else [shuffled]
+def norm(arrays):
+    return np.sqrt(sum((x**2).sum() for x in arrays))
 
 
 class Optimizer:
@@ -75,26 +38,32 @@ class Optimizer:
         return x - self.rate * g
 
 
-def table(x, buffered=True):
-    return x["Q"] + x["A"] @ x["B"] if buffered and "A" in x else x["Q"]
-
-
 class Twin:
     def __init__(self, config, data, start):
-        """`start` is the engine's first parameters."""
-        self.config, self.data = config, data
-        start = jax.tree.map(np.float64, start)
-        self.Q = start.pop("Q") if "server.lr" in config else None
+        """`config` is a resolved one, and `start` is the engine's first parameters."""
+        self.config, self.data, self.name = config.settings(), data, config["method"]
+        self.federal = [name for name in flat(start) if name[0] in "QW"]
+        start = flat({name: x for name, x in start.items() if name[0] not in "yzm"})
+        self.shared = {name: start.pop(name) for name in self.federal if config.method.uploads}
         self.private = [{name: x[user] for name, x in start.items()} for user in range(data.users)]
         for own in self.private:
             if "A" in own:
                 own["A"] = np.zeros((data.items, config["buffer.rank"]))
-        self.copies = {}
-        if self.Q is not None:
-            self.server = Optimizer(config["server.optimizer"], config["server.lr"], config["server.weight_decay"])
+        self.copies, self.moments, self.measures = {}, {}, {}
+        # FedAPM's duals, and the z that the server holds for each client.
+        self.y = [{name: 0 * x for name, x in self.shared.items()} for _ in self.private]
+        self.z = [dict(self.shared) for _ in self.private]
+        self.server = {
+            name: Optimizer(*(config[f"server.{key}"] for key in ("optimizer", "lr", "weight_decay")))
+            for name in self.shared
+        }
 
-    def loss_and_gradients(self, x, batch, history, buffered):
-        scores, slope = table(x, buffered) @ x["p"], np.zeros(self.data.items)
+    def forward(self, x, buffered=True):
+        scorer = SCORERS[self.config.get("model.name")]
+        return with_factors(scorer, x, by_rank=self.name == "feddecomp") if buffered else scorer(x)
+
+    def loss_and_gradients(self, x, batch, history, buffered=True):
+        (scores, back), slope = self.forward(x, buffered), np.zeros(self.data.items)
         first, second = batch.T
         if self.config["client.loss"] == "bce":
             loss = np.logaddexp(0, scores[first]) - second * scores[first]
@@ -104,74 +73,143 @@ class Twin:
             pull = expit(scores[second] - scores[first]) / len(batch)
             np.add.at(slope, first, -pull)
             np.add.at(slope, second, pull)
-        g = {"Q": np.outer(slope, x["p"]), "p": table(x, buffered).T @ slope}
-        if buffered and "A" in x:
-            g |= {"A": g["Q"] @ x["B"].T, "B": x["A"].T @ g["Q"]}
-            if self.config["buffer.rows"] == "history":
-                g["A"][np.setdiff1d(np.arange(self.data.items), history)] = 0
+        g = back(slope)
+        if "A" in g and self.config["buffer.rows"] == "history":
+            g["A"][np.setdiff1d(np.arange(self.data.items), history)] = 0
         return loss.mean(), g
 
-    def train(self, x, draws, rates, epochs, buffered=True):
-        config = self.config
-        decay = {"p": config["private.weight_decay"]}
-        optimizers = {n: Optimizer(config["client.optimizer"], rate, decay.get(n, 0)) for n, rate in rates.items()}
-        shared = [name for name in rates if name == "Q" and self.Q is not None]
-        groups = {"sam.rho_shared": shared, "sam.rho_private": [name for name in rates if name not in shared]}
-        for batch in draws.batches(epochs, config["client.batch_size"]):
-            _, g = self.loss_and_gradients(x, batch, draws.history, buffered)
-            uphill = dict(x)
-            for radius, names in groups.items():
-                norm = np.sqrt(sum((g[name] ** 2).sum() for name in names))
-                uphill |= {name: x[name] + config[radius] * g[name] / norm for name in names if norm > 0}
-            _, g = self.loss_and_gradients(uphill, batch, draws.history, buffered)
-            x = x | {name: optimizer.step(x[name], g[name]) for name, optimizer in optimizers.items()}
+    def uphill(self, x, g, names, side):
+        group = [name for name in names if (name in self.shared) == (side == "shared")]
+        size = norm(g[name] for name in group)
+        return {name: x[name] + self.config[f"sam.rho_{side}"] * g[name] / size for name in group if size > 0}
+
+    def optimizer(self, name, rate):
+        return Optimizer(self.config["client.optimizer"], rate, self.config["private.weight_decay"] * (name == "p"))
+
+    def train(self, x, draws, turns, epochs, buffered=True, added=lambda x: {}):
+        """On each batch, a step for each of `turns`, which map names to rates. `added` gives more gradient."""
+
+        def gradient(x, batch):
+            g = self.loss_and_gradients(x, batch, draws.history, buffered)[1]
+            return g | {name: g[name] + more for name, more in added(x).items()}
+
+        turns = [{name: self.optimizer(name, rate) for name, rate in rates.items()} for rates in turns]
+        for batch in draws.batches(epochs, self.config["client.batch_size"]):
+            for turn in turns:
+                g = gradient(x, batch)
+                g = gradient(x | self.uphill(x, g, turn, "shared") | self.uphill(x, g, turn, "private"), batch)
+                x = x | {name: optimizer.step(x[name], g[name]) for name, optimizer in turn.items()}
         return x
 
-    def fedmf(self, x, draws):
-        rate = self.config["client.lr"]
-        return self.train(
-            x, draws, {"Q": rate, "p": rate * self.config["private.lr_scale"]}, self.config["client.epochs"]
-        )
+    def rates(self, x, *kinds):
+        """The rates of the parameters whose names start with one of `kinds`."""
+        config, rate = self.config, self.config["client.lr"]
+        rates = {"Q": rate, "W": rate * config.get("model.lr_scale", 1), "p": rate * config["private.lr_scale"]}
+        return {name: rates.get(name[0], config.get("buffer.lr")) for name in x if name.startswith(kinds)}
 
-    def pfedclr(self, x, draws):
-        config = self.config
-        x = self.train(x, draws, {"Q": config["client.lr"]}, config["client.epochs"], buffered=False)
-        rates = {"p": config["client.lr"] * config["private.lr_scale"]}
-        rates |= {name: config["buffer.lr"] for name in "AB" if name in x}
-        return self.train(x, draws, rates, config["private.epochs"])
+    def change(self, x):
+        return {name: x[name] - u for name, u in self.shared.items()}
+
+    def clipped(self, upload):
+        size, bound = sum(np.abs(x).sum() for x in upload.values()), self.config.get("privacy.clip", 0)
+        return {name: x * bound / size if 0 < bound < size else x for name, x in upload.items()}
+
+    def fedmf(self, x, draws, user):
+        def pull(x):
+            return {name: self.config.get("prox.mu", 0) * gap for name, gap in self.change(x).items()}
+
+        x = self.train(x, draws, [self.rates(x, "Q", "W", "p")], self.config["client.epochs"], added=pull)
+        return x, self.change(x)
+
+    fedncf = fedsim = fedprox = local = fedmf
+
+    def pfedclr(self, x, draws, user):
+        x = self.train(x, draws, [self.rates(x, "Q", "W")], self.config["client.epochs"], buffered=False)
+        x = self.train(x, draws, [self.rates(x, "p", "A", "B")], self.config["private.epochs"])
+        return x, self.change(x)
+
+    calibrated_sam = pfedclr
+
+    def feddecomp(self, x, draws, user):
+        first = self.config["private.epochs"]
+        x = self.train(x, draws, [self.rates(x, "p", "A", "B", "factors")], first)
+        x = self.train(x, draws, [self.rates(x, "Q", "W", "p")], self.config["client.epochs"] - first)
+        return x, self.change(x)
+
+    def fedalt(self, x, draws, user):
+        x = self.train(x, draws, [self.rates(x, "p")], self.config["private.epochs"])
+        x = self.train(x, draws, [self.rates(x, "Q", "W")], self.config["client.epochs"])
+        return x, self.change(x)
+
+    def fedapm(self, x, draws, user):
+        R, S, decay = (self.config[f"admm.{key}"] for key in ("penalty", "proximity", "weight_decay"))
+        start, y, z = x["p"], self.y[user], self.z[user]
+
+        def augmented(x):
+            return {name: R * (gap + y[name]) + decay * x[name] for name, gap in self.change(x).items()}
+
+        epochs = self.config["private.epochs"]
+        x = self.train(x, draws, [self.rates(x, "p")], epochs, added=lambda x: {"p": S * (x["p"] - start)})
+        x = self.train(x, draws, [self.rates(x, "Q", "W")], self.config["client.epochs"], added=augmented)
+        y |= {name: y[name] + gap for name, gap in self.change(x).items()}
+        upload = self.clipped({name: x[name] + y[name] - z[name] for name in z})
+        z |= {name: z[name] + upload[name] for name in z}
+        self.measures.setdefault("primal_residual", []).append(norm(self.change(x).values()))
+        return x, upload
+
+    def pfedrec(self, x, draws, user):
+        rate = self.config["client.lr"]
+        turns = [{"p": rate}, {"Q": rate * self.config["table.lr_scale"] * self.data.items}]
+        x = self.train(x, draws, turns, self.config["client.epochs"])
+        return x, self.change(x)
+
+    def fedrecgel(self, x, draws, user):
+        batches = list(draws.batches(1, self.config["client.batch_size"]))
+
+        def gradient(x):
+            parts = [self.loss_and_gradients(x, batch, draws.history)[1] for batch in batches]
+            return {name: sum(part[name] for part in parts) for name in x}
+
+        base = gradient(x)
+        shared, private = (gradient(x | self.uphill(x, base, x, side)) for side in ("shared", "private"))
+        optimizer = self.moments.setdefault(user, self.optimizer("p", self.config["client.lr"]))
+        return x | {"p": optimizer.step(x["p"], private["p"])}, {name: -shared[name] for name in self.shared}
+
+    central_mf = fedrecgel
 
     def round(self, state):
-        """The round that the engine runs from `state`, of which only the random streams are read."""
-        config, data = self.config, self.data
-        update = {
-            "calibrated-sam": self.pfedclr,
-            "pfedclr": self.pfedclr,
-            "fedmf": self.fedmf,
-            "local": self.fedmf,
-        }
+        """The round that the engine runs from `state`, of which only the random streams are read. Its measures."""
+        config, data, self.measures = self.config, self.data, {"loss": []}
         size = round(config["participation"] * data.users)
         cohort = np.flatnonzero(in_cohort(state.stream(COHORT), jnp.arange(data.users), size, data.users))
-        total, weights, losses = 0, np.zeros(data.items), []
+        weight = data.train.sizes if config.get("server.weights") == "size" else np.ones(data.users)
+        totals, touched = dict.fromkeys(self.shared, 0), np.zeros((data.items, 1))
         for user in cohort:
             draws = Draws(state, data, config, user)
-            x = update[config["method"]]({"Q": self.Q} | self.private[user], draws)
-            losses.append(self.loss_and_gradients(x, draws.examples, draws.history, True)[0])
+            x, upload = getattr(self, self.name.replace("-", "_"))(self.shared | self.private[user], draws, user)
+            self.measures["loss"].append(self.loss_and_gradients(x, draws.examples, draws.history)[0])
             self.private[user] = {name: x[name] for name in self.private[user]}
-            if self.Q is None:
-                continue
-            self.copies[user], upload = x["Q"], x["Q"] - self.Q
-            if 0 < config["privacy.clip"] < np.abs(upload).sum():
-                upload *= config["privacy.clip"] / np.abs(upload).sum()
-            weight = len(draws.history) if config["server.weights"] == "size" else 1
-            total += weight * upload
-            weights[np.unique(draws.items) if config["server.average"] == "touched" else ...] += weight
-        if self.Q is not None:
-            noise = pooled_laplace_noise(state.stream(NOISE).key(), (self.Q.size,), noise_scale(config), size)
-            total += np.asarray(noise).reshape(self.Q.shape)
-            self.Q = self.server.step(self.Q, -total / np.maximum(weights, 1)[:, None])
-        return np.mean(losses)
+            self.copies[user] = {name: x[name] for name in self.shared}
+            totals = {name: totals[name] + weight[user] * sent for name, sent in self.clipped(upload).items()}
+            touched[np.unique(draws.items)] += weight[user]
+        if self.shared:
+            over = weight.sum() if config["server.average"] == "population" else weight[cohort].sum()
+            rows = {"Q": np.maximum(touched, 1)} if config["server.average"] == "touched" else {}
+            before, totals = self.shared, self.noisy(totals, state, size)
+            self.shared = {n: self.server[n].step(u, -totals[n] / rows.get(n, over)) for n, u in before.items()}
+        if self.name == "fedapm":
+            self.measures["dual_residual"] = config["admm.penalty"] * norm(self.change(before).values())
+        return {name: np.mean(values) for name, values in self.measures.items()}
+
+    def noisy(self, totals, state, cohort):
+        ends = np.cumsum([x.size for x in totals.values()])
+        key, scale = state.stream(NOISE).key(), self.config.get("privacy.noise", 0)
+        parts = np.split(np.asarray(_pooled(key, (int(ends[-1]),), float(scale), cohort)), ends[:-1])
+        return {name: x + part.reshape(x.shape) for (name, x), part in zip(totals.items(), parts, strict=True)}
 
     def scores(self, user):
-        own = self.copies.get(user, self.Q) if self.config.get("eval.table") == "local" else self.Q
-        x = {"Q": own} | self.private[user]
-        return table(x) @ x["p"]
+        own = self.copies.get(user, {}) if self.config.get("eval.table") == "local" else {}
+        return self.forward(self.shared | own | self.private[user])[0]
+
+
+_pooled = jax.jit(pooled_laplace_noise, static_argnums=1)

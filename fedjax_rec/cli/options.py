@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fedjax_rec.errors import InputError
+from fedjax_rec.experiment.config import as_layer, full_name
 
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]
 MethodName = Annotated[str | None, Option(help="See `fedjax-rec methods`. Default: calibrated-sam.")]
@@ -37,9 +38,9 @@ def assignments(pairs: list[str] | None, option: str) -> dict[str, str]:
 
 def given_keys(pairs: list[str] | None, **named: str | None) -> dict[str, Any]:
     """The keys of `--set` and of the named options. `data` is `data.source`."""
-    keys = {"data.source" if key == "data" else key: value for key, value in assignments(pairs, "--set").items()}
+    keys = as_layer(assignments(pairs, "--set"))
     for name, value in named.items():
-        key = "data.source" if name == "data" else name
+        key = full_name(name)
         if value is not None and keys.setdefault(key, value) != value:
             raise InputError(f"--{name} {value} contradicts --set {key}={keys[key]}.")
     for option in {"config", "out", "progress", "grid", "seeds", "resume", "together", "probes"} & set(keys):
@@ -48,7 +49,7 @@ def given_keys(pairs: list[str] | None, **named: str | None) -> dict[str, Any]:
 
 
 def grid_axes(pairs: list[str] | None, keys: dict[str, Any]) -> dict[str, list[str]]:
-    axes = assignments(pairs, "--grid")
+    axes = as_layer(assignments(pairs, "--grid"))
     if len(axes) < len(pairs or []):
         raise InputError("--grid names a key twice. Give all its values at once, between commas.")
     for key in set(axes) & set(keys):

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from fedjax_rec.experiment.result import Result
 from fedjax_rec.experiment.sweeps.table import SweepTable
+from fedjax_rec.experiment.traffic import describe_traffic
 
 
 def printable(text: object) -> Text:
@@ -41,6 +42,7 @@ def show_result(result: Result, out: Path | None, findings: Sequence[str] = ()) 
     say("± is the standard error over users. full_ ranks the whole catalogue; the others, 99 sampled items.")
     for note in result.notes():
         say(note)
+    say(describe_traffic(result.bytes))
     for finding in findings:
         say(finding, "bold")
     say("Compiled in {compile_s:.1f} s; {round_s:.3f} s a round.".format(**result.timing))

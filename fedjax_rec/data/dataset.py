@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class ItemLists:
         keys = np.concatenate([(part.owners().astype(np.int64) << 32) | part.items for part in (self, other)])
         keys.sort()
         return type(self)(self.starts + other.starts, keys.astype(np.int32))
+
+    def matrix(self, items: int) -> csr_array:
+        """`[users, items]`, true where a user has an item."""
+        return csr_array((np.ones(len(self.items), bool), self.items, self.starts), shape=(len(self.sizes), items))
 
     def padded(self, users: np.ndarray, width: int, fill: int) -> np.ndarray:
         """The lists of `users` as `[users, width]`. User -1 has an empty list."""

@@ -6,6 +6,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from fedjax_rec.engine.loops import largest
 from fedjax_rec.engine.random import Stream, permute
@@ -14,7 +15,7 @@ Carry = TypeVar("Carry")
 _COHORT_ROUNDS = 32
 
 
-def cohort_size(participation: Array, clients: int) -> Array:
+def cohort_size(participation: ArrayLike, clients: int) -> Array:
     return jnp.clip(jnp.round(participation * clients).astype(jnp.int32), 1, clients)
 
 

@@ -13,6 +13,8 @@ from jax.typing import ArrayLike
 from fedjax_rec.engine.optimizers import adam_along, named_optimizer
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from fedjax_rec.engine.client import Client
 
 Params = dict[str, Any]
@@ -24,7 +26,8 @@ class Parameter:
 
     `init(key, shape)` makes it. With `rows` it has a row of `shape` for each item: for `all` items or, if
     private, only for the items of the client's `history`. Without, it may be any pytree, such as a flax
-    module's weights. Private rows start the same on every client; other private parameters are drawn for each.
+    module's weights. Private rows start the same on every client; other private parameters are drawn for each,
+    unless they are `common`.
     """
 
     init: Callable[[Array, tuple[int, ...]], Any]
@@ -33,6 +36,7 @@ class Parameter:
     rows: Literal["all", "history"] | None = None
     trained: bool = True  # False for bookkeeping, which the theory's measures pass over
     copy_of: str | None = None  # the shared parameter that this private one starts equal to
+    common: bool = False
 
 
 class Method:
@@ -46,15 +50,27 @@ class Method:
     source: ClassVar[str] = ""
     presets: ClassVar[dict[str, dict[str, Any]]] = {"tuned": {}}
     uploads: ClassVar[bool] = True
+    federated: ClassVar[bool] = True  # False for a centralised reference, which has no traffic and no ε
+    without: ClassVar[tuple[str, ...]] = ()  # keys that start so are refused, and stay as the preset has them
     buffer: ClassVar[tuple[str, ...]] = ()  # the private parameters that calibrate; at zero they do nothing
     whole_table: ClassVar[bool] = False  # whether `update` needs every item's row, not only the sampled ones
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = config
 
+    def check(self) -> None:
+        """Raise `InputError` if the keys do not go together. Here the floats of `config` are plain numbers."""
+
     def parameters(self) -> dict[str, Parameter]:
         """Each parameter, and where it lives."""
         raise NotImplementedError
+
+    def fit(self, train: csr_array) -> Params:
+        """Private parameters, `[clients, ...]`, that start from a computation on the host and not from `init`.
+
+        `train` is the `[clients, items]` matrix of training interactions. Here `config` has no floats.
+        """
+        return {}
 
     def score(self, params: Params) -> Array:
         """The `[rows]` logits of the item rows in `params`. A row's score may not depend on other rows."""
@@ -66,6 +82,10 @@ class Method:
 
     def measure(self, params: Params, client: Client) -> dict[str, Array]:
         """Scalars taken after `update`. Their means over the cohort land in the history."""
+        return {}
+
+    def measure_server(self, before: Params, after: Params) -> dict[str, Array]:
+        """Scalars for the history, from the shared parameters before and after the server's step."""
         return {}
 
     def optimizer(self, rate: ArrayLike, weight_decay: ArrayLike | None = None) -> optax.GradientTransformation:

@@ -14,7 +14,7 @@ from fedjax_rec.engine.cohort import for_chunks
 from fedjax_rec.engine.method import Method, Params
 from fedjax_rec.engine.probes import Probe, Survey, Values, View
 from fedjax_rec.engine.size_classes import SizeClass
-from fedjax_rec.engine.state import CLIENTS, ClientState, State
+from fedjax_rec.engine.state import ClientState, State
 from fedjax_rec.errors import InputError
 
 Seen = tuple[list[Values], list[Values]]  # each probe's values, and its memory
@@ -32,7 +32,7 @@ def run_probes(
         due = [i for i, probe in enumerate(probes) if probe.every == every]
         seen = []
         for group, own, memory in zip(classes, after.clients, client_memory, strict=True):
-            look = partial(_look, method, [probes[i] for i in due], before, after.shared, group, own)
+            look = partial(_look, method, [probes[i] for i in due], items, before, after.shared, group, own)
             chosen = (own.last_round == before.round) & (after.round % every == 0)
             values, remembered = _visit(look, chosen, group.chunk, [memory[i] for i in due])
             seen.append(dict(zip(due, values, strict=True)))
@@ -68,6 +68,7 @@ def _visit(look: partial[Seen], chosen: Array, chunk: int, memory: list[Values])
 def _look(
     method: Method,
     probes: list[Probe],
+    items: int,
     before: State,
     shared: Params,
     group: SizeClass,
@@ -76,7 +77,8 @@ def _look(
     memory: list[Values],
 ) -> Seen:
     declared, copy = method.parameters(), take(own.copy, slot)
-    client = Client(method, copy.samples, before.stream(CLIENTS).fold(take(group.users, slot)), before.round)
+    stream = before.client_stream(method).fold(take(group.users, slot))
+    client = Client(method, copy.samples, stream, before.round, items)
     private = gather_private(declared, own.private, slot, copy.ids)
     server = gather_shared(declared, shared, copy.ids)
     view = View(method, client, private | copy.params, private | server, group.history.shape[1])

@@ -17,9 +17,9 @@ from fedjax_rec.engine.probes import Probe
 from fedjax_rec.engine.probing import merged, run_probes
 from fedjax_rec.engine.random import Stream
 from fedjax_rec.engine.samples import Samples, draw_samples, with_other_rows
-from fedjax_rec.engine.server import Totals, add_uploads, no_totals, server_step
+from fedjax_rec.engine.server import Totals, add_uploads, no_totals, server_step, weight
 from fedjax_rec.engine.size_classes import SizeClass
-from fedjax_rec.engine.state import CLIENTS, COHORT, NOISE, ClientState, LocalCopy, State
+from fedjax_rec.engine.state import COHORT, NOISE, ClientState, LocalCopy, State
 from fedjax_rec.errors import InputError
 from fedjax_rec.privacy import clip_l1
 
@@ -33,7 +33,7 @@ def run_round(
     users = [group.users for group in classes]
     cohort = in_cohort(state.stream(COHORT), jnp.concatenate(users), size, clients)
     cohorts = jnp.split(cohort, list(accumulate(map(len, users[:-1]))))
-    visit = _Visit(method, items, state, state.stream(CLIENTS))
+    visit = _Visit(method, items, state, state.client_stream(method))
 
     totals, measures, visited = no_totals(method, state.shared, items), [], []
     for group, chosen, own in zip(classes, cohorts, state.clients, strict=True):
@@ -41,6 +41,9 @@ def run_round(
         visited.append(own)
         measures.append(sums)
     totals, sums = jax.lax.psum((totals, jax.tree.map(lambda *parts: sum(parts), *measures)), AXIS)
+    if method.config.get("server.average") == "population":
+        everyone = sum(weight(method, group.sizes, group.users >= 0).sum() for group in classes)
+        totals = replace(totals, weight=jax.lax.psum(everyone, AXIS))
 
     shared, optimizer = server_step(method, state.shared, state.optimizer, totals, size, state.stream(NOISE).key())
     tables = {name: x.at[state.round % len(x)].set(state.shared[name]) for name, x in state.tables.items()}
@@ -48,7 +51,8 @@ def run_round(
         state, round=state.round + 1, shared=shared, optimizer=optimizer, tables=tables, clients=tuple(visited)
     )
     after, probed = run_probes(method, probes, classes, items, state, after)
-    return after, merged({"cohort": size} | {name: total / size for name, total in sums.items()}, probed)
+    means = {"cohort": size} | {name: total / size for name, total in sums.items()}
+    return after, merged(merged(means, method.measure_server(state.shared, shared)), probed)
 
 
 @dataclass(frozen=True)
@@ -105,20 +109,20 @@ class _Visit:
             group.width,
         )
         samples = with_other_rows(samples) if method.whole_table else samples
-        client = Client(method, samples, stream, self.state.round)
+        client = Client(method, samples, stream, self.state.round, self.items)
         params = gather_shared(declared, self.state.shared, samples.ids)
         params, upload = method.update(params | gather_private(declared, private, slot, samples.ids), client)
         if set(upload) != set(self.state.shared):
             raise InputError(
                 f"{method.name} uploads {sorted(upload)}, but its shared parameters are {sorted(self.state.shared)}."
             )
-        measures = {"loss": client.loss(params)} | method.measure(params, client)
+        measures = {"loss": client.loss(params)} | client.measures | method.measure(params, client)
 
-        weight = jnp.where(real, samples.positives if config.get("server.weights") == "size" else 1, 0.0)
+        share = weight(method, size, real)
         if upload:
             bound = config["privacy.clip"]
             upload = {n: masked(samples.ids < self.items if declared[n].rows else real, x) for n, x in upload.items()}
             upload, norm = clip_l1(upload, bound)
-            upload = jax.tree.map(lambda x: weight * x, upload)
+            upload = jax.tree.map(lambda x: share * x, upload)
             measures |= {"upload_norm": norm, "clipped": (bound > 0) & (norm > bound)}
-        return samples, params, upload, weight, masked(real, measures)
+        return samples, params, upload, share, masked(real, measures)

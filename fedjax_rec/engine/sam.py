@@ -22,8 +22,25 @@ def sam_gradient(
     """
     gradient, uphill = jax.grad(loss)(params), dict(params)
     for names, rho in radii.items():
-        group = {name: gradient[name] for name in names}
-        square = sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(group))
-        step = rho * jax.lax.rsqrt(jnp.where(square > 0, square, 1))
-        uphill |= optax.tree.add_scale({name: params[name] for name in names}, step, group)
+        uphill |= _uphill(params, gradient, names, rho)
     return jax.grad(loss)(uphill) if radii else gradient
+
+
+def separate_sam_gradients(
+    loss: Callable[[dict[str, Any]], Array],
+    params: dict[str, Any],
+    radii: Mapping[tuple[str, ...], ArrayLike],
+) -> dict[str, Any]:
+    """Like `sam_gradient`, but each group's gradient is taken with that group moved alone."""
+    gradient = jax.grad(loss)(params)
+    sharp = dict(gradient)
+    for names, rho in radii.items():
+        sharp |= jax.grad(lambda group: loss(params | group))(_uphill(params, gradient, names, rho))
+    return sharp
+
+
+def _uphill(params: dict[str, Any], gradient: dict[str, Any], names: tuple[str, ...], rho: ArrayLike) -> Any:
+    group = {name: gradient[name] for name in names}
+    square = sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(group))
+    step = rho * jax.lax.rsqrt(jnp.where(square > 0, square, 1))
+    return optax.tree.add_scale({name: params[name] for name in names}, step, group)

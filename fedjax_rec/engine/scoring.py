@@ -15,6 +15,7 @@ from fedjax_rec.engine.loops import largest
 from fedjax_rec.engine.method import Method
 from fedjax_rec.engine.simulator import Hyper, Simulator
 from fedjax_rec.engine.size_classes import SizeClass
+from fedjax_rec.engine.sizes import Sizes
 from fedjax_rec.engine.state import STATE_SPEC, ClientState, State
 from fedjax_rec.evaluation.exam import Exam
 from fedjax_rec.evaluation.metrics import Ranks
@@ -77,6 +78,7 @@ class Evaluator:
         self._held_out: list[np.ndarray] = []
         self._questions: list[_Questions] = []
         budget = _SCORES_AT_ONCE.get(jax.default_backend(), _ACCELERATOR_SCORES_AT_ONCE)
+        budget //= 1 + Sizes.of(sim.configured(sim.hyper)).hidden // 16
         for group in sim.classes:
             hands = process_allgather(group.users, tiled=True).reshape(sim.mesh.size, -1)
             asked = np.isin(hands, exam.users)

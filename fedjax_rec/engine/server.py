@@ -25,6 +25,11 @@ class Totals:
     row_weights: Array | None  # [items], the weight of the clients that touched each row
 
 
+def weight(method: Method, history: Array, real: Array) -> Array:
+    """A client's weight in the mean, from the length of its history. Padding has none."""
+    return jnp.where(real, history if method.config.get("server.weights") == "size" else 1, 0.0)
+
+
 def no_totals(method: Method, shared: Params, items: int) -> Totals:
     by_row = method.config.get("server.average") == "touched"
     return Totals(jax.tree.map(jnp.zeros_like, shared), jnp.zeros(()), jnp.zeros(items) if by_row else None)

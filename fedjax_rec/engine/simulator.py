@@ -19,6 +19,7 @@ from fedjax_rec.engine.random import Stream
 from fedjax_rec.engine.round import Metrics, run_round
 from fedjax_rec.engine.server import server_optimizer
 from fedjax_rec.engine.size_classes import SizeClass, batch_clients
+from fedjax_rec.engine.sizes import Sizes
 from fedjax_rec.engine.state import START, STATE_SPEC, State, start_clients, start_private, start_shared
 from fedjax_rec.errors import InputError, nearest
 
@@ -53,7 +54,8 @@ class Simulator:
         structure = tuple(sorted(item for item in settings.items() if not isinstance(item[1], float)))
         numbers = {key: value for key, value in settings.items() if isinstance(value, float)}
         hyper = {key: place(np.asarray(x, np.float32), mesh, EVERYWHERE) for key, x in numbers.items()}
-        classes = batch_clients(data, settings, mesh)
+        fitted = method(dict(structure)).fit(data.train.matrix(data.items))
+        classes = batch_clients(data, settings, mesh, Sizes.of(method(settings)), fitted)
         return cls(hyper, classes, method, probes, structure, data.users, data.items, kept_tables, mesh)
 
     @property

@@ -1,6 +1,7 @@
 """Ragged clients as a few padded arrays, each dealt evenly to the devices."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,6 +12,8 @@ from jax.sharding import Mesh
 
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.devices import BY_CLIENT, place
+from fedjax_rec.engine.method import Params
+from fedjax_rec.engine.sizes import Sizes
 
 _LEAST_SAVINGS = [5e5, 5e5, 5e6]  # row-steps a round that a second, a third and a fourth class must save
 _STEPS_TO_FETCH_A_ROW = 8  # what drawing, gathering and uploading a row costs, in steps on it
@@ -26,6 +29,7 @@ class SizeClass:
     sizes: Array  # [clients], the length of each history
     history: Array  # [clients, longest]
     avoid: Array | None  # [clients, ...], what negatives avoid, if that is more than the history
+    fitted: Params  # [clients, ...], what the method's `fit` gave
     width: int = struct.field(pytree_node=False)  # rows of a working set
     chunk: int = struct.field(pytree_node=False)  # clients in one vmap
 
@@ -35,8 +39,11 @@ def working_set_width(history: Any, items: int, settings: Mapping[str, Any]) -> 
     return np.minimum(history * (items if settings.get("whole_table") else 1 + settings["client.negatives"]), items)
 
 
-def chunk_rows(settings: Mapping[str, Any]) -> int:
-    return settings["engine.chunk_rows"] or _CHUNK_ROWS.get(jax.default_backend(), _ACCELERATOR_CHUNK_ROWS)
+def chunk_clients(width: int, sizes: Sizes, settings: Mapping[str, Any]) -> int:
+    """The clients in one vmap. A model's layers take room too, and count as the rows that would fill it."""
+    rows = settings["engine.chunk_rows"] or _CHUNK_ROWS.get(jax.default_backend(), _ACCELERATOR_CHUNK_ROWS)
+    # XLA's kernels for a batch of one are slower than those for two.
+    return max(rows // (width + sizes.dense // max(sizes.row + sizes.hidden, 1)), 2)
 
 
 def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any], scale: float = 1) -> list[int]:
@@ -64,7 +71,9 @@ def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any], sca
     return bounds[-1]
 
 
-def batch_clients(data: Dataset, settings: Mapping[str, Any], mesh: Mesh) -> tuple[SizeClass, ...]:
+def batch_clients(
+    data: Dataset, settings: Mapping[str, Any], mesh: Mesh, parameters: Sizes, fitted: Params
+) -> tuple[SizeClass, ...]:
     """Under `strict`, nothing here reads a held-out item."""
     sizes = data.train.sizes
     bounds = class_bounds(sizes, data.items, settings)
@@ -84,9 +93,9 @@ def batch_clients(data: Dataset, settings: Mapping[str, Any], mesh: Mesh) -> tup
             "sizes": lengths,
             "history": data.train.padded(users, bound, data.items),
             "avoid": avoid,
+            "fitted": jax.tree.map(itemgetter(users), fitted),
         }
         width = int(working_set_width(bound, data.items, settings))
-        # XLA's kernels for a batch of one are slower than those for two.
-        chunk = min(max(chunk_rows(settings) // width, 2), len(users) // mesh.size)
+        chunk = min(chunk_clients(width, parameters, settings), len(users) // mesh.size)
         classes.append(SizeClass(**jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), arrays), width=width, chunk=chunk))
     return tuple(classes)

@@ -59,6 +59,10 @@ class State:
         """The random numbers of the coming round."""
         return Stream(*self.key).fold(purpose).fold(self.round)
 
+    def client_stream(self, method: Method) -> Stream:
+        """What the clients draw their samples and batches from in the coming round."""
+        return replace(self, round=self.round * method.config["client.resample"]).stream(CLIENTS)
+
     def without_probes(self, keep_copies: bool) -> "State":
         """The state that a simulator with no probes would have."""
 
@@ -91,11 +95,13 @@ def start_private(method: Method, stream: Stream, items: int, classes: tuple[Siz
         if declared.shared:
             continue
         start = partial(_start, name=declared.copy_of or name, declared=declared, rows=items)
-        common = declared.rows or declared.copy_of
+        common = declared.rows or declared.copy_of or declared.common
         # One draw for all the classes compiles once.
         value = start(stream) if common else jax.vmap(start)(stream.fold(users))
         for own, group, end in zip(private, classes, ends, strict=True):
-            if declared.rows == "history":
+            if name in group.fitted:
+                own[name] = group.fitted[name]
+            elif declared.rows == "history":
                 own[name] = value.at[group.history].get(mode="fill", fill_value=0)
             elif common:
                 own[name] = _for_each(group, value)

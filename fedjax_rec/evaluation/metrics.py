@@ -21,7 +21,7 @@ class Ranks:
         order = np.lexsort((items, full, users))
         users = users[order]
         place = np.arange(len(users)) - np.searchsorted(users, users)
-        return cls(users, items[order], sampled[order] + 1.0, full[order] + 1.0 + place)
+        return cls(users, items[order], sampled[order].astype(float) + 1, full[order].astype(float) + 1 + place)
 
     def per_user(self, k: int) -> dict[str, np.ndarray]:
         """Each metric for each user. With several held-out items, a user's hit rate is their recall."""

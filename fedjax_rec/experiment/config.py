@@ -4,10 +4,11 @@ import math
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import tomli_w
 from flax.traverse_util import unflatten_dict
 
@@ -18,12 +19,14 @@ from fedjax_rec.engine.probes import FunctionProbe, Probe
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.experiment.keys import KEYS, Key
 from fedjax_rec.methods import METHODS
+from fedjax_rec.models.choice import MODEL_KEYS, check_model, keys_of, make_model
 from fedjax_rec.privacy.accounting import noise_scale
 
 Layer = dict[str, Any]
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
 RADII = ("sam.rho_shared", "sam.rho_private")
 _NOISE_KEYS = ("privacy.noise", "privacy.epsilon")
+_SHORT_NAMES = {"data": "data.source", "model": "model.name"}
 _OUTSIDE_THE_ROUND = {
     "method",
     "preset",
@@ -43,13 +46,20 @@ class Config:
     method: type[Method]
     values: dict[str, Any]
     probes: tuple[Probe, ...] = ()
+    model: nn.Module | None = None  # if the method has a choice of model
 
     def __getitem__(self, key: str) -> Any:
-        return self.values[key]
+        return self.values[key] if key in self.values else self._fixed()[key]
+
+    def _fixed(self) -> dict[str, Any]:
+        """The keys that the engine reads but the method refuses."""
+        values = {key: spec.default for key, spec in _engine_keys(self.method).items()}
+        values |= self.method.presets[self.values["preset"]]
+        return {key: value for key, value in values.items() if key.startswith(self.method.without)}
 
     def replace(self, changes: Mapping[str, Any]) -> "Config":
         """With other values, which are not checked."""
-        return Config(self.method, self.values | dict(changes), self.probes)
+        return replace(self, values=self.values | dict(changes))
 
     @property
     def selection(self) -> str:
@@ -60,10 +70,12 @@ class Config:
         """The keys that the round reads, with the noise as a scale."""
         settings = {
             key: value
-            for key, value in self.values.items()
+            for key, value in (self._fixed() | self.values).items()
             if key not in _OUTSIDE_THE_ROUND and key not in _NOISE_KEYS and not key.startswith("data.")
         }
         settings["whole_table"] = self.method.whole_table
+        if self.model is not None:
+            settings["model"] = self.model
         if self.method.uploads and not _depends_on_data(self.values):
             settings["privacy.noise"] = noise_scale(self.values)
         # SAM doubles the work of a step, so a radius of 0 is compiled in: an int is structure.
@@ -92,10 +104,14 @@ def as_layer(source: ConfigSource) -> Layer:
     layer: Layer = {}
     for key, value in source.items():
         if isinstance(value, Mapping):
-            layer |= {f"{key}.{inner}": x for inner, x in as_layer(value).items()}
+            layer |= as_layer({f"{key}.{inner}": x for inner, x in value.items()})
         else:
-            layer["data.source" if key == "data" else str(key)] = value
+            layer[full_name(key)] = value
     return layer
+
+
+def full_name(key: object) -> str:
+    return _SHORT_NAMES.get(str(key), str(key))
 
 
 def resolve(layers: Sequence[Layer]) -> Config:
@@ -107,11 +123,20 @@ def resolve(layers: Sequence[Layer]) -> Config:
         raise InputError(f"{method.name} has no preset {name!r}. {nearest(name, method.presets)}")
     preset = method.presets[name]
 
-    scopes = {"all", "uploads"} if method.uploads else {"all"}
-    keys = {key: spec for key, spec in KEYS.items() if spec.scope in scopes or key in preset}
-    keys |= {key: Key(value, "", least=-math.inf, most=math.inf) for key, value in preset.items() if key not in KEYS}
-    values = {key: spec.default for key, spec in keys.items()}
-    if method.uploads:
+    keys = _engine_keys(method) | {
+        key: KEYS.get(key, Key(value, "", least=-math.inf, most=math.inf)) for key, value in preset.items()
+    }
+    model: Any = given.get("model.name", preset.get("model.name"))
+    subject = method.name
+    if "model.name" in keys:
+        model = model if isinstance(model, nn.Module) else _model_name(model)
+        keys = {key: spec for key, spec in keys.items() if key not in MODEL_KEYS}
+        keys |= {key: KEYS[key] for key in keys_of(model)}
+        subject += f" with model {_label(model)}"
+    keys = {key: spec for key, spec in keys.items() if not key.startswith(method.without)}
+    preset = {key: value for key, value in preset.items() if key in keys}
+    values = {key: spec.default for key, spec in keys.items() if key != "privacy.epsilon"}
+    if "privacy.noise" in keys:
         keys["privacy.epsilon"] = KEYS["privacy.epsilon"]
     for layer in (preset, *layers):
         if all(key in layer for key in _NOISE_KEYS):
@@ -119,15 +144,39 @@ def resolve(layers: Sequence[Layer]) -> Config:
         for key, value in layer.items():
             if key in _NOISE_KEYS:
                 values = {other: x for other, x in values.items() if other not in _NOISE_KEYS}
-            if key not in ("method", "probes") and not key.startswith("data."):
-                values[key] = _find_key(key, keys, method.name).check(key, value)
+            if key == "model.name" and key in keys:
+                values[key] = _label(model)
+            elif key not in ("method", "probes") and not key.startswith("data."):
+                values[key] = _find_key(key, keys, subject if key in MODEL_KEYS else method.name).check(key, value)
     values |= {"method": method.name} | resolve_data({k: v for k, v in given.items() if k.startswith("data.")})
     _check_together(values)
     ordered = {key: values[key] for key in (*KEYS, *values) if key in values}
-    config = Config(method, ordered, _as_probes(given.get("probes", ())))
+    if "model.name" in keys:
+        model = model if isinstance(model, nn.Module) else make_model(values)
+        check_model(model, values)
+    config = Config(method, ordered, _as_probes(given.get("probes", ())), model)
+    configured = method(config.settings())
+    configured.check()
     for probe in config.probes:
-        probe.check(method(config.settings()))
+        probe.check(configured)
     return config
+
+
+def _engine_keys(method: type[Method]) -> dict[str, Key]:
+    scopes = {"all", "uploads"} if method.uploads else {"all"}
+    return {key: spec for key, spec in KEYS.items() if spec.scope in scopes}
+
+
+def _label(model: nn.Module | str) -> str:
+    return model if isinstance(model, str) else f"<flax module {type(model).__name__}>"
+
+
+def _model_name(model: Any) -> str:
+    if str(model).startswith("<flax module"):
+        raise InputError(f"This configuration was made with {model}. Pass the module again, as model=.")
+    if isinstance(model, type):
+        raise InputError(f"model takes an instance of a flax module, not the class: write {model.__name__}().")
+    return KEYS["model.name"].check("model.name", model)
 
 
 def _as_probes(probes: Any) -> tuple[Probe, ...]:
@@ -181,5 +230,5 @@ def _check_together(values: Mapping[str, Any]) -> None:
             f"{setting} tells the server about each client's history, so it cannot go with noise. "
             "Set privacy.noise=0 as well."
         )
-    if values.get("buffer.rank", 0) > values["model.dim"]:
+    if values.get("buffer.rank", 0) > values.get("model.dim", math.inf):
         raise InputError(f"buffer.rank={values['buffer.rank']} is above model.dim={values['model.dim']}.")

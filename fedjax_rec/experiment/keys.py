@@ -8,6 +8,7 @@ from typing import Any, Literal
 from fedjax_rec.engine.losses import LOSSES
 from fedjax_rec.engine.optimizers import OPTIMIZERS
 from fedjax_rec.errors import InputError
+from fedjax_rec.models.choice import MODELS
 
 # Who takes a key: every run; methods that upload; methods whose preset names it; one kind of data source.
 Scope = Literal["all", "uploads", "preset", "synthetic", "table", "file"]
@@ -78,30 +79,41 @@ KEYS: dict[str, Key] = {
     "data.layout": Key("auto", "a row a pair, or a line a user", "file", choices=("auto", "table", "lists")),
     "data.separator": Key("", "any text, `tab` or `space`", "file"),
     "data.encoding": Key("utf-8", "the file's text encoding", "file"),
+    "model.name": Key("dot", "the scorer; `model` for short. In Python, a flax module too", "preset", choices=MODELS),
     "model.dim": Key(32, "length of the user and item vectors", least=1),
     "model.init_scale": _number(0.1, "standard deviation of their start"),
+    "model.layers": Key("32-16", "widths of the hidden layers of `mlp` and `neumf`", "preset"),
+    "model.mlp_dim": Key(16, "length of the vectors that `neumf` adds for its MLP branch", "preset", least=1),
+    "model.lr_scale": _number(1.0, "the rate of a model's layers, as a multiple of `client.lr`", "preset"),
     "client.optimizer": Key("sgd", "with fresh state each round; momentum is 0.9", choices=tuple(OPTIMIZERS)),
     "client.lr": _number(1.0, "local rate"),
     "client.epochs": Key(1, "local passes over the samples", least=1),
     "client.batch_size": Key(0, "examples a step; 0 is all"),
     "client.loss": Key("bce", "cross-entropy or pairwise", choices=tuple(LOSSES)),
     "client.negatives": Key(4, "negatives a positive, drawn once a round", least=1, most=1000),
+    "client.resample": Key(True, "false draws the same negatives and batches in every round"),
     "private.lr_scale": _number(1.0, "the user vector's rate, as a multiple of `client.lr`", "preset"),
     "private.weight_decay": _number(0.0, "this times p is added to p's gradient", "preset"),
     "private.epochs": Key(1, "passes of the personalising step", "preset"),
     "buffer.rank": Key(2, "rank of AB; 0 is no buffer", "preset"),
     "buffer.rows": Key("history", "items that have a row of A", "preset", choices=("history", "all")),
     "buffer.lr": _number(0.01, "rate of A and B", "preset"),
+    "table.lr_scale": _number(80.0, "`pfedrec`: the table's rate is `client.lr` × this × the items", "preset"),
+    "prox.mu": _number(0.0, "`fedprox`: μ, the pull towards the server's parameters", "preset"),
+    "admm.penalty": _number(0.2, "`fedapm`: R, the weight of the constraint x = u", "preset", positive=True),
+    "admm.proximity": _number(0.0, "`fedapm`: S, the pull of p towards its value at the round's start", "preset"),
+    "admm.weight_decay": _number(0.0, "`fedapm`: this times x is added to x's gradient", "preset"),
+    "ease.l2": Key(250, "`ease`: the ridge penalty λ", "preset", least=1),
     "sam.rho_shared": _number(0.0, "SAM radius of the shared parameters; 0 is off", "uploads"),
     "sam.rho_private": _number(0.0, "SAM radius of the private parameters; 0 is off"),
     "server.optimizer": Key("sgd", "steps on minus the mean upload", "uploads", choices=tuple(OPTIMIZERS)),
     "server.lr": _number(1.0, "its rate; SGD at 1 is plain averaging", "uploads"),
-    "server.weight_decay": _number(0.0, "this times Q is added to its gradient", "uploads"),
+    "server.weight_decay": _number(0.0, "this times a shared parameter is added to its gradient", "uploads"),
     "server.average": Key(
         "all",
-        "a row's mean is over the cohort, or those who touched it",
+        "a row's mean is over the cohort, those who touched it, or every client, absent or not",
         "uploads",
-        choices=("all", "touched"),
+        choices=("all", "touched", "population"),
     ),
     "server.weights": Key("equal", "or by the length of the history", "uploads", choices=("equal", "size")),
     "privacy.clip": _number(0.0, "L1 bound C on an upload; 0 is none", "uploads"),

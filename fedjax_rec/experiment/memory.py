@@ -13,8 +13,9 @@ import psutil
 from fedjax_rec.data.candidates import CANDIDATES
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.synthetic import history_draws
-from fedjax_rec.engine.method import Parameter
-from fedjax_rec.engine.size_classes import chunk_rows, class_bounds, working_set_width
+from fedjax_rec.engine.method import Method
+from fedjax_rec.engine.size_classes import chunk_clients, class_bounds, working_set_width
+from fedjax_rec.engine.sizes import Sizes, parameter_bytes
 from fedjax_rec.errors import InputError
 from fedjax_rec.experiment.config import Config
 
@@ -23,6 +24,7 @@ _PROGRAM = 1.0e9  # Python, JAX and the compiler
 _HOST_BYTES_A_PAIR = 75  # at the peak of the split
 _GENERATOR_BYTES_AN_ITEM = 700
 _MEAN_HISTORY = 20
+_COPIES_IN_A_FIT = 3
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,14 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
     history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
     kept = config.kept_tables(clients)
 
-    sharded, copies, replicated, scratch = 8.0 * clients, 4 * working_rows, 0.0, 0.0
-    block = max(chunk_rows(settings), 2 * int(widths.max()))
-    for declared in config.method(settings).parameters().values():
-        size = _bytes(declared)
-        scratch += 16 * size * (block if declared.rows else block / widths.min())
+    method = config.method(settings)
+    each = Sizes.of(method)
+    chunks = {width: min(chunk_clients(width, each, settings), clients) for width in map(int, np.unique(widths))}
+    block = max(width * chunk for width, chunk in chunks.items())
+    scratch = 16.0 * (block * (each.row + each.hidden) + max(chunks.values()) * each.dense)
+    sharded, copies, replicated = 8.0 * clients, 4 * working_rows, 0.0
+    for declared in method.parameters().values():
+        size = parameter_bytes(declared)
         if declared.shared:
             replicated += size * (items * (5 + kept) if declared.rows else 5)
             copies += size * (working_rows if declared.rows else clients)
@@ -87,6 +92,8 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
     examined = min(config["eval.users"] or clients, clients)
     exams = 2 * examined * CANDIDATES * np.min_scalar_type(items).itemsize
     lists = 4 * history_rows * (2 if config["protocol"] == "published" else 1)
+    if config.method.fit is not Method.fit:
+        lists += _COPIES_IN_A_FIT * sharded
     devices = config["devices"] or jax.device_count()
     # The state of the best round is kept beside the one in training, but without what only probes need.
     sharded = 2 * sharded + copies * (2 if kept else bool(config.probes)) + (16 * working_rows if config.probes else 0)
@@ -96,12 +103,6 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
         return Footprint(_PROGRAM + exams + _HOST_BYTES_A_PAIR * pairs, device)
     running = device * devices / jax.process_count() + exams + _HOST_BYTES_A_PAIR / 3 * pairs
     return Footprint(_PROGRAM + max(running, _HOST_BYTES_A_PAIR * pairs), 0)
-
-
-def _bytes(declared: Parameter) -> int:
-    """The size of a parameter, or of one of its rows."""
-    shapes = jax.eval_shape(lambda: declared.init(jax.random.key(0), (1, *declared.shape)[not declared.rows :]))
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def check_memory(config: Config, data: Dataset | None) -> None:

@@ -18,6 +18,7 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.experiment.traffic import Traffic, describe_traffic
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +41,7 @@ class Result:
     best_round: int | None
     validation: dict[str, float]
     privacy: dict[str, Any]
+    bytes: Traffic
     timing: dict[str, float]
     sim: Simulator
     state: State | None
@@ -113,6 +115,7 @@ class Result:
             "validation": self.validation,
             "baselines": self.baselines,
             "privacy": self.privacy,
+            "bytes": self.bytes,
             "timing": self.timing,
             "notes": self.notes(),
         }
@@ -126,7 +129,9 @@ class Result:
         """The test metrics beside popularity's, as text."""
         ours = [f"{self.test[m]:.4f} ± {self.standard_error[m]:.4f}" if self._ranks else "none" for m in self.test]
         popularity = [f"{value:.4f}" for value in self.baselines["popularity"].values()]
-        return pd.DataFrame({self.config["method"]: ours, "popularity": popularity}, index=list(self.test))
+        columns = {self.config["method"]: ours}
+        columns.setdefault("popularity", popularity)
+        return pd.DataFrame(columns, index=list(self.test))
 
     def notes(self) -> list[str]:
         """What a reader must know to use the numbers."""
@@ -141,8 +146,8 @@ class Result:
         return notes
 
     def __repr__(self) -> str:
-        return "\n".join([self.title(), self.table().to_string(), *self.notes()])
+        return "\n".join([self.title(), self.table().to_string(), *self.notes(), describe_traffic(self.bytes)])
 
     def _repr_html_(self) -> str:
-        notes = "<br>".join(map(html.escape, self.notes()))
+        notes = "<br>".join(map(html.escape, [*self.notes(), describe_traffic(self.bytes)]))
         return f"<p><b>{html.escape(self.title())}</b></p>{self.table().to_html()}<p>{notes}</p>"

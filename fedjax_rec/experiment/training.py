@@ -24,6 +24,7 @@ from fedjax_rec.evaluation.exam import Exam
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.experiment.config import Config
 from fedjax_rec.experiment.result import Result
+from fedjax_rec.experiment.traffic import traffic
 from fedjax_rec.privacy.accounting import account
 
 OnRounds = Callable[[int, dict[str, float]], None]  # the rounds just done, and their last row of the history
@@ -170,7 +171,8 @@ class _Run:
             history=pd.DataFrame(self.history),
             best_round=self._best_round,
             validation=self._validation,
-            privacy=account(self._config.values, min(most_rounds, len(self.history))),
+            privacy=account(self._config.values, min(most_rounds, len(self.history)), self._config.method.federated),
+            bytes=traffic(self._config, self._examiner.data),
             timing=timing,
             sim=self.sim,
             state=self._best,

@@ -18,6 +18,7 @@ class CalibratedSAM(PFedCLR):
         # It has no paper of its own: these are PFedCLR's settings with FedRecGEL's radii.
         "paper": PFedCLR.presets["paper"] | {"sam.rho_shared": 0.02, "sam.rho_private": 0.02},
         "tuned": {
+            "model.name": "dot",
             "model.dim": 16,
             "client.lr": 1.0,
             "private.lr_scale": 3.0,

@@ -15,7 +15,14 @@ class Local(FedMF):
     uploads = False
     presets = {
         "paper": PAPER_CLIENT,
-        "tuned": {"model.dim": 8, "client.lr": 10.0, "private.lr_scale": 1.0, "private.weight_decay": 0.0},
+        "tuned": {
+            "model.name": "dot",
+            "model.lr_scale": 0.01,
+            "model.dim": 8,
+            "client.lr": 10.0,
+            "private.lr_scale": 1.0,
+            "private.weight_decay": 0.0,
+        },
     }
 
     def parameters(self) -> dict[str, Parameter]:

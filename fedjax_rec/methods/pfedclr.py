@@ -1,12 +1,16 @@
 """PFedCLR: "Beyond Personalization: Federated Recommendation with Calibration via Low-rank Decomposition"."""
 
+from typing import ClassVar
+
+import optax
 from jax import Array
 from jax.nn.initializers import normal, zeros
 
 from fedjax_rec.engine.client import Client
 from fedjax_rec.engine.method import Parameter, Params
-from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.models import buffer_ratio, calibrated_score
+from fedjax_rec.methods.fedmf import FedMF, change
+from fedjax_rec.models import Dot, buffer_ratio, calibrated_score
+from fedjax_rec.models.choice import vector_length
 
 
 class PFedCLR(FedMF):
@@ -18,11 +22,13 @@ class PFedCLR(FedMF):
 
     name = "pfedclr"
     source = "PFedCLR, arXiv 2506.09525"
-    buffer = ("A", "B")
+    buffer: ClassVar[tuple[str, ...]] = ("A", "B")
     presets = {
         "paper": FedMF.presets["paper"]
         | {"private.epochs": 10, "buffer.rank": 2, "buffer.rows": "all", "buffer.lr": 0.01},
         "tuned": {
+            "model.name": "dot",
+            "model.lr_scale": 0.0005,
             "model.dim": 16,
             "client.lr": 1.0,
             "private.lr_scale": 3.0,
@@ -38,7 +44,7 @@ class PFedCLR(FedMF):
     }
 
     def parameters(self) -> dict[str, Parameter]:
-        rank, dim = self.config["buffer.rank"], self.config["model.dim"]
+        rank, dim = self.config["buffer.rank"], vector_length(self.config)
         buffer = {
             "A": Parameter(zeros, (rank,), rows=self.config["buffer.rows"]),
             "B": Parameter(normal(1.0), (rank, dim)),
@@ -48,16 +54,23 @@ class PFedCLR(FedMF):
     def score(self, params: Params) -> Array:
         if "A" not in params:
             return super().score(params)
-        return calibrated_score(params["p"], params["Q"], params["A"], params["B"])
+        if isinstance(self.model, Dot):
+            return calibrated_score(params["p"], params["Q"], params["A"], params["B"])
+        return super().score(params | {"Q": params["Q"] + params["A"] @ params["B"]})
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        table = {"Q": self.optimizer_along(self.config["client.lr"], params["p"])}
-        local = client.train(params, table, score=super().score)
-        upload = {"Q": local["Q"] - params["Q"]}
+        shared = self.shared_optimizers()
+        if isinstance(self.model, Dot):
+            shared["Q"] = self.optimizer_along(self.config["client.lr"], params["p"])
+        local = client.train(params, shared, score=super().score)
+        upload = change(params, local)
 
-        buffer = {name: self.optimizer(self.config["buffer.lr"]) for name in self.buffer if name in params}
-        local = client.train(local, {"p": self.user_optimizer()} | buffer, self.config["private.epochs"])
+        local = client.train(local, self.private_optimizers(), self.config["private.epochs"])
         return local, upload
+
+    def private_optimizers(self) -> dict[str, optax.GradientTransformation]:
+        buffer = [name for name in self.buffer if name in self.parameters()]
+        return {"p": self.user_optimizer()} | dict.fromkeys(buffer, self.optimizer(self.config["buffer.lr"]))
 
     def measure(self, params: Params, client: Client) -> dict[str, Array]:
         if "A" not in params:

@@ -2,5 +2,6 @@
 
 from fedjax_rec.models.buffer import buffer_ratio, calibrated_score
 from fedjax_rec.models.dot import Dot
+from fedjax_rec.models.mlp import MLP, NeuMF
 
-__all__ = ["Dot", "buffer_ratio", "calibrated_score"]
+__all__ = ["MLP", "Dot", "NeuMF", "buffer_ratio", "calibrated_score"]

@@ -18,12 +18,14 @@ def noise_scale(config: Mapping[str, Any]) -> float:
     return config.get("privacy.noise", 0.0)
 
 
-def account(config: Mapping[str, Any], most_rounds: int) -> dict[str, Any]:
+def account(config: Mapping[str, Any], most_rounds: int, federated: bool = True) -> dict[str, Any]:
     """The `privacy` object of a result. `most_rounds` is the most rounds that any client took part in."""
     noise = noise_scale(config)
     epsilon = config.get("privacy.epsilon") or laplace_epsilon(config.get("privacy.clip", 0), noise)
     total = None if epsilon is None else epsilon * most_rounds
-    if "privacy.clip" not in config:
+    if not federated:
+        statement = "No privacy guarantee: a centralised reference sees all the training data."
+    elif "privacy.clip" not in config:
         statement = "No ε: this method uploads nothing."
     elif noise == 0:
         statement = "No privacy guarantee: uploads carry no noise, and show each client's history."

@@ -38,6 +38,8 @@ def _gap(view: View) -> tuple[Array, Array]:
 
 
 def _need_a_shared_table(method: Method, measure: str) -> None:
+    if not method.federated:
+        raise InputError(f"{measure} does not apply to {method.name}: it is centralised, so no client has a copy.")
     if not any(d.shared and d.rows for d in method.parameters().values()):
         raise InputError(
             f"{measure} does not apply to {method.name}: it shares no item table, "
@@ -152,6 +154,8 @@ class Sharpness(Probe):
     every: int = 10
 
     def check(self, method: Method) -> None:
+        if not any(declared.trained for declared in method.parameters().values()):
+            raise InputError(f"Sharpness does not apply to {method.name}: it takes no gradient steps.")
         if not (self.rho > 0 and self.steps >= 1 and self.every >= 1):
             raise InputError(f"{self} needs rho above 0, and steps and every of at least 1.")
 

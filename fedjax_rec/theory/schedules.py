@@ -28,7 +28,7 @@ def with_aggregation_schedule(method: type[Method]) -> type[Method]:
     α is 0 before round `aggregation.start`, and then `aggregation.anneal` to the power of the rounds since.
     Every client keeps a whole table, and is scored on it.
     """
-    if not method.uploads:
+    if not (method.uploads and method.federated):
         raise InputError(f"{method.name} has no aggregation to schedule.")
 
     class Scheduled(method):  # type: ignore[valid-type, misc]
@@ -45,7 +45,7 @@ def with_aggregation_schedule(method: type[Method]) -> type[Method]:
         def update(self, params: Params, client: Client) -> tuple[Params, Params]:
             since = client.round + 1 - self.config["aggregation.start"]
             alpha = jnp.where(since >= 0, self.config["aggregation.anneal"] ** jnp.maximum(since, 0), 0)
-            kept = {name: d.copy_of for name, d in self.parameters().items() if d.copy_of}
+            kept = {f"own {name}": name for name, d in self.parameters().items() if d.shared}
             start = {name: x for name, x in params.items() if name not in kept}
             for own, name in kept.items():
                 start[name] = tree.add_scale(tree.scale(alpha, params[name]), 1 - alpha, params[own])
@@ -71,9 +71,8 @@ def with_late_calibration(method: type[Method]) -> type[Method]:
             return declared | {"calibrating": Parameter(zeros, trained=False)}
 
         def score(self, params: Params) -> Array:
-            return super().score(
-                params | tree.scale(params["calibrating"], {name: params[name] for name in self.buffer})
-            )
+            buffer = {name: params[name] for name in self.buffer if name in params}
+            return super().score(params | tree.scale(params["calibrating"], buffer))
 
         def update(self, params: Params, client: Client) -> tuple[Params, Params]:
             begun = client.round + 1 >= self.config["calibration.start"]

@@ -13,6 +13,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.experiment import folder
 from fedjax_rec.experiment.config import Config
+from fedjax_rec.experiment.keys import KEYS
 from fedjax_rec.experiment.result import FORMAT, Result
 
 PLAN = "sweep.json"
@@ -57,7 +58,8 @@ class Plan:
             return f"its grid is {stored.grid()}, not {self.grid()}"
         for now, before in zip(self.settings, stored.settings, strict=True):
             for key in before | now:
-                if key not in _FREE_ON_RESUME and now.get(key) != before.get(key):
+                added_since = key not in before and key in KEYS and now[key] == KEYS[key].default
+                if key not in _FREE_ON_RESUME and not added_since and now.get(key) != before.get(key):
                     return f"it has {key}={before.get(key, 'unset')}, not {now.get(key, 'unset')}"
         for new, old in zip(self.fingerprints, stored.fingerprints, strict=True):
             if new != old:

@@ -1,0 +1,73 @@
+"""The centralised references that need no gradient: popularity and EASE."""
+
+import numpy as np
+import scipy.linalg
+from jax import Array
+from jax.nn.initializers import zeros
+from scipy.sparse import csr_array
+
+from fedjax_rec.engine.client import Client
+from fedjax_rec.engine.method import Method, Parameter, Params
+
+
+class _ClosedForm(Method):
+    """A least-squares fit that is complete after one round. Its loss is the squared error on the samples."""
+
+    federated = False
+    without = ("participation", "model.", "client.", "sam.", "server.", "privacy.", "eval.table")
+
+    def score(self, params: Params) -> Array:
+        return params["scores"]
+
+    def measure(self, params: Params, client: Client) -> dict[str, Array]:
+        return {"loss": client.counts @ (params["scores"] - client.positive) ** 2 / client.counts.sum()}
+
+
+class Popularity(_ClosedForm):
+    """An item's score is the share of users who have it in their training history."""
+
+    name = "popularity"
+    source = "reference: an item's number of training interactions"
+    presets = {"paper": {"rounds": 1}, "tuned": {"rounds": 1}}
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"scores": Parameter(zeros, shared=True, rows="all", trained=False)}
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        return params, {"scores": 1.0 * (client.positive & (client.round == 0))}
+
+
+class EASE(_ClosedForm):
+    """Steck, "Embarrassingly Shallow Autoencoders for Sparse Data", WWW 2019.
+
+    The scores are XB, where B = I - P/diag(P) and P = (XᵀX + λI)⁻¹, for the training matrix X.
+    """
+
+    name = "ease"
+    source = "reference: EASE, WWW 2019"
+    uploads = False
+    presets = {"paper": {"rounds": 1, "ease.l2": 500}, "tuned": {"rounds": 1, "ease.l2": 250}}
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"scores": Parameter(zeros, rows="all", trained=False)}
+
+    def fit(self, train: csr_array) -> Params:
+        X, l2 = train.astype(np.float32), self.config["ease.l2"]
+        if X.shape[1] <= X.shape[0]:
+            P = _ridge_inverse(X.T @ X, l2)
+            XP, diagonal = X @ P, P.diagonal()
+        else:  # by Woodbury's identity, with the smaller inverse
+            XP = (X.T @ _ridge_inverse(X @ X.T, l2)).T
+            diagonal = (1 - X.multiply(XP).sum(axis=0)) / l2
+        XP /= -diagonal
+        XP[X.nonzero()] += 1
+        return {"scores": XP}
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        return params, {}
+
+
+def _ridge_inverse(gram: csr_array, l2: int) -> np.ndarray:
+    dense = gram.toarray()
+    dense[np.diag_indices_from(dense)] += l2
+    return scipy.linalg.inv(dense, overwrite_a=True, assume_a="pos")

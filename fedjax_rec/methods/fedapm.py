@@ -1,0 +1,82 @@
+"""FedAPM: "Federated Learning via ADMM with Partial Model Personalization", KDD 2025."""
+
+from dataclasses import replace
+
+from jax import Array
+from optax import tree
+
+from fedjax_rec.engine.client import Client
+from fedjax_rec.engine.method import Parameter, Params
+from fedjax_rec.methods.fedalt import PAPER_PARTIAL
+from fedjax_rec.methods.fedmf import FedMF, change, shared_part
+
+
+class FedAPM(FedMF):
+    """ADMM in scaled form, on the constraint that each client's copy x equals the shared parameters u.
+
+    1. Train p, with the added gradient S(p - p at the round's start).
+    2. Train x, starting from u, with the added gradient R(x - u + y).
+    3. Add x - u to the dual y, and upload z = x + y.
+
+    The server sets u to the mean of every client's latest z. So that it need store none of them, a client sends
+    the change in its z, and the server adds the sum of those over the number of all clients.
+    """
+
+    name = "fedapm"
+    source = "FedAPM, KDD 2025"
+    whole_table = True
+    without = ("server.",)
+    presets = {
+        "paper": PAPER_PARTIAL
+        | {
+            "private.epochs": 3,
+            "admm.penalty": 0.2,
+            "admm.proximity": 0.2,
+            "admm.weight_decay": 0.01,
+            "server.average": "population",
+        },
+        "tuned": {
+            "model.name": "dot",
+            "model.lr_scale": 0.001,
+            "model.dim": 16,
+            "client.lr": 300.0,
+            "client.epochs": 2,
+            "private.lr_scale": 0.01,
+            "private.weight_decay": 0.01,
+            "private.epochs": 2,
+            "admm.penalty": 0.0005,
+            "admm.proximity": 0.0,
+            "admm.weight_decay": 1e-5,
+            "server.average": "population",
+        },
+    }
+
+    def parameters(self) -> dict[str, Parameter]:
+        declared = super().parameters()
+        for name, shared in shared_part(declared).items():
+            own = replace(shared, shared=False, trained=False)
+            declared[f"z {name}"] = replace(own, copy_of=name)
+            declared[f"y {name}"] = replace(own, init=lambda *args, init=own.init: tree.zeros_like(init(*args)))
+        return declared
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        R, S, decay = (self.config[f"admm.{key}"] for key in ("penalty", "proximity", "weight_decay"))
+        y, z = ({name: params[f"{kind} {name}"] for name in shared_part(params)} for kind in "yz")
+
+        def proximity(x: Params) -> Array:
+            return S / 2 * tree.norm(x["p"] - params["p"], squared=True)
+
+        def augmented(x: Params) -> Array:
+            constraint = tree.norm(tree.add(change(params, x), y), squared=True)
+            return R / 2 * constraint + decay / 2 * tree.norm(shared_part(x), squared=True)
+
+        local = client.train(params, {"p": self.user_optimizer()}, self.config["private.epochs"], penalty=proximity)
+        local = client.train(local, self.shared_optimizers(), penalty=augmented)
+        client.measures["primal_residual"] = tree.norm(change(params, local))
+        y = tree.add(y, change(params, local))
+        upload = tree.sub(tree.add(shared_part(local), y), z)
+        z = tree.add(z, client.clipped(upload))
+        return local | {f"y {name}": y[name] for name in y} | {f"z {name}": z[name] for name in z}, upload
+
+    def measure_server(self, before: Params, after: Params) -> dict[str, Array]:
+        return {"dual_residual": self.config["admm.penalty"] * tree.norm(change(before, after))}

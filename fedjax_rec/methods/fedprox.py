@@ -1,0 +1,27 @@
+"""FedProx: Li et al., "Federated Optimization in Heterogeneous Networks", MLSys 2020."""
+
+from jax import Array
+from optax import tree
+
+from fedjax_rec.engine.client import Client
+from fedjax_rec.engine.method import Params
+from fedjax_rec.methods.fedalt import PAPER_PARTIAL
+from fedjax_rec.methods.fedmf import FedMF, change
+
+
+class FedProx(FedMF):
+    """FedMF, with μ(x - u) added to the gradient of the client's copy x of the shared parameters u."""
+
+    name = "fedprox"
+    source = "FedProx, as a baseline in FedAPM (KDD 2025)"
+    presets = {
+        "paper": PAPER_PARTIAL | {"prox.mu": 0.01},
+        "tuned": FedMF.presets["tuned"] | {"prox.mu": 0.01, "server.lr": 200.0, "server.weight_decay": 5e-5},
+    }
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        def pull(x: Params) -> Array:
+            return self.config["prox.mu"] / 2 * tree.norm(change(params, x), squared=True)
+
+        local = client.train(params, self.shared_optimizers() | {"p": self.user_optimizer()}, penalty=pull)
+        return local, change(params, local)

@@ -1,0 +1,59 @@
+"""PFedRec: "Dual Personalization on Federated Recommendation", IJCAI 2023."""
+
+import jax
+from jax import Array
+from jax.nn.initializers import normal
+
+from fedjax_rec.engine.client import Client
+from fedjax_rec.engine.method import Method, Parameter, Params
+
+
+class PFedRec(Method):
+    """There is no user vector: the score is a private linear layer p on qᵢ, with its bias last.
+
+    On each batch, step on the layer; then take a fresh gradient, and step on the copy of the table.
+    """
+
+    name = "pfedrec"
+    source = "PFedRec, IJCAI 2023"
+    presets = {
+        "paper": {
+            "model.dim": 32,
+            "model.init_scale": 1.0,
+            "client.lr": 0.1,
+            "client.batch_size": 256,
+            "private.weight_decay": 0.0,
+            "table.lr_scale": 80.0,
+            "eval.table": "local",
+        },
+        "tuned": {
+            "model.dim": 16,
+            "client.lr": 3.0,
+            "client.epochs": 2,
+            "private.weight_decay": 0.01,
+            "table.lr_scale": 0.001,
+            "server.lr": 250.0,
+            "server.weight_decay": 1e-4,
+            "eval.table": "local",
+        },
+    }
+
+    def parameters(self) -> dict[str, Parameter]:
+        dim = self.config["model.dim"]
+
+        def layer(key: Array, shape: tuple[int, ...]) -> Array:
+            """PyTorch's start for a linear layer."""
+            return jax.random.uniform(key, shape, minval=-1, maxval=1) / dim**0.5
+
+        table = Parameter(normal(self.config["model.init_scale"]), (dim,), shared=True, rows="all")
+        return {"Q": table, "p": Parameter(layer, (dim + 1,), common=True)}
+
+    def score(self, params: Params) -> Array:
+        return params["Q"] @ params["p"][:-1] + params["p"][-1]
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        rate = self.config["client.lr"]
+        layer = self.optimizer(rate, self.config["private.weight_decay"])
+        table = self.optimizer(rate * self.config["table.lr_scale"] * client.items)
+        local = client.train(params, {"p": layer, "Q": table}, in_turn=True)
+        return local, {"Q": local["Q"] - params["Q"]}

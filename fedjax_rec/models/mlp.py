@@ -1,0 +1,40 @@
+"""The neural scorers of He et al., "Neural Collaborative Filtering", WWW 2017."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+
+def _tower(widths: tuple[int, ...], user: Array, items: Array) -> Array:
+    """ReLU layers on [p, qᵢ], as `[rows, widths[-1]]`. The first is in two halves, so p's is computed once."""
+    x = nn.relu(nn.Dense(widths[0], name="items")(items) + nn.Dense(widths[0], use_bias=False, name="user")(user))
+    for i, width in enumerate(widths[1:], 1):
+        x = nn.relu(nn.Dense(width, name=f"hidden_{i}")(x))
+    return x
+
+
+class MLP(nn.Module):
+    """One linear output on a tower of `layers` over [p, qᵢ]."""
+
+    layers: tuple[int, ...] = (32, 16)
+
+    @nn.compact
+    def __call__(self, user: Array, items: Array) -> Array:
+        """`user` is `[dim]` and `items` is `[rows, dim]`; the result is `[rows]`."""
+        return nn.Dense(1, name="output")(_tower(self.layers, user, items))[:, 0]
+
+
+class NeuMF(nn.Module):
+    """One linear output on two branches: p ⊙ qᵢ, and a tower over the vectors' last `mlp_dim` entries."""
+
+    layers: tuple[int, ...] = (32, 16)
+    mlp_dim: int = 16
+
+    @nn.compact
+    def __call__(self, user: Array, items: Array) -> Array:
+        """`user` is `[dim + mlp_dim]` and `items` is `[rows, dim + mlp_dim]`; the result is `[rows]`."""
+        dim = len(user) - self.mlp_dim
+        tower = nn.Dense(1, name="output")(_tower(self.layers, user[dim:], items[:, dim:]))[:, 0]
+        # At 1, the product branch starts as matrix factorisation.
+        weights = self.param("product", nn.initializers.ones, (dim,))
+        return tower + items @ jnp.pad(weights * user[:dim], (0, self.mlp_dim))

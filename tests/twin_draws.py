@@ -1,0 +1,54 @@
+"""The engine's random draws, for one unpadded client at a time: all that the twin shares with it."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fedjax_rec.engine.client import NEGATIVES, PAIRS, SHUFFLES
+from fedjax_rec.engine.losses import SHUFFLE_ROUNDS
+from fedjax_rec.engine.random import permute
+from fedjax_rec.engine.samples import draw_samples
+from fedjax_rec.engine.state import CLIENTS
+
+ROOM = 256
+
+
+@jax.jit
+def _places(stream, purpose, size):
+    return permute(stream.branch(purpose), jnp.arange(ROOM), size, SHUFFLE_ROUNDS)
+
+
+@partial(jax.jit, static_argnums=(4, 5))
+def _sampled_items(stream, history, size, avoid, negatives, items):
+    samples = draw_samples(stream.branch(NEGATIVES), history, size, avoid, negatives, items, items)
+    return samples.ids[samples.row], samples.total
+
+
+class Draws:
+    """One client's examples in one round: (item, label) for `bce`, (positive, negative) for `bpr`."""
+
+    def __init__(self, state, data, config, user):
+        round_ = state.round if config["client.resample"] else 0
+        self.stream, self.epochs = replace(state, round=round_).stream(CLIENTS).fold(user), 0
+        self.history, negatives = data.train[user], config["client.negatives"]
+        avoid = data.touched if config["protocol"] == "published" else data.train
+        lists = (part.padded(np.array([user]), data.items, data.items)[0] for part in (data.train, avoid))
+        items, total = _sampled_items(self.stream, next(lists), len(self.history), next(lists), negatives, data.items)
+        self.items = np.asarray(items)[:total]
+        drawn = self.items[len(self.history) :]
+        if config["client.loss"] == "bce":
+            self.examples = np.stack([self.items, np.arange(total) < len(self.history)], axis=1)
+        else:
+            self.examples = np.stack([self.history[self.places(PAIRS, len(drawn)) // negatives], drawn], axis=1)
+
+    def places(self, purpose, size):
+        return np.asarray(_places(self.stream, purpose, size))[:size]
+
+    def batches(self, epochs, size):
+        for _ in range(epochs):
+            shuffled = self.examples[np.argsort(self.places(SHUFFLES + self.epochs, len(self.examples)))]
+            self.epochs += 1
+            yield from np.split(shuffled, range(size, len(shuffled), size)) if size else [shuffled]
