@@ -83,7 +83,8 @@ def main(path, rounds):
     for _ in range(rounds):
         start, total = time.perf_counter(), None
         cohort = rng.choice(len(private), round(PARTICIPATION * len(private)), replace=False)
-        for user, (upload, private[user]) in train(shared, ((u, [batches[u]], private[u]) for u in cohort)):
+        for user, (upload, own) in train(shared, ((u, [batches[u]], private[u]) for u in cohort)):
+            private[user] = own
             total = upload if total is None else ADD(total, upload)
         before = shared
         moments, shared = jax.block_until_ready(SERVER.apply(optax.tree.scale(1 / len(cohort), total), moments, shared))

@@ -10,12 +10,15 @@ from fedjax_rec.engine.method import Method, Parameter
 from fedjax_rec.engine.sam import sam_gradient
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
+from fedjax_rec.experiment.audit import audit as _audit
 from fedjax_rec.experiment.counterfactuals import counterfactuals
 from fedjax_rec.experiment.result import Result
 from fedjax_rec.experiment.run import run
 from fedjax_rec.experiment.setup import build, evaluate, load
 from fedjax_rec.experiment.skew import skew
 from fedjax_rec.experiment.sweeps.sweep import load_sweep, sweep
+
+privacy.audit = _audit
 
 __version__ = version("fedjax-rec")
 

@@ -41,3 +41,9 @@ def test_pfedclr_gives_its_published_figure_when_the_protocol_leaks(real_data, r
 def test_pfedrec_gives_its_authors_figure_under_their_protocol(real_data, run):
     keys = {"method": "pfedrec", "data": "ml-100k", "preset": "paper", "protocol": "published", "rounds": 50}
     assert run(keys)["test"]["hr@10"] == pytest.approx(0.72, abs=0.04)
+
+
+def test_central_gaussian_at_epsilon_8_beats_popularity_with_no_other_setting(real_data, run):
+    result = run({"data": "ml-100k", "privacy.mechanism": "central-gaussian", "privacy.epsilon_total": 8})
+    assert result["test"]["hr@10"] >= 0.50
+    assert (result["privacy"]["epsilon_total"], result["privacy"]["delta"]) == (8, 1e-5)

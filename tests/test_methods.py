@@ -48,7 +48,14 @@ CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM} | {
     "local, SAM": {"method": "local", "client.lr": 1.0, "sam.rho_private": 0.2},
     "calibrated-sam, MLP": LAYERS | {"model": "mlp", "client.lr": 0.3, "buffer.lr": 0.3},
     "feddecomp, NeuMF": small("feddecomp") | LAYERS | {"model": "neumf", "model.mlp_dim": 3, "buffer.rows": "history"},
-    "fedapm, MLP": small("fedapm") | LAYERS | {"model": "mlp"},
+    "calibrated-sam, central Gaussian": {
+        "privacy.mechanism": "central-gaussian",
+        "model.init_scale": 0.5,
+        "client.negatives": 6,
+    },
+    "fedapm, MLP, Gaussian": small("fedapm")
+    | LAYERS
+    | {"model": "mlp", "privacy.mechanism": "gaussian", "privacy.damping": 0.5},
     "fedrecgel, BPR": small("fedrecgel")
     | {"client.loss": "bpr", "client.resample": True, "server.optimizer": "sgd", "server.lr": 0.1},
 }
@@ -61,7 +68,8 @@ def test_matches_its_numpy_twin_without_and_then_with_ldp(tiny, case):
     state = sim.init(jax.random.key(1))
     start = parameters(sim, state)
     twin = Twin(config, tiny, start)
-    ldp = {"privacy.clip": 0.3, "privacy.noise": 0.01} if "privacy.noise" in config.values.keys() & sim.hyper else {}
+    can_be_noisy = config.method.federated and "privacy.noise" in sim.hyper
+    ldp = {"privacy.clip": 0.1, "privacy.noise": 0.01} if can_be_noisy else {}
     for changes in ({}, {}, {}, ldp, ldp):
         twin.config |= changes
         measures = twin.round(state)

@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL, assert_close, trained
+from helpers import SMALL, assert_close, small, trained
 from scipy import stats
 
 import fedjax_rec as fr
-from fedjax_rec.privacy.accounting import account
+from fedjax_rec.engine import wiretap
+from fedjax_rec.experiment.config import resolve
+from fedjax_rec.privacy.mechanisms import MECHANISMS
 
 
 @pytest.mark.parametrize("clients", [1, 3, 9, 10, 100])
@@ -27,26 +31,69 @@ def test_a_round_puts_fresh_noise_of_the_right_size_on_every_coordinate(tiny):
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.08
 
 
-@pytest.mark.parametrize(("bound", "scale"), [(3, 0.5), (6, 1), (10, 1), (0, 1)])
-def test_clip_is_one_l1_bound_over_all_parts(bound, scale):
-    upload = {"a": jnp.array([1.0, -2.0]), "b": jnp.array([[3.0]])}
-    clipped, norm = fr.privacy.clip_l1(upload, bound)
-    assert norm == 6
+@pytest.mark.parametrize(("bound", "scale"), [(0.5, 0.5), (1, 1), (2, 1), (0, 1)])
+@pytest.mark.parametrize(("clip", "size"), [(fr.privacy.clip_l1, 11), (fr.privacy.clip_l2, 7)])
+def test_a_clip_is_one_bound_over_all_parts(clip, size, bound, scale):
+    upload = {"a": jnp.array([2.0, -3.0]), "b": jnp.array([[6.0]])}
+    clipped, norm = clip(upload, bound * size)
+    assert norm == size
     assert_close(clipped, jax.tree.map(lambda x: x * scale, upload))
 
 
-def test_epsilon_needs_both_a_clip_and_noise():
-    weak = account({"privacy.clip": 1.5, "privacy.noise": 0.5}, 10)
-    assert (weak["epsilon_per_round"], weak["epsilon_total"]) == (6, 60)
-    assert "no real guarantee" in weak["statement"]
-    assert "no real guarantee" not in account({"privacy.clip": 1.5, "privacy.epsilon": 0.1}, 10)["statement"]
-    for config in ({"privacy.clip": 0, "privacy.noise": 0.5}, {"privacy.clip": 1, "privacy.noise": 0}):
-        none = account(config, 10)
-        assert none["epsilon_per_round"] is None and none["epsilon_total"] is None and "ε" not in none["statement"]
+def sent(sim, state, hyper):
+    """Every client's upload as the server would see it, as `[clients, coordinates]`."""
+    seen = dict(wiretap.uploads(replace(sim, hyper=sim.placed(hyper)), state, np.arange(sim.clients)))
+    return np.stack([np.concatenate([x.ravel() for x in jax.tree.leaves(seen[user])]) for user in range(sim.clients)])
 
 
-def test_the_total_counts_the_rounds_of_the_most_chosen_client(tiny):
-    result = fr.run("calibrated-sam", tiny, SMALL | {"privacy.epsilon": 2}, rounds=10, participation=0.2)
-    most = int(trained(result.sim, 10).clients[0].rounds.max())
-    assert 3 <= most < 10
-    assert result.privacy["epsilon_total"] == 2 * most
+UPLOADING = [(name, "laplace") for name, method in fr.methods.METHODS.items() if method.uploads and method.federated]
+
+
+@pytest.mark.parametrize(("method", "mechanism"), [*UPLOADING, ("fedncf", "gaussian")])
+def test_no_upload_exceeds_the_clip_and_noise_covers_every_coordinate(tiny, method, mechanism):
+    sim = fr.build(data=tiny, config=small(method) | {"privacy.mechanism": mechanism})
+    state, order = trained(sim, 1), 1 if mechanism == "laplace" else 2
+    free, clipped = (sent(sim, state, {"privacy.clip": clip}) for clip in (0, 1e-3))
+    assert np.linalg.norm(free, order, axis=1).min() > 1e-3
+    assert np.linalg.norm(clipped, order, axis=1) == pytest.approx(1e-3, rel=1e-5)
+
+    # Without noise the support shows the samples; with it, it is every coordinate, whatever the history.
+    noisy = sent(sim, state, {"privacy.clip": 1e-3, "privacy.noise": 0.5})
+    assert (noisy != 0).all() and len(np.unique(noisy[:, 0])) == tiny.users
+    assert (noisy - clipped).std() == pytest.approx(0.5 * np.sqrt(2 / order), rel=0.1)
+
+
+def test_the_audited_uploads_are_those_that_the_round_sums_and_measures(tiny):
+    sim = fr.build(data=tiny, config=small("fedmf"))
+    state = trained(sim, 1)
+    norms = np.abs(sent(sim, state, {})).sum(axis=1)
+    hyper = {"participation": 1, "privacy.clip": np.sort(norms)[8:10].mean()}
+    after, metrics = sim.round(state, hyper)
+    assert_close((after.shared["Q"] - state.shared["Q"]).ravel(), sent(sim, state, hyper).mean(axis=0), 1e-6)
+    assert metrics["clipped"] == pytest.approx(4 / 13)
+    quantiles = np.quantile(norms, [0.1, 0.5, 0.9], method="inverted_cdf")
+    assert [metrics[f"upload_norm_q{q}"] for q in (10, 50, 90)] == pytest.approx(quantiles, rel=0.016)
+
+
+def empirical_epsilon(mechanism, noise, delta, trials=400_000):
+    """A lower bound on ε that holds with 99.9% confidence, from telling the worst pair of uploads apart."""
+    worst = jnp.array([100.0, 0.0])
+    pair = mechanism.clip(worst, 1)[0], mechanism.clip(-worst if mechanism.local else 0 * worst, 1)[0]
+    first, second = (
+        np.asarray(upload + mechanism.noise(jax.random.key(i), (trials, 2), noise))[:, 0]
+        for i, upload in enumerate(pair)
+    )
+    thresholds = 1 + noise * np.linspace(0, 3, 7)
+    hits, misses = ((x[:, None] > thresholds).sum(axis=0) for x in (first, second))
+    risk = 0.001 / (2 * len(thresholds))  # Clopper and Pearson's bounds, for each threshold and side
+    low, high = stats.beta.ppf(risk, hits, trials - hits + 1), stats.beta.isf(risk, misses + 1, trials - misses)
+    return np.log(np.maximum(low - delta, 1e-300) / high).max()
+
+
+@pytest.mark.parametrize("name", MECHANISMS)
+def test_the_claimed_epsilon_survives_an_attack_that_catches_half_the_noise(name):
+    keys = {"privacy.mechanism": name, "privacy.clip": 1, "privacy.epsilon": 1}
+    config = resolve([keys | ({} if name == "laplace" else {"privacy.delta": 1e-3})])
+    noise, delta = config.settings()["privacy.noise"], config.values.get("privacy.delta", 0)
+    assert 0.7 < empirical_epsilon(MECHANISMS[name], noise, delta) <= 1
+    assert empirical_epsilon(MECHANISMS[name], noise / 2, delta) > 1.5

@@ -66,8 +66,10 @@ class Twin:
         (scores, back), slope = self.forward(x, buffered), np.zeros(self.data.items)
         first, second = batch.T
         if self.config["client.loss"] == "bce":
-            loss = np.logaddexp(0, scores[first]) - second * scores[first]
-            np.add.at(slope, first, (expit(scores[first]) - second) / len(batch))
+            weight, negatives = self.config["client.negative_weight"], self.config["client.negatives"]
+            weights = np.where(second, 1, weight) / np.mean([1] + [weight] * negatives)
+            loss = weights * (np.logaddexp(0, scores[first]) - second * scores[first])
+            np.add.at(slope, first, weights * (expit(scores[first]) - second) / len(batch))
         else:
             loss = np.logaddexp(0, scores[second] - scores[first])
             pull = expit(scores[second] - scores[first]) / len(batch)
@@ -111,7 +113,12 @@ class Twin:
         return {name: x[name] - u for name, u in self.shared.items()}
 
     def clipped(self, upload):
-        size, bound = sum(np.abs(x).sum() for x in upload.values()), self.config.get("privacy.clip", 0)
+        if not upload:
+            return upload
+        along = self.shared["Q"].mean(axis=0) / np.linalg.norm(self.shared["Q"].mean(axis=0))
+        upload = upload | {"Q": upload["Q"] - self.config["privacy.damping"] * np.outer(upload["Q"] @ along, along)}
+        order, bound = 1 if self.config["privacy.mechanism"] == "laplace" else 2, self.config["privacy.clip"]
+        size = np.linalg.norm(np.concatenate([x.ravel() for x in upload.values()]), order)
         return {name: x * bound / size if 0 < bound < size else x for name, x in upload.items()}
 
     def fedmf(self, x, draws, user):
@@ -152,8 +159,8 @@ class Twin:
         x = self.train(x, draws, [self.rates(x, "p")], epochs, added=lambda x: {"p": S * (x["p"] - start)})
         x = self.train(x, draws, [self.rates(x, "Q", "W")], self.config["client.epochs"], added=augmented)
         y |= {name: y[name] + gap for name, gap in self.change(x).items()}
-        upload = self.clipped({name: x[name] + y[name] - z[name] for name in z})
-        z |= {name: z[name] + upload[name] for name in z}
+        upload = {name: x[name] + y[name] - z[name] for name in z}
+        z |= {name: z[name] + sent for name, sent in self.clipped(upload).items()}
         self.measures.setdefault("primal_residual", []).append(norm(self.change(x).values()))
         return x, upload
 
@@ -204,7 +211,12 @@ class Twin:
     def noisy(self, totals, state, cohort):
         ends = np.cumsum([x.size for x in totals.values()])
         key, scale = state.stream(NOISE).key(), self.config.get("privacy.noise", 0)
-        parts = np.split(np.asarray(_pooled(key, (int(ends[-1]),), float(scale), cohort)), ends[:-1])
+        if self.config["privacy.mechanism"] == "laplace":
+            noise = _pooled(key, (int(ends[-1]),), float(scale), cohort)
+        else:
+            draws = cohort if self.config["privacy.mechanism"] == "gaussian" else 1
+            noise = scale * np.sqrt(draws) * jax.random.normal(key, (int(ends[-1]),))
+        parts = np.split(np.asarray(noise), ends[:-1])
         return {name: x + part.reshape(x.shape) for (name, x), part in zip(totals.items(), parts, strict=True)}
 
     def scores(self, user):

@@ -9,14 +9,16 @@ import pandas as pd
 import typer
 
 from fedjax_rec.cli import options
-from fedjax_rec.cli.output import say, show_result, show_sweep, show_table
+from fedjax_rec.cli.output import say, show_report, show_result, show_table
 from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.errors import InputError
+from fedjax_rec.experiment.audit import audit
 from fedjax_rec.experiment.result import Result
 from fedjax_rec.experiment.run import run
 from fedjax_rec.experiment.setup import load
 from fedjax_rec.experiment.skew import skew
 from fedjax_rec.experiment.sweeps.sweep import sweep
+from fedjax_rec.experiment.sweeps.table import SweepTable
 from fedjax_rec.methods import METHODS
 
 app = typer.Typer(
@@ -67,32 +69,49 @@ _single_run("run", "Train one method and test its best round.", _run)
 _single_run("skew", "Train with skew and gamma measured, and say whether the contraction held.", _skew)
 
 
-@app.command("sweep")
-def sweep_command(
-    config: options.ConfigFile = None,
-    method: options.MethodName = None,
-    data: options.Data = None,
-    preset: options.Preset = None,
-    protocol: options.Protocol = None,
-    rounds: options.Rounds = None,
-    seed: options.Seed = None,
-    pairs: options.Set = None,
-    grid: Annotated[list[str] | None, typer.Option(metavar="KEY=V1,V2", help="An axis; may be repeated.")] = None,
-    seeds: Annotated[int, typer.Option(metavar="N", help="Seeds for each setting, from --seed on.")] = 1,
-    out: options.Out = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Run only what is missing in --out.")] = False,
-    together: Annotated[int, typer.Option(metavar="N", help="Runs to vmap together; 0 chooses.")] = 0,
-    hosts: options.Hosts = None,
-) -> None:
-    """Run a grid of settings with several seeds. Exits 1 if every run diverges."""
-    keys = options.given_keys(
-        pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
-    )
-    axes = options.grid_axes(grid, keys)
-    start_jax(config, keys, hosts)
-    table = sweep(config=config, grid=axes, seeds=seeds, out=out, resume=resume, together=together, **keys)
-    show_sweep(table, out)
-    raise typer.Exit(int((table["status"] != "ok").all()))
+def _grid_of_runs(name: str, summary: str, action: Callable[..., SweepTable]) -> None:
+    """Add a command that takes the options of a sweep. `action` runs it and shows it."""
+
+    @app.command(name, help=f"{summary} Exits 1 if every run diverges.")
+    def command(
+        config: options.ConfigFile = None,
+        method: options.MethodName = None,
+        data: options.Data = None,
+        preset: options.Preset = None,
+        protocol: options.Protocol = None,
+        rounds: options.Rounds = None,
+        seed: options.Seed = None,
+        pairs: options.Set = None,
+        grid: Annotated[list[str] | None, typer.Option(metavar="KEY=V1,V2", help="An axis; may be repeated.")] = None,
+        seeds: Annotated[int, typer.Option(metavar="N", help="Seeds for each setting, from --seed on.")] = 1,
+        out: options.Out = None,
+        resume: Annotated[bool, typer.Option("--resume", help="Run only what is missing in --out.")] = False,
+        together: Annotated[int, typer.Option(metavar="N", help="Runs to vmap together; 0 chooses.")] = 0,
+        hosts: options.Hosts = None,
+    ) -> None:
+        keys = options.given_keys(
+            pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
+        )
+        axes = options.grid_axes(grid, keys)
+        start_jax(config, keys, hosts)
+        table = action(config=config, grid=axes, seeds=seeds, out=out, resume=resume, together=together, **keys)
+        raise typer.Exit(int((table["status"] != "ok").all()))
+
+
+def _sweep(**arguments: Any) -> SweepTable:
+    table = sweep(**arguments)
+    show_report(*table._as_text(), arguments["out"])
+    return table
+
+
+def _audit(**arguments: Any) -> SweepTable:
+    report = audit(**arguments)
+    show_report(*report._as_text(), arguments["out"])
+    return report.runs
+
+
+_grid_of_runs("sweep", "Run a grid of settings with several seeds.", _sweep)
+_grid_of_runs("audit", "Train, and infer clients' histories from what the server would see.", _audit)
 
 
 @app.command("data")

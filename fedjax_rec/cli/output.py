@@ -11,8 +11,6 @@ from rich.table import Table
 from rich.text import Text
 
 from fedjax_rec.experiment.result import Result
-from fedjax_rec.experiment.sweeps.table import SweepTable
-from fedjax_rec.experiment.traffic import describe_traffic
 
 
 def printable(text: object) -> Text:
@@ -40,19 +38,17 @@ def show_result(result: Result, out: Path | None, findings: Sequence[str] = ()) 
     say(result.title(), "bold")
     show_table(result.table().reset_index(names="metric"))
     say("± is the standard error over users. full_ ranks the whole catalogue; the others, 99 sampled items.")
-    for note in result.notes():
+    for note in (*result.notes(), *result.details()):
         say(note)
-    say(describe_traffic(result.bytes))
     for finding in findings:
         say(finding, "bold")
     say("Compiled in {compile_s:.1f} s; {round_s:.3f} s a round.".format(**result.timing))
     _say_where(out)
 
 
-def show_sweep(table: SweepTable, out: Path | None) -> None:
+def show_report(text: pd.DataFrame, notes: Sequence[str], out: Path | None) -> None:
     if jax.process_index() > 0:
         return
-    text, notes = table._as_text()
     show_table(text)
     for note in notes:
         say(note)

@@ -15,7 +15,6 @@ from fedjax_rec.engine.method import Method, Params
 from fedjax_rec.engine.random import Stream, permute
 from fedjax_rec.engine.sam import sam_gradient, separate_sam_gradients
 from fedjax_rec.engine.samples import Samples
-from fedjax_rec.privacy import clip_l1
 
 Score = Callable[[Params], Array]
 NEGATIVES, PAIRS, SHUFFLES = range(3)
@@ -28,15 +27,22 @@ class Client:
     `positive` and `counts` are `[rows]`: each row's label and number of samples.
     """
 
-    def __init__(self, method: Method, samples: Samples, stream: Stream, round: Array, items: int) -> None:
+    def __init__(
+        self,
+        method: Method,
+        samples: Samples,
+        stream: Stream,
+        round: Array,
+        items: int,
+        clipped: Callable[[Params], Params] = dict,
+    ) -> None:
+        self.clipped = clipped  # what is left of an upload after the clip, for a client that must remember it
         self.round, self.items = round, items
         self.measures: dict[str, Array] = {}  # scalars that `update` puts here land in the history
         self.positive = jnp.arange(len(samples.ids)) < samples.positives
         self.counts = samples.counts
         self._method, self._config, self._declared = method, method.config, method.parameters()
-        self._loss = LOSSES[self._config["client.loss"]](
-            samples, self._config["client.negatives"], stream.branch(PAIRS)
-        )
+        self._loss = LOSSES[self._config["client.loss"]](samples, self._config, stream.branch(PAIRS))
         self._stream = stream
         self._epochs_so_far = 0
 
@@ -69,10 +75,6 @@ class Client:
         return separate_sam_gradients(
             lambda x: self._loss(self.scores(params | x), weights), moving, self._radii(names)
         )
-
-    def clipped(self, upload: Params) -> Params:
-        """What is left of an upload after the clip, for a client that must remember what it has sent."""
-        return clip_l1(upload, self._config["privacy.clip"])[0]
 
     def train(
         self,
@@ -166,8 +168,8 @@ class Client:
             "sam.rho_shared": tuple(name for name in names if self._declared[name].shared),
             "sam.rho_private": tuple(name for name in names if not self._declared[name].shared),
         }
-        return {group: self._config[key] for key, group in groups.items() if group and _may_be_on(self._config[key])}
+        return {group: self._config[key] for key, group in groups.items() if group and may_be_on(self._config[key])}
 
 
-def _may_be_on(radius: Any) -> bool:
+def may_be_on(radius: Any) -> bool:
     return isinstance(radius, Array) or radius > 0

@@ -1,6 +1,7 @@
 """Who takes part in a round, and the loop over them in chunks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -10,6 +11,7 @@ from jax.typing import ArrayLike
 
 from fedjax_rec.engine.loops import largest
 from fedjax_rec.engine.random import Stream, permute
+from fedjax_rec.engine.state import COHORT, key_words, round_stream
 
 Carry = TypeVar("Carry")
 _COHORT_ROUNDS = 32
@@ -22,6 +24,17 @@ def cohort_size(participation: ArrayLike, clients: int) -> Array:
 def in_cohort(stream: Stream, users: Array, size: Array, clients: int) -> Array:
     """Which of `users` are in a uniform sample of exactly `size` of all the clients. It needs no other user."""
     return (users >= 0) & (permute(stream, users, clients, _COHORT_ROUNDS) < size)
+
+
+@partial(jax.jit, static_argnames="clients")
+def most_rounds(key: Array, participation: ArrayLike, clients: int, rounds: int) -> Array:
+    """The rounds of the most-chosen client in a run started with `key`. The cohorts depend on no client's data."""
+    words, size = key_words(key), cohort_size(participation, clients)
+
+    def count(round: Array, rounds: Array) -> Array:
+        return rounds + in_cohort(round_stream(words, COHORT, round), jnp.arange(clients), size, clients)
+
+    return jax.lax.fori_loop(0, rounds, count, jnp.zeros(clients, jnp.int32)).max()
 
 
 def for_chunks(chosen: Array, chunk: int, visit: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:

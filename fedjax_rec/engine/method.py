@@ -49,6 +49,8 @@ class Method:
     name: ClassVar[str] = "custom"
     source: ClassVar[str] = ""
     presets: ClassVar[dict[str, dict[str, Any]]] = {"tuned": {}}
+    # Changes to a preset under another `privacy.mechanism`, by the mechanism and then the preset.
+    mechanism_presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
     uploads: ClassVar[bool] = True
     federated: ClassVar[bool] = True  # False for a centralised reference, which has no traffic and no ε
     without: ClassVar[tuple[str, ...]] = ()  # keys that start so are refused, and stay as the preset has them

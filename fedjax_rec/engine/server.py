@@ -1,6 +1,7 @@
 """Aggregation: the sum of the uploads, their noise, the mean, and the server's step."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,7 +14,8 @@ from jax.flatten_util import ravel_pytree
 from fedjax_rec.engine.method import Method, Params
 from fedjax_rec.engine.optimizers import named_optimizer
 from fedjax_rec.engine.samples import Samples
-from fedjax_rec.privacy import pooled_laplace_noise
+from fedjax_rec.privacy.accounting import mechanism_of
+from fedjax_rec.privacy.clipping import count_norms, no_norms
 
 
 @struct.dataclass
@@ -23,6 +25,7 @@ class Totals:
     uploads: Params
     weight: Array
     row_weights: Array | None  # [items], the weight of the clients that touched each row
+    norms: Array | None  # a histogram of the uploads' norms before the clip
 
 
 def weight(method: Method, history: Array, real: Array) -> Array:
@@ -32,10 +35,17 @@ def weight(method: Method, history: Array, real: Array) -> Array:
 
 def no_totals(method: Method, shared: Params, items: int) -> Totals:
     by_row = method.config.get("server.average") == "touched"
-    return Totals(jax.tree.map(jnp.zeros_like, shared), jnp.zeros(()), jnp.zeros(items) if by_row else None)
+    return Totals(
+        jax.tree.map(jnp.zeros_like, shared),
+        jnp.zeros(()),
+        jnp.zeros(items) if by_row else None,
+        no_norms() if shared else None,
+    )
 
 
-def add_uploads(method: Method, totals: Totals, uploads: Params, weights: Array, samples: Samples) -> Totals:
+def add_uploads(
+    method: Method, totals: Totals, uploads: Params, weights: Array, samples: Samples, norms: Array | None
+) -> Totals:
     """Add a chunk's weighted uploads. Every argument after `totals` has a first axis over its clients."""
     declared, ids = method.parameters(), samples.ids
     sums = {
@@ -47,7 +57,18 @@ def add_uploads(method: Method, totals: Totals, uploads: Params, weights: Array,
     rows = totals.row_weights
     if rows is not None:
         rows = rows.at[ids].add(weights[:, None] * (samples.counts > 0), mode="drop")
-    return Totals(sums, totals.weight + weights.sum(), rows)
+    histogram = None if totals.norms is None or norms is None else count_norms(totals.norms, norms, weights > 0)
+    return Totals(sums, totals.weight + weights.sum(), rows, histogram)
+
+
+def with_noise(method: Method, totals: Totals, cohort: Array, key: Array) -> Totals:
+    """Add the whole cohort's noise to every coordinate of the sums."""
+    if "privacy.noise" not in method.config:
+        return totals
+    (flat, unflatten), scale = ravel_pytree(totals.uploads), method.config["privacy.noise"]
+    noise = mechanism_of(method.config).pooled_noise
+    noisy = jax.lax.cond(scale > 0, lambda: flat + noise(key, flat.shape, scale, cohort), lambda: flat)
+    return replace(totals, uploads=unflatten(noisy))
 
 
 def server_optimizer(config: Mapping[str, Any]) -> optax.GradientTransformation:
@@ -56,17 +77,9 @@ def server_optimizer(config: Mapping[str, Any]) -> optax.GradientTransformation:
     return named_optimizer(config["server.optimizer"], config["server.lr"], config["server.weight_decay"])
 
 
-def server_step(
-    method: Method, shared: Params, state: Any, totals: Totals, cohort: Array, key: Array
-) -> tuple[Params, Any]:
+def server_step(method: Method, shared: Params, state: Any, totals: Totals) -> tuple[Params, Any]:
     """Step on minus the mean upload, so that SGD at rate 1 is plain averaging."""
     config, declared, sums = method.config, method.parameters(), totals.uploads
-    if "privacy.noise" in config:
-        flat, unflatten = ravel_pytree(sums)
-        scale = config["privacy.noise"]
-        sums = unflatten(
-            jax.lax.cond(scale > 0, lambda: flat + pooled_laplace_noise(key, flat.shape, scale, cohort), lambda: flat)
-        )
     gradient = {
         name: -(total.T / jnp.maximum(totals.row_weights, 1)).T
         if declared[name].rows and totals.row_weights is not None

@@ -16,11 +16,12 @@ from fedjax_rec.engine.devices import BY_CLIENT, EVERYWHERE, make_mesh, place
 from fedjax_rec.engine.method import Method, Params
 from fedjax_rec.engine.probes import Probe
 from fedjax_rec.engine.random import Stream
-from fedjax_rec.engine.round import Metrics, run_round
+from fedjax_rec.engine.round import run_round
 from fedjax_rec.engine.server import server_optimizer
 from fedjax_rec.engine.size_classes import SizeClass, batch_clients
 from fedjax_rec.engine.sizes import Sizes
-from fedjax_rec.engine.state import START, STATE_SPEC, State, start_clients, start_private, start_shared
+from fedjax_rec.engine.state import START, STATE_SPEC, State, key_words, start_clients, start_private, start_shared
+from fedjax_rec.engine.visit import Metrics
 from fedjax_rec.errors import InputError, nearest
 
 Hyper = dict[str, Array]
@@ -138,7 +139,7 @@ def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
 
     specs = BY_CLIENT, EVERYWHERE, EVERYWHERE
     start = jax.shard_map(on_device, mesh=sim.mesh, in_specs=specs, out_specs=STATE_SPEC, check_vma=False)
-    return start(sim.classes, jax.random.bits(key, (2,), jnp.uint32), hyper)
+    return start(sim.classes, key_words(key), hyper)
 
 
 @jax.jit

@@ -23,6 +23,15 @@ from fedjax_rec.engine.size_classes import SizeClass
 START, COHORT, CLIENTS, NOISE = range(4)
 
 
+def key_words(key: Array) -> Array:
+    """The `key` of a run's state, from the one that it was started with."""
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def round_stream(words: Array, purpose: int, round: Array) -> Stream:
+    return Stream(*words).fold(purpose).fold(round)
+
+
 @struct.dataclass
 class LocalCopy:
     """A client's last trained copy of the shared parameters: its working set, over the table it began with."""
@@ -57,11 +66,11 @@ class State:
 
     def stream(self, purpose: int) -> Stream:
         """The random numbers of the coming round."""
-        return Stream(*self.key).fold(purpose).fold(self.round)
+        return round_stream(self.key, purpose, self.round)
 
     def client_stream(self, method: Method) -> Stream:
         """What the clients draw their samples and batches from in the coming round."""
-        return replace(self, round=self.round * method.config["client.resample"]).stream(CLIENTS)
+        return round_stream(self.key, CLIENTS, self.round * method.config["client.resample"])
 
     def without_probes(self, keep_copies: bool) -> "State":
         """The state that a simulator with no probes would have."""

@@ -9,23 +9,26 @@ from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
+import jax
 import tomli_w
 from flax.traverse_util import unflatten_dict
 
 from fedjax_rec.data.sources import DATAFRAME, SYNTHETIC
 from fedjax_rec.data.text import read_text
+from fedjax_rec.engine.cohort import most_rounds
 from fedjax_rec.engine.method import Method
 from fedjax_rec.engine.probes import FunctionProbe, Probe
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.experiment.keys import KEYS, Key
 from fedjax_rec.methods import METHODS
 from fedjax_rec.models.choice import MODEL_KEYS, check_model, keys_of, make_model
-from fedjax_rec.privacy.accounting import noise_scale
+from fedjax_rec.privacy.accounting import NOISE_KEYS, noise_scale
 
 Layer = dict[str, Any]
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
-RADII = ("sam.rho_shared", "sam.rho_private")
-_NOISE_KEYS = ("privacy.noise", "privacy.epsilon")
+# These add work to every step or upload, so a value of 0 is compiled in.
+OFF_AT_ZERO = ("sam.rho_shared", "sam.rho_private", "privacy.damping")
+_SMALLEST_NOISE, _LARGEST_NOISE = 1e-30, 1e30  # well within float32
 _SHORT_NAMES = {"data": "data.source", "model": "model.name"}
 _OUTSIDE_THE_ROUND = {
     "method",
@@ -36,6 +39,7 @@ _OUTSIDE_THE_ROUND = {
     "eval.k",
     "eval.select",
     "eval.users",
+    "privacy.delta",
 }
 
 
@@ -66,20 +70,26 @@ class Config:
         """The validation metric that picks the best round."""
         return f"{self['eval.select']}@{self['eval.k']}"
 
-    def settings(self) -> dict[str, Any]:
+    def noise(self, clients: int | None = None) -> float:
+        """The noise's scale. A budget for the run is shared among the rounds of the most-chosen of `clients`."""
+        rounds = self["rounds"]
+        if clients and self["participation"] < 1 and "privacy.epsilon_total" in self.values:
+            rounds = int(most_rounds(jax.random.key(self["seed"]), self["participation"], clients, rounds))
+        return noise_scale(self.values, rounds)
+
+    def settings(self, clients: int | None = None) -> dict[str, Any]:
         """The keys that the round reads, with the noise as a scale."""
         settings = {
             key: value
             for key, value in (self._fixed() | self.values).items()
-            if key not in _OUTSIDE_THE_ROUND and key not in _NOISE_KEYS and not key.startswith("data.")
+            if key not in _OUTSIDE_THE_ROUND and key not in NOISE_KEYS and not key.startswith("data.")
         }
         settings["whole_table"] = self.method.whole_table
         if self.model is not None:
             settings["model"] = self.model
         if self.method.uploads and not _depends_on_data(self.values):
-            settings["privacy.noise"] = noise_scale(self.values)
-        # SAM doubles the work of a step, so a radius of 0 is compiled in: an int is structure.
-        return settings | {key: 0 for key in RADII if settings.get(key) == 0}
+            settings["privacy.noise"] = self.noise(clients)
+        return settings | {key: 0 for key in OFF_AT_ZERO if settings.get(key) == 0}  # an int is structure
 
     def kept_tables(self, clients: int) -> int:
         """Enough past server tables that, but for one chance in a million, every local copy has its own."""
@@ -122,44 +132,55 @@ def resolve(layers: Sequence[Layer]) -> Config:
     if name not in method.presets:
         raise InputError(f"{method.name} has no preset {name!r}. {nearest(name, method.presets)}")
     preset = method.presets[name]
+    mechanism = given.get("privacy.mechanism", preset.get("privacy.mechanism", KEYS["privacy.mechanism"].default))
+    mechanism = KEYS["privacy.mechanism"].check("privacy.mechanism", mechanism)
+    presets = [preset, method.mechanism_presets.get(mechanism, {}).get(name, {})]
+    model = _chosen_model(given.get("model.name", preset["model.name"])) if "model.name" in preset else None
+    keys, refusals = _applicable(method, presets, model, mechanism)
 
-    keys = _engine_keys(method) | {
-        key: KEYS.get(key, Key(value, "", least=-math.inf, most=math.inf)) for key, value in preset.items()
-    }
-    model: Any = given.get("model.name", preset.get("model.name"))
-    subject = method.name
-    if "model.name" in keys:
-        model = model if isinstance(model, nn.Module) else _model_name(model)
-        keys = {key: spec for key, spec in keys.items() if key not in MODEL_KEYS}
-        keys |= {key: KEYS[key] for key in keys_of(model)}
-        subject += f" with model {_label(model)}"
-    keys = {key: spec for key, spec in keys.items() if not key.startswith(method.without)}
-    preset = {key: value for key, value in preset.items() if key in keys}
-    values = {key: spec.default for key, spec in keys.items() if key != "privacy.epsilon"}
-    if "privacy.noise" in keys:
-        keys["privacy.epsilon"] = KEYS["privacy.epsilon"]
-    for layer in (preset, *layers):
-        if all(key in layer for key in _NOISE_KEYS):
-            raise InputError("Give privacy.noise or privacy.epsilon, not both: each sets the other.")
+    values = {key: spec.default for key, spec in keys.items() if key not in NOISE_KEYS[1:]}
+    for layer in (*({key: x for key, x in preset.items() if key in keys} for preset in presets), *layers):
+        if len(noises := [key for key in NOISE_KEYS if key in layer]) > 1:
+            raise InputError(f"Give {noises[0]} or {noises[1]}, not both: each sets the other.")
+        if noises:
+            values = {key: value for key, value in values.items() if key not in NOISE_KEYS}
         for key, value in layer.items():
-            if key in _NOISE_KEYS:
-                values = {other: x for other, x in values.items() if other not in _NOISE_KEYS}
-            if key == "model.name" and key in keys:
+            if key == "model.name" and model is not None:
                 values[key] = _label(model)
             elif key not in ("method", "probes") and not key.startswith("data."):
-                values[key] = _find_key(key, keys, subject if key in MODEL_KEYS else method.name).check(key, value)
+                values[key] = _find_key(key, keys, refusals.get(key, method.name)).check(key, value)
     values |= {"method": method.name} | resolve_data({k: v for k, v in given.items() if k.startswith("data.")})
     _check_together(values)
+
+    module = make_model(values) if isinstance(model, str) else model
+    if module is not None:
+        check_model(module, values)
     ordered = {key: values[key] for key in (*KEYS, *values) if key in values}
-    if "model.name" in keys:
-        model = model if isinstance(model, nn.Module) else make_model(values)
-        check_model(model, values)
-    config = Config(method, ordered, _as_probes(given.get("probes", ())), model)
+    config = Config(method, ordered, _as_probes(given.get("probes", ())), module)
     configured = method(config.settings())
     configured.check()
     for probe in config.probes:
         probe.check(configured)
     return config
+
+
+def _applicable(
+    method: type[Method], presets: Sequence[Layer], model: nn.Module | str | None, mechanism: str
+) -> tuple[dict[str, Key], dict[str, str]]:
+    """The keys that apply; and for those that another model or mechanism would take, what they do not apply to."""
+    keys, refusals = _engine_keys(method), {}
+    for preset in presets:
+        keys |= {key: KEYS.get(key, Key(x, "", least=-math.inf, most=math.inf)) for key, x in preset.items()}
+    if model is not None:
+        keys |= {key: KEYS[key] for key in MODEL_KEYS}
+        refusals |= {
+            key: f"{method.name} with model {_label(model)}" for key in MODEL_KEYS if key not in keys_of(model)
+        }
+    if method.uploads:
+        keys |= {key: KEYS[key] for key in NOISE_KEYS}
+    if mechanism == "laplace":
+        refusals["privacy.delta"] = f"{method.name} under laplace, whose δ is 0"
+    return {k: spec for k, spec in keys.items() if k not in refusals and not k.startswith(method.without)}, refusals
 
 
 def _engine_keys(method: type[Method]) -> dict[str, Key]:
@@ -171,7 +192,9 @@ def _label(model: nn.Module | str) -> str:
     return model if isinstance(model, str) else f"<flax module {type(model).__name__}>"
 
 
-def _model_name(model: Any) -> str:
+def _chosen_model(model: Any) -> nn.Module | str:
+    if isinstance(model, nn.Module):
+        return model
     if str(model).startswith("<flax module"):
         raise InputError(f"This configuration was made with {model}. Pass the module again, as model=.")
     if isinstance(model, type):
@@ -223,9 +246,15 @@ def _depends_on_data(values: Mapping[str, Any]) -> str | None:
 
 
 def _check_together(values: Mapping[str, Any]) -> None:
-    if "privacy.epsilon" in values and values["privacy.clip"] == 0:
-        raise InputError("privacy.epsilon needs a bound on uploads: set privacy.clip, or set privacy.noise instead.")
-    if noise_scale(values) > 0 and (setting := _depends_on_data(values)):
+    budget = next((key for key in NOISE_KEYS[1:] if key in values), None)
+    if budget and values["privacy.clip"] == 0:
+        raise InputError(f"{budget} needs a bound on uploads: set privacy.clip, or set privacy.noise instead.")
+    noise = noise_scale(values, values["rounds"])
+    if (noise > 0 or budget) and not _SMALLEST_NOISE <= noise <= _LARGEST_NOISE:
+        raise InputError(f"{budget or 'privacy.noise'} gives a noise scale of {noise:.3g}, which float32 cannot carry.")
+    if values.get("client.loss") == "bpr" and values["client.negative_weight"] != 1:
+        raise InputError("client.negative_weight does not apply to client.loss=bpr. Set it to 1.")
+    if noise > 0 and (setting := _depends_on_data(values)):
         raise InputError(
             f"{setting} tells the server about each client's history, so it cannot go with noise. "
             "Set privacy.noise=0 as well."

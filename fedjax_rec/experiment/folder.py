@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def write_whole(path: Path, text: str) -> None:
     os.replace(partial, path)
 
 
-def save(result: Result, folder: Path, plot: bool = True) -> None:
+def save(result: Result, folder: Path, summary: dict[str, Any], plot: bool = True) -> None:
     """`summary.json` comes last, so a folder that has it is complete."""
     with writing(folder):
         result.history.to_csv(folder / "history.csv", index=False)
@@ -52,4 +53,4 @@ def save(result: Result, folder: Path, plot: bool = True) -> None:
         np.savez_compressed(folder / "ranks.npz", allow_pickle=False, **ranks)
         if plot:
             result.plot().savefig(folder / "curve.png")
-        write_whole(folder / "summary.json", json.dumps(result.summary(), indent=2) + "\n")
+        write_whole(folder / "summary.json", json.dumps(summary, indent=2) + "\n")

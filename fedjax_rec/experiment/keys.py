@@ -9,6 +9,7 @@ from fedjax_rec.engine.losses import LOSSES
 from fedjax_rec.engine.optimizers import OPTIMIZERS
 from fedjax_rec.errors import InputError
 from fedjax_rec.models.choice import MODELS
+from fedjax_rec.privacy.mechanisms import MECHANISMS
 
 # Who takes a key: every run; methods that upload; methods whose preset names it; one kind of data source.
 Scope = Literal["all", "uploads", "preset", "synthetic", "table", "file"]
@@ -91,6 +92,7 @@ KEYS: dict[str, Key] = {
     "client.batch_size": Key(0, "examples a step; 0 is all"),
     "client.loss": Key("bce", "cross-entropy or pairwise", choices=tuple(LOSSES)),
     "client.negatives": Key(4, "negatives a positive, drawn once a round", least=1, most=1000),
+    "client.negative_weight": _number(1.0, "a negative's weight in `bce`, beside a positive's 1"),
     "client.resample": Key(True, "false draws the same negatives and batches in every round"),
     "private.lr_scale": _number(1.0, "the user vector's rate, as a multiple of `client.lr`", "preset"),
     "private.weight_decay": _number(0.0, "this times p is added to p's gradient", "preset"),
@@ -116,9 +118,17 @@ KEYS: dict[str, Key] = {
         choices=("all", "touched", "population"),
     ),
     "server.weights": Key("equal", "or by the length of the history", "uploads", choices=("equal", "size")),
-    "privacy.clip": _number(0.0, "L1 bound C on an upload; 0 is none", "uploads"),
-    "privacy.noise": _number(0.0, "Laplace scale λ; 0 is none", "uploads"),
-    "privacy.epsilon": _number(1.0, "ε a round, in place of `privacy.noise`: λ = 2C/ε", "preset", positive=True),
+    "privacy.mechanism": Key("laplace", "the noise, and who adds it", "uploads", choices=tuple(MECHANISMS)),
+    "privacy.clip": _number(
+        0.0, "bound C on an upload's norm, L1 for `laplace` and otherwise L2; 0 is none", "uploads"
+    ),
+    "privacy.noise": _number(0.0, "Laplace scale λ, or Gaussian σ; 0 is none", "uploads"),
+    "privacy.epsilon": _number(1.0, "ε a round, which sets the noise", "preset", positive=True),
+    "privacy.epsilon_total": _number(1.0, "ε for the whole run, which sets the noise", "preset", positive=True),
+    "privacy.delta": Key(1e-5, "δ of the Gaussian mechanisms", "uploads", 1e-30, 0.5, positive=True),
+    "privacy.damping": Key(
+        0.0, "share of an upload's part along the table's mean row to remove before the clip", "uploads", most=1
+    ),
     "aggregation.start": Key(
         1.0, "counterfactual: first round that takes the server's table, or `never`", "preset", 1, never=True
     ),

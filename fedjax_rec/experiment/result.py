@@ -18,6 +18,7 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.experiment.clipping import describe_clipping
 from fedjax_rec.experiment.traffic import Traffic, describe_traffic
 
 if TYPE_CHECKING:
@@ -145,9 +146,14 @@ class Result:
             notes.append(f"{short:,} users have fewer than {CANDIDATES} untouched items, and so fewer candidates.")
         return notes
 
+    def details(self) -> list[str]:
+        """The uploads' norms and the traffic, in words."""
+        clipping = self.privacy.get("clipping")
+        return [*([describe_clipping(clipping)] if clipping else []), describe_traffic(self.bytes)]
+
     def __repr__(self) -> str:
-        return "\n".join([self.title(), self.table().to_string(), *self.notes(), describe_traffic(self.bytes)])
+        return "\n".join([self.title(), self.table().to_string(), *self.notes(), *self.details()])
 
     def _repr_html_(self) -> str:
-        notes = "<br>".join(map(html.escape, [*self.notes(), describe_traffic(self.bytes)]))
+        notes = "<br>".join(map(html.escape, [*self.notes(), *self.details()]))
         return f"<p><b>{html.escape(self.title())}</b></p>{self.table().to_html()}<p>{notes}</p>"

@@ -39,5 +39,5 @@ def run(
     with round_bar(resolved["rounds"], progress) as on_rounds:
         [result] = train(sim, [resolved], Examiner(sim, dataset, resolved["eval.users"]), on_rounds)
     if path:
-        folder.save(result, path)
+        folder.save(result, path, result.summary())
     return result

@@ -77,4 +77,6 @@ def prepare(layers: Sequence[Layer], source: DataSource) -> tuple[Config, Datase
 
 
 def make_simulator(config: Config, data: Dataset) -> Simulator:
-    return Simulator.create(config.method, data, config.settings(), config.kept_tables(data.users), config.probes)
+    return Simulator.create(
+        config.method, data, config.settings(data.users), config.kept_tables(data.users), config.probes
+    )

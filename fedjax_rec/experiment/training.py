@@ -16,12 +16,13 @@ from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.round import Metrics
 from fedjax_rec.engine.scoring import Evaluator
 from fedjax_rec.engine.simulator import Hyper, Simulator
 from fedjax_rec.engine.state import State
+from fedjax_rec.engine.visit import Metrics
 from fedjax_rec.evaluation.exam import Exam
 from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.experiment.clipping import clipping
 from fedjax_rec.experiment.config import Config
 from fedjax_rec.experiment.result import Result
 from fedjax_rec.experiment.traffic import traffic
@@ -133,7 +134,8 @@ class _Run:
     """One run's history and best round."""
 
     def __init__(self, sim: Simulator, config: Config, examiner: Examiner) -> None:
-        numbers = {key: value for key, value in config.settings().items() if key in sim.hyper}
+        numbers = {key: value for key, value in config.settings(sim.clients).items() if key in sim.hyper}
+        self._noise = numbers.get("privacy.noise", 0)
         self.sim = replace(sim, hyper=sim.placed(numbers), probes=())
         self.key = jax.random.key(config["seed"])
         self.history: list[dict[str, Any]] = []
@@ -165,13 +167,15 @@ class _Run:
         evaluate, popularity = self._examiner.test
         ranks = None if self.diverged or self._best is None else evaluate(self.sim, self._best)
         most_rounds = max(int(process_allgather(own.rounds, tiled=True).max()) for own in last.clients)
+        config, history = self._config, pd.DataFrame(self.history)
+        privacy = account(config.values, self._noise, min(most_rounds, len(history)), config.method.federated)
         return Result(
             config=self._config.values,
             data=self._examiner.data,
-            history=pd.DataFrame(self.history),
+            history=history,
             best_round=self._best_round,
             validation=self._validation,
-            privacy=account(self._config.values, min(most_rounds, len(self.history)), self._config.method.federated),
+            privacy=privacy | {"clipping": clipping(config.values, history)},
             bytes=traffic(self._config, self._examiner.data),
             timing=timing,
             sim=self.sim,

@@ -2,6 +2,21 @@
 
 from fedjax_rec.methods.pfedclr import PFedCLR
 
+# Noise on every coordinate rewards a small table and few rounds. Every upload meets this clip, so all have one
+# length, and many light negatives and the damping leave most of that length to the user's own taste.
+_UNDER_GAUSSIAN_NOISE = {
+    "rounds": 50,
+    "model.dim": 8,
+    "model.init_scale": 0.04,
+    "client.negatives": 16,
+    "client.negative_weight": 0.3,
+    "private.lr_scale": 7.0,
+    "private.weight_decay": 0.012,
+    "server.weight_decay": 6e-7,
+    "privacy.clip": 0.001,
+    "privacy.damping": 0.7,
+}
+
 
 class CalibratedSAM(PFedCLR):
     """PFedCLR's two steps with every part of the engine turned on.
@@ -35,4 +50,8 @@ class CalibratedSAM(PFedCLR):
             "privacy.clip": 1.5,
             "privacy.epsilon": 10000.0,
         },
+    }
+    mechanism_presets = {
+        "gaussian": {"tuned": _UNDER_GAUSSIAN_NOISE},
+        "central-gaussian": {"tuned": _UNDER_GAUSSIAN_NOISE | {"privacy.epsilon_total": 8.0}},
     }

@@ -1,20 +1,11 @@
-"""The Laplace mechanism on uploads."""
+"""Laplace noise, for one client and for the sum of many."""
 
 import jax
 import jax.numpy as jnp
-from chex import ArrayTree
 from jax import Array
 from jax.typing import ArrayLike
 
 _EXACT_BELOW = 10
-
-
-def clip_l1(upload: ArrayTree, bound: ArrayLike) -> tuple[ArrayTree, Array]:
-    """The upload scaled to an L1 norm of at most `bound` (0 for no bound), and its norm before that."""
-    norm = sum((jnp.abs(leaf).sum() for leaf in jax.tree.leaves(upload)), jnp.zeros(()))
-    over = (jnp.asarray(bound) > 0) & (norm > bound)
-    scale = jnp.where(over, bound / jnp.where(over, norm, 1), 1)
-    return jax.tree.map(lambda leaf: leaf * scale, upload), norm
 
 
 def laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.experiment.config import RADII, Config, Layer, as_layer, resolve
+from fedjax_rec.experiment.config import OFF_AT_ZERO, Config, Layer, as_layer, resolve
 from fedjax_rec.experiment.keys import KEYS, Key
 
 _MOST_RUNS = 100_000
@@ -26,7 +26,7 @@ def expand(layers: Sequence[Layer], grid: Mapping[str, Any]) -> tuple[list[str],
     points = list(itertools.islice(itertools.product(*axes.values()), _MOST_RUNS + 1))
     if len(points) > _MOST_RUNS:
         raise InputError(f"The grid has more than {_MOST_RUNS:,} settings.")
-    configs = [resolve([*layers, dict(zip(axes, point, strict=True))]) for point in points]
+    configs = [resolve([*layers[:-1], layers[-1] | dict(zip(axes, point, strict=True))]) for point in points]
     seen = set()
     for config in configs:
         point = tuple(config[key] for key in axes)
@@ -60,7 +60,7 @@ def compile_groups(configs: Sequence[Config]) -> list[list[int]]:
     by_data: dict[Any, dict[Any, list[int]]] = {}
     for i, config in enumerate(configs):
         structure = tuple(
-            (key, None if isinstance(value, float) or key in RADII else value)
+            (key, None if isinstance(value, float) or key in OFF_AT_ZERO else value)
             for key, value in config.settings().items()
         )
         groups = by_data.setdefault(data_keys(config), {})
@@ -71,5 +71,5 @@ def compile_groups(configs: Sequence[Config]) -> list[list[int]]:
 def covering(configs: Sequence[Config]) -> Config:
     """A configuration whose simulator can run all of a group: SAM on if any has it, and room for any cohort."""
     first = configs[0]
-    widest = {key: max(config[key] for config in configs) for key in (*RADII, "rounds") if key in first.values}
+    widest = {key: max(config[key] for config in configs) for key in (*OFF_AT_ZERO, "rounds") if key in first.values}
     return first.replace(widest | {"participation": min(c["participation"] for c in configs)})

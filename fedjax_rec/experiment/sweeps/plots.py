@@ -19,7 +19,7 @@ def lines(summary: pd.DataFrame, plan: Plan, x: str | None, metric: str) -> Figu
     # Numbers that span decades, 0 among them or not, read best evenly spaced.
     spaced = named or values[-1] > 20 * min((abs(value) for value in values if value), default=1)
     place = {value: i if spaced else value for i, value in enumerate(values)}
-    figure, [axis] = panels(1, "Mean over seeds, with its 95% interval", _protocol(plan))
+    figure, [axis] = panels(1, "Mean over seeds, with its 95% interval", plan.protocol())
     others = [key for key in grid if key != x]
     for fixed, rows in summary.groupby(others, sort=False) if others else [((), summary)]:
         rows = rows.assign(place=rows[x].map(place)).sort_values("place")
@@ -43,7 +43,7 @@ def heatmap(summary: pd.DataFrame, plan: Plan, x: str | None, y: str | None, met
     chosen = summary.sort_values("validation", ascending=False).drop_duplicates([x, y])
     cells = chosen.pivot(index=y, columns=x, values=metric).reindex(index=grid[y], columns=grid[x]).to_numpy(float)
     title = f"Test {metric}, mean over seeds" + ("; other keys chosen on validation" if len(grid) > 2 else "")
-    figure, [axis] = panels(1, title, _protocol(plan))
+    figure, [axis] = panels(1, title, plan.protocol())
     image = axis.imshow(cells, aspect="auto", origin="lower")
     for (row, column), value in np.ndenumerate(cells):
         colour = "white" if image.norm(value) < 0.55 else "black"
@@ -62,7 +62,3 @@ def _axis(key: str | None, keys: list[str]) -> str:
     if key is not None and key not in keys:
         raise InputError(f"{key!r} is not a free key of the grid. {nearest(key, keys)}")
     return key or keys[0]
-
-
-def _protocol(plan: Plan) -> str:
-    return "published" if any(setting["protocol"] == "published" for setting in plan.settings) else "strict"

@@ -29,6 +29,10 @@ class Plan:
     settings: list[dict[str, Any]]  # every key of each setting
     fingerprints: list[str | None]  # of each setting's data; `synthetic` is fixed by its keys
     seeds: list[int]
+    inspection: str = ""  # what is measured of each run beside its accuracy, such as "audit"
+
+    def protocol(self) -> str:
+        return "published" if any(setting["protocol"] == "published" for setting in self.settings) else "strict"
 
     def point(self, setting: int) -> dict[str, Any]:
         return {key: self.settings[setting][key] for key in self.keys}
@@ -54,6 +58,8 @@ class Plan:
 
     def difference(self, stored: "Plan") -> str | None:
         """Why this plan cannot continue the stored one. More seeds can."""
+        if self.inspection != stored.inspection:
+            return f"it was made by `{stored.inspection or 'sweep'}`, not `{self.inspection or 'sweep'}`"
         if list(self.grid().items()) != list(stored.grid().items()):
             return f"its grid is {stored.grid()}, not {self.grid()}"
         for now, before in zip(self.settings, stored.settings, strict=True):
@@ -90,12 +96,12 @@ def _run_folder(path: Path, run: RunId) -> Path:
     return path / "runs" / f"setting-{run[0]}-seed-{run[1]}"
 
 
-def save_run(path: Path, run: RunId, config: Config, result: Result) -> None:
+def save_run(path: Path, run: RunId, config: Config, result: Result, summary: dict[str, Any]) -> None:
     target = _run_folder(path, run)
     with folder.writing(target):
         target.mkdir(parents=True, exist_ok=True)
         (target / "config.toml").write_text(config.to_toml(), encoding="utf-8")
-    folder.save(result, target, plot=False)
+    folder.save(result, target, summary, plot=False)
 
 
 def read_runs(path: Path, plan: Plan) -> dict[RunId, Record]:

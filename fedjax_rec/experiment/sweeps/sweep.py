@@ -1,9 +1,9 @@
 """`fr.sweep` and `fr.load_sweep`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from fedjax_rec.engine.devices import make_mesh
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
 from fedjax_rec.experiment import folder
-from fedjax_rec.experiment.config import Config, ConfigSource
+from fedjax_rec.experiment.config import Config, ConfigSource, Layer
 from fedjax_rec.experiment.keys import Key
 from fedjax_rec.experiment.memory import check_generator_memory, check_memory, estimate
 from fedjax_rec.experiment.progress import round_bar
@@ -30,6 +30,13 @@ from fedjax_rec.experiment.training import Examiner, OnRounds, train
 # Runs are vmapped until their working sets fill this many rows. On a CPU a loop is faster even at 20 clients.
 _ROWS_TOGETHER = {"cpu": 0}
 _ACCELERATOR_ROWS_TOGETHER = 2**23
+
+
+class Inspection(NamedTuple):
+    """More columns for each run, measured while its state is still at hand."""
+
+    name: str
+    measure: Callable[[Result], dict[str, Any]]
 
 
 def sweep(
@@ -50,6 +57,20 @@ def sweep(
     `seeds` is a count or a list. Each run is saved in `out` as it ends, and `resume` runs only those missing
     there. `together` is the number of runs to vmap; 0 chooses by the device, the data and the memory.
     """
+    return run_sweep(gather_layers(method, data, config, keys), data, grid, seeds, out, resume, together, progress)
+
+
+def run_sweep(
+    layers: Sequence[Layer],
+    data: DataSource,
+    grid: Mapping[str, Any] | None,
+    seeds: int | Iterable[int],
+    out: str | os.PathLike[str] | None,
+    resume: bool,
+    together: int,
+    progress: bool | None,
+    inspection: Inspection | None = None,
+) -> SweepTable:
     path, writes = None if out is None else Path(out), jax.process_index() == 0
     together = Key(0, "").check("together", together)
     if resume and not path:
@@ -57,12 +78,12 @@ def sweep(
     resume = bool(resume and path and (path / PLAN).exists())
     if path and writes and not resume:
         folder.check_unused(path)
-    names, configs = expand(gather_layers(method, data, config, keys), grid or {})
+    names, configs = expand(layers, grid or {})
     seeds = seed_list(seeds, configs[0]["seed"])
     groups = compile_groups(configs)
     files = _open_files([covering([configs[i] for i in group]) for group in groups], data)
     fingerprints = [files[data_keys(c)].fingerprint if data_keys(c) in files else None for c in configs]
-    plan = Plan(names, [c.values for c in configs], fingerprints, seeds)
+    plan = Plan(names, [c.values for c in configs], fingerprints, seeds, inspection.name if inspection else "")
 
     records = _resumed(path, plan) if path and resume else {}
     if len(set(process_allgather(np.array(len(records))).tolist())) > 1:
@@ -83,9 +104,10 @@ def sweep(
             cover = covering([configs[i] for i in group])
             data = files.get(data_keys(cover)) or open_data(cover.values, data)
             for run, result in _train_group(runs, cover, data, together, on_rounds):
-                records[run] = Record.of(result.summary(), result.ranks)
+                summary = result.summary() | ({inspection.name: inspection.measure(result)} if inspection else {})
+                records[run] = Record.of(summary, result.ranks)
                 if path:
-                    save_run(path, run, runs[run].replace(data.config), result)
+                    save_run(path, run, runs[run].replace(data.config), result, summary)
                     save_results(SweepTable._of(plan, records), path)
                 del result  # its state must not outlive it into the next run
     table = SweepTable._of(plan, records)

@@ -180,6 +180,7 @@ def _row(plan: Plan, run: RunId, summary: Mapping[str, Any]) -> dict[str, Any]:
     row |= {name: np.nan if value is None else value for name, value in summary["test"].items()}
     row |= {"validation": _selection(config, summary), "best_round": summary["best_round"]}
     row |= {key: summary["privacy"][key] for key in ("epsilon_per_round", "epsilon_total")}
+    row |= summary.get(plan.inspection, {})
     row |= {f"bytes_{name}": count for name, count in summary.get("bytes", {}).items()}
     examined = min(config["eval.users"] or np.inf, summary["data"]["users"])
     return row | {"protocol": summary["protocol"], "evaluated_users": examined, "round_s": summary["timing"]["round_s"]}

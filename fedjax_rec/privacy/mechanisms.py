@@ -1,0 +1,108 @@
+"""What `privacy.mechanism` names: a norm to clip, a noise, who adds it, and the ε that follows."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from chex import ArrayTree
+from jax import Array
+from jax.typing import ArrayLike
+from scipy.optimize import brentq
+from scipy.special import erfcx, ndtr
+
+from fedjax_rec.privacy.clipping import clip_l1, clip_l2
+from fedjax_rec.privacy.laplace import laplace_noise, pooled_laplace_noise
+
+Shape = tuple[int, ...]
+
+
+class Mechanism:
+    """`ratio` is the sensitivity over the noise's scale; the sensitivity is `span` times the clip."""
+
+    title: str
+    norm: str
+    local = True
+    span = 2
+    threat_model = "The server sees each noisy upload and who sent it, and need not be trusted."
+    neighbouring = "Neighbouring: any two histories of one client."
+    clip: Callable[[ArrayTree, ArrayLike], tuple[ArrayTree, Array]]
+
+    def noise(self, key: Array, shape: Shape, scale: ArrayLike) -> Array:
+        """One draw for every coordinate: a client's, or if the mechanism is not local, the sum's."""
+        raise NotImplementedError
+
+    def pooled_noise(self, key: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
+        """The noise in the sum of `clients` uploads."""
+        raise NotImplementedError
+
+    def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
+        raise NotImplementedError
+
+    def ratio(self, epsilon: float, rounds: int, delta: float) -> float:
+        """The inverse of `epsilon`."""
+        raise NotImplementedError
+
+
+class Laplace(Mechanism):
+    title, norm = "Laplace LDP", "L1"
+    clip = staticmethod(clip_l1)
+
+    def noise(self, key: Array, shape: Shape, scale: ArrayLike) -> Array:
+        return laplace_noise(key, shape, scale)
+
+    def pooled_noise(self, key: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
+        return pooled_laplace_noise(key, shape, scale, clients)
+
+    def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
+        return ratio * rounds
+
+    def ratio(self, epsilon: float, rounds: int, delta: float) -> float:
+        return epsilon / rounds
+
+
+class Gaussian(Mechanism):
+    """T rounds at one ratio compose, exactly, to a single Gaussian mechanism at √T times that ratio."""
+
+    title, norm = "Gaussian LDP", "L2"
+    clip = staticmethod(clip_l2)
+
+    def noise(self, key: Array, shape: Shape, scale: ArrayLike) -> Array:
+        return scale * jax.random.normal(key, shape)
+
+    def pooled_noise(self, key: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
+        return self.noise(key, shape, scale * jnp.sqrt(clients) if self.local else scale)
+
+    def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
+        mu = ratio * math.sqrt(rounds)
+        if _gaussian_delta(mu, -mu / 2) <= delta:
+            return 0.0
+        return mu * (mu / 2 + brentq(lambda z: _gaussian_delta(mu, z) - delta, max(-mu / 2, -40), 40, xtol=1e-13))
+
+    def ratio(self, epsilon: float, rounds: int, delta: float) -> float:
+        def excess(log_mu: float) -> float:
+            mu = math.exp(log_mu)
+            return _gaussian_delta(mu, epsilon / mu - mu / 2) - delta
+
+        return math.exp(brentq(excess, -200, 60, xtol=1e-14)) / math.sqrt(rounds)
+
+
+class CentralGaussian(Gaussian):
+    title = "Central Gaussian DP"
+    local = False
+    span = 1
+    threat_model = "The server sees only the noisy sum and who took part, as under secure aggregation."
+    neighbouring = (
+        "Neighbouring: one user's uploads added to the sums or removed; the cohorts and their size are public."
+    )
+
+
+def _gaussian_delta(mu: float, z: float) -> float:
+    """δ = Φ(-z) - exp(ε)·Φ(-z - μ) at ε = μ(μ/2 + z), which is exact (Balle and Wang, 2018)."""
+    if abs(z) > 40:
+        return ndtr(-z)
+    # exp(ε) would overflow. With erfcx, the huge exponents cancel on paper.
+    return ndtr(-z) - math.exp(-z * z / 2) * erfcx((z + mu) / math.sqrt(2)) / 2
+
+
+MECHANISMS: dict[str, Mechanism] = {"laplace": Laplace(), "gaussian": Gaussian(), "central-gaussian": CentralGaussian()}
