@@ -12,6 +12,8 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
 from fedjax_rec.experiment.audit import audit as _audit
 from fedjax_rec.experiment.counterfactuals import counterfactuals
+from fedjax_rec.experiment.export import export
+from fedjax_rec.experiment.load_run import load_run
 from fedjax_rec.experiment.result import Result
 from fedjax_rec.experiment.run import run
 from fedjax_rec.experiment.setup import build, evaluate, load
@@ -33,7 +35,9 @@ __all__ = [
     "build",
     "counterfactuals",
     "evaluate",
+    "export",
     "load",
+    "load_run",
     "load_sweep",
     "methods",
     "models",

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 import fedjax_rec as fr
+from fedjax_rec.data.named import NAMED
 
 # Tests are small, so compiling is most of their time, and this cuts it to a third. Commands inherit the flags.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
@@ -23,6 +25,13 @@ def compilation_cache(tmp_path_factory):
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(autouse=True)
+def no_downloads(monkeypatch):
+    """A data set that FEDJAX_REC_DATA lacks must not send a test to its host."""
+    for name, named in NAMED.items():
+        monkeypatch.setitem(NAMED, name, replace(named, url=""))
 
 
 @pytest.fixture(scope="session")

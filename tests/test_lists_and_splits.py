@@ -12,6 +12,10 @@ def as_lists(frame, order=list):
 
 def test_a_line_a_user_is_in_time_order_unless_sorted(tmp_path, frame, tiny):
     (tmp_path / "timed").write_text("\ufeff" + as_lists(frame).replace("\n", " \r\n\n"))
+    (tmp_path / "titled").write_text(
+        "Histories of all our users today\n" + "".join(f"{u} 9 {u + 20} 3 4 5\n" for u in range(9))
+    )
+    assert fr.load(tmp_path / "titled").users == 9
     (tmp_path / "sorted").write_text(as_lists(frame, sorted))
     assert fr.load(tmp_path / "timed").fingerprint == tiny.fingerprint
     assert fr.load(tmp_path / "sorted").fingerprint == fr.load(frame[["user", "item"]]).fingerprint
@@ -33,6 +37,33 @@ def test_an_existing_split_is_kept_and_its_overlap_reported(tmp_path):
     ]
     assert parts == [[["1", "2", "3"], ["4"], ["5", "6", "7"]], [["2", "3", "4", "5"], ["1"], []]]
     assert any("1 pairs are in two parts" in note for note in data.notes)
+
+
+def test_ncfs_candidates_are_kept_and_their_faults_reported(tmp_path):
+    (tmp_path / "x.train.rating").write_text("".join(f"{u}\t{i}\t1\t{i}\n" for u in (0, 1) for i in range(u, u + 4)))
+    (tmp_path / "x.test.rating").write_text("0\t7\t1\t9\n1\t8\t1\t9\n")
+    (tmp_path / "x.test.negative").write_text("(0,7)\t8\t8\t7\t9\n(1,8)\t0\t1\t2\t7\n")
+    data = fr.load(tmp_path)
+    assert {fr.load(tmp_path / name).fingerprint for name in ("x", "x.test.negative")} == {data.fingerprint}
+    assert [data.item_ids[data.candidates["test"][user]].tolist() for user in (0, 1)] == [["8", "9"], list("0127")]
+    assert all(
+        text in data.notes[-1] for text in ("1 lists repeat", "1 include the held-out", "2 candidates are other")
+    )
+    result = fr.run("popularity", data)
+    assert result.ranks["rank"].tolist() == [3, 5] and result.test == result.baselines["popularity"]
+
+    (tmp_path / "x.test.negative").write_text("(0,7)\t8\n(1,8)\t0\n")
+    assert fr.load(tmp_path).fingerprint != data.fingerprint
+    for text, message in (("(0,7)\t8\n", "no line for user '1'"), ("(0,6)\t8\n", "line 1: .0,6. is not held out")):
+        (tmp_path / "x.test.negative").write_text(text)
+        with pytest.raises(fr.InputError, match=message):
+            fr.load(tmp_path)
+
+
+def test_the_public_ncf_files(real_data):
+    data = fr.load(real_data / "ncf-ml-100k")
+    assert (data.users, data.items, data.interactions) == (943, 1682, 100_000)
+    assert "902 lists repeat" in data.notes[-1] and "include the held-out item" in data.notes[-1]
 
 
 def test_a_folder_without_a_split_is_refused(tmp_path):

@@ -170,6 +170,15 @@ def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_ref
 
 
 @pytest.mark.parametrize("method", METHODS)
+def test_a_saved_run_opens_whole_and_recommends_alike(tiny, tmp_path, method):
+    result = fr.run(data=tiny, config=small(method) | {"eval.every": 2}, rounds=3, out=tmp_path)
+    loaded = fr.load_run(tmp_path)
+    assert loaded.summary() == result.summary() and loaded.config == result.config
+    pd.testing.assert_frame_equal(loaded.history, result.history)
+    pd.testing.assert_frame_equal(loaded.recommend("u01"), result.recommend("u01"), check_exact=True)
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_has_both_presets_and_its_config_file_repeats_it(method):
     for preset in ("paper", "tuned"):
         config = resolve([{"method": method, "preset": preset}])

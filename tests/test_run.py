@@ -74,8 +74,16 @@ def test_the_command_saves_a_run_that_its_config_repeats_and_nothing_overwrites(
     done = command("run", *settings(QUICK), "--out", first)
     assert done.returncode == 0, done.stderr
     assert all(text in done.stdout for text in ("popularity", "Protocol strict", "ε = 10,000", "no real guarantee"))
-    files = {path.name: path.read_bytes() for path in first.iterdir()}
-    assert set(files) == {"config.toml", "history.csv", "curve.png", "ranks.npz", "summary.json"}
+    files = {path.name: path.read_bytes() for path in first.glob("*.*")}
+    assert set(files) == {
+        "config.toml",
+        "history.csv",
+        "curve.png",
+        "ranks.npz",
+        "summary.json",
+        "run.json",
+        "data.npz",
+    }
     summary = json.loads(files["summary.json"])
     assert (summary["format"], summary["status"], summary["test"]) == (1, "ok", pytest.approx(result.test))
     assert summary["privacy"]["epsilon_total"] == 70_000 and min(summary["timing"].values()) > 0
@@ -87,7 +95,7 @@ def test_the_command_saves_a_run_that_its_config_repeats_and_nothing_overwrites(
 
     refused = command("run", "--out", first)
     assert refused.returncode == 2 and "already exists" in refused.stderr
-    assert {path.name: path.read_bytes() for path in first.iterdir()} == files
+    assert {path.name: path.read_bytes() for path in first.glob("*.*")} == files
 
 
 def test_a_diverged_run_says_so_keeps_its_history_and_exits_1(tmp_path):

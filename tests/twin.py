@@ -31,10 +31,10 @@ class Optimizer:
         g = g + self.decay * x
         if self.kind == "momentum":
             g = self.m = 0.9 * self.m + g
-        if self.kind == "adam":
-            self.t += 1
-            self.m, self.v = 0.9 * self.m + 0.1 * g, 0.999 * self.v + 0.001 * g * g
-            g = self.m / (1 - 0.9**self.t) / (np.sqrt(self.v / (1 - 0.999**self.t)) + 1e-8)
+        if self.kind in ("adam", "rmsprop"):
+            self.t, memory = self.t + 1, 0.9 if self.kind == "adam" else 0
+            self.m, self.v = memory * self.m + (1 - memory) * g, 0.999 * self.v + 0.001 * g * g
+            g = self.m / (1 - memory**self.t) / (np.sqrt(self.v / (1 - 0.999**self.t)) + 1e-8)
         return x - self.rate * g
 
 

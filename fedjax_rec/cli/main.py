@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
@@ -13,7 +14,10 @@ from fedjax_rec.cli.output import say, show_report, show_result, show_table
 from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.errors import InputError
 from fedjax_rec.experiment.audit import audit
-from fedjax_rec.experiment.result import Result
+from fedjax_rec.experiment.export import export
+from fedjax_rec.experiment.interrupts import Interrupted
+from fedjax_rec.experiment.load_run import load_run
+from fedjax_rec.experiment.result import PROTOCOLS, Result
 from fedjax_rec.experiment.run import run
 from fedjax_rec.experiment.setup import load
 from fedjax_rec.experiment.skew import skew
@@ -44,13 +48,19 @@ def _single_run(name: str, summary: str, action: Callable[..., Result]) -> None:
         seed: options.Seed = None,
         pairs: options.Set = None,
         out: options.Out = None,
+        resume: options.Resume = False,
         hosts: options.Hosts = None,
     ) -> None:
         keys = options.given_keys(
             pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
         )
         start_jax(config, keys, hosts)
-        raise typer.Exit(int(action(config=config, out=out, **keys).status != "ok"))
+        try:
+            result = action(config=config, out=out, resume=resume, **keys)
+        except Interrupted as stop:
+            say(stop, stderr=True)
+            raise typer.Exit(128 + stop.number) from None
+        raise typer.Exit(int(result.status != "ok"))
 
 
 def _run(**arguments: Any) -> Result:
@@ -85,7 +95,7 @@ def _grid_of_runs(name: str, summary: str, action: Callable[..., SweepTable]) ->
         grid: Annotated[list[str] | None, typer.Option(metavar="KEY=V1,V2", help="An axis; may be repeated.")] = None,
         seeds: Annotated[int, typer.Option(metavar="N", help="Seeds for each setting, from --seed on.")] = 1,
         out: options.Out = None,
-        resume: Annotated[bool, typer.Option("--resume", help="Run only what is missing in --out.")] = False,
+        resume: options.Resume = False,
         together: Annotated[int, typer.Option(metavar="N", help="Runs to vmap together; 0 chooses.")] = 0,
         hosts: options.Hosts = None,
     ) -> None:
@@ -131,6 +141,34 @@ def data_command(
     show_table(pd.DataFrame(facts.items(), columns=["data", source]))
     for note in data.notes:
         say(note)
+
+
+@app.command("export")
+def export_command(
+    source: Annotated[str, typer.Argument(metavar="NAME|PATH")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder; the files bear its name.")],
+    layout: Annotated[str, typer.Option(metavar="ncf|recbole")] = "ncf",
+    pairs: options.Set = None,
+) -> None:
+    """Write a data set's split for another tool."""
+    for file in export(load(source, options.assignments(pairs, "--set")), out, layout):
+        say(file)
+
+
+@app.command("recommend")
+def recommend_command(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a finished run.")],
+    user: Annotated[str, typer.Option(metavar="ID", help="As in the data.")],
+    k: Annotated[int, typer.Option("-k", help="How many items.")] = 10,
+) -> None:
+    """List the best items that a user has never touched, by the run's best round."""
+    start_jax(None, {}, None)
+    result = load_run(folder)
+    best = result.recommend(user, k)
+    show_table(best.assign(score=best["score"].map("{:.4f}".format)))
+    say(f"For user {user}, by {result.config['method']} at round {result.best_round}.")
+    if result.config["protocol"] != "strict":
+        say(PROTOCOLS[result.config["protocol"]])
 
 
 @app.command("methods")

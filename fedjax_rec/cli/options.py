@@ -17,6 +17,7 @@ Rounds = Annotated[str | None, Option(metavar="N", help="Default: 100.")]
 Seed = Annotated[str | None, Option(metavar="S", help="Default: 0. It does not change the split.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key; may be repeated.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="A new folder for the results.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with what is in --out.")]
 Hosts = Annotated[
     str | None,
     Option(

@@ -1,20 +1,27 @@
 """The items that a held-out item is ranked against in the sampled metrics."""
 
-import numpy as np
+from dataclasses import replace
 
-from fedjax_rec.data.dataset import Dataset
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.data.dataset import Dataset, ItemLists
 from fedjax_rec.data.hashing import uniform
+from fedjax_rec.data.split import VALIDATION, Log
 
 CANDIDATES = 99
 _USERS_AT_ONCE = 2048
 
 
 def candidates(data: Dataset, part: str, users: np.ndarray) -> np.ndarray:
-    """`[users, 99]` distinct items that each user never touched, drawn uniformly.
+    """`[users, 99]` distinct items that each user never touched, drawn uniformly; or the data's own.
 
     A user with fewer untouched items gets all of them, and then `data.items` as padding.
     Validation and test have separate draws, and a user's draw depends on no other user's.
     """
+    if part in data.candidates:
+        given = data.candidates[part]
+        return given.padded(users, max(given.sizes.max(), 1), data.items)
     salt = ("validation", "test").index(part)
     # Item = rank + the number of touched items that have at most `rank` untouched ones below them.
     touched, owners = data.touched, data.touched.owners()
@@ -28,6 +35,36 @@ def candidates(data: Dataset, part: str, users: np.ndarray) -> np.ndarray:
         skipped = np.searchsorted(below, (block[:, None] << 32) + ranks, "right") - touched.starts[block, None]
         table[start : start + len(block)] = np.where(ranks < free, ranks + skipped, data.items)
     return table
+
+
+def with_given_candidates(data: Dataset, log: Log) -> Dataset:
+    """`data` with the candidates that its files list. As in NCF's code, a repeat or the held-out item is no rival."""
+    kept, notes = {}, list(data.notes)
+    for number, given in log.candidates.items():
+        part = "validation" if number == VALIDATION else "test"
+        held_out, users = (
+            getattr(data, part),
+            pd.Index(data.user_ids).get_indexer(given.users.categories)[given.users.codes],
+        )
+        items = pd.Index(data.item_ids).get_indexer(given.items.categories)[given.items.codes]
+        asked = (users >= 0) & (held_out.sizes[users] > 0)
+        keys, counts = np.unique((users[asked].astype(np.int64) << 32) | items[asked], return_counts=True)
+        itself, false = (np.isin(keys, lists.keys()) for lists in (held_out, data.touched))
+        rivals = keys[~itself]
+        lists = ItemLists.from_pairs(rivals >> 32, rivals.astype(np.int32), data.users)
+
+        examined = np.flatnonzero(held_out.sizes)
+        notes.append(
+            f"kept the {part} candidates of {len(examined):,} users: {len(np.unique(keys[counts > 1] >> 32)):,} lists "
+            f"repeat an item, which counts once; {itself.sum():,} include the held-out item, which is not its own "
+            f"rival; {(false & ~itself).sum():,} candidates are other items of their user, and stay"
+        )
+        drawn = candidates(data, part, examined)
+        if not np.array_equal((drawn < data.items).sum(axis=1), lists.sizes[examined]) or not np.array_equal(
+            drawn[drawn < data.items], lists.items
+        ):
+            kept[part] = lists  # those of our own export need no keeping, and leave the fingerprint as it was
+    return replace(data, candidates=kept, notes=tuple(notes))
 
 
 def _distinct_ranks(seed: int, salt: int, users: np.ndarray, free: np.ndarray) -> np.ndarray:

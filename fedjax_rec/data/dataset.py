@@ -37,9 +37,13 @@ class ItemLists:
 
     def __or__(self, other: Self) -> Self:
         """Each user's two lists, which share no item, as one."""
-        keys = np.concatenate([(part.owners().astype(np.int64) << 32) | part.items for part in (self, other)])
+        keys = np.concatenate([self.keys(), other.keys()])
         keys.sort()
         return type(self)(self.starts + other.starts, keys.astype(np.int32))
+
+    def keys(self) -> np.ndarray:
+        """Each pair as user·2³² + item, in rising order."""
+        return (self.owners().astype(np.int64) << 32) | self.items
 
     def matrix(self, items: int) -> csr_array:
         """`[users, items]`, true where a user has an item."""
@@ -66,6 +70,7 @@ class Dataset:
     seed: int = 0
     notes: tuple[str, ...] = ()  # how the source was read, and what was merged or dropped
     config: Mapping[str, Any] = field(default_factory=dict)  # the `data.*` keys that made it
+    candidates: Mapping[str, ItemLists] = field(default_factory=dict)  # for a part whose files bring their own
 
     @property
     def users(self) -> int:
@@ -86,10 +91,11 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the ids, the split and the candidates' seed: all that a result depends on."""
+        """A hash of the ids, the split, and the candidates or their seed: all that a result depends on."""
         header = json.dumps([self.user_ids.tolist(), self.item_ids.tolist(), self.seed])
         digest = hashlib.sha256(header.encode())
-        for part in (self.train, self.validation, self.test):
+        digest.update(" ".join(self.candidates).encode())
+        for part in (self.train, self.validation, self.test, *self.candidates.values()):
             digest.update(part.starts.astype("<i8").tobytes())
             digest.update(part.items.astype("<i4").tobytes())
         return digest.hexdigest()[:16]

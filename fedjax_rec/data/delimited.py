@@ -1,86 +1,96 @@
-"""Delimited text as a table of strings, indexed by line number."""
+"""Delimited text as a table, indexed by line number."""
 
 import csv
 import io
-import re
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.columns import is_header, is_number
+from fedjax_rec.data.header import Shape, find_shape
+from fedjax_rec.data.table import Table, by_role
+from fedjax_rec.data.text import BLOCK, Text
 from fedjax_rec.errors import InputError
 
-_SEPARATORS = ("::", "\t", ";", "|", ",", " ")
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_ONE_CHARACTER = "\x1f"
-_SAMPLE_LINES = 200
+_MOST_COLUMNS = 1000
 
 
-def read_table(text: str, name: str, config: Mapping[str, Any]) -> tuple[pd.DataFrame, list[str]]:
-    """The table, whose columns are the header's names or else 0, 1, ..., and notes on how it was read."""
-    lines = text[: 2**20].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    given = config["data.separator"]
-    separator = _SEPARATOR_NAMES.get(given, given) or _find_separator(lines, name)
-    rows = [_fields(line, separator) for line in lines]
-    header = next((i for i, row in enumerate(rows) if is_header(row, config)), None)
-    filled = [i for i, row in enumerate(rows) if any(row)]
-    if not filled:
-        raise InputError(f"{name} has no values in its first {_SAMPLE_LINES} lines.")
-    if header is None and _is_label_row(rows[filled[0]], [rows[i] for i in filled[1:]]):
-        header = filled[0]
-    notes = [f"separator {separator!r}, " + ("no header" if header is None else f"header on line {header + 1}")]
-    if header is not None and header > filled[0]:
-        notes.append(f"skipped the text above line {header + 1}")
+def read_delimited(text: Text, config: Mapping[str, Any]) -> Table:
+    shape = find_shape(text.sample, text.name, config)
+    if shape.room > _MOST_COLUMNS:
+        raise InputError(f"{text.name} has more than {_MOST_COLUMNS:,} columns. A row must be one interaction.")
+    sample = pd.DataFrame(shape.rows, columns=shape.names or range(shape.width), dtype=object)
+    return Table(text.name, "line", sample, partial(_chunks, text, shape), shape.notes)
 
-    skip = filled[0] if header is None else header + 1
-    width = len(rows[filled[0] if header is None else header])
-    if len(separator) > 1:
-        text, separator = text.replace(separator, _ONE_CHARACTER), _ONE_CHARACTER
+
+def _chunks(text: Text, shape: Shape, columns: Mapping[str, int]) -> Iterator[pd.DataFrame]:
+    ids = {columns["user"]: object, columns["item"]: object}
+    held: tuple[int, str] | None = None  # a block that ends inside quotation marks
+    for line, block in text.blocks():
+        if line == 1:
+            line, block = shape.start + 1, "".join(block.split("\n", shape.start)[shape.start :])
+        block = shape.dialect.prepared(block)
+        line, block = (held[0], held[1] + block) if held else (line, block)
+        try:
+            frame, held = _parse(block, shape, ids), None
+        except pd.errors.ParserError as error:
+            if "EOF inside string" not in str(error):
+                _row_lines(block, line, shape, text.name)
+                raise InputError(f"{text.name} is not a table from line {line} on: {str(error).strip()}") from error
+            held = line, block
+            if len(block) > 2 * BLOCK:
+                break
+            continue
+        # The fast parser pads a short row, and does not count a line break between quotation marks.
+        regular = len(frame) == block.count("\n") + (not block.endswith("\n"))
+        if regular and not _has_gaps(frame, shape):
+            frame.index = pd.RangeIndex(line, line + len(frame))
+        else:
+            frame.index = pd.Index(np.resize(_row_lines(block, line, shape, text.name), len(frame)))
+        yield by_role(frame, columns)
+    if held:
+        line = held[0] + next((i for i, row in enumerate(held[1].split("\n")) if row.count('"') % 2), 0)
+        raise InputError(f"{text.name}, line {line}: a quotation mark is never closed.")
+
+
+def _parse(block: str, shape: Shape, types: Mapping[int, type]) -> pd.DataFrame:
+    separator = shape.dialect.character
+    return pd.read_csv(
+        # A first row of the right width makes pandas refuse longer rows, not take them for an index.
+        io.BytesIO((separator.join("0" * shape.room) + "\n" + block).encode()),
+        sep=r"\s+" if separator == " " else separator,
+        header=None,
+        dtype=types,
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        low_memory=False,
+    ).iloc[1:]
+
+
+def _has_gaps(frame: pd.DataFrame, shape: Shape) -> bool:
+    """Whether some row ends before its last field, or goes on after it."""
+    last, *beyond = (frame[i] for i in range(shape.width - 1, shape.room))
+    return (last.dtype.kind not in "iuf" and (last == "").any()) or any((column != "").any() for column in beyond)
+
+
+def _row_lines(block: str, first: int, shape: Shape, name: str) -> list[int]:
+    """The line on which each row begins, by a slow parser that also refuses a row of the wrong width."""
+    lines = block.removesuffix("\n").split("\n")
+    if shape.dialect.character == " ":
+        lines = [line.replace("\t", " ").strip(" ") for line in lines]
+    reader, starts = csv.reader(lines, delimiter=shape.dialect.character, skipinitialspace=True), [first]
     try:
-        table = pd.read_csv(
-            # A first row of the right width makes pandas refuse longer rows, not take them for an index.
-            io.BytesIO((separator.join("x" * width) + "\n" + "".join(text.split("\n", skip)[skip:])).encode()),
-            sep=r"\s+" if separator == " " else separator,
-            header=None,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        ).iloc[1:]
-    except pd.errors.ParserError as error:
-        if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
-            raise InputError(
-                f"{name}, line {int(found[1]) + skip - 1}: {found[2]} fields, where the first row has {width}."
-            ) from error
-        raise InputError(f"{name} has a quotation mark that is never closed.") from error
-    table.index += skip
-    if header is not None:
-        table.columns = rows[header]
-    return table, notes
-
-
-def _fields(line: str, separator: str) -> list[str]:
-    line = line[: csv.field_size_limit()].strip(" ")
-    if len(separator) > 1:
-        line, separator = line.replace(separator, _ONE_CHARACTER), _ONE_CHARACTER
-    return [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-
-
-def _find_separator(lines: list[str], name: str) -> str:
-    """The first separator that cuts most lines into the same number of fields, two or more."""
-    lines = [line for line in lines if line.strip()]
-    for separator in _SEPARATORS:
-        widths = Counter(len(_fields(line, separator)) for line in lines)
-        if any(width > 1 and count > len(lines) / 2 for width, count in widths.items()):
-            return separator
-    raise InputError(
-        f"{name} does not look like a table: no tab, comma, semicolon, bar, space or '::' cuts its lines "
-        "into the same number of columns. Set data.separator, or data.layout=lists for a line a user."
-    )
-
-
-def _is_label_row(first: list[str], rest: list[list[str]]) -> bool:
-    """Whether `first` has only words, one of them above a column of numbers."""
-    return not any(map(is_number, first)) and any(all(map(is_number, column)) for column in zip(*rest, strict=False))
+        for row in reader:
+            fits = shape.width <= len(row) <= shape.room and not any(row[shape.width :])
+            if not fits and (len(row) > shape.room or any(map(str.strip, row))):
+                raise InputError(
+                    f"{name}, line {starts[-1]}: {len(row)} field{'s' * (len(row) > 1)}, "
+                    f"where the first row has {shape.width}."
+                )
+            starts.append(first + reader.line_num)
+    except csv.Error as error:
+        raise InputError(f"{name}, line {starts[-1]}: {error}.") from error
+    return starts

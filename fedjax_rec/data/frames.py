@@ -1,4 +1,4 @@
-"""From a table, read from a file or given as a DataFrame, to a log of text ids and times."""
+"""From a table to a log of text ids and times."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,74 +6,85 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.columns import find_columns, plain_name
+from fedjax_rec.data import values
+from fedjax_rec.data.columns import DATE_PARTS
 from fedjax_rec.data.split import Log
+from fedjax_rec.data.table import Table
 from fedjax_rec.errors import InputError
 
-_DATE_PARTS = ("year", "month", "day")
+_FORMATTED = r"\d+[.,]0+|\d{1,3}([., \xa0]\d{3})+|\d[.,]\d+E\+\d+"  # as a spreadsheet may have rewritten an id
 
 
-def table_to_log(table: pd.DataFrame, name: str, unit: str, config: Mapping[str, Any]) -> Log:
-    """`unit` is what messages call an entry of the table's index: a line or a row."""
-    table = _without_empty_rows(table)
-    if table.empty:
-        raise InputError(f"{name} has no rows of data.")
-    columns = find_columns(table, name, config)
-    where = f"{name}, {unit}"
-    users, items = (_ids(table.iloc[:, columns[role]], role, where) for role in ("user", "item"))
-    notes = [
-        f"{role}: column {i + 1}" + (f" ({table.columns[i]!r})" if isinstance(table.columns[i], str) else "")
-        for role, i in columns.items()
-    ]
-    names = [plain_name(label) for label in table.columns]
-    if "time" in columns:
-        times = _times(table.iloc[:, columns["time"]], where)
-    elif set(_DATE_PARTS) <= set(names) and not config["data.time_column"]:
-        year, month, day = (_times(table.iloc[:, names.index(part)], where) for part in _DATE_PARTS)
-        times = (year * 100 + month) * 100 + day
-        notes.append("time: the year, month and day columns")
+def table_to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any]) -> Log:
+    """`columns` gives the position of each role."""
+    where, labels = f"{table.name}, {table.unit}", table.sample.columns
+    notes = [*table.notes]
+    for role, i in columns.items():
+        notes.append(f"{role}: column {i + 1}" + (f" ({labels[i]!r})" if isinstance(labels[i], str) else ""))
+
+    ids: dict[str, list[pd.Categorical]] = {"user": [], "item": []}
+    others: dict[str, list[pd.Series]] = {role: [] for role in columns if role not in ids}
+    headers = 0
+    for chunk in table.chunks(columns):
+        found = {role: _ids(chunk[role], role, where) for role in ids}
+        keep: Any = slice(None)
+        if all(
+            isinstance(labels[columns[role]], str) and labels[columns[role]] in found[role].categories for role in ids
+        ):
+            keep = (found["user"] != labels[columns["user"]]) | (found["item"] != labels[columns["item"]])
+            found = {role: column[keep].remove_unused_categories() for role, column in found.items()}
+            headers += (~keep).sum()
+        if len(found["user"]):
+            for role in columns:
+                (ids | others)[role].append(found[role] if role in ids else values.as_numbers(chunk[role][keep]))
+    if not ids["user"]:
+        raise InputError(f"{table.name} has no rows of data.")
+    notes += [f"dropped {headers:,} repeats of the header"] * bool(headers)
+    users, items = (joined(parts) for parts in ids.values())
+    for role, column in zip(ids, (users, items), strict=True):
+        if len(formatted := column.categories[column.categories.str.fullmatch(_FORMATTED)]):
+            notes.append(
+                f"{len(formatted):,} {role} ids such as {formatted[0]!r} look like formatted numbers, and stay as written"
+            )
+    rest = {role: pd.concat(parts) for role, parts in others.items()}
+
+    times = None
+    if "time" in rest:
+        times, said = values.times(rest["time"], config["data.date_order"], where)
+        notes += said
+    elif "year" in rest:
+        year, month, day = (values.numbers(rest[part], part, where) for part in DATE_PARTS)
+        times = (year * 100.0 + month) * 100 + day
     else:
-        times = None
         notes.append("no time column: the held-out items are chosen by a seeded hash")
+    if "rating" in rest:
+        keep = values.numbers(rest["rating"], "rating", where) >= config["data.min_rating"]
+        notes.append(f"dropped {(~keep).sum():,} rows with a rating below {config['data.min_rating']:g}")
+        users, items = (column[keep].remove_unused_categories() for column in (users, items))
+        times = None if times is None else times[keep]
     return Log(users, items, times, tuple(notes))
 
 
-def _is_blank(column: pd.Series) -> np.ndarray:
-    return (column.isna() | (column.astype(str).str.strip() == "")).to_numpy()
-
-
-def _without_empty_rows(table: pd.DataFrame) -> pd.DataFrame:
-    empty = np.arange(len(table))
-    for i in range(table.shape[1]):
-        empty = empty[_is_blank(table.iloc[empty, i])]
-    return table.iloc[np.delete(np.arange(len(table)), empty)] if len(empty) else table
+def joined(parts: list[pd.Categorical]) -> pd.Categorical:
+    """Columns of text ids, end to end."""
+    codes, ids = pd.factorize(np.concatenate([part.categories.to_numpy(object) for part in parts]))
+    places = np.split(codes.astype(np.int32), np.cumsum([len(part.categories) for part in parts[:-1]], dtype=int))
+    codes = np.concatenate([place[part.codes] for place, part in zip(places, parts, strict=True)])
+    return pd.Categorical.from_codes(codes, pd.Index(ids, dtype=str), validate=False)
 
 
 def _ids(column: pd.Series, role: str, where: str) -> pd.Categorical:
-    codes, values = pd.factorize(column)
-    if values.dtype.kind == "f" and (values % 1 == 0).all():
-        values = values.astype(np.int64)  # pandas turns whole numbers into floats beside a gap
-    merged, ids = pd.factorize(values.astype(str).str.strip())
-    missing = np.append(ids[merged] == "", True)[codes]
-    if missing.any():
-        raise InputError(f"{where} {column.index[missing.argmax()]}: the {role} is missing.")
-    return pd.Categorical.from_codes(merged[codes], ids)
-
-
-def _times(column: pd.Series, where: str) -> np.ndarray:
-    """Numbers in the order of the times: the column holds numbers throughout, or ISO 8601 dates."""
-    if column.dtype.kind != "M":
-        numbers = pd.to_numeric(column, errors="coerce")
-        bad = ~np.isfinite(numbers.to_numpy(float, na_value=np.nan))
-        if not bad.any():
-            return numbers.to_numpy()
-    if column.dtype.kind == "M" or bad.mean() > 0.5:
-        dates = pd.to_datetime(column.astype(str).str.strip(), format="ISO8601", utc=True, errors="coerce")
-        bad = dates.isna().to_numpy()
-        if not bad.any():
-            return dates.astype("int64").to_numpy()
-    first = bad.argmax()
-    raise InputError(
-        f"{where} {column.index[first]}: the time is {column.iloc[first]!r}. Times must be all numbers or all "
-        "dates such as 2024-12-31. Choose another column with data.time_column, or set it to none."
-    )
+    if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+        column = column.map(str, na_action="ignore")  # or 1 and True would be one id
+    codes, distinct = pd.factorize(column)
+    distinct = pd.Index(np.asarray(distinct))
+    if distinct.dtype.kind == "f" and (distinct % 1 == 0).all():
+        if (np.abs(distinct) > 2 ** (np.finfo(distinct.dtype).nmant + 1)).any():
+            raise InputError(f"{where} {column.index[0]} on: the {role} ids are floats too large to be exact.")
+        distinct = distinct.astype(np.int64)  # pandas turns whole numbers into floats beside a gap
+    merged, ids = pd.factorize(distinct.astype(str).str.strip())
+    broken = np.append((ids == "") | ids.str.contains("\0", regex=False), True)[np.append(merged, -1)][codes]
+    if broken.any():
+        fault = "holds a NUL character" if "\0" in str(column.iloc[broken.argmax()]) else "is missing"
+        raise InputError(f"{where} {column.index[broken.argmax()]}: the {role} {fault}.")
+    return pd.Categorical.from_codes(merged[codes], ids, validate=False)

@@ -1,6 +1,7 @@
 """From a log of interactions to a leave-one-out split that does not depend on row order."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -21,16 +22,24 @@ class Log:
     times: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     parts: np.ndarray | None = None  # TRAIN, VALIDATION or TEST for each row, if the data is already split
+    candidates: Mapping[int, "Log"] = field(default_factory=dict)  # a part's own, as (user, candidate) pairs
 
 
-def split(log: Log, min_interactions: int, seed: int) -> Dataset:
-    """Merge repeated pairs, drop small users, and hold out each user's last two items.
+def split(log: Log, min_interactions: int, seed: int, min_item_interactions: int = 1) -> Dataset:
+    """Merge repeated pairs, drop small users and rare items, and hold out each user's last two items.
 
     Data that is already split keeps its test part. Without a validation part, each user's last training item
     becomes one.
     """
+    if not len(log.users):
+        raise InputError(f"No interaction is left: {'; '.join(log.notes)}.")
+    named = [given.items.categories for given in log.candidates.values()]
     user_ids, users = _in_id_order(log.users)
-    item_ids, items = _in_id_order(log.items)
+    item_ids, items = _in_id_order(
+        log.items.add_categories(log.items.categories[:0].append(named).difference(log.items.categories))
+        if named
+        else log.items
+    )
     notes = list(log.notes)
 
     pairs = (users.astype(np.int64) << 32) | items
@@ -48,24 +57,24 @@ def split(log: Log, min_interactions: int, seed: int) -> Dataset:
     users, items = users[order[first]], items[order[first]]
     del pairs, order, first
 
-    sizes = np.bincount(users, minlength=len(user_ids))
-    large = (sizes >= min_interactions) & (np.bincount(users, parts == TRAIN, len(sizes)) > 0)
-    if not large.any():
-        raise InputError(
-            f"No user has {min_interactions} distinct items (the most is {sizes.max(initial=0)}). "
-            "Lower data.min_interactions, which can go down to 3, or check the user and item columns."
-        )
-    if not large.all():
-        keep = large[users]
-        wanted = np.ones(len(item_ids), bool)
-        wanted[items[~keep]] = False
-        wanted[items[keep]] = True
+    keep = _dense_core(users, items, parts, min_interactions, min_item_interactions)
+    large, wanted, known = (
+        np.bincount(x, minlength=len(ids)) > 0
+        for x, ids in ((users[keep], user_ids), (items[keep], item_ids), (items, item_ids))
+    )
+    for given in log.candidates.values():
+        of_kept = given.items[given.users.isin(user_ids[large])].remove_unused_categories().categories
+        wanted[pd.Index(item_ids).get_indexer(of_kept)] = True
+    if added := (wanted & ~known).sum():
+        notes.append(f"{added:,} items are only candidates; they join the catalogue")
+    if not (large.all() and wanted.all() and keep.all()):
+        rare = f" or that fewer than {min_item_interactions} had" * (min_item_interactions > 1)
         notes.append(
             f"dropped {(~large).sum():,} users with fewer than {min_interactions} items or none to train on, "
-            f"their {(~keep).sum():,} interactions, and {(~wanted).sum():,} items that only they had"
+            f"{(known & ~wanted).sum():,} items that only they had{rare}, and {(~keep).sum():,} interactions with them"
         )
-        user_ids, users = user_ids[large], (np.cumsum(large) - 1)[users[keep]]
-        item_ids, items = item_ids[wanted], (np.cumsum(wanted) - 1)[items[keep]]
+        user_ids, users = user_ids[large], (np.cumsum(large, dtype=np.int32) - 1)[users[keep]]
+        item_ids, items = item_ids[wanted], (np.cumsum(wanted, dtype=np.int32) - 1)[items[keep]]
         times, parts = times[keep], parts[keep]
 
     ties = mix(mix(seed, hash_ids(user_ids))[users], hash_ids(item_ids)[items])
@@ -82,6 +91,26 @@ def split(log: Log, min_interactions: int, seed: int) -> Dataset:
         for part in (~(test | validation), validation, test)
     )
     return Dataset(user_ids, item_ids, train_lists, validation_lists, test_lists, seed, tuple(notes))
+
+
+def _dense_core(users: np.ndarray, items: np.ndarray, parts: np.ndarray, of_user: int, of_item: int) -> np.ndarray:
+    """Mark the pairs that are left when no user and no item is below its minimum."""
+    keep = np.ones(len(users), bool)
+    while True:
+        sizes = np.bincount(users, keep)
+        large = (sizes >= of_user) & (np.bincount(users, keep & (parts == TRAIN)) > 0)
+        if not large.any():
+            rare = f" with {of_item} users each" * (of_item > 1)
+            raise InputError(
+                f"No user has {of_user} distinct items{rare} (the most is {sizes.max():.0f}). "
+                f"Lower data.min_interactions, which can go down to 3{', or data.min_item_interactions' * bool(rare)}, "
+                "or check the user and item columns."
+            )
+        keep &= large[users]
+        common = keep if of_item == 1 else keep & (np.bincount(items, keep) >= of_item)[items]
+        if common is keep or (common == keep).all():
+            return keep
+        keep = common
 
 
 def _in_id_order(column: pd.Categorical) -> tuple[np.ndarray, np.ndarray]:

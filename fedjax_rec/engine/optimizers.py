@@ -46,6 +46,7 @@ OPTIMIZERS: dict[str, Callable[[Any], optax.GradientTransformation]] = {
     "sgd": optax.sgd,
     "momentum": lambda rate: optax.sgd(rate, momentum=0.9),
     "adam": adam,
+    "rmsprop": lambda rate: optax.rmsprop(rate, _B2, _EPSILON, eps_in_sqrt=False, bias_correction=True),
 }
 
 

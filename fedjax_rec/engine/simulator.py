@@ -49,15 +49,24 @@ class Simulator:
         settings: Mapping[str, Any],
         kept_tables: int,
         probes: tuple[Probe, ...],
+        bounds: Sequence[int] | None = None,
     ) -> Self:
-        """Batch the clients and place them on the devices. The floats among `settings` become `hyper`."""
+        """Batch the clients and place them on the devices. The floats among `settings` become `hyper`.
+
+        `bounds` are those of an earlier simulator, whose state this one is to take.
+        """
         mesh = make_mesh(settings["devices"])
         structure = tuple(sorted(item for item in settings.items() if not isinstance(item[1], float)))
         numbers = {key: value for key, value in settings.items() if isinstance(value, float)}
         hyper = {key: place(np.asarray(x, np.float32), mesh, EVERYWHERE) for key, x in numbers.items()}
         fitted = method(dict(structure)).fit(data.train.matrix(data.items))
-        classes = batch_clients(data, settings, mesh, Sizes.of(method(settings)), fitted)
+        classes = batch_clients(data, settings, mesh, Sizes.of(method(settings)), fitted, bounds)
         return cls(hyper, classes, method, probes, structure, data.users, data.items, kept_tables, mesh)
+
+    @property
+    def _bounds(self) -> list[int]:
+        """The longest history of each size class."""
+        return [group.history.shape[1] for group in self.classes]
 
     @property
     def rows(self) -> int:

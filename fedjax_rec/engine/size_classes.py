@@ -1,6 +1,6 @@
 """Ragged clients as a few padded arrays, each dealt evenly to the devices."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -72,11 +72,16 @@ def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any], sca
 
 
 def batch_clients(
-    data: Dataset, settings: Mapping[str, Any], mesh: Mesh, parameters: Sizes, fitted: Params
+    data: Dataset,
+    settings: Mapping[str, Any],
+    mesh: Mesh,
+    parameters: Sizes,
+    fitted: Params,
+    bounds: Sequence[int] | None,
 ) -> tuple[SizeClass, ...]:
     """Under `strict`, nothing here reads a held-out item."""
     sizes = data.train.sizes
-    bounds = class_bounds(sizes, data.items, settings)
+    bounds = bounds or class_bounds(sizes, data.items, settings)
     by_size = np.argsort(sizes, kind="stable")
     ends = np.searchsorted(sizes[by_size], bounds[:-1], side="right")
     classes = []

@@ -25,7 +25,7 @@ from fedjax_rec.experiment.config import Config, ConfigSource
 from fedjax_rec.experiment.result import PROTOCOLS, Result
 from fedjax_rec.experiment.setup import DataSource, MethodSource, gather_layers
 from fedjax_rec.experiment.sweeps.grid import expand
-from fedjax_rec.experiment.sweeps.sweep import Inspection, run_sweep
+from fedjax_rec.experiment.sweeps.sweep import Inspection, locked, run_sweep
 from fedjax_rec.experiment.sweeps.table import SweepTable
 from fedjax_rec.experiment.tables import to_csv
 from fedjax_rec.privacy.accounting import mechanism_of
@@ -102,13 +102,13 @@ def audit(
     layers = gather_layers(method, data, config, keys)
     for setting in expand(layers, grid or {})[1]:
         _check(setting)
-    report = AuditReport(
-        run_sweep(layers, data, grid, seeds, out, resume, together, progress, Inspection("audit", _attack))
-    )
-    if out is not None and jax.process_index() == 0:
-        with folder.writing(Path(out)):
-            folder.write_whole(Path(out, "audit.csv"), to_csv(report.table))
-            report.plot().savefig(Path(out, "audit.png"))
+    with locked(out):
+        runs = run_sweep(layers, data, grid, seeds, out, resume, together, progress, Inspection("audit", _attack))
+        report = AuditReport(runs)
+        if out is not None and jax.process_index() == 0:
+            with folder.writing(Path(out)):
+                folder.write_whole(Path(out, "audit.csv"), to_csv(report.table))
+                report.plot().savefig(Path(out, "audit.png"))
     return report
 
 

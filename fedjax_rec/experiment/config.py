@@ -13,7 +13,7 @@ import jax
 import tomli_w
 from flax.traverse_util import unflatten_dict
 
-from fedjax_rec.data.sources import DATAFRAME, SYNTHETIC
+from fedjax_rec.data.sources import DATAFRAME, MATRIX, SYNTHETIC
 from fedjax_rec.data.text import read_text
 from fedjax_rec.engine.cohort import most_rounds
 from fedjax_rec.engine.method import Method
@@ -40,6 +40,7 @@ _OUTSIDE_THE_ROUND = {
     "eval.select",
     "eval.users",
     "privacy.delta",
+    "checkpoint.every",
 }
 
 
@@ -57,7 +58,7 @@ class Config:
 
     def _fixed(self) -> dict[str, Any]:
         """The keys that the engine reads but the method refuses."""
-        values = {key: spec.default for key, spec in _engine_keys(self.method).items()}
+        values = {key: spec.default for key, spec in _engine_keys(self.method).items() if not spec.optional}
         values |= self.method.presets[self.values["preset"]]
         return {key: value for key, value in values.items() if key.startswith(self.method.without)}
 
@@ -108,7 +109,7 @@ def as_layer(source: ConfigSource) -> Layer:
         return {}
     if not isinstance(source, Mapping):
         try:
-            source = tomllib.loads(read_text(Path(source), "utf-8"))
+            source = tomllib.loads(read_text(Path(source)))
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{source} is not valid TOML: {error}.") from error
     layer: Layer = {}
@@ -138,7 +139,7 @@ def resolve(layers: Sequence[Layer]) -> Config:
     model = _chosen_model(given.get("model.name", preset["model.name"])) if "model.name" in preset else None
     keys, refusals = _applicable(method, presets, model, mechanism)
 
-    values = {key: spec.default for key, spec in keys.items() if key not in NOISE_KEYS[1:]}
+    values = {key: spec.default for key, spec in keys.items() if not spec.optional}
     for layer in (*({key: x for key, x in preset.items() if key in keys} for preset in presets), *layers):
         if len(noises := [key for key in NOISE_KEYS if key in layer]) > 1:
             raise InputError(f"Give {noises[0]} or {noises[1]}, not both: each sets the other.")
@@ -168,7 +169,8 @@ def _applicable(
     method: type[Method], presets: Sequence[Layer], model: nn.Module | str | None, mechanism: str
 ) -> tuple[dict[str, Key], dict[str, str]]:
     """The keys that apply; and for those that another model or mechanism would take, what they do not apply to."""
-    keys, refusals = _engine_keys(method), {}
+    keys = _engine_keys(method)
+    refusals: dict[str, str] = {}
     for preset in presets:
         keys |= {key: KEYS.get(key, Key(x, "", least=-math.inf, most=math.inf)) for key, x in preset.items()}
     if model is not None:
@@ -176,8 +178,6 @@ def _applicable(
         refusals |= {
             key: f"{method.name} with model {_label(model)}" for key in MODEL_KEYS if key not in keys_of(model)
         }
-    if method.uploads:
-        keys |= {key: KEYS[key] for key in NOISE_KEYS}
     if mechanism == "laplace":
         refusals["privacy.delta"] = f"{method.name} under laplace, whose δ is 0"
     return {k: spec for k, spec in keys.items() if k not in refusals and not k.startswith(method.without)}, refusals
@@ -212,13 +212,17 @@ def _as_probes(probes: Any) -> tuple[Probe, ...]:
     return tuple(dict.fromkeys(probe if isinstance(probe, Probe) else FunctionProbe(probe) for probe in probes))
 
 
+def data_keys_of(source: object) -> dict[str, Key]:
+    """The `data.*` keys that apply to a source."""
+    scopes = {SYNTHETIC: ["synthetic"], DATAFRAME: ["table"], MATRIX: ["table"]}.get(str(source), ["table", "file"])
+    return {key: spec for key, spec in KEYS.items() if key.startswith("data.") and spec.scope in ("all", *scopes)}
+
+
 def resolve_data(given: Layer) -> dict[str, Any]:
-    """The `data.*` keys that apply to the source."""
     source = given.get("data.source", SYNTHETIC)
-    scopes = {"all", *{SYNTHETIC: ["synthetic"], DATAFRAME: ["table"]}.get(str(source), ["table", "file"])}
-    keys = {key: spec for key, spec in KEYS.items() if key.startswith("data.") and spec.scope in scopes}
+    keys = data_keys_of(source)
     checked = {key: _find_key(key, keys, f"loading {source}").check(key, value) for key, value in given.items()}
-    return {key: spec.default for key, spec in keys.items()} | checked
+    return {key: spec.default for key, spec in keys.items() if not spec.optional} | checked
 
 
 def find_method(method: Any) -> type[Method]:

@@ -1,16 +1,17 @@
-"""The files of a run."""
+"""An output folder: who may write to it, and how."""
 
-import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+import filelock
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.experiment.result import Result
+
+UNREADABLE = OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile  # from a damaged file of ours
+_LOCK, _PARTIAL = ".lock", ".partial"
 
 
 @contextmanager
@@ -22,35 +23,54 @@ def writing(folder: Path) -> Iterator[None]:
         raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from error
 
 
-def check_unused(folder: Path) -> None:
+def check_unused(folder: Path, leftovers: Collection[str] = ()) -> None:
+    """`leftovers` are the files that a start of the same kind, killed before any work, may have written."""
     with writing(folder):
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise InputError(f"{folder} already exists, and nothing is ever overwritten. Name a new or empty folder.")
+        if folder.exists() and (
+            not folder.is_dir()
+            or any(entry.name.removesuffix(_PARTIAL) not in (_LOCK, *leftovers) for entry in folder.iterdir())
+        ):
+            raise InputError(
+                f"{folder} already exists, and nothing is ever overwritten. "
+                "Name a new or empty folder, or go on with what this command began there with --resume."
+            )
 
 
-def claim(folder: Path, name: str, text: str) -> None:
-    """Write the folder's first file. Of two commands that race for a folder, one is refused."""
+@contextmanager
+def locked(folder: Path | None) -> Iterator[None]:
+    """Be the only writer of a folder, which is made if need be. The system frees the lock if the process dies."""
+    if folder is None:
+        yield
+        return
+    made, lock = not os.path.exists(folder), filelock.FileLock(folder / _LOCK, blocking=False)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with open(folder / name, "x", encoding="utf-8") as file:
-            file.write(text)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another command is writing to {folder}. Wait for it, or name another folder.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
+        if made:
+            with suppress(OSError):  # it stays unless it is empty
+                folder.rmdir()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Where to write, so that a reader, even after a kill, finds all of the new file or none of it."""
+    partial = path.with_name(path.name + _PARTIAL)
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Write so that a reader, even after a kill, finds all of the text or no file."""
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, encoding="utf-8")
-    os.replace(partial, path)
-
-
-def save(result: Result, folder: Path, summary: dict[str, Any], plot: bool = True) -> None:
-    """`summary.json` comes last, so a folder that has it is complete."""
-    with writing(folder):
-        result.history.to_csv(folder / "history.csv", index=False)
-        ranks = {
-            name: np.array(column, str if name in ("user", "item") else None) for name, column in result.ranks.items()
-        }
-        np.savez_compressed(folder / "ranks.npz", allow_pickle=False, **ranks)
-        if plot:
-            result.plot().savefig(folder / "curve.png")
-        write_whole(folder / "summary.json", json.dumps(summary, indent=2) + "\n")
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")

@@ -2,9 +2,11 @@
 
 import math
 import numbers
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from fedjax_rec.data.values import DATE_ORDERS
 from fedjax_rec.engine.losses import LOSSES
 from fedjax_rec.engine.optimizers import OPTIMIZERS
 from fedjax_rec.errors import InputError
@@ -26,6 +28,7 @@ class Key:
     most: float = 2**31 - 1
     positive: bool = False
     choices: tuple[str, ...] = ()
+    optional: bool = False  # whether it is left out unless it is given
     never: bool = False  # whether "never" stands for `most`
 
     def check(self, name: str, value: Any) -> Any:
@@ -61,6 +64,10 @@ def _number(default: float, meaning: str, scope: Scope = "all", positive: bool =
     return Key(default, meaning, scope, most=1e38, positive=positive)
 
 
+def _budget(meaning: str) -> Key:
+    return Key(1.0, meaning, "uploads", most=1e38, positive=True, optional=True)
+
+
 KEYS: dict[str, Key] = {
     "method": Key("calibrated-sam", "the method's name"),
     "preset": Key("tuned", "`tuned` or `paper`"),
@@ -72,11 +79,16 @@ KEYS: dict[str, Key] = {
     "data.source": Key("synthetic", "`synthetic`, a name or a path; the same as `--data`"),
     "data.seed": Key(0, "seed of the split, the candidates and the generator"),
     "data.min_interactions": Key(5, "users with fewer distinct items are dropped", least=3),
+    "data.min_item_interactions": Key(1, "items with fewer distinct users are dropped", least=1),
+    "data.min_rating": Key(0.0, "rows with a lower rating are dropped", "table", -1e38, 1e38, optional=True),
     "data.clients": Key(2000, "users of `synthetic`", "synthetic", least=1),
     "data.items": Key(1000, "items of `synthetic`", "synthetic", least=20),
     "data.user_column": Key("", "the column's name, or its number from 1", "table"),
     "data.item_column": Key("", "likewise", "table"),
+    "data.rating_column": Key("", "likewise", "table"),
     "data.time_column": Key("", "likewise, or `none`", "table"),
+    "data.date_order": Key("auto", "of dates such as 01/02/2024", "table", choices=("auto", *DATE_ORDERS)),
+    "data.file": Key("", "the file to read in a zip or a folder", "file"),
     "data.layout": Key("auto", "a row a pair, or a line a user", "file", choices=("auto", "table", "lists")),
     "data.separator": Key("", "any text, `tab` or `space`", "file"),
     "data.encoding": Key("utf-8", "the file's text encoding", "file"),
@@ -123,8 +135,8 @@ KEYS: dict[str, Key] = {
         0.0, "bound C on an upload's norm, L1 for `laplace` and otherwise L2; 0 is none", "uploads"
     ),
     "privacy.noise": _number(0.0, "Laplace scale λ, or Gaussian σ; 0 is none", "uploads"),
-    "privacy.epsilon": _number(1.0, "ε a round, which sets the noise", "preset", positive=True),
-    "privacy.epsilon_total": _number(1.0, "ε for the whole run, which sets the noise", "preset", positive=True),
+    "privacy.epsilon": _budget("ε a round, which sets the noise"),
+    "privacy.epsilon_total": _budget("ε for the whole run, which sets the noise"),
     "privacy.delta": Key(1e-5, "δ of the Gaussian mechanisms", "uploads", 1e-30, 0.5, positive=True),
     "privacy.damping": Key(
         0.0, "share of an upload's part along the table's mean row to remove before the clip", "uploads", most=1
@@ -148,6 +160,19 @@ KEYS: dict[str, Key] = {
         "uploads",
         choices=("server", "local"),
     ),
+    "checkpoint.every": Key(0, "rounds between checkpoints; 0 saves as often as takes 5% of the time"),
     "engine.classes": Key(0, "the most size classes; 0 chooses up to four", most=16),
     "engine.chunk_rows": Key(0, "rows in one vmapped chunk; 0 chooses by the device"),
 }
+
+# These change where and how fast a run goes, and its result only by rounding.
+_HOW_IT_RUNS = {"devices", "checkpoint.every", "engine.classes", "engine.chunk_rows"}
+
+
+def first_difference(stored: Mapping[str, Any], now: Mapping[str, Any], free: Collection[str]) -> str | None:
+    """Why a run with the keys `now` cannot continue one with the `stored` keys."""
+    for key in {**stored, **now}:
+        added_since = key not in stored and key in KEYS and not KEYS[key].optional and now[key] == KEYS[key].default
+        if key not in free and key not in _HOW_IT_RUNS and not added_since and now.get(key) != stored.get(key):
+            return f"it has {key}={stored.get(key, 'unset')}, not {now.get(key, 'unset')}"
+    return None

@@ -18,13 +18,13 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.experiment.checkpoints import FORMAT
 from fedjax_rec.experiment.clipping import describe_clipping
 from fedjax_rec.experiment.traffic import Traffic, describe_traffic
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT = 1
 PROTOCOLS = {
     "strict": "Protocol strict: training never saw the held-out items.",
     "published": "Protocol published: it LEAKS the held-out items into training, as negatives avoid them. "
@@ -44,6 +44,7 @@ class Result:
     privacy: dict[str, Any]
     bytes: Traffic
     timing: dict[str, float]
+    environment: dict[str, Any]
     sim: Simulator
     state: State | None
     _ranks: Ranks | None
@@ -118,6 +119,7 @@ class Result:
             "privacy": self.privacy,
             "bytes": self.bytes,
             "timing": self.timing,
+            "environment": self.environment,
             "notes": self.notes(),
         }
 
@@ -142,7 +144,9 @@ class Result:
         examined = np.unique(self._popularity.users)
         if len(examined) < np.count_nonzero(self.data.test.sizes):
             notes.append(f"Evaluated on a fixed sample of {len(examined):,} of the {self.data.users:,} users.")
-        if short := (self.data.items - self.data.touched.sizes[examined] < CANDIDATES).sum():
+        if "test" in self.data.candidates:
+            notes.append("The sampled metrics use the candidates in the data's own files.")
+        elif short := (self.data.items - self.data.touched.sizes[examined] < CANDIDATES).sum():
             notes.append(f"{short:,} users have fewer than {CANDIDATES} untouched items, and so fewer candidates.")
         return notes
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import pandas as pd
+from scipy.sparse import issparse, sparray, spmatrix
 
 from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.data.sources import DATAFRAME, SYNTHETIC, open_source
+from fedjax_rec.data.sources import DATAFRAME, MATRIX, SYNTHETIC, open_source
 from fedjax_rec.engine.method import Method
 from fedjax_rec.engine.scoring import Evaluator
 from fedjax_rec.engine.simulator import Simulator
@@ -18,11 +19,11 @@ from fedjax_rec.experiment.config import Config, ConfigSource, Layer, as_layer, 
 from fedjax_rec.experiment.memory import check_generator_memory, check_memory
 
 MethodSource = str | type[Method] | None
-DataSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Dataset | None
+DataSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | sparray | spmatrix | Dataset | None
 
 
 def load(source: DataSource = None, config: ConfigSource = None, **keys: Any) -> Dataset:
-    """Read and split `synthetic`, a named data set, a file or a DataFrame. It takes the `data.*` keys."""
+    """Read and split `synthetic`, a name, a path, a DataFrame or a sparse matrix. It takes the `data.*` keys."""
     layers = gather_layers(None, source, config, keys)
     return open_data(resolve_data({key: value for layer in layers for key, value in layer.items()}), source)
 
@@ -49,20 +50,27 @@ def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, 
         return [dict(data.config), stored, named]
     if isinstance(data, pd.DataFrame):
         named["data.source"] = DATAFRAME
+    elif issparse(data):
+        named["data.source"] = MATRIX
     elif isinstance(data, str | os.PathLike):
         named["data.source"] = os.fspath(data)
     elif data is not None:
-        raise InputError(f"Data is a name, a path, a DataFrame or what fr.load returns, not a {type(data).__name__}.")
+        raise InputError(
+            f"Data is a name, a path, a DataFrame, a sparse matrix or a fr.Dataset, not a {type(data).__name__}."
+        )
     return [stored, named]
 
 
 def open_data(config: Mapping[str, Any], source: DataSource) -> Dataset:
     """The data that the keys describe. A loaded data set is read again only if they differ from its own."""
-    if isinstance(source, Dataset) and all(config[key] == value for key, value in source.config.items()):
+    if isinstance(source, Dataset) and source.config in (
+        {},
+        {k: x for k, x in config.items() if k.startswith("data.")},
+    ):
         return source
     if config["data.source"] == SYNTHETIC:
         check_generator_memory(config)
-    return open_source(config, source if isinstance(source, pd.DataFrame) else None)
+    return open_source(config, source if isinstance(source, pd.DataFrame) or issparse(source) else None)
 
 
 def prepare(layers: Sequence[Layer], source: DataSource) -> tuple[Config, Dataset]:
@@ -76,7 +84,6 @@ def prepare(layers: Sequence[Layer], source: DataSource) -> tuple[Config, Datase
     return config.replace(data.config), data
 
 
-def make_simulator(config: Config, data: Dataset) -> Simulator:
-    return Simulator.create(
-        config.method, data, config.settings(data.users), config.kept_tables(data.users), config.probes
-    )
+def make_simulator(config: Config, data: Dataset, bounds: Sequence[int] | None = None) -> Simulator:
+    settings, kept = config.settings(data.users), config.kept_tables(data.users)
+    return Simulator.create(config.method, data, settings, kept, config.probes, bounds)

@@ -15,10 +15,11 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.experiment import folder
+from fedjax_rec.experiment.checkpoints import FORMAT
 from fedjax_rec.experiment.config import ConfigSource
-from fedjax_rec.experiment.result import FORMAT, Result
-from fedjax_rec.experiment.run import run
-from fedjax_rec.experiment.setup import DataSource, MethodSource
+from fedjax_rec.experiment.result import Result
+from fedjax_rec.experiment.run import running
+from fedjax_rec.experiment.setup import DataSource, MethodSource, gather_layers
 from fedjax_rec.theory import Gamma, Skew, fit_rate, skew_bound
 
 if TYPE_CHECKING:
@@ -101,14 +102,18 @@ def skew(
     config: ConfigSource = None,
     *,
     out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    progress: bool | None = None,
     **keys: Any,
 ) -> SkewReport:
     """`fr.run` with the probes `Skew` and `Gamma`. `out` also gets skew.csv, skew.png and contraction.json."""
-    report = SkewReport(run(method, data, config, out=out, probes=[Skew(), Gamma(), *keys.pop("probes", [])], **keys))
-    if out is not None and jax.process_index() == 0:
-        path = Path(out)
-        with folder.writing(path):
-            report.table.to_csv(path / "skew.csv", index=False)
-            report.plot().savefig(path / "skew.png")
-            folder.write_whole(path / "contraction.json", json.dumps({"format": FORMAT} | report.contraction, indent=2))
+    layers = gather_layers(method, data, config, keys | {"probes": [Skew(), Gamma(), *keys.get("probes", [])]})
+    with running(layers, data, out, resume, progress) as result:
+        report = SkewReport(result)
+        if out is not None and jax.process_index() == 0:
+            path, contraction = Path(out), {"format": FORMAT} | report.contraction
+            with folder.writing(path):
+                report.table.to_csv(path / "skew.csv", index=False)
+                report.plot().savefig(path / "skew.png")
+                folder.write_whole(path / "contraction.json", json.dumps(contraction, indent=2))
     return report

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +23,9 @@ from fedjax_rec.evaluation.exam import Exam
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.experiment.clipping import clipping
 from fedjax_rec.experiment.config import Config
+from fedjax_rec.experiment.environment import environment
+from fedjax_rec.experiment.interrupts import deferred
+from fedjax_rec.experiment.journal import Journal, Progress
 from fedjax_rec.experiment.result import Result
 from fedjax_rec.experiment.traffic import traffic
 from fedjax_rec.privacy.accounting import account
@@ -55,10 +57,11 @@ def train(
     on_rounds: OnRounds,
     lanes: int = 1,
     watch: Callable[[State], None] | None = None,
+    journal: Journal | None = None,
 ) -> list[Result]:
     """Train runs that differ only in traced numbers and the seed, vmapped over `lanes`, which is at least as many.
 
-    `watch` sees the state after every round.
+    `watch` sees the state after every round. A `journal` saves a single run, and may have a checkpoint to start from.
     """
     runs = [_Run(sim, config, examiner) for config in configs]
     together = lanes > 1
@@ -67,6 +70,8 @@ def train(
         filled = runs + runs[-1:] * (lanes - len(runs))
         hyper = jax.tree.map(lambda *xs: jnp.stack(xs), *(run.sim.hyper for run in filled))
         state = _init_together(sim, jnp.stack([run.key for run in filled]), hyper)
+    elif journal and (restored := journal.restore(sim)):
+        hyper, (state, runs[0].progress) = runs[0].sim.hyper, restored
     else:
         hyper, state = runs[0].sim.hyper, sim.init(runs[0].key, runs[0].sim.hyper)
 
@@ -79,27 +84,33 @@ def train(
         evaluation = pool.submit(examiner.validate.compile, runs[0].sim, state_of(0))
         advance = _advance.lower(sim, state, hyper, 1, together).compile()
         evaluation.result()
-    compile_s, round_times = time.perf_counter() - start, []
+    compile_s = time.perf_counter() - start
 
-    rounds, every, at_once = configs[0]["rounds"], configs[0]["eval.every"], _rounds_a_call(sim, configs)
-    done = 0
-    while done < rounds and not all(run.diverged for run in runs):
-        count = min(1 if watch else at_once, every - done % every, rounds - done)
-        start = time.perf_counter()
-        state, metrics = jax.block_until_ready(advance(sim, state, hyper, count))
-        round_times += [(time.perf_counter() - start) / count / lanes] * count
-        done += count
-        if watch:
-            watch(state)
-        metrics = jax.device_get(metrics)
-        for i, run in enumerate(runs):
-            run.record(jax.tree.map(itemgetter(i), metrics) if together else metrics, count)
-            if not run.diverged and (done % every == 0 or done == rounds):
-                run.validate(state_of(i), will_be_donated=done < rounds and not together)
-        on_rounds(count * len(runs), runs[0].history[-1])
+    rounds, every = configs[0]["rounds"], configs[0]["eval.every"]
+    pauses = (every, journal.every or every) if journal else (every,)
+    done, at_once = runs[0].progress.rounds, 1 if watch else _rounds_a_call(sim, configs)
+    on_rounds(done, {})
+    with deferred(journal is not None) as signals:
+        while done < rounds and not all(run.progress.diverged for run in runs):
+            count = min(at_once, rounds - done, *(pause - done % pause for pause in pauses))
+            start = time.perf_counter()
+            state, metrics = jax.block_until_ready(advance(sim, state, hyper, count))
+            seconds, done = (time.perf_counter() - start) / count / lanes, done + count
+            if watch:
+                watch(state)
+            metrics = jax.device_get(metrics)
+            for i, run in enumerate(runs):
+                run.record(jax.tree.map(itemgetter(i), metrics) if together else metrics, count, seconds)
+                if done % every == 0:
+                    run.validate(state_of(i), will_be_donated=done < rounds and not together)
+            on_rounds(count * len(runs), runs[0].progress.history[-1])
+            if journal:
+                journal.note(sim, state, runs[0].progress, done == rounds or runs[0].progress.diverged, signals)
     on_rounds((rounds - done) * len(runs), {})
-    timing = {"compile_s": compile_s, "round_s": float(np.median(round_times))}
-    return [run.finish(state_of(i), timing) for i, run in enumerate(runs)]
+    # No checkpoint holds this validation, because a longer run would not have made it.
+    for i, run in enumerate(runs if done % every else []):
+        run.validate(state_of(i), will_be_donated=False)
+    return [run.finish(state_of(i), compile_s) for i, run in enumerate(runs)]
 
 
 def _rounds_a_call(sim: Simulator, configs: Sequence[Config]) -> int:
@@ -138,48 +149,49 @@ class _Run:
         self._noise = numbers.get("privacy.noise", 0)
         self.sim = replace(sim, hyper=sim.placed(numbers), probes=())
         self.key = jax.random.key(config["seed"])
-        self.history: list[dict[str, Any]] = []
-        self.diverged = False
+        self.progress = Progress()
         self._config, self._examiner = config, examiner
-        self._best: State | None = None
-        self._best_round: int | None = None
-        self._validation: dict[str, float] = {}
 
-    def record(self, metrics: Metrics, count: int) -> None:
+    def record(self, metrics: Metrics, count: int, seconds: float) -> None:
+        progress = self.progress
+        progress.rounds += count
+        progress.round_times += [seconds] * count
         for i in range(count):
-            if not self.diverged:
-                self.history.append({"round": len(self.history) + 1} | {k: v[i].item() for k, v in metrics.items()})
-                self.diverged = not np.isfinite(self.history[-1]["loss"])
+            if not progress.diverged:
+                row = {"round": len(progress.history) + 1} | {name: x[i].item() for name, x in metrics.items()}
+                progress.history.append(row)
+                progress.diverged = not np.isfinite(row["loss"])
 
     def validate(self, state: State, will_be_donated: bool) -> None:
-        ranks = self._examiner.validate(self.sim, state)
-        self.diverged = not ranks.finite
-        if self.diverged:
+        progress = self.progress
+        if progress.diverged or not (ranks := self._examiner.validate(self.sim, state)).finite:
+            progress.diverged = True
             return
         scores, chosen = ranks.means(self._config["eval.k"]), self._config.selection
-        self.history[-1] |= {f"val_{name}": score for name, score in scores.items()}
-        if self._best is None or scores[chosen] > self._validation[chosen]:
-            self._best = None  # freed before its successor is made
-            self._best = _copy(state) if will_be_donated else state
-            self._best_round, self._validation = len(self.history), scores
+        progress.history[-1] |= {f"val_{name}": score for name, score in scores.items()}
+        if progress.best is None or scores[chosen] > progress.validation[chosen]:
+            progress.best = None  # freed before its successor is made
+            progress.best = _copy(state) if will_be_donated else state
+            progress.best_round, progress.validation = progress.rounds, scores
 
-    def finish(self, last: State, timing: dict[str, float]) -> Result:
+    def finish(self, last: State, compile_s: float) -> Result:
+        config, progress, history = self._config, self.progress, pd.DataFrame(self.progress.history)
         evaluate, popularity = self._examiner.test
-        ranks = None if self.diverged or self._best is None else evaluate(self.sim, self._best)
+        ranks = None if progress.diverged or progress.best is None else evaluate(self.sim, progress.best)
         most_rounds = max(int(process_allgather(own.rounds, tiled=True).max()) for own in last.clients)
-        config, history = self._config, pd.DataFrame(self.history)
         privacy = account(config.values, self._noise, min(most_rounds, len(history)), config.method.federated)
         return Result(
-            config=self._config.values,
+            config=config.values,
             data=self._examiner.data,
             history=history,
-            best_round=self._best_round,
-            validation=self._validation,
+            best_round=progress.best_round,
+            validation=progress.validation,
             privacy=privacy | {"clipping": clipping(config.values, history)},
-            bytes=traffic(self._config, self._examiner.data),
-            timing=timing,
+            bytes=traffic(config, self._examiner.data),
+            timing={"compile_s": compile_s, "round_s": float(np.median(progress.round_times))},
+            environment=environment(self.sim.mesh.size),
             sim=self.sim,
-            state=self._best,
+            state=progress.best,
             _ranks=ranks if ranks is not None and ranks.finite else None,
             _popularity=popularity,
         )

@@ -3,15 +3,16 @@
 from fedjax_rec.methods.pfedclr import PFedCLR
 
 # Noise on every coordinate rewards a small table and few rounds. Every upload meets this clip, so all have one
-# length, and many light negatives and the damping leave most of that length to the user's own taste.
+# length, and more but lighter negatives and the damping leave most of that length to the user's own taste.
 _UNDER_GAUSSIAN_NOISE = {
     "rounds": 50,
     "model.dim": 8,
     "model.init_scale": 0.04,
-    "client.negatives": 16,
-    "client.negative_weight": 0.3,
+    "client.negatives": 8,
+    "client.negative_weight": 0.4,
     "private.lr_scale": 7.0,
     "private.weight_decay": 0.012,
+    "server.optimizer": "rmsprop",
     "server.weight_decay": 6e-7,
     "privacy.clip": 0.001,
     "privacy.damping": 0.7,

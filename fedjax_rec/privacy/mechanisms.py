@@ -68,7 +68,7 @@ class Gaussian(Mechanism):
     clip = staticmethod(clip_l2)
 
     def noise(self, key: Array, shape: Shape, scale: ArrayLike) -> Array:
-        return scale * jax.random.normal(key, shape)
+        return jax.random.normal(key, shape) * scale
 
     def pooled_noise(self, key: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
         return self.noise(key, shape, scale * jnp.sqrt(clients) if self.local else scale)

@@ -1,7 +1,6 @@
 """A sweep's folder: its plan, and a run folder for each finished run."""
 
 import json
-import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,13 +11,14 @@ import numpy as np
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.experiment import folder
+from fedjax_rec.experiment.checkpoints import FORMAT
 from fedjax_rec.experiment.config import Config
-from fedjax_rec.experiment.keys import KEYS
-from fedjax_rec.experiment.result import FORMAT, Result
+from fedjax_rec.experiment.keys import first_difference
+from fedjax_rec.experiment.result import Result
+from fedjax_rec.experiment.result_files import read_ranks, save_result
 
 PLAN = "sweep.json"
-# These change where and how fast a run goes, and its result only by rounding. The fingerprint covers the source.
-_FREE_ON_RESUME = {"seed", "devices", "engine.classes", "engine.chunk_rows", "data.source"}
+_FREE_ON_RESUME = {"seed", "data.source"}  # the fingerprint covers the source
 
 RunId = tuple[int, int]  # the setting's place in the grid, and the seed
 
@@ -63,10 +63,8 @@ class Plan:
         if list(self.grid().items()) != list(stored.grid().items()):
             return f"its grid is {stored.grid()}, not {self.grid()}"
         for now, before in zip(self.settings, stored.settings, strict=True):
-            for key in before | now:
-                added_since = key not in before and key in KEYS and now[key] == KEYS[key].default
-                if key not in _FREE_ON_RESUME and not added_since and now.get(key) != before.get(key):
-                    return f"it has {key}={before.get(key, 'unset')}, not {now.get(key, 'unset')}"
+            if difference := first_difference(before, now, _FREE_ON_RESUME):
+                return difference
         for new, old in zip(self.fingerprints, stored.fingerprints, strict=True):
             if new != old:
                 return f"its data has fingerprint {old}, not {new}"
@@ -101,7 +99,7 @@ def save_run(path: Path, run: RunId, config: Config, result: Result, summary: di
     with folder.writing(target):
         target.mkdir(parents=True, exist_ok=True)
         (target / "config.toml").write_text(config.to_toml(), encoding="utf-8")
-    folder.save(result, target, summary, plot=False)
+    save_result(result, target, summary, plot=False)
 
 
 def read_runs(path: Path, plan: Plan) -> dict[RunId, Record]:
@@ -111,8 +109,7 @@ def read_runs(path: Path, plan: Plan) -> dict[RunId, Record]:
         target = _run_folder(path, run)
         if (target / "summary.json").exists():
             try:
-                with np.load(target / "ranks.npz") as columns:
-                    records[run] = Record.of(json.loads((target / "summary.json").read_bytes()), columns)
-            except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+                records[run] = Record.of(json.loads((target / "summary.json").read_bytes()), read_ranks(target))
+            except folder.UNREADABLE as error:
                 raise InputError(f"{target} is damaged ({error}). Remove it, and --resume runs it again.") from error
     return records

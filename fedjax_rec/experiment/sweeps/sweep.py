@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,7 +58,13 @@ def sweep(
     `seeds` is a count or a list. Each run is saved in `out` as it ends, and `resume` runs only those missing
     there. `together` is the number of runs to vmap; 0 chooses by the device, the data and the memory.
     """
-    return run_sweep(gather_layers(method, data, config, keys), data, grid, seeds, out, resume, together, progress)
+    with locked(out):
+        return run_sweep(gather_layers(method, data, config, keys), data, grid, seeds, out, resume, together, progress)
+
+
+def locked(out: str | os.PathLike[str] | None) -> AbstractContextManager[None]:
+    """The lock on a sweep's folder, for the one process that writes."""
+    return folder.locked(Path(out) if out is not None and jax.process_index() == 0 else None)
 
 
 def run_sweep(
@@ -75,9 +82,9 @@ def run_sweep(
     together = Key(0, "").check("together", together)
     if resume and not path:
         raise InputError("To resume, name the sweep's folder with --out.")
-    resume = bool(resume and path and (path / PLAN).exists())
+    leftovers, resume = [PLAN] if resume else [], bool(resume and path and (path / PLAN).exists())
     if path and writes and not resume:
-        folder.check_unused(path)
+        folder.check_unused(path, leftovers)
     names, configs = expand(layers, grid or {})
     seeds = seed_list(seeds, configs[0]["seed"])
     groups = compile_groups(configs)
@@ -89,11 +96,9 @@ def run_sweep(
     if len(set(process_allgather(np.array(len(records))).tolist())) > 1:
         raise InputError(f"To resume on several hosts, all of them must see {path}.")
     path = path if writes else None
-    if path and resume:
+    if path:
         with folder.writing(path):
             folder.write_whole(path / PLAN, plan.to_json())
-    elif path:
-        folder.claim(path, PLAN, plan.to_json())
 
     missing = [run for run in plan.runs() if run not in records]
     with round_bar(sum(configs[setting]["rounds"] for setting, _ in missing), progress) as on_rounds:

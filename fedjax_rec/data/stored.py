@@ -1,0 +1,35 @@
+"""A split data set as one NumPy archive, with no pickle."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from fedjax_rec.data.dataset import Dataset, ItemLists
+
+_PARTS = ("train", "validation", "test")
+
+
+def save_dataset(data: Dataset, path: Path) -> None:
+    lists = {part: getattr(data, part) for part in _PARTS} | {f"{p}_candidates": x for p, x in data.candidates.items()}
+    arrays = {f"{name}_{field}": getattr(x, field) for name, x in lists.items() for field in ("starts", "items")}
+    facts = {"users": data.user_ids.tolist(), "items": data.item_ids.tolist(), "seed": data.seed, "notes": data.notes}
+    arrays["facts"] = np.frombuffer(json.dumps(facts | {"config": dict(data.config)}).encode(), np.uint8)
+    with path.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def load_dataset(path: Path) -> Dataset:
+    with np.load(path) as arrays:
+        facts = json.loads(arrays["facts"].tobytes())
+        names = [name.removesuffix("_starts") for name in arrays if name.endswith("_starts")]
+        lists = {name: ItemLists(arrays[f"{name}_starts"], arrays[f"{name}_items"]) for name in names}
+    return Dataset(
+        np.array(facts["users"], object),
+        np.array(facts["items"], object),
+        **{part: lists.pop(part) for part in _PARTS},
+        seed=facts["seed"],
+        notes=tuple(facts["notes"]),
+        config=facts["config"],
+        candidates={name.removesuffix("_candidates"): given for name, given in lists.items()},
+    )

@@ -1,0 +1,135 @@
+"""What must hold for any data. The examples are seeded."""
+
+import gzip
+import io
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import fedjax_rec as fr
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40, phases=[Phase.generate])
+KEYS = {"data.min_interactions": 3}
+awkward = st.sampled_from(
+    ["007", "7", "NA", "=1+1", "a b", 'say "a"', "a,b", "a\tb", "a\nb", "(0,1)", "#", "é", "user"]
+)
+ids = st.lists(awkward | st.text("ab1.;|", min_size=1, max_size=3), min_size=5, max_size=9, unique=True)
+
+
+@st.composite
+def logs(draw):
+    users, items = draw(ids), draw(ids)
+    row = st.tuples(st.sampled_from(users[:4]), st.sampled_from(items), st.integers(0, 4))
+    rows = [(users[0], item, 2) for item in items[:3]] + draw(st.lists(row, max_size=40))
+    return pd.DataFrame(rows, columns=["user_id", "item_id", "time"])
+
+
+def pairs(data, part):
+    return list(zip(data.user_ids[part.owners()], data.item_ids[part.items], strict=True))
+
+
+@seeded
+@given(logs())
+def test_the_parts_are_disjoint_complete_and_in_time_order(frame):
+    data, first = fr.load(frame, KEYS), frame.groupby(["user_id", "item_id"])["time"].min()
+    kept = first[first.groupby("user_id").transform("size") >= 3]
+    train, validation, test = (pairs(data, part) for part in (data.train, data.validation, data.test))
+    assert sorted(train + validation + test) == sorted(kept.index)
+    assert len(validation) == len(test) == data.users
+    latest = [kept[part].groupby("user_id").max().to_numpy() for part in (train, validation, test)]
+    assert (np.diff(latest, axis=0) >= 0).all()
+
+
+@seeded
+@given(logs(), st.integers(0, 99))
+def test_row_order_never_matters_in_a_frame_or_a_file(frame, seed):
+    shuffled = frame.sample(frac=1, random_state=seed)
+    with tempfile.TemporaryDirectory() as folder:
+        shuffled.to_csv(path := Path(folder, "r.csv"), index=False)
+        assert len({fr.load(source, KEYS).fingerprint for source in (frame, shuffled, path)}) == 1
+
+
+@seeded
+@given(logs(), st.sampled_from(["ncf", "recbole"]))
+def test_export_then_read_gives_the_same_fingerprint(frame, layout):
+    data = fr.load(frame, KEYS)
+    with tempfile.TemporaryDirectory() as folder:
+        fr.export(data, Path(folder, "my.test-split"), layout)
+        assert fr.load(Path(folder, "my.test-split"), KEYS).fingerprint == data.fingerprint
+
+
+def packed(name, content):
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(zipfile.ZipInfo("r.csv"), content)
+        return buffer.getvalue()
+    if name.endswith(".parquet"):
+        return pd.DataFrame({"user": 1, "item": list(content), "time": 2}).to_parquet()
+    return gzip.compress(content, mtime=0) if name.endswith(".gz") else content
+
+
+WORDS = [
+    b"user",
+    b"item",
+    b"time",
+    b"1",
+    b"2",
+    b"-3.5",
+    b"1e999",
+    b"a",
+    b"01/02/24",
+    b"May 5, 2020",
+    b"null",
+    b"\xc3\xa9",
+]
+MARKS = [
+    b",",
+    b",",
+    b";",
+    b"\t",
+    b" ",
+    b"::",
+    b"\n",
+    b"\n",
+    b"\r",
+    b'"',
+    b"{",
+    b"}",
+    b"[",
+    b":",
+    b"\x0b",
+    b"\xef\xbb\xbf",
+]
+SOUND = [
+    b"user,item,time\n" + b"".join(b"a,%d,2024-01-0%d\n" % (i, i) for i in range(1, 6)),
+    b"".join(b"1 %d 3 %d\n" % (i, 10**9 + i) for i in range(5)),
+    b"".join(b'{"user": 1, "item": %d, "time": 5}\n' % i for i in range(5)),
+    b"1 2 3 4 5\n2 3 4 5 6 7\n",
+]
+pieces = st.lists(st.sampled_from(WORDS + MARKS), max_size=30).map(b"".join)
+
+
+@settings(seeded, max_examples=400)
+@given(
+    st.sampled_from(["r.csv", "r.csv", "r.csv", "r.gz", "r.zip", "r.parquet"]),
+    st.sampled_from([b"", *SOUND]),
+    st.lists(st.tuples(st.floats(0, 1), st.integers(0, 3), pieces | st.binary(max_size=8)), max_size=3),
+)
+def test_any_bytes_give_data_or_a_clear_error(name, content, edits):
+    content = packed(name, content)
+    for place, removed, inserted in edits:
+        at = int(place * len(content))
+        content = content[:at] + inserted + content[at + removed :]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).write_bytes(content)
+        try:
+            data = fr.load(Path(folder, name), KEYS)
+        except fr.InputError as error:
+            assert name in str(error) or "data." in str(error)
+        else:
+            assert data.touched.sizes.min() >= 3 and all(data.user_ids) and all(data.item_ids)
