@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from fedjax_rec import methods, models, privacy, theory
+from fedjax_rec import methods, models, privacy, theory, vertical
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.client import Client
 from fedjax_rec.engine.devices import use_all_cores
@@ -19,6 +19,7 @@ from fedjax_rec.experiment.run import run
 from fedjax_rec.experiment.setup import build, evaluate, load
 from fedjax_rec.experiment.skew import skew
 from fedjax_rec.experiment.sweeps.sweep import load_sweep, sweep
+from fedjax_rec.vertical.comparison import unlearn
 
 privacy.audit = _audit
 
@@ -47,5 +48,7 @@ __all__ = [
     "skew",
     "sweep",
     "theory",
+    "unlearn",
     "use_all_cores",
+    "vertical",
 ]

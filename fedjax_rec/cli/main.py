@@ -12,6 +12,7 @@ import typer
 from fedjax_rec.cli import options
 from fedjax_rec.cli.output import say, show_report, show_result, show_table
 from fedjax_rec.cli.startup import start_jax
+from fedjax_rec.cli.unlearn import unlearn_command
 from fedjax_rec.errors import InputError
 from fedjax_rec.experiment.audit import audit
 from fedjax_rec.experiment.export import export
@@ -122,6 +123,9 @@ def _audit(**arguments: Any) -> SweepTable:
 
 _grid_of_runs("sweep", "Run a grid of settings with several seeds.", _sweep)
 _grid_of_runs("audit", "Train, and infer clients' histories from what the server would see.", _audit)
+
+
+app.command("unlearn")(unlearn_command)
 
 
 @app.command("data")

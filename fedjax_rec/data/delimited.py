@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.data.columns import DATE_PARTS
 from fedjax_rec.data.header import Shape, find_shape
 from fedjax_rec.data.table import Table, by_role
 from fedjax_rec.data.text import BLOCK, Text
 from fedjax_rec.errors import InputError
 
 _MOST_COLUMNS = 1000
+_NUMERIC_ROLES = ("time", "rating", *DATE_PARTS)  # the parser types these; all others stay text
 
 
 def read_delimited(text: Text, config: Mapping[str, Any]) -> Table:
@@ -26,7 +28,7 @@ def read_delimited(text: Text, config: Mapping[str, Any]) -> Table:
 
 
 def _chunks(text: Text, shape: Shape, columns: Mapping[str, int]) -> Iterator[pd.DataFrame]:
-    ids = {columns["user"]: object, columns["item"]: object}
+    ids = {i: object for role, i in columns.items() if role not in _NUMERIC_ROLES}
     held: tuple[int, str] | None = None  # a block that ends inside quotation marks
     for line, block in text.blocks():
         if line == 1:

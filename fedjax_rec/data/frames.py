@@ -44,7 +44,7 @@ def table_to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, 
     for role, column in zip(ids, (users, items), strict=True):
         if len(formatted := column.categories[column.categories.str.fullmatch(_FORMATTED)]):
             notes.append(
-                f"{len(formatted):,} {role} ids such as {formatted[0]!r} look like formatted numbers, and stay as written"
+                f"{len(formatted):,} {role} ids such as {formatted[0]!r} look like formatted numbers; they stay as text"
             )
     rest = {role: pd.concat(parts) for role, parts in others.items()}
 

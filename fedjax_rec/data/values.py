@@ -38,22 +38,22 @@ def as_numbers(column: pd.Series) -> pd.Series:
 
 def numbers(column: pd.Series, role: str, where: str) -> np.ndarray:
     """The values of a column of numbers in one style: with decimal commas, say, or thousands separators."""
-    values = _readings(column, role, where)
+    values = readings(column, role, where)
     _refuse_first(column, ~np.isfinite(values), role, where, "which is not a number.")
     return values
 
 
-def _readings(column: pd.Series, role: str, where: str) -> np.ndarray:
+def readings(column: pd.Series, role: str, where: str) -> np.ndarray:
     """NaN where the style that fits the most values does not fit."""
     if column.dtype.kind in "iuf":
         return column.to_numpy(float, na_value=np.nan) if column.hasnans else np.asarray(column.to_numpy())
     codes, text = _distinct(column)
-    readings = [pd.to_numeric(text, errors="coerce")]
+    styled = [pd.to_numeric(text, errors="coerce")]
     for pattern, thousands, decimal in _STYLES:
         fitting = text.where(text.str.fullmatch(pattern))
         plain = fitting.str.replace(thousands, "", regex=True).str.replace(decimal, ".")
-        readings.append(pd.to_numeric(plain, errors="coerce"))
-    found = [reading.to_numpy(float, na_value=np.nan) for reading in readings]
+        styled.append(pd.to_numeric(plain, errors="coerce"))
+    found = [reading.to_numpy(float, na_value=np.nan) for reading in styled]
     best, *rivals = sorted(found, key=lambda values: np.isnan(values).sum())
     for rival in rivals:
         if np.isfinite(best).all() and np.isfinite(rival).all() and text.str.contains(",").any():
@@ -69,7 +69,7 @@ def times(column: pd.Series, order: str, where: str) -> tuple[np.ndarray, list[s
     if column.dtype.kind == "M":
         _refuse_first(column, column.isna().to_numpy(), "time", where, advice)
         return column.astype("int64").to_numpy(), []
-    values = _readings(column, "time", where)
+    values = readings(column, "time", where)
     if np.isfinite(values).mean() > 0.5 or column.dtype.kind in "iuf":
         _refuse_first(column, ~np.isfinite(values), "time", where, advice)
         return _in_one_unit(values)

@@ -75,13 +75,18 @@ def save(path: Path, arrays: Mapping[str, Any], facts: Mapping[str, Any]) -> Non
         shutil.rmtree(unfinished, ignore_errors=True)
 
 
-def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def check(path: Path) -> None:
+    """Raise `Damaged` unless the files are as they were written."""
     try:
         sound = json.loads((path / _SUMS).read_bytes()).items() <= _checksums(path).items()
     except (OSError, ValueError, AttributeError) as error:
         raise Damaged("its checksums cannot be read") from error
     if not sound:
         raise Damaged("its files do not match their checksums")
+
+
+def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    check(path)
     tree = {name: np.asarray(x) for name, x in _checkpointer().restore(path.absolute() / _ARRAYS).items()}
     facts = json.loads(tree.pop(_FACTS).tobytes())
     check_format(path, facts.pop("format"))

@@ -32,7 +32,7 @@ def check_unused(folder: Path, leftovers: Collection[str] = ()) -> None:
         ):
             raise InputError(
                 f"{folder} already exists, and nothing is ever overwritten. "
-                "Name a new or empty folder, or go on with what this command began there with --resume."
+                "Name a new or empty folder. A run or a sweep that is there can go on with --resume."
             )
 
 

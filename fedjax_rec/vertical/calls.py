@@ -1,0 +1,94 @@
+"""`fr.vertical.train`, `erase` and `load_run`."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedjax_rec.data.sources import DATAFRAME, SYNTHETIC
+from fedjax_rec.errors import InputError
+from fedjax_rec.experiment import folder
+from fedjax_rec.experiment.config import ConfigSource
+from fedjax_rec.vertical import store
+from fedjax_rec.vertical.features import Samples, Slots
+from fedjax_rec.vertical.federation import Federation, check_erasable, trained, without
+from fedjax_rec.vertical.keys import KEYS, Source, gather, resolve, without_party
+from fedjax_rec.vertical.tables import open_table, scopes_of
+from fedjax_rec.vertical.trainer import Trainer
+
+Folder = str | os.PathLike[str]
+
+
+def train(data: Source = None, config: ConfigSource = None, *, out: Folder | None = None, **keys: Any) -> Federation:
+    """Train one split network, with parties joining and leaving at the epochs in `joins` and `leaves`.
+
+    `data` is `synthetic`, `ml-100k` or its folder, a CSV file or a DataFrame. `out` is a new folder for the run.
+    """
+    path = None if out is None else Path(out)
+    with folder.locked(path):
+        if path:
+            folder.check_unused(path)
+        federation = trained(prepare(gather(data, config, keys), data))
+        if path:
+            store.save(federation, path)
+    return federation
+
+
+def erase(
+    run: Federation | Folder, party: str, strategy: str = "rollback", optimizer: str | None = None, data: Source = None
+) -> Federation:
+    """The federation without a party, by `scratch`, `rollback` or `warm`. Only `warm` is approximate.
+
+    If `run` is a folder, the new model is saved there, and then all that the party influenced is removed. The other
+    parties' data is read again: from `data`, if it has moved or was a DataFrame.
+    """
+    if isinstance(run, Federation):
+        check_erasable(party, run._trainer.samples.parties, run._trainer.samples.holder, run.erased)
+        return without(run, party, strategy, optimizer)
+    store.read_record(path := Path(run))
+    with folder.locked(path):
+        record = store.read_record(path)
+        if party in record["erased"]:
+            store.tidy(_load(path, data, None), path)  # the command that erased it may have been killed before this
+        check_erasable(party, record["fingerprints"], record["label_holder"], record["erased"])
+        after = without(_load(path, data, party), party, strategy, optimizer)
+        if after.status != "ok":
+            raise InputError(f"The retraining diverged, so {path} is as it was. Choose another optimiser.")
+        store.save(after, path)
+    return after
+
+
+def load_run(path: Folder, data: Source = None) -> Federation:
+    """The federation in a folder. The folder holds no data, so that is read again, or from `data`."""
+    return _load(Path(path), data, None)
+
+
+def prepare(given: Mapping[str, Any], data: Source) -> Trainer:
+    config, samples = _open(given, data)
+    return Trainer(config, samples, Slots.of(samples.parties))
+
+
+def _open(given: Mapping[str, Any], data: Source, unread: Collection[str] = ()) -> tuple[dict[str, Any], Samples]:
+    source = os.path.expanduser(str(given.get("data.source", SYNTHETIC)))
+    if source not in (SYNTHETIC, DATAFRAME, "ml-100k"):
+        source = os.path.abspath(source)
+    config = resolve({**given, "data.source": source}, scopes_of(source))
+    table = open_table(config, data if isinstance(data, pd.DataFrame) else None)
+    table = replace(table, parties={name: own for name, own in table.parties.items() if name not in unread})
+    return config, Samples.of(table, config["data.seed"])
+
+
+def _load(path: Path, data: Source, leaving: str | None) -> Federation:
+    """The columns of erased parties, and of one that is `leaving`, are not read: they may be gone already."""
+    record = store.read_record(path)
+    stored = record["config"] | gather(data, None, {})
+    if stored["data.source"] == DATAFRAME:
+        stored = {key: value for key, value in stored.items() if key not in KEYS or KEYS[key].scope != "file"}
+    unread = record["erased"]
+    if leaving is not None:
+        stored, unread = without_party(stored, leaving), [*unread, leaving]
+    config, samples = _open(stored, data, unread)
+    return store.load(path, record | {"config": config}, samples)

@@ -1,0 +1,181 @@
+"""`fr.unlearn`: every strategy and optimiser, for a party that joined early, half way or late."""
+
+from __future__ import annotations
+
+import html
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.errors import InputError
+from fedjax_rec.experiment import folder
+from fedjax_rec.experiment.config import ConfigSource
+from fedjax_rec.experiment.sweeps.grid import seed_list
+from fedjax_rec.experiment.tables import to_csv
+from fedjax_rec.vertical import forgetting, store
+from fedjax_rec.vertical.calls import prepare
+from fedjax_rec.vertical.features import Samples
+from fedjax_rec.vertical.federation import STRATEGIES, Federation, check_erasable, trained, without
+from fedjax_rec.vertical.keys import NEVER, OPTIMIZERS, Source, gather
+from fedjax_rec.vertical.trainer import Trainer
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+JOINED = (0.0, 0.5, 0.8)
+TOLERANCE = 0.005
+_RATE_FACTORS = (1, 0.5, 0.2, 0.05)
+_CASE = ["joined", "strategy", "optimizer"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class UnlearnReport:
+    """`table` has a row for each seed and case, `curves` their validations, and `forgetting` the planted secret's fate.
+
+    `model` is the first seed's federation, after the party that joined half way was erased by `rollback`.
+    """
+
+    party: str
+    table: pd.DataFrame
+    curves: pd.DataFrame
+    forgetting: pd.DataFrame
+    model: Federation
+
+    def plot(self) -> Figure:
+        """Validation AUC against the time spent retraining, for the first seed."""
+        from fedjax_rec.vertical.plots import quality_against_time  # matplotlib is slow to import
+
+        return quality_against_time(self.table, self.curves, self.party)
+
+    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+        cases = self.table.fillna({"seconds": np.inf, "epochs": np.inf, "speedup": 0}).groupby(_CASE, sort=False)
+        text = cases[["seconds", "epochs", "speedup", "auc"]].median().assign(exact=cases["exact"].all()).reset_index()
+        text = text.merge(self.forgetting.groupby(_CASE)["secret_auc"].mean().reset_index(), "left")
+        forms = {"joined": "{:.0%}", "seconds": "{:.3f}", "epochs": "{:.2f}", "speedup": "{:.1f}×", "auc": "{:.4f}"}
+        shown = text.assign(**{name: text[name].map(form.format) for name, form in forms.items()})
+        shown.loc[np.isinf(text["seconds"]), ["seconds", "epochs", "speedup"]] = "never"
+        shown["secret_auc"] = text["secret_auc"].map(lambda x: "" if np.isnan(x) else f"{x:.3f}")
+        seeds = self.table["seed"].nunique()
+        return shown, [
+            f"Erasing {self.party}{f'; medians over {seeds} seeds' * (seeds > 1)}. seconds and epochs: the retraining "
+            f"needed to come within {TOLERANCE} of the validation AUC of scratch with sgd at a rate of "
+            f"{self.model.config['sgd.lr']:g}, without compilation. "
+            "joined: as a share of what that baseline needs. auc: the best on validation.",
+            "secret_auc: how well a secret planted in the party's columns can be read from the remaining model. "
+            f"A model that never had the party gives {self.forgetting['never_had_auc'].mean():.3f}.",
+            "warm is approximate. rollback saves nothing for a party that was there from the start.",
+        ]
+
+    def __repr__(self) -> str:
+        text, notes = self._as_text()
+        return "\n".join([text.to_string(index=False), *notes])
+
+    def _repr_html_(self) -> str:
+        text, notes = self._as_text()
+        return f"{text.to_html(index=False)}<p>{'<br>'.join(map(html.escape, notes))}</p>"
+
+
+def unlearn(
+    data: Source = None,
+    config: ConfigSource = None,
+    *,
+    party: str | None = None,
+    seeds: int | Iterable[int] = 1,
+    out: str | os.PathLike[str] | None = None,
+    **keys: Any,
+) -> UnlearnReport:
+    """Compare the ways to erase `party`, by default the last. The other arguments are `fr.vertical.train`'s.
+
+    `out` gets unlearn.csv, forgetting.csv and unlearn.png, and is the run folder of the report's `model`.
+    """
+    path, given = None if out is None else Path(out), gather(data, config, keys)
+    for key, value in given.items():
+        if key.startswith(("joins.", "leaves.")) or (key == "optimizer" and value != "sgd"):
+            raise InputError(f"{key} does not apply to the comparison, which sets it. fr.vertical.train takes it.")
+    with folder.locked(path):
+        if path:
+            folder.check_unused(path)
+        base = prepare(given, data)
+        names, holder = list(base.samples.parties), base.samples.holder
+        party = party or next((name for name in reversed(names) if name != holder), holder)
+        check_erasable(party, names, holder)
+        seeds = seed_list(seeds, base.config["seed"])
+        base = base if "sgd.lr" in given else _with_tuned_sgd(base, party, "hybrid.sgd_lr" not in given)
+        trials = [_Trial(base, party, seed) for seed in seeds]
+        rows, curves = zip(*(case for trial in trials for case in trial.timed()), strict=True)
+        secrets = pd.DataFrame(row for trial in trials for row in trial.secrets())
+        model = without(trials[0].joined_at(JOINED[1]), party, "rollback", None)
+        report = UnlearnReport(party, pd.DataFrame(rows), pd.concat(curves), secrets, model)
+        if path:
+            store.save(model, path)
+            with folder.writing(path):
+                folder.write_whole(path / "unlearn.csv", to_csv(report.table))
+                folder.write_whole(path / "forgetting.csv", to_csv(secrets))
+                report.plot().savefig(path / "unlearn.png")
+    return report
+
+
+def _with_tuned_sgd(base: Trainer, party: str, hybrid_too: bool) -> Trainer:
+    """With the highest rate, from the default down, at which the baseline validates about as well as at any."""
+
+    def scaled(factor: float, keys: dict[str, Any]) -> Trainer:
+        rates = {key: base.config[key] * factor for key in ("sgd.lr", "hybrid.sgd_lr")[: 1 + hybrid_too]}
+        return Trainer({**base.config, **rates, **keys}, base.samples, base.network.slots)
+
+    found = {f: trained(scaled(f, {f"joins.{party}": NEVER}))._training.last.best_auc for f in _RATE_FACTORS}
+    return scaled(next(f for f, auc in found.items() if auc >= max(found.values()) - TOLERANCE / 2), {})
+
+
+class _Trial:
+    """One seed. The federation trains with SGD, like the baseline; only the retraining's optimiser varies."""
+
+    def __init__(self, base: Trainer, party: str, seed: int) -> None:
+        self._base, self._party, self._seed = base, party, seed
+        self._baseline = self._trained({f"joins.{party}": NEVER})
+        if self._baseline.status != "ok":
+            raise InputError("The baseline diverged. Lower sgd.lr.")
+        self._target = self._baseline._training.last.best_auc - TOLERANCE
+        self._epochs = self._needed(self._baseline)[1]
+
+    def _trained(self, keys: dict[str, Any], samples: Samples | None = None) -> Federation:
+        config = {**self._base.config, "seed": self._seed, **keys}
+        return trained(Trainer(config, samples or self._base.samples, self._base.network.slots))
+
+    def joined_at(self, share: float, samples: Samples | None = None) -> Federation:
+        return self._trained({f"joins.{self._party}": share * self._epochs}, samples)
+
+    def _needed(self, federation: Federation) -> tuple[float, float]:
+        """The seconds and the epochs until the target."""
+        return next((point[:2] for point in federation._training.curve if point[2] >= self._target), (np.nan, np.nan))
+
+    def _erased(self, share: float, samples: Samples | None = None) -> Iterator[tuple[dict[str, Any], Federation]]:
+        federation = self.joined_at(share, samples)
+        for strategy, optimizer in itertools.product(STRATEGIES, OPTIMIZERS):
+            case = {"seed": self._seed, "joined": share, "strategy": strategy, "optimizer": optimizer}
+            yield case, without(federation, self._party, strategy, optimizer)
+
+    def timed(self) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+        for share in JOINED:
+            for i, (case, federation) in enumerate(self._erased(share)):
+                seconds, epochs = self._needed(federation)
+                if i == 0:  # the baseline again, timed beside the others
+                    baseline = seconds
+                row = case | {"exact": federation.exact, "seconds": seconds, "epochs": epochs}
+                row |= {"speedup": baseline / seconds, "auc": federation.auc["validation"]}
+                curve = pd.DataFrame(federation._training.curve, columns=["seconds", "epochs", "auc"])
+                yield row | {"test_auc": federation.auc["test"], "target_auc": self._target}, curve.assign(**case)
+
+    def secrets(self) -> Iterator[dict[str, Any]]:
+        samples, secret = forgetting.plant(self._base.samples, self._party, self._seed)
+        other_seed = (self._seed + 2**20) % 2**30
+        reference = forgetting.logits(self._trained({f"joins.{self._party}": NEVER, "seed": other_seed}))
+        never_had = forgetting.knowledge(forgetting.logits(self._baseline), reference, secret)
+        for case, federation in self._erased(JOINED[1], samples):
+            found = forgetting.knowledge(forgetting.logits(federation), reference, secret)
+            yield case | {"secret_auc": found, "never_had_auc": never_had}

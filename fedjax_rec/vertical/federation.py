@@ -1,0 +1,143 @@
+"""A trained federation, and the three ways to erase a party from it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import pandas as pd
+
+from fedjax_rec.data.split import TEST, VALIDATION
+from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.experiment.checkpoints import FORMAT
+from fedjax_rec.vertical.keys import KEYS, without_party
+from fedjax_rec.vertical.network import Weights
+from fedjax_rec.vertical.trainer import Checkpoint, Trainer, Training
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+STRATEGIES = ("scratch", "rollback", "warm")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Federation:
+    """A finished vertical run. Its model is the one that validated best since the parties last changed."""
+
+    _trainer: Trainer
+    _training: Training
+    erased: tuple[str, ...] = ()
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return dict(self._trainer.config)
+
+    @property
+    def parties(self) -> tuple[str, ...]:
+        """Those that the model uses."""
+        return self._training.last.present
+
+    @property
+    def exact(self) -> bool:
+        """Whether no erased party ever influenced the model."""
+        return not set(self.erased) & set(self._training.last.influenced_by)
+
+    @property
+    def status(self) -> str:
+        return "ok" if self._training.last.best_auc else "diverged"
+
+    @cached_property
+    def weights(self) -> dict[str, Any]:
+        """`top`, and under `parties` each one's, as NumPy arrays."""
+        best, names = jax.device_get(self._training.last.best), self._trainer.network.slots.names
+        own = {name: jax.tree.map(lambda x, i=i: x[i], best["parties"]) for i, name in enumerate(names)}
+        return {"top": best["top"], "parties": {name: own[name] for name in self.parties}}
+
+    @cached_property
+    def auc(self) -> dict[str, float | None]:
+        parts, last = {"validation": VALIDATION, "test": TEST}, self._training.last
+        return {
+            name: self._trainer.auc(last.best, last.present, part) if last.best_auc else None
+            for name, part in parts.items()
+        }
+
+    @property
+    def history(self) -> pd.DataFrame:
+        return pd.DataFrame(self._training.last.history, columns=["epoch", "val_auc"])
+
+    def plot(self) -> Figure:
+        """The validation AUC by epoch."""
+        from fedjax_rec.vertical.plots import learning_curve  # matplotlib is slow to import
+
+        return learning_curve(self.history, repr(self).partition(":")[0])
+
+    def summary(self) -> dict[str, Any]:
+        facts = {name: getattr(self, name) for name in ("status", "parties", "erased", "exact", "auc")}
+        return {"format": FORMAT} | facts
+
+    def __repr__(self) -> str:
+        scores = (
+            "AUC {validation:.4f} on validation, {test:.4f} on test".format(**self.auc)
+            if self.status == "ok"
+            else "diverged"
+        )
+        text = f"A model of {', '.join(self.parties)}: {scores}."
+        how = "none of them ever influenced it" if self.exact else "this is APPROXIMATE, as warm keeps what it learnt"
+        return text + f" Erased: {', '.join(self.erased)}; {how}." * bool(self.erased)
+
+
+def trained(trainer: Trainer) -> Federation:
+    return Federation(trainer, trainer.train(trainer.start(trainer.config["optimizer"])))
+
+
+def check_erasable(party: str, parties: Collection[str], holder: str, erased: Collection[str] = ()) -> None:
+    if party in erased:
+        raise InputError(f"{party!r} has been erased already.")
+    if party not in parties:
+        raise InputError(f"Unknown party {party!r}. {nearest(party, parties)}")
+    if party == holder:
+        raise InputError(f"{party!r} holds the labels, so it cannot be erased.")
+
+
+def without(federation: Federation, party: str, strategy: str, optimizer: str | None) -> Federation:
+    """Retrain with none of the party's columns at hand. `optimizer` is the retraining's; None keeps the run's."""
+    old, (last, before_joins, _) = federation._trainer, federation._training
+    if strategy not in STRATEGIES:
+        raise InputError(f"Unknown strategy {strategy!r}. {nearest(strategy, STRATEGIES)}")
+    optimizer = optimizer and KEYS["optimizer"].check("optimizer", optimizer)
+    samples = replace(old.samples, parties={name: x for name, x in old.samples.parties.items() if name != party})
+    trainer = Trainer(without_party(old.config, party), samples, old.network.slots)
+
+    clean = [at for at in (*before_joins, last) if party not in at.influenced_by]
+    if strategy == "warm":
+        start = trainer.with_fresh(optimizer or last.optimizer, _dropped(trainer, last, party))
+    elif strategy == "scratch":
+        start, clean = trainer.start(optimizer or old.config["optimizer"]), []
+    else:
+        start = clean.pop()
+        start = start if optimizer in (None, start.optimizer) else trainer.with_fresh(optimizer, start)
+    training = trainer.train(start)
+    kept = (*(at for at in clean if at is not last), *training.before_joins)
+    return Federation(trainer, training._replace(before_joins=kept), (*federation.erased, party))
+
+
+def _dropped(trainer: Trainer, last: Checkpoint, party: str) -> Checkpoint:
+    """The model as it is, with the party's slot as it was at the start, and time for as many epochs again."""
+    slot, start = trainer.network.slots.names.index(party), trainer.start(last.optimizer)
+    parties = jax.tree.map(
+        lambda now, first: now.at[slot].set(first[slot]), last.best["parties"], start.weights["parties"]
+    )
+    weights: Weights = last.best | {"parties": parties}
+    present = tuple(name for name in last.present if name != party)
+    auc = trainer.auc(weights, present, VALIDATION)
+    return replace(
+        last,
+        weights=weights,
+        best=weights,
+        best_auc=auc if auc > 0 else 0.0,
+        present=present,
+        end=last.clock + start.end,
+    )

@@ -1,0 +1,91 @@
+"""The keys of a vertical run."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from fedjax_rec.data.sources import DATAFRAME, SYNTHETIC
+from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.experiment.config import ConfigSource, as_layer
+from fedjax_rec.experiment.keys import KEYS as SHARED
+from fedjax_rec.experiment.keys import Key
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
+OPTIMIZERS = ("sgd", "adam", "hybrid")
+NEVER = float(2**31 - 1)
+
+KEYS: dict[str, Key] = {
+    "seed": Key(0, "seed of the start and the batches"),
+    "data.source": Key(SYNTHETIC, "`synthetic`, `ml-100k` or its folder, or a CSV file"),
+    "data.seed": Key(0, "seed of the split and the generator"),
+    "data.rows": Key(40_000, "rows of `synthetic`", "synthetic", least=200, most=10**7),
+    "data.label": Key("", "the column to predict, which has two values", "table"),
+    "data.label_holder": Key("", "the party that holds it; by default the first", "table"),
+    "data.categorical": Key("", "columns of numbers that are categories, beside those named like `user_id`", "table"),
+    "data.separator": SHARED["data.separator"],
+    "data.encoding": SHARED["data.encoding"],
+    "epochs": Key(100, "the most passes over the training rows", least=1, most=10**5),
+    "patience": Key(2.0, "stop after this many epochs, and 100 steps, with no better validation AUC", positive=True),
+    "eval.per_epoch": Key(8, "validations in an epoch", least=1),
+    "batch_size": Key(512, "rows a step", least=1),
+    "model.width": Key(16, "of every layer", least=1, most=4096),
+    "weight_decay": Key(1e-5, "this times each weight is added to its gradient"),
+    "optimizer": Key("sgd", "`sgd` has momentum 0.9, and `hybrid` is RAdam and then that", choices=OPTIMIZERS),
+    "sgd.lr": Key(0.5, "rate of `sgd`", positive=True),
+    "adam.lr": Key(0.005, "rate of `adam`", positive=True),
+    "hybrid.lr": Key(0.025, "rate of the hybrid's RAdam", positive=True),
+    "hybrid.switch": Key(170, "its steps, after which SGD takes over", least=1),
+    "hybrid.sgd_lr": Key(0.3, "rate of that SGD", positive=True),
+}
+_EPOCH = Key(0.0, "", never=True)
+_BY_PARTY = ("parties.", "joins.", "leaves.")
+
+
+def gather(data: Source, config: ConfigSource, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments as one layer of keys."""
+    given = as_layer(config) | as_layer(keys)
+    if isinstance(data, pd.DataFrame):
+        return given | {"data.source": DATAFRAME}
+    if data is not None and not isinstance(data, str | os.PathLike):
+        raise InputError(f"Data is a name, a path or a DataFrame, not a {type(data).__name__}.")
+    return given | ({} if data is None else {"data.source": os.fspath(data)})
+
+
+def resolve(given: Mapping[str, Any], scopes: tuple[str, ...]) -> dict[str, Any]:
+    """Every key that applies, checked. `scopes` are those of the data's source."""
+    keys = {key: spec for key, spec in KEYS.items() if spec.scope in ("all", *scopes)}
+    values = {key: spec.default for key, spec in keys.items()}
+    for key, value in given.items():
+        if key.startswith(_BY_PARTY[1:]):
+            values[key] = _EPOCH.check(key, value)
+        elif (key.startswith("parties.") and "table" in scopes) or (key == "data.categorical" and key in keys):
+            values[key] = _names(key, value)
+        elif key in keys:
+            values[key] = keys[key].check(key, value)
+        elif key in KEYS or key.startswith("parties."):
+            raise InputError(f"{key} does not apply to {given.get('data.source', SYNTHETIC)}.")
+        else:
+            raise InputError(f"Unknown key {key!r}. {nearest(key, [*KEYS, *(f'{kind}NAME' for kind in _BY_PARTY)])}")
+    return values
+
+
+def _names(key: str, value: Any) -> list[str]:
+    names = value.split(",") if isinstance(value, str) else value
+    if not isinstance(names, list | tuple):
+        raise InputError(f"{key} must list columns, not {value!r}.")
+    return [str(name).strip() for name in names if str(name).strip()]
+
+
+def by_party(config: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    """The `parties`, `joins` or `leaves` keys, by the party's name."""
+    return {key.removeprefix(f"{kind}."): value for key, value in config.items() if key.startswith(f"{kind}.")}
+
+
+def without_party(config: Mapping[str, Any], party: str) -> dict[str, Any]:
+    gone = {kind + party for kind in _BY_PARTY}
+    left = {key: value for key, value in config.items() if key not in gone}
+    if "data.categorical" in left:
+        left["data.categorical"] = [x for x in left["data.categorical"] if x not in config.get(f"parties.{party}", ())]
+    return left

@@ -1,0 +1,140 @@
+"""A vertical run's table, its label and its parties' columns: generated, from ML-100K, or the user's."""
+
+import os
+import zipfile
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtri
+
+from fedjax_rec.data.delimited import read_delimited
+from fedjax_rec.data.hashing import uniform
+from fedjax_rec.data.named import locate
+from fedjax_rec.data.sources import DATAFRAME, SYNTHETIC
+from fedjax_rec.data.text import File, Text, reading
+from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.vertical.keys import by_party
+
+_GENRES = [f"genre {i}" for i in range(19)]
+
+
+@dataclass(frozen=True)
+class PartyTable:
+    where: str  # what messages put before an entry of the frame's index
+    frame: pd.DataFrame
+    label: str
+    parties: dict[str, list[str]]  # each one's columns
+    holder: str
+    categorical: tuple[str, ...] = ()
+
+
+def scopes_of(source: str) -> tuple[str, ...]:
+    """Which keys a source takes."""
+    if source == "ml-100k" or os.path.isdir(source):
+        return ()
+    return {SYNTHETIC: ("synthetic",), DATAFRAME: ("table",)}.get(source, ("table", "file"))
+
+
+def open_table(config: Mapping[str, Any], frame: pd.DataFrame | None) -> PartyTable:
+    source = config["data.source"]
+    if source == SYNTHETIC:
+        return _generate(config["data.rows"], config["data.seed"])
+    if not scopes_of(source):
+        path = Path(source) if os.path.isdir(source) else locate(source)
+        with reading(path):
+            return _movielens(
+                zipfile.Path(path, "ml-100k/") if path.suffix == ".zip" else path if path.is_dir() else path.parent
+            )
+    if source == DATAFRAME and frame is None:
+        raise InputError("This run was made from a DataFrame. Pass the data again.")
+    return _users_table(config, frame)
+
+
+def _generate(rows: int, seed: int) -> PartyTable:
+    """A shop knows who bought what, a bank has four numbers with gaps, and an insurer a region and two numbers."""
+
+    def normal(purpose: int, *index: Any) -> np.ndarray:
+        return ndtri(uniform(seed, purpose, *index))
+
+    row = np.arange(rows)
+    counts = {"customer_id": 500, "product_id": 300, "region": 12}
+    ids = {name: (uniform(seed, i, row) ** 1.5 * count).astype(int) for i, (name, count) in enumerate(counts.items())}
+    x = normal(3, np.arange(6)[:, None], row)
+    logit = normal(4, ids["customer_id"]) + normal(5, ids["product_id"]) + 0.4 * normal(6, ids["region"])
+    logit += 0.7 * x[0] + 0.6 * x[1] * x[2] + 0.4 * x[4]
+    x[:4][uniform(seed, 7, np.arange(4)[:, None], row) < 0.05] = np.nan
+    numbers = ["income", "debt", "savings", "accounts", "claims", "premium"]
+    frame = pd.DataFrame(ids | dict(zip(numbers, x, strict=True)) | {"label": uniform(seed, 8, row) < expit(logit)})
+    parties = {"shop": ["customer_id", "product_id"], "bank": numbers[:4], "insurer": ["region", *numbers[4:]]}
+    return PartyTable("synthetic, row", frame, "label", parties, "shop", ("region",))
+
+
+def _movielens(folder: File) -> PartyTable:
+    """Whether a rating is 4 or more."""
+
+    def read(name: str, separator: str, names: list[str]) -> pd.DataFrame:
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} has no {name}. A folder must be ML-100K's, with u.data, u.user and u.item.")
+        keys = {"data.separator": separator, "data.user_column": "", "data.item_column": ""}
+        table = read_delimited(Text(folder / name, "latin-1"), keys)
+        if table.sample.shape[1] != len(names):
+            raise InputError(f"{table.name} has {table.sample.shape[1]} columns, where ML-100K's has {len(names)}.")
+        return pd.concat(table.chunks({column: i for i, column in enumerate(names)}))
+
+    frame = read("u.data", "tab", ["user_id", "item_id", "stars", "when"])
+    users = read("u.user", "|", ["user_id", "age", "gender", "occupation", "zip"])
+    items = read("u.item", "|", ["item_id", "title", "released", "video", "address", *_GENRES])
+    for key, more in (("user_id", users), ("item_id", items.assign(year=items["released"].str[-4:]))):
+        frame = frame.join(more.drop_duplicates(key).set_index(key), on=key)
+    stars = pd.to_numeric(frame["stars"], errors="coerce")
+    parties = {
+        "platform": ["user_id", "item_id"],
+        "demographics": ["age", "gender", "occupation"],
+        "catalogue": ["year", *_GENRES],
+    }
+    return PartyTable(
+        f"{folder / 'u.data'}, line",
+        frame.assign(stars=(stars >= 4).where(stars.notna())),
+        "stars",
+        parties,
+        "platform",
+    )
+
+
+def _users_table(config: Mapping[str, Any], frame: pd.DataFrame | None) -> PartyTable:
+    label, parties, name = config["data.label"], by_party(config, "parties"), config["data.source"]
+    if frame is None and not os.path.isfile(name):
+        raise InputError(f"No file {name}. Give a CSV file, ML-100K's folder, ml-100k or synthetic.")
+    if not label or not parties:
+        raise InputError("Name the label's column and each party's: --label COLUMN --party NAME=COLUMN,COLUMN ...")
+    holder = config["data.label_holder"] or next(iter(parties))
+    if holder not in parties:
+        raise InputError(f"The holder of the labels, {holder!r}, is no party. {nearest(holder, parties)}")
+    columns = [label, *(column for own in parties.values() for column in own)]
+    for column, count in Counter(columns).items():
+        if count > 1:
+            owners = ["the label"] * (column == label) + [party for party, own in parties.items() if column in own]
+            raise InputError(f"The column {column!r} is given more than once: to {' and '.join(owners)}.")
+    for party in (party for party, own in parties.items() if not own and party != holder):
+        raise InputError(f"The party {party!r} has no columns.")
+
+    if frame is None:
+        # The header is the row that names the label.
+        keys = {"data.separator": config["data.separator"], "data.user_column": label, "data.item_column": label}
+        table = read_delimited(Text(Path(name), config["data.encoding"]), keys)
+    labels = list(map(str, table.sample.columns if frame is None else frame.columns))
+    for column in (*columns, *config["data.categorical"]):
+        if labels.count(column) != 1:
+            found = "has two columns" if column in labels else "has no column"
+            raise InputError(f"{name} {found} {column!r}{', the label' * (column == label)}. {nearest(column, labels)}")
+    places = {f"column {column}": labels.index(column) for column in columns}
+    chosen = pd.concat(table.chunks(places)) if frame is None else frame.iloc[:, list(places.values())]
+    where = f"{name}, line" if frame is None else "the DataFrame, row"
+    return PartyTable(
+        where, chosen.set_axis(columns, axis=1), label, parties, holder, tuple(config["data.categorical"])
+    )
