@@ -6,6 +6,7 @@ import pytest
 import fedjax_rec as fr
 from fedjax_rec.experiment.config import as_layer, resolve
 from fedjax_rec.experiment.keys import KEYS
+from fedjax_rec.vertical.keys import KEYS as VERTICAL_KEYS
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_a_broken_file_is_named(tmp_path):
 
 def test_the_manual_lists_every_key():
     manual = (Path(__file__).parents[1] / "docs" / "keys.md").read_text(encoding="utf-8")
-    for name, key in KEYS.items():
+    for name, key in (*KEYS.items(), *VERTICAL_KEYS.items()):
         assert re.search(rf"^\| `{re.escape(name)}` \|.*{re.escape(key.meaning)}", manual, re.MULTILINE), name
 
 

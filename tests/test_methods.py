@@ -144,14 +144,16 @@ def test_absent_clients_do_not_change(tiny, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_vmapped_sweep_equals_single_runs(tiny, method):
+def test_a_sweep_equals_single_runs(tiny, method):
     keys = small(method)
     rates = [] if method in CLOSED_FORM else [0.01, 0.05]
-    table = fr.sweep(data=tiny, config=keys, grid={"client.lr": rates} if rates else {}, seeds=2, together=2, rounds=2)
-    sim = fr.build(data=tiny, config=keys, rounds=2)
+    together = 2 if method in ("fedrecgel", "fedapm", "ease") else 1  # vmapping is one more compilation
+    grid = {"client.lr": rates} if rates else {}
+    table = fr.sweep(data=tiny, config=keys, grid=grid, seeds=2, together=together, rounds=3)
+    sim = fr.build(data=tiny, config=keys, rounds=3)
     assert len(table) == 2 * max(len(rates), 1)
     for _, row in table.iterrows():
-        state = trained(sim, 2, {"client.lr": row["client.lr"]} if rates else {}, row["seed"])
+        state = trained(sim, 3, {"client.lr": row["client.lr"]} if rates else {}, row["seed"])
         assert row["full_ndcg@10"] == pytest.approx(fr.evaluate(sim, state, tiny, "test")["full_ndcg@10"])
 
 

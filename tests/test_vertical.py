@@ -10,7 +10,7 @@ import pytest
 from helpers import assert_close, command, settings
 
 import fedjax_rec as fr
-from fedjax_rec.data.split import TRAIN, VALIDATION
+from fedjax_rec.data.split import TRAIN
 from fedjax_rec.experiment import checkpoints
 from fedjax_rec.vertical import forgetting
 from fedjax_rec.vertical.calls import prepare
@@ -202,8 +202,6 @@ def test_the_check_on_forgetting_finds_the_secret_in_a_model_that_only_dropped_t
         trained(Trainer(base.config | keys, samples, base.network.slots))
         for keys in ({}, {"joins.[bank]": NEVER}, {"joins.[bank]": NEVER, "seed": 1})
     )
-    dropped = planted._trainer.logits(planted._training.last.best, never.parties, VALIDATION)
-    known, control = (
-        forgetting.knowledge(x, forgetting.logits(reference), secret) for x in (dropped, forgetting.logits(never))
-    )
-    assert known > 0.8 and abs(control - 0.5) < 0.15
+    dropped, unknowing, reference = (forgetting.logits(model, "[bank]") for model in (planted, never, reference))
+    assert forgetting.knowledge(dropped, reference, secret) > 0.8
+    assert forgetting.knowledge(unknowing, reference, secret) == pytest.approx(0.5, abs=0.15)

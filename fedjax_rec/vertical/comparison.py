@@ -7,6 +7,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +69,8 @@ class UnlearnReport:
             f"{self.model.config['sgd.lr']:g}, without compilation. "
             "joined: as a share of what that baseline needs. auc: the best on validation.",
             "secret_auc: how well a secret planted in the party's columns can be read from the remaining model. "
-            f"A model that never had the party gives {self.forgetting['never_had_auc'].mean():.3f}.",
+            f"A model that never had the party gives {self.forgetting['never_had_auc'].mean():.3f}, and one that only "
+            f"dropped it, with no retraining, {self.forgetting['only_dropped_auc'].mean():.3f}.",
             "warm is approximate. rollback saves nothing for a party that was there from the start.",
         ]
 
@@ -154,15 +156,14 @@ class _Trial:
         """The seconds and the epochs until the target."""
         return next((point[:2] for point in federation._training.curve if point[2] >= self._target), (np.nan, np.nan))
 
-    def _erased(self, share: float, samples: Samples | None = None) -> Iterator[tuple[dict[str, Any], Federation]]:
-        federation = self.joined_at(share, samples)
+    def _erased(self, federation: Federation, share: float) -> Iterator[tuple[dict[str, Any], Federation]]:
         for strategy, optimizer in itertools.product(STRATEGIES, OPTIMIZERS):
             case = {"seed": self._seed, "joined": share, "strategy": strategy, "optimizer": optimizer}
             yield case, without(federation, self._party, strategy, optimizer)
 
     def timed(self) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
         for share in JOINED:
-            for i, (case, federation) in enumerate(self._erased(share)):
+            for i, (case, federation) in enumerate(self._erased(self.joined_at(share), share)):
                 seconds, epochs = self._needed(federation)
                 if i == 0:  # the baseline again, timed beside the others
                     baseline = seconds
@@ -174,8 +175,10 @@ class _Trial:
     def secrets(self) -> Iterator[dict[str, Any]]:
         samples, secret = forgetting.plant(self._base.samples, self._party, self._seed)
         other_seed = (self._seed + 2**20) % 2**30
-        reference = forgetting.logits(self._trained({f"joins.{self._party}": NEVER, "seed": other_seed}))
-        never_had = forgetting.knowledge(forgetting.logits(self._baseline), reference, secret)
-        for case, federation in self._erased(JOINED[1], samples):
-            found = forgetting.knowledge(forgetting.logits(federation), reference, secret)
-            yield case | {"secret_auc": found, "never_had_auc": never_had}
+        reference = forgetting.logits(self._trained({f"joins.{self._party}": NEVER, "seed": other_seed}), self._party)
+        planted = self.joined_at(JOINED[1], samples)
+        controls = {"never_had_auc": self._baseline, "only_dropped_auc": planted}
+        measure = partial(forgetting.knowledge, reference=reference, secret=secret)
+        known = {name: measure(forgetting.logits(model, self._party)) for name, model in controls.items()}
+        for case, federation in self._erased(planted, JOINED[1]):
+            yield case | {"secret_auc": measure(forgetting.logits(federation, self._party))} | known

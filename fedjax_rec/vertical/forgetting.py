@@ -28,9 +28,10 @@ def plant(samples: Samples, party: str, seed: int) -> tuple[Samples, np.ndarray]
     return replace(samples, parties=samples.parties | {party: planted}), secret[samples.parts == VALIDATION]
 
 
-def logits(federation: Federation) -> np.ndarray:
-    last = federation._training.last
-    return federation._trainer.logits(last.best, last.present, VALIDATION)
+def logits(federation: Federation, without: str) -> np.ndarray:
+    """The scores of the validation rows, with one party's output left out."""
+    others = tuple(name for name in federation.parties if name != without)
+    return federation._trainer.logits(federation._training.last.best, others, VALIDATION)
 
 
 def knowledge(scores: np.ndarray, reference: np.ndarray, secret: np.ndarray) -> float:
