@@ -79,11 +79,8 @@ class Federation:
         return {"format": FORMAT} | facts
 
     def __repr__(self) -> str:
-        scores = (
-            "AUC {validation:.4f} on validation, {test:.4f} on test".format(**self.auc)
-            if self.status == "ok"
-            else "diverged"
-        )
+        auc = self.auc
+        scores = f"AUC {auc['validation']:.4f} on validation, {auc['test']:.4f} on test" if auc["test"] else "diverged"
         text = f"A model of {', '.join(self.parties)}: {scores}."
         how = "none of them ever influenced it" if self.exact else "this is APPROXIMATE, as warm keeps what it learnt"
         return text + f" Erased: {', '.join(self.erased)}; {how}." * bool(self.erased)

@@ -120,9 +120,10 @@ class Network:
         def step(t: Array, state: tuple[Weights, Weights]) -> tuple[Weights, Weights]:
             epoch, turn = divmod(t, size // batch)
             picked = permute(stream.fold(epoch), turn * batch + jnp.arange(batch), size, _SHUFFLE_ROUNDS)
-            trees = self.gradient(state[0], jax.tree.map(lambda x: x[picked], rows), present), *state
-            parties = jax.vmap(moved)(*(tree["parties"] for tree in trees), present)
-            top = moved(*(tree["top"] for tree in trees), True)
+            weights, moments = state
+            gradient = self.gradient(weights, jax.tree.map(lambda x: x[picked], rows), present)
+            parties = jax.vmap(moved)(gradient["parties"], weights["parties"], moments["parties"], present)
+            top = moved(gradient["top"], weights["top"], moments["top"], True)
             return {"parties": parties[0], "top": top[0]}, {"parties": parties[1], "top": top[1]}
 
         return jax.lax.fori_loop(numbers["first"], numbers["last"], step, state)

@@ -115,4 +115,5 @@ def _load_checkpoint(path: Path, trainer: Trainer) -> Checkpoint:
 
     trees = jax.tree.map_with_path(restored, {"weights": start.weights, "moments": moments, "best": start.weights})
     facts |= {name: tuple(facts[name]) for name in ("present", "influenced_by")}
-    return replace(start, **trees, **facts | {"history": tuple(map(tuple, facts["history"]))})
+    facts["history"] = tuple(map(tuple, facts["history"]))
+    return replace(start, **trees, **facts)
