@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 import fedjax_rec as fr
+from fedjax_rec.data.split import _sorted
 
 
 def held_out(data, user):
@@ -265,3 +266,10 @@ def test_public_files(real_data, name, users, items, interactions):
 
 def test_recboles_file_is_ml_100k(real_data):
     assert fr.load(real_data / "recbole-ml-100k").fingerprint == fr.load("ml-100k").fingerprint
+
+
+@pytest.mark.parametrize("largest", [50, 2**56, 2**62])
+def test_pairs_are_sorted_whether_or_not_their_places_fit_beside_them(largest):
+    keys = np.random.default_rng(0).integers(largest, size=100)
+    ordered, places = _sorted(keys)
+    assert ordered.tolist() == sorted(keys) == keys[places].tolist() and sorted(places) == list(range(100))

@@ -3,11 +3,14 @@
 import csv
 import io
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
 
 from fedjax_rec.data.columns import DATE_PARTS
 from fedjax_rec.data.header import Shape, find_shape
@@ -16,7 +19,7 @@ from fedjax_rec.data.text import BLOCK, Text
 from fedjax_rec.errors import InputError
 
 _MOST_COLUMNS = 1000
-_NUMERIC_ROLES = ("time", "rating", *DATE_PARTS)  # the parser types these; all others stay text
+_NUMERIC_ROLES = ("time", "rating", *DATE_PARTS)  # pandas may type these; all others stay text
 
 
 def read_delimited(text: Text, config: Mapping[str, Any]) -> Table:
@@ -28,7 +31,7 @@ def read_delimited(text: Text, config: Mapping[str, Any]) -> Table:
 
 
 def _chunks(text: Text, shape: Shape, columns: Mapping[str, int]) -> Iterator[pd.DataFrame]:
-    ids = {i: object for role, i in columns.items() if role not in _NUMERIC_ROLES}
+    ids = {i: str for role, i in columns.items() if role not in _NUMERIC_ROLES}
     held: tuple[int, str] | None = None  # a block that ends inside quotation marks
     for line, block in text.blocks():
         if line == 1:
@@ -45,7 +48,7 @@ def _chunks(text: Text, shape: Shape, columns: Mapping[str, int]) -> Iterator[pd
             if len(block) > 2 * BLOCK:
                 break
             continue
-        # The fast parser pads a short row, and does not count a line break between quotation marks.
+        # pandas pads a short row, and does not count a line break between quotation marks.
         regular = len(frame) == block.count("\n") + (not block.endswith("\n"))
         if regular and not _has_gaps(frame, shape):
             frame.index = pd.RangeIndex(line, line + len(frame))
@@ -59,9 +62,13 @@ def _chunks(text: Text, shape: Shape, columns: Mapping[str, int]) -> Iterator[pd
 
 def _parse(block: str, shape: Shape, types: Mapping[int, type]) -> pd.DataFrame:
     separator = shape.dialect.character
+    # A first row of the right width makes the parsers refuse longer rows, not take them for an index.
+    raw = (separator.join("0" * shape.room) + "\n" + block).encode()
+    if separator != " " and b'"' not in raw:
+        with suppress(pa.ArrowInvalid):  # a row of another width
+            return _parse_plain(raw, separator, shape.room).iloc[1:]
     return pd.read_csv(
-        # A first row of the right width makes pandas refuse longer rows, not take them for an index.
-        io.BytesIO((separator.join("0" * shape.room) + "\n" + block).encode()),
+        io.BytesIO(raw),
         sep=r"\s+" if separator == " " else separator,
         header=None,
         dtype=types,
@@ -70,6 +77,18 @@ def _parse(block: str, shape: Shape, types: Mapping[int, type]) -> pd.DataFrame:
         skipinitialspace=True,
         low_memory=False,
     ).iloc[1:]
+
+
+def _parse_plain(raw: bytes, separator: str, width: int) -> pd.DataFrame:
+    """Rows of one width with no quotation marks, all as text. It makes no Python object for each, as pandas does."""
+    names = list(map(str, range(width)))
+    table = arrow_csv.read_csv(
+        pa.BufferReader(raw),
+        arrow_csv.ReadOptions(column_names=names, use_threads=False),
+        arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    )
+    return table.to_pandas(use_threads=False).set_axis(range(width), axis=1)
 
 
 def _has_gaps(frame: pd.DataFrame, shape: Shape) -> bool:

@@ -1,7 +1,7 @@
 """From a table to a log of text ids and times."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,16 @@ from fedjax_rec.errors import InputError
 _FORMATTED = r"\d+[.,]0+|\d{1,3}([., \xa0]\d{3})+|\d[.,]\d+E\+\d+"  # as a spreadsheet may have rewritten an id
 
 
+class Ids(NamedTuple):
+    """A part of a column. Unlike a Categorical's, its categories may repeat, which spares a slow check."""
+
+    codes: np.ndarray
+    categories: pd.Index
+
+    def equal(self, value: str) -> np.ndarray:
+        return (self.categories == value)[self.codes]
+
+
 def table_to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any]) -> Log:
     """`columns` gives the position of each role."""
     where, labels = f"{table.name}, {table.unit}", table.sample.columns
@@ -22,19 +32,18 @@ def table_to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, 
     for role, i in columns.items():
         notes.append(f"{role}: column {i + 1}" + (f" ({labels[i]!r})" if isinstance(labels[i], str) else ""))
 
-    ids: dict[str, list[pd.Categorical]] = {"user": [], "item": []}
+    ids: dict[str, list[Ids]] = {"user": [], "item": []}
     others: dict[str, list[pd.Series]] = {role: [] for role in columns if role not in ids}
     headers = 0
     for chunk in table.chunks(columns):
         found = {role: _ids(chunk[role], role, where) for role in ids}
         keep: Any = slice(None)
-        if all(
-            isinstance(labels[columns[role]], str) and labels[columns[role]] in found[role].categories for role in ids
-        ):
-            keep = (found["user"] != labels[columns["user"]]) | (found["item"] != labels[columns["item"]])
-            found = {role: column[keep].remove_unused_categories() for role, column in found.items()}
+        names = {role: labels[columns[role]] for role in ids}
+        if all(isinstance(name, str) and (found[role].categories == name).any() for role, name in names.items()):
+            keep = ~(found["user"].equal(names["user"]) & found["item"].equal(names["item"]))
+            found = {role: _ids(chunk[role][keep], role, where) for role in ids}
             headers += (~keep).sum()
-        if len(found["user"]):
+        if len(found["user"].codes):
             for role in columns:
                 (ids | others)[role].append(found[role] if role in ids else values.as_numbers(chunk[role][keep]))
     if not ids["user"]:
@@ -65,26 +74,26 @@ def table_to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, 
     return Log(users, items, times, tuple(notes))
 
 
-def joined(parts: list[pd.Categorical]) -> pd.Categorical:
+def joined(parts: Sequence[Ids | pd.Categorical]) -> pd.Categorical:
     """Columns of text ids, end to end."""
-    codes, ids = pd.factorize(np.concatenate([part.categories.to_numpy(object) for part in parts]))
+    codes, ids = pd.factorize(pd.Index([], dtype=str).append([part.categories.astype(str) for part in parts]))
     places = np.split(codes.astype(np.int32), np.cumsum([len(part.categories) for part in parts[:-1]], dtype=int))
     codes = np.concatenate([place[part.codes] for place, part in zip(places, parts, strict=True)])
-    return pd.Categorical.from_codes(codes, pd.Index(ids, dtype=str), validate=False)
+    return pd.Categorical.from_codes(codes, ids, validate=False)
 
 
-def _ids(column: pd.Series, role: str, where: str) -> pd.Categorical:
+def _ids(column: pd.Series, role: str, where: str) -> Ids:
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         column = column.map(str, na_action="ignore")  # or 1 and True would be one id
     codes, distinct = pd.factorize(column)
-    distinct = pd.Index(np.asarray(distinct))
+    distinct = distinct if distinct.dtype == "str" else pd.Index(np.asarray(distinct))
     if distinct.dtype.kind == "f" and (distinct % 1 == 0).all():
         if (np.abs(distinct) > 2 ** (np.finfo(distinct.dtype).nmant + 1)).any():
             raise InputError(f"{where} {column.index[0]} on: the {role} ids are floats too large to be exact.")
         distinct = distinct.astype(np.int64)  # pandas turns whole numbers into floats beside a gap
-    merged, ids = pd.factorize(distinct.astype(str).str.strip())
-    broken = np.append((ids == "") | ids.str.contains("\0", regex=False), True)[np.append(merged, -1)][codes]
+    ids = distinct.astype(str).str.strip()
+    broken = np.append((ids == "") | ids.str.contains("\0", regex=False), True)[codes]
     if broken.any():
         fault = "holds a NUL character" if "\0" in str(column.iloc[broken.argmax()]) else "is missing"
         raise InputError(f"{where} {column.index[broken.argmax()]}: the {role} {fault}.")
-    return pd.Categorical.from_codes(merged[codes], ids, validate=False)
+    return Ids(codes.astype(np.int32), ids)

@@ -42,9 +42,8 @@ def split(log: Log, min_interactions: int, seed: int, min_item_interactions: int
     )
     notes = list(log.notes)
 
-    pairs = (users.astype(np.int64) << 32) | items
-    order = np.argsort(pairs)
-    pairs = pairs[order]
+    item_bits = len(item_ids).bit_length()
+    pairs, order = _sorted((users.astype(np.int64) << item_bits) | items)
     first = np.flatnonzero(np.diff(pairs, prepend=-1))
     if len(first) < len(pairs):
         notes.append(f"merged {len(pairs) - len(first):,} rows that repeat a (user, item) pair")
@@ -54,7 +53,8 @@ def split(log: Log, min_interactions: int, seed: int, min_item_interactions: int
         parts = np.maximum.reduceat(log.parts[order], first)
         if overlap := (parts != np.minimum.reduceat(log.parts[order], first)).sum():
             notes.append(f"{overlap:,} pairs are in two parts of the split; each is kept only in the later one")
-    users, items = users[order[first]], items[order[first]]
+    pairs = pairs[first]
+    users, items = (pairs >> item_bits).astype(np.int32), (pairs & (2**item_bits - 1)).astype(np.int32)
     del pairs, order, first
 
     keep = _dense_core(users, items, parts, min_interactions, min_item_interactions)
@@ -91,6 +91,17 @@ def split(log: Log, min_interactions: int, seed: int, min_item_interactions: int
         for part in (~(test | validation), validation, test)
     )
     return Dataset(user_ids, item_ids, train_lists, validation_lists, test_lists, seed, tuple(notes))
+
+
+def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The keys in order, and where each was. Packed together, they sort without argsort's cache misses."""
+    bits = len(keys).bit_length()
+    if int(keys.max()).bit_length() + bits > 63:
+        order = np.argsort(keys)
+        return keys[order], order
+    packed = (keys << bits) | np.arange(len(keys))
+    packed.sort()
+    return packed >> bits, packed & (2**bits - 1)
 
 
 def _dense_core(users: np.ndarray, items: np.ndarray, parts: np.ndarray, of_user: int, of_item: int) -> np.ndarray:

@@ -24,8 +24,11 @@ def is_blank(column: pd.Series) -> pd.Series:
 def by_role(frame: pd.DataFrame, columns: Mapping[str, int]) -> pd.DataFrame:
     """The columns that have a role, less the rows in which every column is empty."""
     first = frame.iloc[:, next(iter(columns.values()))]
-    values = pd.Series(first.unique())
-    empty = first.isin(values[is_blank(values)]).to_numpy(bool, copy=True)
+    if first.dtype == "str":
+        empty = is_blank(first).to_numpy(bool, copy=True)
+    else:  # only its distinct values are turned into text
+        values = pd.Series(first.unique())
+        empty = first.isin(values[is_blank(values)]).to_numpy(bool, copy=True)
     for i in range(frame.shape[1] if empty.any() else 0):
         empty[empty] = is_blank(frame.iloc[empty, i]).to_numpy(bool)
     return frame.iloc[~empty if empty.any() else slice(None), list(columns.values())].set_axis(list(columns), axis=1)
