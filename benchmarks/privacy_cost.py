@@ -9,6 +9,7 @@ import time
 from unittest.mock import patch
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from measure import print_machine, print_table
 
@@ -36,13 +37,13 @@ def main():
     data, rows = fr.load("amazon-video"), []
     for name, mechanism in MECHANISMS.items():
         keys = {"privacy.mechanism": name}
-        with patch.object(mechanism, "clip", lambda upload, bound: (upload, 0.0)):
+        with patch.object(mechanism, "clip", lambda upload, bound: (upload, jnp.zeros(()))):
             bare = compiled(data, keys | {"privacy.noise": 0, "privacy.clip": 0, "privacy.damping": 0})
-        private = compiled(data, keys)
-        # In turn, so that a change in the machine's speed falls on both.
-        without, with_it = np.median([(seconds(bare), seconds(private)) for _ in range(40)], axis=0)
-        rows.append([f"`{name}`", f"{without:.3f} s", f"{with_it:.3f} s", f"{with_it / without - 1:+.0%}"])
-    print_table(["Mechanism", "A round without", "With clip and noise", "Added"], rows)
+        runs = [bare, compiled(data, keys | {"privacy.damping": 0}), compiled(data, keys | {"privacy.damping": 0.7})]
+        # In turn, so that a change in the machine's speed falls on all.
+        without, *others = np.median([list(map(seconds, runs)) for _ in range(100)], axis=0)
+        rows.append([f"`{name}`", f"{without:.3f} s", *(f"{s:.3f} s ({s / without - 1:+.0%})" for s in others)])
+    print_table(["Mechanism", "A round without", "With clip and noise", "With damping too"], rows)
 
 
 if __name__ == "__main__":

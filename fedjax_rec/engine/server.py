@@ -51,7 +51,7 @@ def add_uploads(
     sums = {
         name: total.at[ids].add(uploads[name], mode="drop")
         if declared[name].rows
-        else jax.tree.map(lambda total, upload: total + upload.sum(axis=0), total, uploads[name])
+        else jax.tree.map(lambda total, upload: total + _over_clients(upload), total, uploads[name])
         for name, total in totals.uploads.items()
     }
     rows = totals.row_weights
@@ -61,14 +61,22 @@ def add_uploads(
     return Totals(sums, totals.weight + weights.sum(), rows, histogram)
 
 
+def _over_clients(x: Array) -> Array:
+    """The sum over the first axis, as a product, which is faster on a CPU."""
+    return jnp.tensordot(jnp.ones(len(x), x.dtype), x, 1, precision="highest")
+
+
 def with_noise(method: Method, totals: Totals, cohort: Array, key: Array) -> Totals:
     """Add the whole cohort's noise to every coordinate of the sums."""
     if "privacy.noise" not in method.config:
         return totals
-    (flat, unflatten), scale = ravel_pytree(totals.uploads), method.config["privacy.noise"]
-    noise = mechanism_of(method.config).pooled_noise
-    noisy = jax.lax.cond(scale > 0, lambda: flat + noise(key, flat.shape, scale, cohort), lambda: flat)
-    return replace(totals, uploads=unflatten(noisy))
+    scale = method.config["privacy.noise"]
+
+    def noisy(sums: Params) -> Params:
+        flat, unflatten = ravel_pytree(sums)
+        return unflatten(flat + mechanism_of(method.config).pooled_noise(key, flat.shape, scale, cohort))
+
+    return replace(totals, uploads=jax.lax.cond(scale > 0, noisy, lambda sums: sums, totals.uploads))
 
 
 def server_optimizer(config: Mapping[str, Any]) -> optax.GradientTransformation:

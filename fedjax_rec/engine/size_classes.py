@@ -50,7 +50,7 @@ def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any], sca
     """The longest history of each class, chosen to minimise Σ steps(size) × width(its class's bound).
 
     A class costs seconds of compilation, so one that saves under 5% is left out. So, unless `engine.classes`
-    asks for it, is one that saves only milliseconds a round. Each size stands for `scale` clients.
+    asks for it, is one that saves only milliseconds a round. Each size stands for `scale` times the work.
     """
     values, counts = np.unique(sizes, return_counts=True)
     batch = settings["client.batch_size"]
@@ -81,7 +81,7 @@ def batch_clients(
 ) -> tuple[SizeClass, ...]:
     """Under `strict`, nothing here reads a held-out item."""
     sizes = data.train.sizes
-    bounds = bounds or class_bounds(sizes, data.items, settings)
+    bounds = bounds or class_bounds(sizes, data.items, settings, parameters.step_cost)
     by_size = np.argsort(sizes, kind="stable")
     ends = np.searchsorted(sizes[by_size], bounds[:-1], side="right")
     classes = []

@@ -26,6 +26,11 @@ class Sizes:
     dense: int  # the parameters without rows
     hidden: int  # the outputs of a model's layers for one item, judged by the columns of their matrices
 
+    @property
+    def step_cost(self) -> float:
+        """About what a step on a row costs, in steps on 16 numbers with no layers."""
+        return 1 + self.hidden / 64
+
     @classmethod
     def of(cls, method: Method) -> Self:
         declared = method.parameters().values()

@@ -66,14 +66,14 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
     else:
         clients, items, sizes = data.users, data.items, data.train.sizes
     settings, scale = config.settings(), clients / len(sizes)
-    bounds = np.array(class_bounds(sizes, items, settings, scale))
+    method = config.method(settings)
+    each = Sizes.of(method)
+    bounds = np.array(class_bounds(sizes, items, settings, scale * each.step_cost))
     padded = bounds[np.searchsorted(bounds, sizes)]
     widths = working_set_width(padded, items, settings)
     history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
     kept = config.kept_tables(clients)
 
-    method = config.method(settings)
-    each = Sizes.of(method)
     chunks = {width: min(chunk_clients(width, each, settings), clients) for width in map(int, np.unique(widths))}
     block = max(width * chunk for width, chunk in chunks.items())
     scratch = 16.0 * (block * (each.row + each.hidden) + max(chunks.values()) * each.dense)

@@ -12,7 +12,9 @@ _DROPPED_BITS = 18  # a float32's exponent and the first five bits of its fracti
 
 def clip_l1(upload: ArrayTree, bound: ArrayLike) -> tuple[ArrayTree, Array]:
     """The upload scaled to an L1 norm of at most `bound` (0 for no bound), and its norm before that."""
-    return _scaled(upload, sum((jnp.abs(leaf).sum() for leaf in jax.tree.leaves(upload)), jnp.zeros(())), bound)
+    # As a product it is several times as fast on a CPU as a reduction.
+    norms = (jnp.vdot(jnp.abs(leaf), jnp.ones_like(leaf), precision="highest") for leaf in jax.tree.leaves(upload))
+    return _scaled(upload, sum(norms, jnp.zeros(())), bound)
 
 
 def clip_l2(upload: ArrayTree, bound: ArrayLike) -> tuple[ArrayTree, Array]:
@@ -35,7 +37,9 @@ def mean_direction(table: Array) -> Array:
 
 def damp(rows: Array, direction: Array, share: ArrayLike) -> Array:
     """`[rows, ...]` less `share` of each row's part along the unit vector `direction`."""
-    return rows - jnp.tensordot(jnp.tensordot(rows, direction, direction.ndim), share * direction, 0)
+    return rows - jnp.expand_dims(jnp.tensordot(rows, direction, direction.ndim), range(1, rows.ndim)) * (
+        share * direction
+    )
 
 
 def no_norms() -> Array:
