@@ -37,7 +37,7 @@ def main():
     for clients, run in zip(CLIENTS, runs, strict=True):
         cost = run.round_s / (5 * (run.summary["data"]["interactions"] - 2 * clients))
         first = first or cost
-        guess = estimate(resolve([synthetic(clients)]), None).host / 1e9
+        guess = estimate(resolve([synthetic(clients)]), None, saved=True).host / 1e9
         rows.append([f"{clients:,}", f"{run.round_s:.3f} s", f"{cost * 1e9:.0f} ns ({cost / first:.2f}×)"])
         rows[-1] += [f"{run.peak_gb:.2f} GB", f"{guess:.2f} GB", f"{run.seconds:.0f} s"]
     print_table(["Clients", "A round", "A training sample", "Peak memory", "Estimate", "Whole command"], rows)

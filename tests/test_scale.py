@@ -111,3 +111,11 @@ def test_what_cannot_fit_is_refused_with_settings_that_do(monkeypatch):
     remedies = [dict(re.findall(r"([\w.]+)=(\w+)", text)) for text in str(refusal.value).split("; or ")]
     assert remedies[0]["buffer.rows"] == "history" and any("data.clients" in remedy for remedy in remedies)
     assert all(memory.estimate(resolve([keys, remedy]), None).fits() for remedy in remedies)
+
+
+def test_a_run_that_fits_only_without_checkpoints_is_refused_before_it_writes(monkeypatch, tmp_path):
+    keys = {"method": "local", "data.clients": 50_000}
+    monkeypatch.setattr(memory, "host_memory", lambda: 1.1 * memory.estimate(resolve([keys]), None).host)
+    with pytest.raises(fr.InputError, match="would fit with no --out"):
+        fr.run(config=keys, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

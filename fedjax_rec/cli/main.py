@@ -1,6 +1,7 @@
 """The `fedjax-rec` command."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -183,6 +184,7 @@ def methods_command() -> None:
 
 
 def main() -> None:
+    logging.basicConfig(format="%(message)s")  # or orbax's first message would choose the format
     try:
         app(prog_name="fedjax-rec")
     except InputError as error:

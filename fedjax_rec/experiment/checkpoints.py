@@ -35,7 +35,13 @@ def _checkpointer() -> Any:
     # One process writes and each reads for itself, so none may wait for the others.
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(me, {me}, f"process {me}")
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
+    # Saving waits for its end, so the arrays need no copy.
+    arrays = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+    registry = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, arrays), (jax.Array, ocp.type_handlers.ArrayHandler())
+    )
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, type_handler_registry=registry)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _checksums(path: Path) -> dict[str, int]:

@@ -25,6 +25,7 @@ _HOST_BYTES_A_PAIR = 75  # at the peak of the split
 _GENERATOR_BYTES_AN_ITEM = 700
 _MEAN_HISTORY = 20
 _COPIES_IN_A_FIT = 3
+_COPIES_IN_A_SAVE = 2  # on the host, and in orbax's buffers
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,11 @@ def _device_memory() -> float:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
 
 
-def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
-    """The footprint of `runs` runs vmapped together. Without `data`, that of `synthetic` before it is made."""
+def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = False) -> Footprint:
+    """The footprint of `runs` runs vmapped together, or of one that is `saved` in checkpoints.
+
+    Without `data`, that of `synthetic` before it is made.
+    """
     if data is None:
         clients, items = config["data.clients"], config["data.items"]
         sizes = np.minimum(history_draws(np.arange(min(clients, _SAMPLE)), config["data.seed"]), items) - 2
@@ -99,16 +103,17 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1) -> Footprint:
     sharded = 2 * sharded + copies * (2 if kept else bool(config.probes)) + (16 * working_rows if config.probes else 0)
     device = (runs * sharded + lists + exams) / devices + runs * (2 * replicated + scratch)
     pairs = float((sizes + 2).sum()) * scale
+    saving = saved * _COPIES_IN_A_SAVE * (sharded + 2 * replicated)
     if jax.default_backend() != "cpu":
-        return Footprint(_PROGRAM + exams + _HOST_BYTES_A_PAIR * pairs, device)
-    running = device * devices / jax.process_count() + exams + _HOST_BYTES_A_PAIR / 3 * pairs
+        return Footprint(_PROGRAM + exams + saving + _HOST_BYTES_A_PAIR * pairs, device)
+    running = device * devices / jax.process_count() + exams + saving + _HOST_BYTES_A_PAIR / 3 * pairs
     return Footprint(_PROGRAM + max(running, _HOST_BYTES_A_PAIR * pairs), 0)
 
 
-def check_memory(config: Config, data: Dataset | None) -> None:
-    need = estimate(config, data)
+def check_memory(config: Config, data: Dataset | None, saved: bool = False) -> None:
+    need = estimate(config, data, saved=saved)
     if not need.fits():
-        remedies = "; or ".join(_remedies(config, data)) or "more hosts, or a smaller data set"
+        remedies = "; or ".join(_remedies(config, data, saved)) or "more hosts, or a smaller data set"
         raise InputError(f"This run needs {need}. It would fit with {remedies}.")
 
 
@@ -119,11 +124,14 @@ def check_generator_memory(config: Mapping[str, Any]) -> None:
         raise InputError(f"Generating this data needs {need}. Lower data.clients or data.items.")
 
 
-def _remedies(config: Config, data: Dataset | None) -> Iterator[str]:
+def _remedies(config: Config, data: Dataset | None, saved: bool) -> Iterator[str]:
     """Changes of as few keys as possible under which the estimate fits."""
 
     def fits(change: Mapping[str, Any]) -> bool:
-        return estimate(config.replace(change), data).fits()
+        return estimate(config.replace(change), data, saved=saved).fits()
+
+    if saved and estimate(config, data).fits():
+        yield "no --out, whose checkpoints take memory"
 
     lighter = {
         "buffer.rows": "history",

@@ -1,4 +1,4 @@
-"""`fr.run` and `fr.load_run`."""
+"""`fr.run`."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -60,7 +60,7 @@ def running(
         else:
             if mine:
                 folder.check_unused(mine, START_FILES if resume and _only_begun(mine) else ())
-            config, data = prepare(layers, source)
+            config, data = prepare(layers, source, saved=path is not None)
             sim, start = make_simulator(config, data), None
         if len(set(process_allgather(np.array(start.rounds if start else 0)).tolist())) > 1:
             raise InputError(f"To resume on several hosts, all of them must see {path}.")

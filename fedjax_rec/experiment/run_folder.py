@@ -119,7 +119,7 @@ class Begun:
                     + (f"; {keys}" if keys else "")
                 )
             data = replace(data, config=stored)
-        check_memory(config, data)
+        check_memory(config, data, saved=True)
         return config, data
 
     def _refuse(self, difference: str | None) -> None:

@@ -73,14 +73,14 @@ def open_data(config: Mapping[str, Any], source: DataSource) -> Dataset:
     return open_source(config, source if isinstance(source, pd.DataFrame) or issparse(source) else None)
 
 
-def prepare(layers: Sequence[Layer], source: DataSource) -> tuple[Config, Dataset]:
+def prepare(layers: Sequence[Layer], source: DataSource, saved: bool = False) -> tuple[Config, Dataset]:
     """Check the keys, load the data, and refuse what cannot fit in memory."""
     config = resolve(layers)
     if config["data.source"] == SYNTHETIC:
-        check_memory(config, None)
+        check_memory(config, None, saved)
     data = open_data(config.values, source)
     if config["data.source"] != SYNTHETIC:
-        check_memory(config, data)
+        check_memory(config, data, saved)
     return config.replace(data.config), data
 
 
