@@ -115,6 +115,7 @@ def test_a_damaged_checkpoint_costs_only_the_rounds_since_the_last_good_one(unbr
     assert_same_run(copy, unbroken)
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # orbax's other writes fail too
 def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(unbroken, tmp_path, monkeypatch):
     resource, save = pytest.importorskip("resource"), checkpoints.save
     before = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -26,6 +26,6 @@ def quality_against_time(table: pd.DataFrame, curves: pd.DataFrame, party: str) 
             axis.plot(curve["seconds"], curve["auc"], _LINES[strategy], color=colour, label=f"{strategy}, {optimizer}")
         axis.axhline(target, color="grey", linewidth=1, label="target")
         axis.set(title=f"joined at {joined:.0%}", xlabel="seconds", ylabel="validation AUC")
-        axis.set(xlim=(0, 1.4 * longest), ylim=(target - 0.04, target + 0.012))
+        axis.set(xlim=(0, 1.4 * longest), ylim=(target - 0.04, curves["auc"].max() + 0.003))
     figure.legend(*axes[0].get_legend_handles_labels(), frameon=False, fontsize="small", loc="outside right center")
     return figure
