@@ -1,25 +1,33 @@
 """Federated recommendation, with all clients batched and a whole round as one compiled JAX function."""
 
+import gc
 from importlib.metadata import version
 
-from fedjax_rec import methods, models, privacy, theory, vertical
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.devices import use_all_cores
-from fedjax_rec.engine.method import Method, Parameter
-from fedjax_rec.engine.sam import sam_gradient
-from fedjax_rec.engine.simulator import Simulator
-from fedjax_rec.errors import InputError
-from fedjax_rec.experiment.audit import audit as _audit
-from fedjax_rec.experiment.counterfactuals import counterfactuals
-from fedjax_rec.experiment.export import export
-from fedjax_rec.experiment.load_run import load_run
-from fedjax_rec.experiment.result import Result
-from fedjax_rec.experiment.run import run
-from fedjax_rec.experiment.setup import build, evaluate, load
-from fedjax_rec.experiment.skew import skew
-from fedjax_rec.experiment.sweeps.sweep import load_sweep, sweep
-from fedjax_rec.vertical.comparison import unlearn
+# Importing JAX and pandas makes no garbage, and searching for some would take a quarter of the time.
+_collecting = gc.isenabled()
+gc.disable()
+try:
+    from fedjax_rec import methods, models, privacy, theory, vertical
+    from fedjax_rec.data.dataset import Dataset
+    from fedjax_rec.engine.client import Client
+    from fedjax_rec.engine.devices import use_all_cores
+    from fedjax_rec.engine.method import Method, Parameter
+    from fedjax_rec.engine.sam import sam_gradient
+    from fedjax_rec.engine.simulator import Simulator
+    from fedjax_rec.errors import InputError
+    from fedjax_rec.experiment.audit import audit as _audit
+    from fedjax_rec.experiment.counterfactuals import counterfactuals
+    from fedjax_rec.experiment.export import export
+    from fedjax_rec.experiment.load_run import load_run
+    from fedjax_rec.experiment.result import Result
+    from fedjax_rec.experiment.run import run
+    from fedjax_rec.experiment.setup import build, evaluate, load
+    from fedjax_rec.experiment.skew import skew
+    from fedjax_rec.experiment.sweeps.sweep import load_sweep, sweep
+    from fedjax_rec.vertical.comparison import unlearn
+finally:
+    if _collecting:
+        gc.enable()
 
 privacy.audit = _audit
 

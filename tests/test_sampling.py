@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 from fedjax_rec.engine.cohort import in_cohort
+from fedjax_rec.engine.indexing import running_sum
 from fedjax_rec.engine.losses import SHUFFLE_ROUNDS
 from fedjax_rec.engine.random import Stream, permute
-from fedjax_rec.engine.samples import draw_samples, running_sum
+from fedjax_rec.engine.samples import draw_samples
 
 ROOT = Stream(jnp.uint32(1), jnp.uint32(2))
 STREAMS = ROOT.fold(jnp.arange(20_000))

@@ -45,7 +45,7 @@ def test_two_processes_match_one(tmp_path):
     assert json.loads((tmp_path / "summary.json").read_text())["test"] == pytest.approx(alone.test, abs=1e-3)
 
 
-@pytest.mark.parametrize("method", fr.methods.METHODS)
+@every_method("calibrated-sam", "fedmf", "fedrecgel")
 def test_the_round_lowers_for_cuda_and_tpu(tiny, method):
     sim = fr.build(data=tiny, config=small(method))
     leaves, tree = jax.tree.flatten((sim, sim.init(jax.random.key(0))))

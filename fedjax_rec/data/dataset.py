@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,11 @@ class ItemLists:
         """Each pair as user·2³² + item, in rising order."""
         return (self.owners().astype(np.int64) << 32) | self.items
 
-    def matrix(self, items: int) -> csr_array:
+    def matrix(self, items: int) -> "scipy.sparse.csr_array":
         """`[users, items]`, true where a user has an item."""
-        return csr_array((np.ones(len(self.items), bool), self.items, self.starts), shape=(len(self.sizes), items))
+        return scipy.sparse.csr_array(
+            (np.ones(len(self.items), bool), self.items, self.starts), shape=(len(self.sizes), items)
+        )
 
     def padded(self, users: np.ndarray, width: int, fill: int) -> np.ndarray:
         """The lists of `users` as `[users, width]`. User -1 has an empty list."""

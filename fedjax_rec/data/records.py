@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from scipy.sparse import coo_array
+import scipy
 
 from fedjax_rec.data.limits import check_limit
 from fedjax_rec.data.table import Table, by_role
@@ -97,7 +97,7 @@ def read_matrix(matrix: Any) -> Table:
     """A row for each user and a column for each item, whose numbers from 0 are the ids."""
     if matrix.ndim != 2:
         raise InputError(f"A sparse matrix must be users × items, not of shape {matrix.shape}.")
-    entries = coo_array(matrix)
+    entries = scipy.sparse.coo_array(matrix)
     frame = pd.DataFrame({"user": entries.row, "item": entries.col, "rating": entries.data.astype(float)})
     table = read_frame(frame[frame["rating"] != 0], "the matrix")
     zeros = (frame["rating"] == 0).sum()

@@ -6,7 +6,7 @@ and Zipf popularity. A user's factors θ put 0.7, 0.2 and 0.1 on three of the 16
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+import scipy
 
 from fedjax_rec.data.hashing import uniform
 from fedjax_rec.data.split import Log
@@ -20,7 +20,7 @@ _FACTOR, _POPULARITY, _LENGTH, _MIXTURE, _TASTE, _ITEM = range(6)
 def generate(clients: int, items: int, seed: int) -> Log:
     """The log of `clients` users. A user's history does not depend on how many others there are."""
     catalogue = np.arange(items)
-    affinity = np.exp(5 * ndtri(uniform(seed, _FACTOR, np.arange(_TASTES)[:, None], catalogue)))
+    affinity = np.exp(5 * scipy.special.ndtri(uniform(seed, _FACTOR, np.arange(_TASTES)[:, None], catalogue)))
     popularity = (np.argsort(uniform(seed, _POPULARITY, catalogue)) + 10.0) ** -0.8
     factors = popularity * affinity / affinity.sum(axis=0)
     # Taste k owns the stretch from k to k + 1 of one increasing table.
@@ -41,7 +41,9 @@ def generate(clients: int, items: int, seed: int) -> Log:
 
 def history_draws(users: np.ndarray, seed: int) -> np.ndarray:
     """How many items each user draws, a log-normal number. Repeats make the history a little shorter."""
-    return np.minimum(_SHORTEST + np.exp(2.6 + ndtri(uniform(seed, _LENGTH, users))), _LONGEST).astype(np.int64)
+    return np.minimum(_SHORTEST + np.exp(2.6 + scipy.special.ndtri(uniform(seed, _LENGTH, users))), _LONGEST).astype(
+        np.int64
+    )
 
 
 def _histories(users: np.ndarray, cumulative: np.ndarray, items: int, seed: int) -> np.ndarray:

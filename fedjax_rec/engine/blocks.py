@@ -11,13 +11,22 @@ from fedjax_rec.engine.method import Parameter, Params
 
 
 def take(tree: Any, index: Any) -> Any:
-    """Index every leaf. Padding reads the last entry, so whatever is made from it must be masked."""
-    return jax.tree.map(lambda x: x.at[index].get(mode="clip"), tree)
+    """Index every leaf. Padding reads the first or the last entry, so whatever is made from it must be masked."""
+    return jax.tree.map(lambda x: x.at[index].get(mode="clip", wrap_negative_indices=False), tree)
 
 
 def put(tree: Any, index: Any, values: Any) -> Any:
     """Set entries of every leaf, ignoring padding."""
-    return jax.tree.map(lambda x, value: x.at[index].set(value, mode="drop"), tree, values)
+    return jax.tree.map(
+        lambda x, value: x.at[index].set(jnp.asarray(value, x.dtype), mode="drop", wrap_negative_indices=False),
+        tree,
+        values,
+    )
+
+
+def add_rows(table: Array, ids: Array, rows: Array) -> Array:
+    """Add `rows` to those of `[items, ...]` that `ids` names, ignoring padding."""
+    return table.at[ids].add(rows, mode="drop", wrap_negative_indices=False)
 
 
 def gather_shared(declared: Mapping[str, Parameter], shared: Params, ids: Array) -> Params:

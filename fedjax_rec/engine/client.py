@@ -2,29 +2,39 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from fedjax_rec.engine.hardware import by_device
 from fedjax_rec.engine.loops import largest
-from fedjax_rec.engine.losses import LOSSES, SHUFFLE_ROUNDS
+from fedjax_rec.engine.losses import LOSSES
 from fedjax_rec.engine.method import Method, Params
-from fedjax_rec.engine.random import Stream, permute
+from fedjax_rec.engine.minibatches import fits_one_batch, minibatches, summed_batches, whole_batch
+from fedjax_rec.engine.optimizers import Linear
+from fedjax_rec.engine.random import Stream
 from fedjax_rec.engine.sam import sam_gradient, separate_sam_gradients
 from fedjax_rec.engine.samples import Samples
 
 Score = Callable[[Params], Array]
 NEGATIVES, PAIRS, SHUFFLES = range(3)
-_UNROLL_UP_TO = 2
+_FEW_STEPS, _NARROW = 2, 8
+
+
+class Product(NamedTuple):
+    rows: Array
+    column: Array
+    vector: Array
 
 
 class Client:
     """`round` counts from 0, and `items` is the catalogue's size.
 
-    `positive` and `counts` are `[rows]`: each row's label and number of samples.
+    `positive` and `counts` are `[rows]`: each row's label and number of samples. The positives lie within
+    the first `history_rows` rows.
     """
 
     def __init__(
@@ -41,22 +51,26 @@ class Client:
         self.measures: dict[str, Array] = {}  # scalars that `update` puts here land in the history
         self.positive = jnp.arange(len(samples.ids)) < samples.positives
         self.counts = samples.counts
+        self.history_rows = len(samples.row) // (1 + method.config["client.negatives"])
         self._method, self._config, self._declared = method, method.config, method.parameters()
         self._loss = LOSSES[self._config["client.loss"]](samples, self._config, stream.branch(PAIRS))
         self._stream = stream
         self._epochs_so_far = 0
+        self._products: list[Product] = []
 
     def loss(self, params: Params, score: Score | None = None) -> Array:
         """The mean loss over all of this round's samples, under the method's score or another."""
         return self.loss_of_scores(self.scores(params, score))
 
     def loss_of_scores(self, scores: Array) -> Array:
-        return self._loss(scores, self._whole_batch()(0))
+        return self._loss(scores, whole_batch(self._loss))
 
     def scores(self, params: Params, score: Score | None = None) -> Array:
         """The `[rows]` scores. `history` parameters count on the client's own rows alone."""
         own_rows = {
-            name: (x.T * self.positive).T for name, x in params.items() if self._declared[name].rows == "history"
+            name: x * jnp.expand_dims(self.positive, range(1, x.ndim))
+            for name, x in params.items()
+            if self._declared[name].rows == "history"
         }
         return (score or self._method.score)(params | own_rows)
 
@@ -65,11 +79,7 @@ class Client:
 
         Under SAM, the shared parameters are moved alone for their gradient, and the private ones for theirs.
         """
-        size, weights = self._config["client.batch_size"], self._whole_batch()(0)
-        if 0 < size < len(self._loss.entry):
-            last = jnp.maximum(self._loss.examples - 1, 0) // size * size
-            share = 1 / jnp.where(self._places(0) < last, size, jnp.maximum(self._loss.examples - last, 1))
-            weights = jnp.zeros_like(weights).at[self._loss.entry].add(share, mode="drop")
+        weights = summed_batches(self._loss, self._shuffle(0), self._config["client.batch_size"])
         self._epochs_so_far += 1
         moving = {name: params[name] for name in names}
         return separate_sam_gradients(
@@ -96,61 +106,74 @@ class Client:
         if epochs == 0:
             return params
         size = self._config["client.batch_size"]
-        one_batch = size == 0 or len(self._loss.entry) <= size
-        unrolled = one_batch and epochs <= _UNROLL_UP_TO
-        # A loop runs twice as fast on `[dim, rows]`; a step or two would not repay the transposition.
-        turn = (lambda params: params) if unrolled else self._transpose_rows
+        one_batch = fits_one_batch(self._loss, size)
+        if one_batch:
+            batch, steps = (lambda _: whole_batch(self._loss)), epochs
+        else:
+            batch, steps = minibatches(self._loss, self._shuffle(jnp.arange(epochs)), size)
+        # Steps run faster on `[dim, rows]`. A step or two do not repay the transposition, unless dim is tiny.
+        few = one_batch and epochs <= _FEW_STEPS
+        tables = {
+            name
+            for name, x in params.items()
+            if self._declared[name].rows
+            and (not few or (x.size < _NARROW * len(x) and isinstance(optimizers.get(name), Linear)))
+        }
+
+        def turn(params: Params) -> Params:
+            return {name: x.T if name in tables else x for name, x in params.items()}
+
         turned = turn(params)
-        batch, steps = (self._whole_batch(), epochs) if one_batch else self._minibatches(epochs, size)
 
-        def objective(t: Array, held: Params, moving: Params) -> Array:
+        def objective(weights: Array, held: Params, moving: Params) -> Array:
             x = turn(turned | held | moving)
-            return self._loss(self.scores(x, score), batch(t)) + (penalty(x) if penalty else 0)
+            return self._loss(self.scores(x, score), weights) + (penalty(x) if penalty else 0)
 
+        @jax.jit
         @jax.named_scope("steps")
         def step(t: Array, carry: tuple[Params, Params]) -> tuple[Params, Params]:
             moving, states = carry
-            moved, stepped = dict(moving), {}
+            moved, stepped, weights = dict(moving), {}, batch(t)
             for names in [[name] for name in optimizers] if in_turn else [list(optimizers)]:
                 group = {name: moving[name] for name in names}
-                gradient = sam_gradient(partial(objective, t, moved), group, self._radii(names))
+                gradient = sam_gradient(partial(objective, weights, moved), group, self._radii(names))
                 for name in names:
                     updates, stepped[name] = optax.with_extra_args_support(optimizers[name]).update(
-                        gradient[name], states[name], moving[name], rows_last=not unrolled
+                        gradient[name], states[name], moving[name], rows_last=name in tables
                     )
                     moved[name] = optax.apply_updates(moving[name], updates)
-            return moved if unrolled else self._if_live(t < steps, moved, moving), stepped
+            return moved, stepped
+
+        @jax.named_scope("steps")
+        def step_if_live(t: Array, carry: tuple[Params, Params]) -> tuple[Params, Params]:
+            moved, states = step(t, carry)
+            return self._if_live(t < steps, moved, carry[0]), states
+
+        def looped() -> Params:
+            return jax.lax.fori_loop(0, steps if one_batch else largest(steps), step_if_live, start)[0]
+
+        def unrolled() -> Params:
+            return jax.lax.fori_loop(0, steps, step, start, unroll=True)[0]
 
         moving = {name: turned[name] for name in optimizers}
-        states = {name: optimizer.init(moving[name]) for name, optimizer in optimizers.items()}
-        trips = steps if one_batch else largest(steps)
-        moving, _ = jax.lax.fori_loop(0, trips, step, (moving, states), unroll=unrolled or None)
+        start = moving, {name: optimizer.init(moving[name]) for name, optimizer in optimizers.items()}
+        if not few:
+            moving = looped()
+        elif any(self._declared[name].rows and name not in tables for name in optimizers):
+            moving = unrolled()
+        else:
+            moving = by_device(cpu=looped, accelerator=unrolled)
         self._epochs_so_far += epochs
         return params | turn(moving)
 
-    def _whole_batch(self) -> Callable[[Any], Array]:
-        weights = self._loss.everything / jnp.maximum(self._loss.examples, 1)
-        return lambda _: weights
+    def outer(self, column: Array, vector: Array) -> Array:
+        """The `[rows, dim]` product of `[rows]` and `[dim]`. Uploaded as it is, it is clipped by these factors."""
+        self._products.append(Product(jnp.outer(column, vector), column, vector))
+        return self._products[-1].rows
 
-    def _places(self, epoch: Array | int) -> Array:
-        """Each example's place in the order of an epoch, counted from the coming one."""
-        stream = self._stream.branch(SHUFFLES + self._epochs_so_far + epoch)
-        return permute(stream, jnp.arange(len(self._loss.entry)), self._loss.examples, SHUFFLE_ROUNDS)
-
-    @jax.named_scope("shuffling")
-    def _minibatches(self, epochs: int, size: int) -> tuple[Callable[[Any], Array], Any]:
-        """The weights of step t, and the number of steps. Each epoch is shuffled anew."""
-        loss, epoch = self._loss, jnp.arange(epochs)
-        a_pass = (loss.examples + size - 1) // size
-
-        steps = jax.vmap(lambda epoch: epoch * a_pass + self._places(epoch) // size)(epoch)
-        counts = jnp.zeros((epochs * -(-len(loss.entry) // size), len(loss.everything)))
-        counts = counts.at[steps, loss.entry].add(1, mode="drop")
-
-        def batch(t: Array) -> Array:
-            return counts[t] / jnp.clip(loss.examples - t % jnp.maximum(a_pass, 1) * size, 1, size)
-
-        return batch, epochs * a_pass
+    def _shuffle(self, epoch: Array | int) -> Stream:
+        """What orders the examples in an epoch, counted from the coming one."""
+        return self._stream.branch(SHUFFLES + self._epochs_so_far + epoch)
 
     def _if_live(self, live: Array, moved: Params, before: Params) -> Params:
         """Undo a step that only the larger clients of the chunk need. Such steps come last."""
@@ -159,9 +182,6 @@ class Client:
         for leaf in jax.tree.leaves([x for name, x in moved.items() if not self._declared[name].rows]):
             live |= leaf.ravel()[0] > jnp.inf
         return jax.tree.map(lambda new, old: jnp.where(live, new, old), moved, before)
-
-    def _transpose_rows(self, params: Params) -> Params:
-        return {name: x.T if self._declared[name].rows else x for name, x in params.items()}
 
     def _radii(self, names: Sequence[str]) -> dict[tuple[str, ...], Any]:
         groups = {

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from fedjax_rec.engine.blocks import put
+from fedjax_rec.engine.indexing import running_count
 from fedjax_rec.engine.loops import largest
 from fedjax_rec.engine.random import Stream, permute
 from fedjax_rec.engine.state import COHORT, key_words, round_stream
@@ -44,8 +46,7 @@ def for_chunks(chosen: Array, chunk: int, visit: Callable[[Array, Carry], Carry]
     """
     count = len(chosen)
     room = count + -count % chunk
-    queue = jnp.cumsum(chosen)
-    order = jnp.full(room, count, jnp.int32).at[jnp.where(chosen, queue - 1, room)].set(jnp.arange(count), mode="drop")
-    order = order.reshape(-1, chunk)
+    queue, slots = running_count(chosen), jnp.arange(count, dtype=jnp.int32)
+    order = put(jnp.full(room, count, jnp.int32), jnp.where(chosen, queue - 1, room), slots).reshape(-1, chunk)
     trips = largest((queue[-1] + chunk - 1) // chunk)
     return jax.lax.fori_loop(0, trips, lambda i, carry: visit(order[i], carry), carry)

@@ -49,4 +49,5 @@ class Pairwise:
         return weights @ _softplus(scores[self._negative] - scores[self._positive])
 
 
-LOSSES: dict[str, type[CrossEntropy | Pairwise]] = {"bce": CrossEntropy, "bpr": Pairwise}
+Loss = CrossEntropy | Pairwise
+LOSSES: dict[str, type[Loss]] = {"bce": CrossEntropy, "bpr": Pairwise}

@@ -35,16 +35,22 @@ def adam_along(rate: ArrayLike, vector: Array) -> optax.GradientTransformationEx
     scalar = adam(rate, _EPSILON / jnp.abs(vector)[:, None])
 
     def update(gradient: Array, state: Any, params: Any = None, *, rows_last: bool, **_: Any) -> tuple[Array, Any]:
-        step, state = scalar.update((gradient if rows_last else gradient.T)[k] * scale, state)
+        step, state = scalar.update((gradient if rows_last else gradient.T)[k][None] * scale, state)
         step *= jnp.sign(vector)[:, None]
         return step if rows_last else step.T, state
 
-    return optax.GradientTransformationExtraArgs(lambda rows: scalar.init(jnp.zeros(rows.size // len(vector))), update)
+    return optax.GradientTransformationExtraArgs(
+        lambda rows: scalar.init(jnp.zeros((1, rows.size // len(vector)))), update
+    )
+
+
+class Linear(optax.GradientTransformation):
+    """An optimiser whose steps are sums of its gradients, so that they stay in any subspace that those lie in."""
 
 
 OPTIMIZERS: dict[str, Callable[[Any], optax.GradientTransformation]] = {
-    "sgd": optax.sgd,
-    "momentum": lambda rate: optax.sgd(rate, momentum=0.9),
+    "sgd": lambda rate: Linear(*optax.sgd(rate)),
+    "momentum": lambda rate: Linear(*optax.sgd(rate, momentum=0.9)),
     "adam": adam,
     "rmsprop": lambda rate: optax.rmsprop(rate, _B2, _EPSILON, eps_in_sqrt=False, bias_correction=True),
 }

@@ -83,5 +83,5 @@ def _look(
     server = gather_shared(declared, shared, copy.ids)
     view = View(method, client, private | copy.params, private | server, group.history.shape[1])
     seen = [probe.look(view, remembered) for probe, remembered in zip(probes, memory, strict=True)]
-    values = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), [values for values, _ in seen])
+    values = jax.tree.map(lambda x: jnp.asarray(x, float), [values for values, _ in seen])
     return values, [remembered for _, remembered in seen]

@@ -46,13 +46,14 @@ class Stream(NamedTuple):
         return ((self.bits(counter) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
 
 
-def permute(stream: Stream, x: Array, size: ArrayLike, rounds: int) -> Array:
+def permute(stream: Stream, x: Array, size: ArrayLike, rounds: int, inverse: bool = False) -> Array:
     """The place of each x in a random permutation of `range(size)`, by swap-or-not, with no sort.
 
     Two places are independent but for a chance of about 2^-rounds. An x outside the range gives any number.
+    Each round undoes itself, so the `inverse`, from a place to what stands there, takes them backwards.
     """
     size = jnp.maximum(size, 1)
-    words = stream.bits(jnp.arange(rounds))
+    words = stream.bits(rounds - 1 - jnp.arange(rounds) if inverse else jnp.arange(rounds))
     pivots = (_mix(words) % size.astype(jnp.uint32)).astype(jnp.int32)
 
     def swap_or_not(i: Array, x: Array) -> Array:

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from fedjax_rec.engine.cohort import cohort_size, in_cohort
 from fedjax_rec.engine.devices import AXIS
 from fedjax_rec.engine.method import Method
+from fedjax_rec.engine.norms import QUANTILES, norm_quantiles
 from fedjax_rec.engine.probes import Probe
 from fedjax_rec.engine.probing import merged, run_probes
 from fedjax_rec.engine.server import Totals, no_totals, server_step, weight, with_noise
 from fedjax_rec.engine.size_classes import SizeClass
 from fedjax_rec.engine.state import COHORT, NOISE, ClientState, State
 from fedjax_rec.engine.visit import Metrics, Visit
-from fedjax_rec.privacy.clipping import QUANTILES, norm_quantiles
 
 
 def run_round(
@@ -44,12 +44,13 @@ def collect(
         own, totals, sums = visit.size_class(group, chosen, own, totals)
         visited.append(own)
         measures.append(sums)
-    totals, sums = jax.lax.psum((totals, jax.tree.map(lambda *parts: sum(parts), *measures)), AXIS)
+    names = list(measures[0])
+    totals, sums = jax.lax.psum((totals, sum(jnp.stack([part[name] for name in names]) for part in measures)), AXIS)
     if method.config.get("server.average") == "population":
         everyone = sum(weight(method, group.sizes, group.users >= 0).sum() for group in classes)
         totals = replace(totals, weight=jax.lax.psum(everyone, AXIS))
 
-    metrics = {"cohort": size} | {name: total / size for name, total in sums.items()}
+    metrics = {"cohort": size} | dict(zip(names, sums / size, strict=True))
     if totals.norms is not None:
         metrics |= {f"upload_norm_q{q}": x for q, x in zip(QUANTILES, norm_quantiles(totals.norms), strict=True)}
     return tuple(visited), with_noise(method, totals, size, state.stream(NOISE).key()), metrics

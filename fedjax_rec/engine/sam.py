@@ -39,8 +39,15 @@ def separate_sam_gradients(
     return sharp
 
 
+def _square(x: Array) -> ArrayLike:
+    """‖x‖². On a CPU, XLA turns `vdot` of a few long rows into a reduction that is a hundred times slower."""
+    if x.ndim == 2 and 32 * x.shape[0] < x.shape[1]:
+        return (x * x).sum(axis=0) @ jnp.ones(x.shape[1], x.dtype) if len(x) > 4 else sum(row @ row for row in x)
+    return jnp.vdot(x, x)
+
+
 def _uphill(params: dict[str, Any], gradient: dict[str, Any], names: tuple[str, ...], rho: ArrayLike) -> Any:
     group = {name: gradient[name] for name in names}
-    square = sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(group))
+    square = sum(map(_square, jax.tree.leaves(group)))
     step = rho * jax.lax.rsqrt(jnp.where(square > 0, square, 1))
     return optax.tree.add_scale({name: params[name] for name in names}, step, group)

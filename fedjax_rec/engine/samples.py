@@ -4,14 +4,11 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jax import Array
 
+from fedjax_rec.engine.indexing import add_at, count_up_to, look_up, roomy, running_count, running_sum
 from fedjax_rec.engine.random import Stream
-
-_COMPARE_UP_TO = 64
-_BLOCK = 32
 
 
 @struct.dataclass
@@ -23,15 +20,6 @@ class Samples:
     counts: Array  # [rows], how many samples each row has
     positives: Array
     total: Array
-
-
-def running_sum(x: Array) -> Array:
-    """`cumsum` as products with a triangle of ones, which compiles and runs faster. Exact below 2²⁴."""
-    if len(x) <= 4 * _BLOCK:
-        return jnp.dot(x, np.tri(len(x), dtype=np.float32).T, precision="highest")
-    blocks = jnp.pad(x, (0, -len(x) % _BLOCK)).reshape(-1, _BLOCK)
-    within = jnp.dot(blocks, np.tri(_BLOCK, dtype=np.float32).T, precision="highest")
-    return (within + (running_sum(within[:, -1]) - within[:, -1])[:, None]).ravel()[: len(x)]
 
 
 @jax.named_scope("sampling")
@@ -50,37 +38,43 @@ def draw_samples(
     """
     avoid, free = (history, items - positives) if avoid is None else (avoid, items - (avoid < items).sum())
     drawn = jnp.where(free > 0, positives * negatives, 0)
-    slot = jnp.arange(len(history) * (1 + negatives))
-    turn = slot - positives
+    draws, new = _ordered_draws(stream, roomy(len(history) * negatives), drawn, free)
 
-    # Partial sums of exponentials, over their total, are uniform draws already in order, so that repeats
-    # are neighbours. Whole-numbered gaps make the sums exact, whatever the padding.
-    gaps = jnp.ceil(-jnp.log(stream.uniform(turn)) * (2.0**23 / (drawn + 32)))
-    gaps = jnp.where((turn >= 0) & (turn < drawn), gaps, 0)
-    sums = running_sum(gaps)
-    scale = free / (sums[-1] - jnp.log(stream.uniform(drawn)) * (2.0**23 / (drawn + 32)))
-    ranks, before = (jnp.minimum((x * scale).astype(jnp.int32), free - 1) for x in (sums, sums - gaps))
+    # A draw is a rank among the free items. Each distinct one gets a row, after the positives' rows.
+    positive = jnp.arange(roomy(width)) < positives
+    row = positives - 1 + running_count(new)
+    row = jnp.where(jnp.arange(len(draws)) < drawn, row, len(positive))
+    counts = add_at(positive.astype(jnp.float32), row, jnp.ones(len(row), jnp.float32))
+    ranks = add_at(jnp.where(positive, -1, items).astype(jnp.int32), row, jnp.where(new, draws - items, 0))
 
     # An item is its rank plus the number of avoided items with at most that many free ones below them.
-    below = jnp.where(avoid < items, avoid - jnp.arange(len(avoid)), items)
-    method = "compare_all" if len(avoid) <= _COMPARE_UP_TO else "scan"
-    negative = ranks + jnp.searchsorted(below, ranks, side="right", method=method)
-    item = jnp.where(turn < 0, jnp.pad(history, (0, len(slot) - len(history))), negative)
+    below = jnp.where(avoid < items, avoid - jnp.arange(len(avoid), dtype=jnp.int32), items)
+    ids = jnp.minimum(ranks + count_up_to(below, ranks), items)[:width]
+    own = min(len(history), width)
+    ids = ids.at[:own].set(jnp.where(positive[:own], history[:own], ids[:own]))
 
-    new = (turn <= 0) | (ranks != before)
-    row = jnp.where(turn < drawn, running_sum(new.astype(jnp.float32)).astype(jnp.int32) - 1, width)
-    return Samples(
-        ids=jnp.full(width, items, jnp.int32).at[row].set(item, mode="drop"),
-        row=row,
-        counts=jnp.zeros(width).at[row].add(1, mode="drop"),
-        positives=positives,
-        total=positives + drawn,
-    )
+    sample = jnp.arange(len(history) * (1 + negatives), dtype=jnp.int32)
+    row = jnp.where(sample < positives, sample, look_up(row, jnp.clip(sample - positives, 0, len(row) - 1)))
+    return Samples(ids, jnp.where(sample < positives + drawn, row, width), counts[:width], positives, positives + drawn)
+
+
+def _ordered_draws(stream: Stream, room: int, drawn: Array, free: Array) -> tuple[Array, Array]:
+    """`[room]` numbers, of which the first `drawn` are uniform below `free` and in order; and which are no repeats.
+
+    Partial sums of exponentials, over their total, are uniform draws already in order. Whole-numbered gaps make
+    the sums exact, whatever the padding.
+    """
+    turn, unit = jnp.arange(room), 2.0**23 / (drawn + 32).astype(jnp.float32)
+    gaps = jnp.where(turn < drawn, jnp.ceil(-jnp.log(stream.uniform(turn)) * unit), 0)
+    sums = running_sum(gaps)
+    scale = free / (sums[-1] - jnp.log(stream.uniform(drawn)) * unit)
+    draws, before = (jnp.minimum((x * scale).astype(jnp.int32), free - 1) for x in (sums, sums - gaps))
+    return draws, (turn == 0) | (draws != before)
 
 
 def with_other_rows(samples: Samples) -> Samples:
     """A working set as wide as the catalogue, with the items that were not sampled in place of its padding."""
     items = len(samples.ids)
     other = jnp.full(items, samples.positives > 0).at[samples.ids].set(False, mode="drop")
-    row = jnp.where(other, items - running_sum(other.astype(jnp.float32)).astype(jnp.int32), items)
-    return replace(samples, ids=samples.ids.at[row].set(jnp.arange(items), mode="drop"))
+    row = jnp.where(other, items - running_count(other), items)
+    return replace(samples, ids=samples.ids.at[row].set(jnp.arange(items, dtype=jnp.int32), mode="drop"))

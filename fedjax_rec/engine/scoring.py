@@ -1,5 +1,6 @@
 """Score the whole catalogue for each client, a chunk of clients at a time, and rank the held-out items."""
 
+import math
 from functools import partial
 
 import jax
@@ -11,6 +12,7 @@ from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.engine.blocks import gather_private, take
 from fedjax_rec.engine.devices import BY_CLIENT, EVERYWHERE, place
+from fedjax_rec.engine.hardware import budgets, jit_by_work
 from fedjax_rec.engine.loops import largest
 from fedjax_rec.engine.method import Method
 from fedjax_rec.engine.simulator import Hyper, Simulator
@@ -20,9 +22,6 @@ from fedjax_rec.engine.state import STATE_SPEC, ClientState, State
 from fedjax_rec.evaluation.exam import Exam
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.evaluation.ranking import count_ahead
-
-_SCORES_AT_ONCE = {"cpu": 2**19}
-_ACCELERATOR_SCORES_AT_ONCE = 2**24
 
 
 def catalogue_scores(method: Method, items: int, state: State, own: ClientState, slot: Array) -> Array:
@@ -72,13 +71,15 @@ class _Questions:
 class Evaluator:
     """An exam laid out on a simulator's devices."""
 
-    def __init__(self, sim: Simulator, exam: Exam) -> None:
+    def __init__(self, sim: Simulator, exam: Exam, scorings: float = math.inf) -> None:
+        """`scorings` is about how many times a user will be scored, in all evaluations that share the program."""
         self._items = sim.items
         self._users: list[np.ndarray] = []
         self._held_out: list[np.ndarray] = []
         self._questions: list[_Questions] = []
-        budget = _SCORES_AT_ONCE.get(jax.default_backend(), _ACCELERATOR_SCORES_AT_ONCE)
-        budget //= 1 + Sizes.of(sim.configured(sim.hyper)).hidden // 16
+        cost = 1 + Sizes.of(sim.configured(sim.hyper)).hidden // 16
+        budget = budgets().scores_at_once // cost
+        self._count = jit_by_work(_count_ahead, scorings * sim.items * cost)
         for group in sim.classes:
             hands = process_allgather(group.users, tiled=True).reshape(sim.mesh.size, -1)
             asked = np.isin(hands, exam.users)
@@ -99,11 +100,11 @@ class Evaluator:
             self._held_out.append(held_out)
 
     def compile(self, sim: Simulator, state: State) -> None:
-        """Compile without running, so that another thread may do it."""
-        _count_ahead.lower(sim, state, self._questions).compile()
+        """Compile without running."""
+        self._count.lower(sim, state, self._questions).compile()
 
     def __call__(self, sim: Simulator, state: State) -> Ranks:
-        counts = process_allgather(_count_ahead(sim, state, self._questions), tiled=True)
+        counts = process_allgather(self._count(sim, state, self._questions), tiled=True)
         columns = []
         for users, held_out, (sampled, full) in zip(self._users, self._held_out, counts, strict=True):
             real = held_out < self._items

@@ -11,11 +11,12 @@ from flax import struct
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from fedjax_rec.engine.blocks import add_rows
 from fedjax_rec.engine.method import Method, Params
+from fedjax_rec.engine.norms import count_norms, no_norms
 from fedjax_rec.engine.optimizers import named_optimizer
 from fedjax_rec.engine.samples import Samples
 from fedjax_rec.privacy.accounting import mechanism_of
-from fedjax_rec.privacy.clipping import count_norms, no_norms
 
 
 @struct.dataclass
@@ -49,14 +50,14 @@ def add_uploads(
     """Add a chunk's weighted uploads. Every argument after `totals` has a first axis over its clients."""
     declared, ids = method.parameters(), samples.ids
     sums = {
-        name: total.at[ids].add(uploads[name], mode="drop")
+        name: add_rows(total, ids, uploads[name])
         if declared[name].rows
         else jax.tree.map(lambda total, upload: total + _over_clients(upload), total, uploads[name])
         for name, total in totals.uploads.items()
     }
     rows = totals.row_weights
     if rows is not None:
-        rows = rows.at[ids].add(weights[:, None] * (samples.counts > 0), mode="drop")
+        rows = add_rows(rows, ids, weights[:, None] * (samples.counts > 0))
     histogram = None if totals.norms is None or norms is None else count_norms(totals.norms, norms, weights > 0)
     return Totals(sums, totals.weight + weights.sum(), rows, histogram)
 
@@ -89,7 +90,7 @@ def server_step(method: Method, shared: Params, state: Any, totals: Totals) -> t
     """Step on minus the mean upload, so that SGD at rate 1 is plain averaging."""
     config, declared, sums = method.config, method.parameters(), totals.uploads
     gradient = {
-        name: -(total.T / jnp.maximum(totals.row_weights, 1)).T
+        name: -total / jnp.expand_dims(jnp.maximum(totals.row_weights, 1), range(1, total.ndim))
         if declared[name].rows and totals.row_weights is not None
         else jax.tree.map(lambda x: -x / totals.weight, total)
         for name, total in sums.items()

@@ -18,7 +18,7 @@ from fedjax_rec.engine.probes import Probe
 from fedjax_rec.engine.random import Stream
 from fedjax_rec.engine.round import run_round
 from fedjax_rec.engine.server import server_optimizer
-from fedjax_rec.engine.size_classes import SizeClass, batch_clients
+from fedjax_rec.engine.size_classes import SizeClass, batch_clients, class_bounds
 from fedjax_rec.engine.sizes import Sizes
 from fedjax_rec.engine.state import START, STATE_SPEC, State, key_words, start_clients, start_private, start_shared
 from fedjax_rec.engine.visit import Metrics
@@ -50,17 +50,21 @@ class Simulator:
         kept_tables: int,
         probes: tuple[Probe, ...],
         bounds: Sequence[int] | None = None,
+        rounds: float = np.inf,
     ) -> Self:
         """Batch the clients and place them on the devices. The floats among `settings` become `hyper`.
 
-        `bounds` are those of an earlier simulator, whose state this one is to take.
+        `bounds` are those of an earlier simulator, whose state this one is to take. Without them,
+        the size classes are chosen for about so many `rounds`.
         """
         mesh = make_mesh(settings["devices"])
         structure = tuple(sorted(item for item in settings.items() if not isinstance(item[1], float)))
         numbers = {key: value for key, value in settings.items() if isinstance(value, float)}
         hyper = {key: place(np.asarray(x, np.float32), mesh, EVERYWHERE) for key, x in numbers.items()}
-        fitted = method(dict(structure)).fit(data.train.matrix(data.items))
-        classes = batch_clients(data, settings, mesh, Sizes.of(method(settings)), fitted, bounds)
+        fitted = {} if method.fit is Method.fit else method(dict(structure)).fit(data.train.matrix(data.items))
+        each = Sizes.of(method(settings))
+        bounds = bounds or class_bounds(data.train.sizes, data.items, settings, each.step_cost, rounds)
+        classes = batch_clients(data, settings, mesh, each, fitted, bounds)
         return cls(hyper, classes, method, probes, structure, data.users, data.items, kept_tables, mesh)
 
     @property

@@ -12,13 +12,12 @@ from jax.sharding import Mesh
 
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.devices import BY_CLIENT, place
+from fedjax_rec.engine.hardware import budgets
 from fedjax_rec.engine.method import Params
 from fedjax_rec.engine.sizes import Sizes
 
-_LEAST_SAVINGS = [5e5, 5e5, 5e6]  # row-steps a round that a second, a third and a fourth class must save
+_MOST_CLASSES = 6
 _STEPS_TO_FETCH_A_ROW = 8  # what drawing, gathering and uploading a row costs, in steps on it
-_CHUNK_ROWS = {"cpu": 4096}
-_ACCELERATOR_CHUNK_ROWS = 2**20
 
 
 @struct.dataclass
@@ -41,16 +40,20 @@ def working_set_width(history: Any, items: int, settings: Mapping[str, Any]) -> 
 
 def chunk_clients(width: int, sizes: Sizes, settings: Mapping[str, Any]) -> int:
     """The clients in one vmap. A model's layers take room too, and count as the rows that would fill it."""
-    rows = settings["engine.chunk_rows"] or _CHUNK_ROWS.get(jax.default_backend(), _ACCELERATOR_CHUNK_ROWS)
+    bare = settings["client.optimizer"] == "sgd" and not sizes.hidden  # no moments or layers' outputs beside the rows
+    rows = settings["engine.chunk_rows"] or budgets().chunk_rows // (1 if bare else 2)
     # XLA's kernels for a batch of one are slower than those for two.
     return max(rows // (width + sizes.dense // max(sizes.row + sizes.hidden, 1)), 2)
 
 
-def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any], scale: float = 1) -> list[int]:
+def class_bounds(
+    sizes: np.ndarray, items: int, settings: Mapping[str, Any], scale: float = 1, rounds: float = np.inf
+) -> list[int]:
     """The longest history of each class, chosen to minimise Σ steps(size) × width(its class's bound).
 
     A class costs seconds of compilation, so one that saves under 5% is left out. So, unless `engine.classes`
-    asks for it, is one that saves only milliseconds a round. Each size stands for `scale` times the work.
+    asks for it, is one that saves only milliseconds a round, and very few `rounds` get a single class.
+    Each size stands for `scale` times the work.
     """
     values, counts = np.unique(sizes, return_counts=True)
     batch = settings["client.batch_size"]
@@ -61,7 +64,9 @@ def class_bounds(sizes: np.ndarray, items: int, settings: Mapping[str, Any], sca
     cost[np.tril_indices(len(values), -1)] = np.inf
     best, bounds = cost[0], [[int(value)] for value in values]
     asked = settings["engine.classes"]
-    for least in np.zeros(asked - 1) if asked else np.divide(_LEAST_SAVINGS, scale):
+    least = 0 if asked else budgets().class_saving / scale
+    short = best[-1] * scale * rounds < budgets().short_run
+    for _ in range((asked or (1 if short else _MOST_CLASSES)) - 1):
         options = np.concatenate([[0], best[:-1]])[:, None] + cost
         if best[-1] - options[:, -1].min() < max(0.05 * best[-1], least):
             break
@@ -77,11 +82,10 @@ def batch_clients(
     mesh: Mesh,
     parameters: Sizes,
     fitted: Params,
-    bounds: Sequence[int] | None,
+    bounds: Sequence[int],
 ) -> tuple[SizeClass, ...]:
     """Under `strict`, nothing here reads a held-out item."""
     sizes = data.train.sizes
-    bounds = bounds or class_bounds(sizes, data.items, settings, parameters.step_cost)
     by_size = np.argsort(sizes, kind="stable")
     ends = np.searchsorted(sizes[by_size], bounds[:-1], side="right")
     classes = []

@@ -88,7 +88,9 @@ STATE_SPEC = State(_ALL, _ALL, _ALL, _ALL, _ALL, _ALL, BY_CLIENT)  # type: ignor
 def _start(stream: Stream, name: str, declared: Parameter, rows: int) -> Any:
     # A key by name gives a parameter the same start in every method that has it.
     key = stream.fold(np.uint32(zlib.crc32(name.encode()))).key()
-    return declared.init(key, (rows, *declared.shape) if declared.rows else declared.shape)
+    value = declared.init(key, (rows, *declared.shape) if declared.rows else declared.shape)
+    # Under `jax_enable_x64` all weights are float64, though flax starts its own as float32.
+    return jax.tree.map(lambda x: x.astype(float) if x.dtype == jnp.float32 else x, value)
 
 
 def start_shared(method: Method, stream: Stream, items: int) -> Params:

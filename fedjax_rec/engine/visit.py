@@ -1,15 +1,18 @@
 """The clients' half of a round."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from fedjax_rec.engine.blocks import gather_private, gather_shared, masked, put, scatter_private, take
-from fedjax_rec.engine.client import NEGATIVES, Client, may_be_on
+from fedjax_rec.engine.client import NEGATIVES, Client, Product, may_be_on
 from fedjax_rec.engine.cohort import for_chunks
 from fedjax_rec.engine.method import Method, Params
 from fedjax_rec.engine.random import Stream
@@ -98,16 +101,31 @@ class Visit:
         share = weight(method, size, real)
         if upload:
             bound = config["privacy.clip"]
-            upload, norm = bounded(upload)
-            upload = jax.tree.map(lambda x: share * x, upload)
+            upload, norm = bounded(upload, share, client._products)
             measures |= {"upload_norm": norm, "clipped": (bound > 0) & (norm > bound)}
         return samples, params, upload, share, masked(real, measures)
 
-    def _bounded(self, real_rows: Array, real: Array, upload: Params) -> tuple[Params, Array]:
-        """The upload without its padding, damped and clipped; and its norm before the clip."""
+    def _bounded(
+        self, real_rows: Array, real: Array, upload: Params, share: ArrayLike = 1, products: Sequence[Product] = ()
+    ) -> tuple[Params, Array]:
+        """The upload without its padding, damped, clipped and times `share`; and its norm before the clip."""
         config, declared = self.method.config, self.method.parameters()
-        upload = {name: masked(real_rows if declared[name].rows else real, x) for name, x in upload.items()}
-        upload |= {
-            name: damp(upload[name], along, config["privacy.damping"]) for name, along in self.directions.items()
-        }
-        return mechanism_of(config).clip(upload, config["privacy.clip"])  # type: ignore[return-value]
+        clip = mechanism_of(config).clip
+
+        def damped(name: str, rows: Array) -> Array:
+            return damp(rows, self.directions[name], config["privacy.damping"]) if name in self.directions else rows
+
+        # Under either norm ‖c vᵀ‖ = ‖c‖‖v‖, so ‖v‖c stands in for a product until the end.
+        parts, units = {}, {}
+        for name, x in upload.items():
+            product = next((p for p in products if p.rows is x and declared[name].rows), None)
+            if product:
+                vector = damped(name, product.vector[None])[0]
+                length = clip(vector, 0)[1]
+                parts[name], units[name] = product.column * length, vector / jnp.where(length > 0, length, 1)
+            else:
+                parts[name] = damped(name, x)
+        parts = {name: masked(real_rows if declared[name].rows else real, x) for name, x in parts.items()}
+        clipped, norm = clip(parts, config["privacy.clip"])
+        sent = optax.tree.scale(share, clipped)
+        return sent | {name: jnp.outer(sent[name], unit) for name, unit in units.items()}, norm

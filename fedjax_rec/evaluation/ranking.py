@@ -22,7 +22,7 @@ def count_ahead(scores: Array, held_out: Array, known: Array, candidates: Array,
     def rank(i: Array | int, full: Array) -> Array:
         return full.at[i].set((scores >= targets[i]).sum() - (excused >= targets[i]).sum())
 
-    full = jnp.zeros(len(held_out), jnp.int32)
+    full = jnp.zeros(len(held_out), int)
     full = rank(0, full) if len(held_out) == 1 else jax.lax.fori_loop(0, turns, rank, full)
     sampled = (rivals[None, :] >= targets[:, None]).sum(axis=1)
     # 0·x is NaN exactly when x is not finite, and a product with a vector is the fastest sum there is.

@@ -48,7 +48,7 @@ class AuditReport:
     @cached_property
     def table(self) -> pd.DataFrame:
         table = pd.DataFrame(self.runs).rename(columns={"epsilon_per_round": "epsilon"})
-        table = table.drop(columns=["round_s", *table.filter(like="bytes_")])
+        table = table.drop(columns=["round_s", "device", *table.filter(like="bytes_")])
         return table.astype({"epsilon": float, "epsilon_total": float})
 
     def plot(self) -> Figure:
@@ -71,7 +71,7 @@ class AuditReport:
         ]
         if not all(mechanism_of(setting).local for setting in plan.settings):
             notes.append("Under central-gaussian the server sees no upload, so the attack reads the noisy sum.")
-        return text, notes
+        return text, [*notes, self.runs._where()]
 
     def __repr__(self) -> str:
         text, notes = self._as_text()

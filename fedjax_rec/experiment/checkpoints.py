@@ -1,5 +1,6 @@
 """Checkpoints: named arrays and a few facts, written whole by orbax and checked when they are read."""
 
+import inspect
 import json
 import os
 import shutil
@@ -35,8 +36,10 @@ def _checkpointer() -> Any:
     # One process writes and each reads for itself, so none may wait for the others.
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(me, {me}, f"process {me}")
-    # Saving waits for its end, so the arrays need no copy.
-    arrays = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+    # Saving waits for its end, so the arrays need no copy. Colab's orbax always makes one.
+    options = {"deepcopy_host_arrays": False}
+    known = inspect.signature(ocp.type_handlers.NumpyHandler).parameters
+    arrays = ocp.type_handlers.NumpyHandler(**(options if options.keys() <= known.keys() else {}))
     registry = ocp.type_handlers.create_type_handler_registry(
         (np.ndarray, arrays), (jax.Array, ocp.type_handlers.ArrayHandler())
     )

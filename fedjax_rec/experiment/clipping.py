@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.engine.norms import QUANTILES
 from fedjax_rec.privacy.accounting import mechanism_of
-from fedjax_rec.privacy.clipping import QUANTILES
 
 
 def clipping(config: Mapping[str, Any], history: pd.DataFrame) -> dict[str, Any] | None:

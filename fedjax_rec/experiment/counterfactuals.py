@@ -117,5 +117,5 @@ def _follow(config: Config, data: Dataset, on_rounds: OnRounds) -> tuple[Result,
     def watch(state: State) -> None:
         path.append(sim.private(state, ["p"])["p"])
 
-    [result] = train(sim, [config], Examiner(sim, data, config["eval.users"]), on_rounds, watch=watch)
+    [result] = train(sim, [config], Examiner(sim, data, [config]), on_rounds, watch=watch)
     return result, np.stack(path)

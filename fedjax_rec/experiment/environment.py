@@ -1,6 +1,7 @@
 """What a run was made with."""
 
 import platform
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -15,3 +16,8 @@ def environment(devices: int) -> dict[str, Any]:
         "device": jax.local_devices()[0].device_kind,
         "devices": devices,
     }
+
+
+def devices_in_words(environment: Mapping[str, Any]) -> str:
+    kind, count = environment["device"], environment["devices"]
+    return f"{count} {'CPU' if kind == 'cpu' else kind} device{'s' if count > 1 else ''}"

@@ -161,7 +161,7 @@ KEYS: dict[str, Key] = {
         choices=("server", "local"),
     ),
     "checkpoint.every": Key(0, "rounds between checkpoints; 0 saves as often as takes 5% of the time"),
-    "engine.classes": Key(0, "the most size classes; 0 chooses up to four", most=16),
+    "engine.classes": Key(0, "the most size classes; 0 chooses up to six", most=16),
     "engine.chunk_rows": Key(0, "rows in one vmapped chunk; 0 chooses by the device"),
 }
 

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import psutil
 
 from fedjax_rec.data.candidates import CANDIDATES
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.synthetic import history_draws
+from fedjax_rec.engine.host import host_memory
 from fedjax_rec.engine.method import Method
 from fedjax_rec.engine.size_classes import chunk_clients, class_bounds, working_set_width
 from fedjax_rec.engine.sizes import Sizes, parameter_bytes
@@ -44,15 +43,10 @@ class Footprint:
         return f"about {self.host / 1e9:,.1f} GB of memory, and {host_memory() / 1e9:,.1f} GB can be had"
 
 
-def host_memory() -> float:
-    """What this process holds and can still get, within the limits of its control groups."""
-    limits = [psutil.virtual_memory().available + psutil.Process().memory_info().rss]
-    groups = Path("/proc/self/cgroup")
-    if groups.exists():
-        own = Path(groups.read_text().strip().rpartition(":")[2].lstrip("/"))
-        files = [Path("/sys/fs/cgroup", group, "memory.max") for group in (own, *own.parents)]
-        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
-    return min(limits)
+class TooLarge(InputError):
+    def __init__(self, message: str, need: Footprint | None = None) -> None:
+        super().__init__(message)
+        self.need = need
 
 
 def _device_memory() -> float:
@@ -72,7 +66,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     settings, scale = config.settings(), clients / len(sizes)
     method = config.method(settings)
     each = Sizes.of(method)
-    bounds = np.array(class_bounds(sizes, items, settings, scale * each.step_cost))
+    bounds = np.array(class_bounds(sizes, items, settings, scale * each.step_cost, config["rounds"]))
     padded = bounds[np.searchsorted(bounds, sizes)]
     widths = working_set_width(padded, items, settings)
     history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
@@ -90,8 +84,8 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
         else:
             sharded += size * {None: clients, "history": history_rows, "all": clients * items}[declared.rows]
     if batch := config["client.batch_size"]:
-        samples = int(bounds[-1]) * (1 + config["client.negatives"])
-        scratch += 4.0 * block * config["client.epochs"] * (samples / batch + 8)
+        samples = int(bounds[-1]) * (1 + config["client.negatives"]) + batch
+        scratch += 8.0 * max(block, 2 * samples) * config["client.epochs"]
 
     examined = min(config["eval.users"] or clients, clients)
     exams = 2 * examined * CANDIDATES * np.min_scalar_type(items).itemsize
@@ -114,14 +108,14 @@ def check_memory(config: Config, data: Dataset | None, saved: bool = False) -> N
     need = estimate(config, data, saved=saved)
     if not need.fits():
         remedies = "; or ".join(_remedies(config, data, saved)) or "more hosts, or a smaller data set"
-        raise InputError(f"This run needs {need}. It would fit with {remedies}.")
+        raise TooLarge(f"This run needs {need}. It would fit with {remedies}.", need)
 
 
 def check_generator_memory(config: Mapping[str, Any]) -> None:
     pairs = config["data.clients"] * _MEAN_HISTORY
     need = Footprint(_PROGRAM + _HOST_BYTES_A_PAIR * pairs + _GENERATOR_BYTES_AN_ITEM * config["data.items"], 0)
     if need.host > host_memory():
-        raise InputError(f"Generating this data needs {need}. Lower data.clients or data.items.")
+        raise TooLarge(f"Generating this data needs {need}. Lower data.clients or data.items.", need)
 
 
 def _remedies(config: Config, data: Dataset | None, saved: bool) -> Iterator[str]:

@@ -20,6 +20,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.experiment.checkpoints import FORMAT
 from fedjax_rec.experiment.clipping import describe_clipping
+from fedjax_rec.experiment.environment import devices_in_words
 from fedjax_rec.experiment.traffic import Traffic, describe_traffic
 
 if TYPE_CHECKING:
@@ -151,9 +152,11 @@ class Result:
         return notes
 
     def details(self) -> list[str]:
-        """The uploads' norms and the traffic, in words."""
+        """The uploads' norms, the traffic and the times, in words."""
         clipping = self.privacy.get("clipping")
-        return [*([describe_clipping(clipping)] if clipping else []), describe_traffic(self.bytes)]
+        times = "Compiled in {compile_s:.1f} s; {round_s:.3f} s a round".format(**self.timing)
+        details = [describe_traffic(self.bytes), f"{times} on {devices_in_words(self.environment)}."]
+        return [describe_clipping(clipping), *details] if clipping else details
 
     def __repr__(self) -> str:
         return "\n".join([self.title(), self.table().to_string(), *self.notes(), *self.details()])

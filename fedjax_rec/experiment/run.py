@@ -68,7 +68,7 @@ def running(
             begin(mine, config, data, sim)
         journal, start = Journal(path, config["checkpoint.every"], start) if path else None, None
         with round_bar(config["rounds"], progress) as on_rounds:
-            [result] = train(sim, [config], Examiner(sim, data, config["eval.users"]), on_rounds, journal=journal)
+            [result] = train(sim, [config], Examiner(sim, data, [config]), on_rounds, journal=journal)
         if mine:
             save_result(result, mine, result.summary())
         yield result

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
-from scipy.sparse import issparse, sparray, spmatrix
+import scipy
 
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.sources import DATAFRAME, MATRIX, SYNTHETIC, open_source
@@ -18,8 +18,11 @@ from fedjax_rec.evaluation.exam import Exam
 from fedjax_rec.experiment.config import Config, ConfigSource, Layer, as_layer, resolve, resolve_data
 from fedjax_rec.experiment.memory import check_generator_memory, check_memory
 
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
+
 MethodSource = str | type[Method] | None
-DataSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | sparray | spmatrix | Dataset | None
+DataSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | sparray | spmatrix | Dataset | None"
 
 
 def load(source: DataSource = None, config: ConfigSource = None, **keys: Any) -> Dataset:
@@ -50,14 +53,14 @@ def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, 
         return [dict(data.config), stored, named]
     if isinstance(data, pd.DataFrame):
         named["data.source"] = DATAFRAME
-    elif issparse(data):
-        named["data.source"] = MATRIX
     elif isinstance(data, str | os.PathLike):
         named["data.source"] = os.fspath(data)
     elif data is not None:
-        raise InputError(
-            f"Data is a name, a path, a DataFrame, a sparse matrix or a fr.Dataset, not a {type(data).__name__}."
-        )
+        if not scipy.sparse.issparse(data):
+            raise InputError(
+                f"Data is a name, a path, a DataFrame, a sparse matrix or a fr.Dataset, not a {type(data).__name__}."
+            )
+        named["data.source"] = MATRIX
     return [stored, named]
 
 
@@ -70,7 +73,7 @@ def open_data(config: Mapping[str, Any], source: DataSource) -> Dataset:
         return source
     if config["data.source"] == SYNTHETIC:
         check_generator_memory(config)
-    return open_source(config, source if isinstance(source, pd.DataFrame) or issparse(source) else None)
+    return open_source(config, None if isinstance(source, str | os.PathLike | Dataset) else source)
 
 
 def prepare(layers: Sequence[Layer], source: DataSource, saved: bool = False) -> tuple[Config, Dataset]:
@@ -84,6 +87,6 @@ def prepare(layers: Sequence[Layer], source: DataSource, saved: bool = False) ->
     return config.replace(data.config), data
 
 
-def make_simulator(config: Config, data: Dataset, bounds: Sequence[int] | None = None) -> Simulator:
+def make_simulator(config: Config, data: Dataset, bounds: Sequence[int] | None = None, runs: int = 1) -> Simulator:
     settings, kept = config.settings(data.users), config.kept_tables(data.users)
-    return Simulator.create(config.method, data, settings, kept, config.probes, bounds)
+    return Simulator.create(config.method, data, settings, kept, config.probes, bounds, runs * config["rounds"])

@@ -1,8 +1,8 @@
 """Student's t for a mean."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import stdtr, stdtrit
 
 
 def mean_and_margin(values: ArrayLike) -> tuple[float, float]:
@@ -10,7 +10,7 @@ def mean_and_margin(values: ArrayLike) -> tuple[float, float]:
     x = np.asarray(values, float)
     if len(x) < 2:
         return float(x[0]) if len(x) else np.nan, np.nan
-    return float(x.mean()), float(stdtrit(len(x) - 1, 0.975) * x.std(ddof=1) / np.sqrt(len(x)))
+    return float(x.mean()), float(scipy.special.stdtrit(len(x) - 1, 0.975) * x.std(ddof=1) / np.sqrt(len(x)))
 
 
 def paired_test(differences: ArrayLike) -> dict[str, float]:
@@ -18,7 +18,7 @@ def paired_test(differences: ArrayLike) -> dict[str, float]:
     x = np.asarray(differences, float)
     mean, margin = mean_and_margin(x)
     if margin > 0:
-        p = 2 * stdtr(len(x) - 1, -abs(mean) * np.sqrt(len(x)) / x.std(ddof=1))
+        p = 2 * scipy.special.stdtr(len(x) - 1, -abs(mean) * np.sqrt(len(x)) / x.std(ddof=1))
     else:
         p = float(mean == 0) if margin == 0 else np.nan
     return {"n": len(x), "difference": mean, "low": mean - margin, "high": mean + margin, "p": float(p)}

@@ -2,23 +2,20 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.scoring import Evaluator
-from fedjax_rec.engine.simulator import Hyper, Simulator
+from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
-from fedjax_rec.engine.visit import Metrics
 from fedjax_rec.evaluation.exam import Exam
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.experiment.clipping import clipping
@@ -26,28 +23,28 @@ from fedjax_rec.experiment.config import Config
 from fedjax_rec.experiment.environment import environment
 from fedjax_rec.experiment.interrupts import deferred
 from fedjax_rec.experiment.journal import Journal, Progress
+from fedjax_rec.experiment.programs import compile_rounds, first_state, rounds_a_call, unpacked
 from fedjax_rec.experiment.result import Result
 from fedjax_rec.experiment.traffic import traffic
 from fedjax_rec.privacy.accounting import account
 
 OnRounds = Callable[[int, dict[str, float]], None]  # the rounds just done, and their last row of the history
-_MOST_ROUNDS_A_CALL = 32
-_ROWS_A_CALL = {"cpu": 2**18}
-_ACCELERATOR_ROWS_A_CALL = 2**26
 
 
 class Examiner:
     """The two exams of a data set, laid out for one simulator and shared by all its runs."""
 
-    def __init__(self, sim: Simulator, data: Dataset, sample: int) -> None:
-        self.data, self._sim, self._sample = data, sim, sample
-        self.validate = Evaluator(sim, Exam.of(data, "validation", sample))
+    def __init__(self, sim: Simulator, data: Dataset, configs: Sequence[Config]) -> None:
+        self.data, self._sim, self._sample = data, sim, configs[0]["eval.users"]
+        evaluations = sum(config["rounds"] // config["eval.every"] + 1 for config in configs)
+        self._scorings = evaluations * min(self._sample or data.users, data.users)
+        self.validate = Evaluator(sim, Exam.of(data, "validation", self._sample), self._scorings)
 
     @cached_property
     def test(self) -> tuple[Evaluator, Ranks]:
         """The test's evaluator, and popularity's ranks in it."""
         exam = Exam.of(self.data, "test", self._sample)
-        return Evaluator(self._sim, exam), exam.popularity()
+        return Evaluator(self._sim, exam, self._scorings), exam.popularity()
 
 
 def train(
@@ -65,75 +62,53 @@ def train(
     """
     runs = [_Run(sim, config, examiner) for config in configs]
     together = lanes > 1
-    start = time.perf_counter()
+    start, hyper, state = time.perf_counter(), runs[0].sim.hyper, None
     if together:
         filled = runs + runs[-1:] * (lanes - len(runs))
         hyper = jax.tree.map(lambda *xs: jnp.stack(xs), *(run.sim.hyper for run in filled))
         state = _init_together(sim, jnp.stack([run.key for run in filled]), hyper)
     elif journal and (restored := journal.restore(sim)):
-        hyper, (state, runs[0].progress) = runs[0].sim.hyper, restored
-    else:
-        hyper, state = runs[0].sim.hyper, sim.init(runs[0].key, runs[0].sim.hyper)
+        (state, runs[0].progress), restored = restored, None
 
-    def state_of(i: int) -> State:
+    def scored(state: State, i: int) -> State:
         # What the probes hold can be most of the state, and neither scoring nor the result needs it.
-        scored = state.without_probes(keep_copies=sim.kept_tables > 0)
-        return _one_of(scored, i) if together else scored
+        state = state.without_probes(keep_copies=sim.kept_tables > 0)
+        return _one_of(state, i) if together else state
 
-    with ThreadPoolExecutor(1) as pool:
-        evaluation = pool.submit(examiner.validate.compile, runs[0].sim, state_of(0))
-        advance = _advance.lower(sim, state, hyper, 1, together).compile()
-        evaluation.result()
+    def get_ready() -> State:
+        first = state or first_state(sim, runs[0].key, hyper)
+        examiner.validate.compile(runs[0].sim, scored(first, 0))
+        return first
+
+    at_once = 1 if watch else rounds_a_call(sim, configs)
+    advance, state = compile_rounds(sim, hyper, state, at_once > 1, together, get_ready)
     compile_s = time.perf_counter() - start
 
     rounds, every = configs[0]["rounds"], configs[0]["eval.every"]
     pauses = (every, journal.every or every) if journal else (every,)
-    done, at_once = runs[0].progress.rounds, 1 if watch else _rounds_a_call(sim, configs)
+    done = runs[0].progress.rounds
     on_rounds(done, {})
     with deferred(journal is not None) as signals:
         while done < rounds and not all(run.progress.diverged for run in runs):
             count = min(at_once, rounds - done, *(pause - done % pause for pause in pauses))
             start = time.perf_counter()
-            state, metrics = jax.block_until_ready(advance(sim, state, hyper, count))
+            state, packed = jax.block_until_ready(advance(state, count))
             seconds, done = (time.perf_counter() - start) / count / lanes, done + count
             if watch:
                 watch(state)
-            metrics = jax.device_get(metrics)
+            metrics = unpacked(packed)
             for i, run in enumerate(runs):
                 run.record(jax.tree.map(itemgetter(i), metrics) if together else metrics, count, seconds)
                 if done % every == 0:
-                    run.validate(state_of(i), will_be_donated=done < rounds and not together)
+                    run.validate(scored(state, i), will_be_donated=done < rounds and not together)
             on_rounds(count * len(runs), runs[0].progress.history[-1])
             if journal:
                 journal.note(sim, state, runs[0].progress, done == rounds or runs[0].progress.diverged, signals)
     on_rounds((rounds - done) * len(runs), {})
     # No checkpoint holds this validation, because a longer run would not have made it.
     for i, run in enumerate(runs if done % every else []):
-        run.validate(state_of(i), will_be_donated=False)
-    return [run.finish(state_of(i), compile_s) for i, run in enumerate(runs)]
-
-
-def _rounds_a_call(sim: Simulator, configs: Sequence[Config]) -> int:
-    """Small rounds share a call, or its dispatch would cost more than they do. Every host gets the same number."""
-    rows = sim.rows * sum(config["participation"] for config in configs)
-    budget = _ROWS_A_CALL.get(jax.default_backend(), _ACCELERATOR_ROWS_A_CALL)
-    return int(np.clip(budget / (rows * configs[0]["client.epochs"]), 1, _MOST_ROUNDS_A_CALL))
-
-
-@partial(jax.jit, static_argnames="together", donate_argnames="state")
-def _advance(sim: Simulator, state: State, hyper: Hyper, count: Array, together: bool) -> tuple[State, Metrics]:
-    """`count` rounds in place, and their metrics. Unlike a scan's length, `count` compiles nothing new."""
-
-    def rounds(state: State, hyper: Hyper) -> tuple[State, Metrics]:
-        def step(i: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
-            state, metrics = sim.round(carry[0], hyper)
-            return state, {name: column.at[i].set(metrics[name]) for name, column in carry[1].items()}
-
-        shapes = jax.eval_shape(sim.round, state, hyper)[1]
-        table = {name: jnp.zeros(_MOST_ROUNDS_A_CALL, shape.dtype) for name, shape in shapes.items()}
-        return jax.lax.fori_loop(0, count, step, (state, table))
-
-    return (jax.vmap(rounds) if together else rounds)(state, hyper)
+        run.validate(scored(state, i), will_be_donated=False)
+    return [run.finish(scored(state, i), compile_s) for i, run in enumerate(runs)]
 
 
 _init_together = jax.jit(jax.vmap(Simulator.init, in_axes=(None, 0, 0)))
@@ -152,13 +127,13 @@ class _Run:
         self.progress = Progress()
         self._config, self._examiner = config, examiner
 
-    def record(self, metrics: Metrics, count: int, seconds: float) -> None:
+    def record(self, metrics: dict[str, np.ndarray], count: int, seconds: float) -> None:
         progress = self.progress
         progress.rounds += count
         progress.round_times += [seconds] * count
         for i in range(count):
             if not progress.diverged:
-                row = {"round": len(progress.history) + 1} | {name: x[i].item() for name, x in metrics.items()}
+                row = {"round": len(progress.history) + 1} | {name: metrics[name][i].item() for name in sorted(metrics)}
                 progress.history.append(row)
                 progress.diverged = not np.isfinite(row["loss"])
 

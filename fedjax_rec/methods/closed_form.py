@@ -1,10 +1,9 @@
 """The centralised references that need no gradient: popularity and EASE."""
 
 import numpy as np
-import scipy.linalg
+import scipy
 from jax import Array
 from jax.nn.initializers import zeros
-from scipy.sparse import csr_array
 
 from fedjax_rec.engine.client import Client
 from fedjax_rec.engine.method import Method, Parameter, Params
@@ -51,7 +50,7 @@ class EASE(_ClosedForm):
     def parameters(self) -> dict[str, Parameter]:
         return {"scores": Parameter(zeros, rows="all", trained=False)}
 
-    def fit(self, train: csr_array) -> Params:
+    def fit(self, train: "scipy.sparse.csr_array") -> Params:
         X, l2 = train.astype(np.float32), self.config["ease.l2"]
         if X.shape[1] <= X.shape[0]:
             P = _ridge_inverse(X.T @ X, l2)
@@ -67,7 +66,7 @@ class EASE(_ClosedForm):
         return params, {}
 
 
-def _ridge_inverse(gram: csr_array, l2: int) -> np.ndarray:
+def _ridge_inverse(gram: "scipy.sparse.csr_array", l2: int) -> np.ndarray:
     dense = gram.toarray()
     dense[np.diag_indices_from(dense)] += l2
     return scipy.linalg.inv(dense, overwrite_a=True, assume_a="pos")

@@ -8,9 +8,11 @@ from jax.nn.initializers import normal, zeros
 
 from fedjax_rec.engine.client import Client
 from fedjax_rec.engine.method import Parameter, Params
-from fedjax_rec.methods.fedmf import FedMF, change
-from fedjax_rec.models import Dot, buffer_ratio, calibrated_score
+from fedjax_rec.methods.fedmf import FedMF
+from fedjax_rec.methods.parts import train_with_user_frozen
+from fedjax_rec.models import buffer_ratio, calibrated_score
 from fedjax_rec.models.choice import vector_length
+from fedjax_rec.models.dot import is_dot
 
 
 class PFedCLR(FedMF):
@@ -54,17 +56,12 @@ class PFedCLR(FedMF):
     def score(self, params: Params) -> Array:
         if "A" not in params:
             return super().score(params)
-        if isinstance(self.model, Dot):
+        if is_dot(self.model):
             return calibrated_score(params["p"], params["Q"], params["A"], params["B"])
         return super().score(params | {"Q": params["Q"] + params["A"] @ params["B"]})
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        shared = self.shared_optimizers()
-        if isinstance(self.model, Dot):
-            shared["Q"] = self.optimizer_along(self.config["client.lr"], params["p"])
-        local = client.train(params, shared, score=super().score)
-        upload = change(params, local)
-
+        local, upload = train_with_user_frozen(self, params, client, super().score)
         local = client.train(local, self.private_optimizers(), self.config["private.epochs"])
         return local, upload
 
@@ -75,4 +72,5 @@ class PFedCLR(FedMF):
     def measure(self, params: Params, client: Client) -> dict[str, Array]:
         if "A" not in params:
             return {}
-        return {"buffer_ratio": buffer_ratio(params["Q"], params["A"], params["B"], client.positive)}
+        own = client.positive[: client.history_rows]
+        return {"buffer_ratio": buffer_ratio(params["Q"], params["A"], params["B"], own)}

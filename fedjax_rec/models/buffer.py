@@ -1,5 +1,6 @@
 """The low-rank buffer AB that a client adds to the item table. A is `[rows, rank]`, B is `[rank, dim]`."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,8 +11,16 @@ def calibrated_score(p: Array, Q: Array, A: Array, B: Array) -> Array:
 
 
 def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array) -> Array:
-    """‖AB‖/‖Q‖ over the rows where the mask `rows` is true."""
-    A = A * rows[:, None]
-    buffer = jnp.vdot(A.T @ A, B @ B.T)
-    table = jnp.einsum("rd,rd->r", Q, Q) @ rows.astype(Q.dtype)
-    return jnp.sqrt(jnp.maximum(buffer, 0) / jnp.where(table > 0, table, 1))
+    """‖AB‖/‖Q‖ over the rows where the mask `rows` is true. The mask may end before the table does."""
+
+    def ratio(Q: Array, A: Array, rows: Array) -> Array:
+        A = A * rows[:, None]
+        buffer = jnp.vdot(A.T @ A, B @ B.T)
+        table = jnp.einsum("rd,rd->r", Q, Q) @ rows.astype(Q.dtype)
+        return jnp.sqrt(jnp.maximum(buffer, 0) / jnp.where(table > 0, table, 1))
+
+    # An accelerator gets every row's norm for nothing, in the pass that scores the rows.
+    return jax.lax.platform_dependent(
+        cpu=lambda: ratio(Q[: len(rows)], A[: len(rows)], rows),
+        default=lambda: ratio(Q, A, jnp.pad(rows, (0, len(Q) - len(rows)))),
+    )

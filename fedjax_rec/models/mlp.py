@@ -7,7 +7,8 @@ from jax import Array
 
 def _tower(widths: tuple[int, ...], user: Array, items: Array) -> Array:
     """ReLU layers on [p, qᵢ], as `[rows, widths[-1]]`. The first is in two halves, so p's is computed once."""
-    x = nn.relu(nn.Dense(widths[0], name="items")(items) + nn.Dense(widths[0], use_bias=False, name="user")(user))
+    x = nn.Dense(widths[0], name="items")(items)
+    x = nn.relu(x + nn.Dense(widths[0], use_bias=False, name="user")(user)[None])
     for i, width in enumerate(widths[1:], 1):
         x = nn.relu(nn.Dense(width, name=f"hidden_{i}")(x))
     return x

@@ -5,7 +5,7 @@ of the other for negatives. The attack finds that direction, and learns from oth
 """
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 FALSE_POSITIVE_RATE = 0.01
 _PAIRS_TO_LEARN_FROM = 200_000
@@ -60,7 +60,7 @@ def _learn(features: np.ndarray, history: np.ndarray) -> np.ndarray:
     x = np.column_stack([features.reshape(len(weights), -1)[picked], np.ones(len(picked))])
     y, slopes, ridge = history.ravel()[picked], np.zeros(x.shape[1]), 1e-4 * len(x)
     for _ in range(_NEWTON_STEPS):
-        p = expit(x @ slopes)
+        p = scipy.special.expit(x @ slopes)
         curvature = (x.T * (p * (1 - p))) @ x + ridge * np.eye(len(slopes))
         slopes -= np.linalg.solve(curvature, x.T @ (p - y) + ridge * slopes)
     return slopes[:-1]

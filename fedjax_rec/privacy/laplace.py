@@ -6,6 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 _EXACT_BELOW = 10
+_LOWEST = -1 + 2.0**-24  # the float32 next to -1
 
 
 def laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike) -> Array:
@@ -20,16 +21,13 @@ def pooled_laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike, c
     cube of a normal, which is too coarse for a few clients, so below ten the real draws are summed.
     """
     n = jnp.asarray(clients, jnp.float32)
+    few = n < _EXACT_BELOW
 
-    def summed() -> Array:
-        def add(i: Array, total: Array) -> Array:
-            return total + (i < n) * laplace_noise(jax.random.fold_in(key, i), shape, scale)
+    # Both cases transform one uniform draw, as `jax.random` would, so that the generator compiles once.
+    def add(i: Array, total: Array) -> Array:
+        u = jax.random.uniform(jnp.where(few, jax.random.fold_in(key, i), key), (2, *shape), jnp.float32, _LOWEST)
+        z = jnp.sqrt(2) * jax.lax.erf_inv(u)
+        gamma = n * jnp.maximum(0, 1 - 1 / (9 * n) + z[1] / jnp.sqrt(9 * n)) ** 3
+        return total + scale * jnp.where(few, jnp.sign(u[0]) * jnp.log1p(-jnp.abs(u[0])), jnp.sqrt(2 * gamma) * z[0])
 
-        return jax.lax.fori_loop(0, _EXACT_BELOW - 1, add, jnp.zeros(shape))
-
-    def mixed() -> Array:
-        z, other = jax.random.normal(key, (2, *shape))
-        gamma = n * jnp.maximum(0, 1 - 1 / (9 * n) + other / jnp.sqrt(9 * n)) ** 3
-        return scale * jnp.sqrt(2 * gamma) * z
-
-    return jax.lax.cond(n < _EXACT_BELOW, summed, mixed)
+    return jax.lax.fori_loop(0, jnp.where(few, jnp.ceil(n), 1).astype(jnp.int32), add, jnp.zeros(shape))

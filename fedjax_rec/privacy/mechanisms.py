@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from chex import ArrayTree
+import scipy
 from jax import Array
 from jax.typing import ArrayLike
-from scipy.optimize import brentq
-from scipy.special import erfcx, ndtr
 
 from fedjax_rec.privacy.clipping import clip_l1, clip_l2
 from fedjax_rec.privacy.laplace import laplace_noise, pooled_laplace_noise
@@ -26,7 +25,7 @@ class Mechanism:
     span = 2
     threat_model = "The server sees each noisy upload and who sent it, and need not be trusted."
     neighbouring = "Neighbouring: any two histories of one client."
-    clip: Callable[[ArrayTree, ArrayLike], tuple[ArrayTree, Array]]
+    clip: Callable[[Any, ArrayLike], tuple[Any, Array]]
 
     def noise(self, key: Array, shape: Shape, scale: ArrayLike) -> Array:
         """One draw for every coordinate: a client's, or if the mechanism is not local, the sum's."""
@@ -77,14 +76,16 @@ class Gaussian(Mechanism):
         mu = ratio * math.sqrt(rounds)
         if _gaussian_delta(mu, -mu / 2) <= delta:
             return 0.0
-        return mu * (mu / 2 + brentq(lambda z: _gaussian_delta(mu, z) - delta, max(-mu / 2, -40), 40, xtol=1e-13))
+        return mu * (
+            mu / 2 + scipy.optimize.brentq(lambda z: _gaussian_delta(mu, z) - delta, max(-mu / 2, -40), 40, xtol=1e-13)
+        )
 
     def ratio(self, epsilon: float, rounds: int, delta: float) -> float:
         def excess(log_mu: float) -> float:
             mu = math.exp(log_mu)
             return _gaussian_delta(mu, epsilon / mu - mu / 2) - delta
 
-        return math.exp(brentq(excess, -200, 60, xtol=1e-14)) / math.sqrt(rounds)
+        return math.exp(scipy.optimize.brentq(excess, -200, 60, xtol=1e-14)) / math.sqrt(rounds)
 
 
 class CentralGaussian(Gaussian):
@@ -100,9 +101,9 @@ class CentralGaussian(Gaussian):
 def _gaussian_delta(mu: float, z: float) -> float:
     """δ = Φ(-z) - exp(ε)·Φ(-z - μ) at ε = μ(μ/2 + z), which is exact (Balle and Wang, 2018)."""
     if abs(z) > 40:
-        return ndtr(-z)
+        return scipy.special.ndtr(-z)
     # exp(ε) would overflow. With erfcx, the huge exponents cancel on paper.
-    return ndtr(-z) - math.exp(-z * z / 2) * erfcx((z + mu) / math.sqrt(2)) / 2
+    return scipy.special.ndtr(-z) - math.exp(-z * z / 2) * scipy.special.erfcx((z + mu) / math.sqrt(2)) / 2
 
 
 MECHANISMS: dict[str, Mechanism] = {"laplace": Laplace(), "gaussian": Gaussian(), "central-gaussian": CentralGaussian()}

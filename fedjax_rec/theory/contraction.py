@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from jax.typing import ArrayLike
-from scipy.special import stdtrit
 
 _QUANTILES = {"q10": 0.1, "median": 0.5, "q90": 0.9, "max": 1.0}
 
@@ -45,7 +45,7 @@ def fit_rate(gaps: ArrayLike) -> Rate:
     steps = jnp.diff(jnp.log(gaps))
     steps = jnp.where(jnp.isfinite(steps), steps, jnp.nan)
     count = jnp.isfinite(steps).sum()
-    critical = jnp.asarray(stdtrit(np.arange(-1, len(steps)), 0.975), steps.dtype)[count]
+    critical = jnp.asarray(scipy.special.stdtrit(np.arange(-1, len(steps)), 0.975), steps.dtype)[count]
     mean, margin = jnp.nanmean(steps), critical * jnp.nanstd(steps, ddof=1) / jnp.sqrt(count)
     return Rate(jnp.exp(mean), jnp.exp(mean - margin), jnp.exp(mean + margin))
 

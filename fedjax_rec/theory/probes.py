@@ -104,11 +104,11 @@ class Gamma(Probe):
         _need_a_shared_table(method, "Gamma")
 
     def client_memory(self, history_rows: int) -> Values:
-        unknown = jnp.full((), jnp.nan, jnp.float32)
+        unknown = jnp.full((), jnp.nan, float)
         return {"first": unknown, "gap": unknown, "rows": jnp.full(history_rows, unknown)}
 
     def server_memory(self, items: int) -> Values:
-        return {"step": jnp.full(items, jnp.nan, jnp.float32)}
+        return {"step": jnp.full(items, jnp.nan, float)}
 
     def look(self, view: View, memory: Values) -> tuple[Values, Values]:
         squares, gap = _gap(view)

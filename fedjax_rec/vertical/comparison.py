@@ -17,6 +17,7 @@ import pandas as pd
 from fedjax_rec.errors import InputError
 from fedjax_rec.experiment import folder
 from fedjax_rec.experiment.config import ConfigSource
+from fedjax_rec.experiment.environment import devices_in_words, environment
 from fedjax_rec.experiment.sweeps.grid import seed_list
 from fedjax_rec.experiment.tables import to_csv
 from fedjax_rec.vertical import forgetting, store
@@ -72,6 +73,7 @@ class UnlearnReport:
             f"A model that never had the party gives {self.forgetting['never_had_auc'].mean():.3f}, and one that only "
             f"dropped it, with no retraining, {self.forgetting['only_dropped_auc'].mean():.3f}.",
             "warm is approximate. rollback saves nothing for a party that was there from the start.",
+            f"Run on {devices_in_words(environment(1))}.",
         ]
 
     def __repr__(self) -> str:

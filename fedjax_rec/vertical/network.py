@@ -12,6 +12,7 @@ import optax
 from jax import Array
 
 from fedjax_rec.engine.blocks import masked
+from fedjax_rec.engine.hardware import REPEATABLE
 from fedjax_rec.engine.optimizers import OPTIMIZERS
 from fedjax_rec.engine.random import Stream, permute
 from fedjax_rec.vertical.features import Rows, Slots
@@ -46,7 +47,7 @@ class Top(nn.Module):
     @nn.compact
     def __call__(self, outputs: Array) -> Array:
         """From `[parties, rows, width]` to `[rows]` logits."""
-        joined = nn.relu(outputs.sum(axis=0) + self.param("bias", nn.initializers.zeros, (self.width,)))
+        joined = nn.relu(outputs.sum(axis=0) + self.param("bias", nn.initializers.zeros, (self.width,))[None])
         return nn.Dense(1, name="output")(nn.relu(nn.Dense(self.width, name="hidden")(joined)))[:, 0]
 
 
@@ -84,7 +85,7 @@ class Network:
     def _outputs(self, parties: Any, rows: Rows, present: Array) -> Array:
         return masked(present, jax.vmap(self._bottom().apply, (0, 1, 1))(parties, rows.codes, rows.numbers))
 
-    @partial(jax.jit, static_argnums=0)
+    @partial(jax.jit, static_argnums=0, compiler_options=REPEATABLE)
     def logits(self, weights: Weights, rows: Rows, present: Array) -> Any:
         return Top(self.width).apply(weights["top"], self._outputs(weights["parties"], rows, present))
 
@@ -99,7 +100,7 @@ class Network:
         top, sent_back = jax.grad(loss, argnums=(0, 1))(weights["top"], outputs)
         return {"parties": back(sent_back)[0], "top": top}
 
-    @partial(jax.jit, static_argnames=("self", "rule", "batch"))
+    @partial(jax.jit, static_argnames=("self", "rule", "batch"), compiler_options=REPEATABLE)
     def steps(
         self,
         rule: str,

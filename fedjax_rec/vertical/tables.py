@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
+import scipy
 
 from fedjax_rec.data.delimited import read_delimited
 from fedjax_rec.data.hashing import uniform
@@ -59,7 +59,7 @@ def _generate(rows: int, seed: int) -> PartyTable:
     """A shop knows who bought what, a bank has four numbers with gaps, and an insurer a region and two numbers."""
 
     def normal(purpose: int, *index: Any) -> np.ndarray:
-        return ndtri(uniform(seed, purpose, *index))
+        return scipy.special.ndtri(uniform(seed, purpose, *index))
 
     row = np.arange(rows)
     counts = {"customer_id": 500, "product_id": 300, "region": 12}
@@ -69,7 +69,9 @@ def _generate(rows: int, seed: int) -> PartyTable:
     logit += 0.7 * x[0] + 0.6 * x[1] * x[2] + 0.4 * x[4]
     x[:4][uniform(seed, 7, np.arange(4)[:, None], row) < 0.05] = np.nan
     numbers = ["income", "debt", "savings", "accounts", "claims", "premium"]
-    frame = pd.DataFrame(ids | dict(zip(numbers, x, strict=True)) | {"label": uniform(seed, 8, row) < expit(logit)})
+    frame = pd.DataFrame(
+        ids | dict(zip(numbers, x, strict=True)) | {"label": uniform(seed, 8, row) < scipy.special.expit(logit)}
+    )
     parties = {"shop": ["customer_id", "product_id"], "bank": numbers[:4], "insurer": ["region", *numbers[4:]]}
     return PartyTable("synthetic, row", frame, "label", parties, "shop", ("region",))
 

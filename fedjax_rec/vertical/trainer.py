@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from fedjax_rec.data.split import TEST, TRAIN, VALIDATION
+from fedjax_rec.engine.devices import warn_of_an_idle_card
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.privacy.attack import roc
 from fedjax_rec.vertical.features import Samples, Slots
@@ -49,6 +50,7 @@ class Training(NamedTuple):
 
 class Trainer:
     def __init__(self, config: Mapping[str, Any], samples: Samples, slots: Slots) -> None:
+        warn_of_an_idle_card()
         self.config, self.samples, self.network = config, samples, Network(slots, config["model.width"])
         self.rows = {part: slots.rows(samples, part) for part in (TRAIN, VALIDATION, TEST)}
         size = len(self.rows[TRAIN].labels)

@@ -13,6 +13,7 @@ from jax.experimental.multihost_utils import process_allgather
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.sources import SYNTHETIC
 from fedjax_rec.engine.devices import make_mesh
+from fedjax_rec.engine.hardware import budgets
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
 from fedjax_rec.experiment import folder
@@ -27,10 +28,6 @@ from fedjax_rec.experiment.sweeps.reports import save_reports, save_results
 from fedjax_rec.experiment.sweeps.store import PLAN, Plan, Record, RunId, read_runs, save_run
 from fedjax_rec.experiment.sweeps.table import SweepTable
 from fedjax_rec.experiment.training import Examiner, OnRounds, train
-
-# Runs are vmapped until their working sets fill this many rows. On a CPU a loop is faster even at 20 clients.
-_ROWS_TOGETHER = {"cpu": 0}
-_ACCELERATOR_ROWS_TOGETHER = 2**23
 
 
 class Inspection(NamedTuple):
@@ -108,13 +105,15 @@ def run_sweep(
                 continue
             cover = covering([configs[i] for i in group])
             data = files.get(data_keys(cover)) or open_data(cover.values, data)
-            for run, result in _train_group(runs, cover, data, together, on_rounds):
+            sim = make_simulator(cover, data, runs=len(group) * len(seeds))
+            for run, result in _train_group(sim, runs, cover, data, together, on_rounds):
                 summary = result.summary() | ({inspection.name: inspection.measure(result)} if inspection else {})
                 records[run] = Record.of(summary, result.ranks)
                 if path:
                     save_run(path, run, runs[run].replace(data.config), result, summary)
                     save_results(SweepTable._of(plan, records), path)
                 del result  # its state must not outlive it into the next run
+            del sim
     table = SweepTable._of(plan, records)
     if path:
         save_reports(table, path, len(names))
@@ -151,11 +150,10 @@ def _resumed(path: Path, plan: Plan) -> dict[RunId, Record]:
 
 
 def _train_group(
-    runs: Mapping[RunId, Config], cover: Config, data: Dataset, together: int, on_rounds: OnRounds
+    sim: Simulator, runs: Mapping[RunId, Config], cover: Config, data: Dataset, together: int, on_rounds: OnRounds
 ) -> Iterator[tuple[RunId, Result]]:
     """Train runs that share one simulator, in batches of one size, so that the round compiles once."""
-    sim = make_simulator(cover, data)
-    examiner = Examiner(sim, data, cover["eval.users"])
+    examiner = Examiner(sim, data, list(runs.values()))
     schedules: dict[tuple[int, int], list[RunId]] = {}
     for run, config in runs.items():
         schedules.setdefault((config["rounds"], config["eval.every"]), []).append(run)
@@ -168,8 +166,7 @@ def _train_group(
 
 
 def _batch_size(sim: Simulator, config: Config, data: Dataset, runs: int, asked: int) -> int:
-    budget = _ROWS_TOGETHER.get(jax.default_backend(), _ACCELERATOR_ROWS_TOGETHER)
-    size = int(np.clip(asked or budget // sim.rows, 1, runs))
+    size = int(np.clip(asked or budgets().rows_together // sim.rows, 1, runs))
     while size > 1 and not estimate(config, data, size).fits():
         size //= 2
     size = int(process_allgather(np.array(size)).min())

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.experiment.environment import devices_in_words
 from fedjax_rec.experiment.statistics import mean_and_margin, paired_test, with_margin
 from fedjax_rec.experiment.sweeps.grid import describe
 from fedjax_rec.experiment.sweeps.store import Plan, Record, RunId
@@ -135,7 +136,12 @@ class SweepTable(pd.DataFrame):
         text["best"] = np.where(summary["best"], "yes", "")
         notes = ["Test metrics: means over seeds, ± a 95% interval if there are two or more. Best is on validation."]
         said = (note for record in self._records.values() for note in record.summary["notes"])
-        return text, notes + [note for note in dict.fromkeys(said) if not note.startswith("Diverged")]
+        notes += [note for note in dict.fromkeys(said) if not note.startswith("Diverged")]
+        return text, [*notes, self._where()]
+
+    def _where(self) -> str:
+        used = dict.fromkeys(devices_in_words(record.summary["environment"]) for record in self._records.values())
+        return f"Run on {', and on '.join(used)}."
 
     def _settings(self) -> list[int]:
         return list(dict.fromkeys(setting for setting, _ in self._records))
@@ -183,4 +189,5 @@ def _row(plan: Plan, run: RunId, summary: Mapping[str, Any]) -> dict[str, Any]:
     row |= summary.get(plan.inspection, {})
     row |= {f"bytes_{name}": count for name, count in summary.get("bytes", {}).items()}
     examined = min(config["eval.users"] or np.inf, summary["data"]["users"])
-    return row | {"protocol": summary["protocol"], "evaluated_users": examined, "round_s": summary["timing"]["round_s"]}
+    row |= {"protocol": summary["protocol"], "evaluated_users": examined, "round_s": summary["timing"]["round_s"]}
+    return row | {"device": summary["environment"]["device"]}

@@ -1,0 +1,83 @@
+"""Every number that depends on the kind of device. Those for a CPU are measured, and the others reasoned."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+
+Value = TypeVar("Value")
+
+
+class Budgets(NamedTuple):
+    chunk_rows: int  # rows of the working sets in one vmap
+    class_saving: float  # steps on a row, each round, that one more size class must save
+    short_run: float  # a run with fewer steps on a row in all would end before a second class had compiled
+    scores_at_once: int  # in evaluation
+    rows_a_call: int  # small rounds share a call until they have this many rows
+    rows_together: int  # a sweep vmaps its runs until they have this many rows
+    light_work: float  # a program that computes fewer numbers than this costs more to optimise than to run
+
+
+# A chunk stays in one core's cache, and a class repays its compilation in a few hundred rounds.
+_CPU = Budgets(
+    chunk_rows=8192,
+    class_saving=1e6,
+    short_run=2e8,
+    scores_at_once=2**19,
+    rows_a_call=2**18,
+    rows_together=0,
+    light_work=2**25,
+)
+# A chunk fills the device, and a class must also repay its hundred or so kernel launches.
+_ACCELERATOR = Budgets(
+    chunk_rows=2**22,
+    class_saving=1e7,
+    short_run=0,
+    scores_at_once=2**24,
+    rows_a_call=2**26,
+    rows_together=2**23,
+    light_work=0,
+)
+
+# Up to this length, an accelerator compares with a whole list in one kernel sooner than it bisects in twenty.
+COMPARE_UP_TO = 1024
+# Sums in one order: a GPU adds to a row from many threads unless told not to, and a CPU's order follows its width.
+REPEATABLE = {"xla_gpu_deterministic_ops": True, "xla_cpu_prefer_vector_width": 256}
+# XLA uses half of an AVX-512 core's width unless asked, and Adam's roots and divisions then take twice as long.
+FULL_WIDTH = {"xla_cpu_prefer_vector_width": 512}
+_PATIENCE_S = 2**30  # how long a CPU device waits for a slower one. By default XLA aborts the process after a minute.
+
+
+def set_cpu_flags() -> None:
+    """Add our flags to `XLA_FLAGS`, which XLA reads once, at its start. The user's own keep their values."""
+    flags, given = dict(FULL_WIDTH), os.environ.get("XLA_FLAGS", "")
+    if jax.__version_info__ >= (0, 8):  # an unknown flag is fatal
+        flags |= {
+            f"xla_cpu_collective_call_{what}_timeout_seconds": _PATIENCE_S for what in ("terminate", "warn_stuck")
+        }
+    if not given.strip() or given.lstrip().startswith("-"):  # or else it names a file of flags
+        os.environ["XLA_FLAGS"] = " ".join([*(f"--{k}={x}" for k, x in flags.items() if k not in given), given]).strip()
+
+
+def budgets() -> Budgets:
+    return _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
+
+
+def by_device(cpu: Callable[[], Value], accelerator: Callable[[], Value]) -> Value:
+    """One value in two forms. Both are traced, and the one for the device that runs the program is compiled."""
+    return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
+
+
+def jit_by_work(function: Callable[..., Any], numbers: float) -> jax.stages.Wrapped:
+    """`jax.jit` for a function that computes so many numbers in all its calls. Light work is not optimised."""
+    return _jit(function, numbers < budgets().light_work)
+
+
+@cache
+def _jit(function: Callable[..., Any], light: bool) -> Any:
+    if not light:
+        return jax.jit(function, compiler_options=FULL_WIDTH)
+    older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return jax.jit(function, compiler_options=FULL_WIDTH | {"xla_backend_optimization_level": 0} | older_emitters)
