@@ -1,5 +1,7 @@
 """The `fedjax-rec` command."""
 
+import gc
+import io
 import json
 import logging
 import sys
@@ -10,7 +12,9 @@ from typing import Annotated, Any
 import pandas as pd
 import typer
 
+from fedjax_rec import __version__
 from fedjax_rec.cli import options
+from fedjax_rec.cli.bench import bench_command
 from fedjax_rec.cli.output import say, show_report, show_result, show_table
 from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.cli.unlearn import unlearn_command
@@ -34,6 +38,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fedjax-rec {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def _single_run(name: str, summary: str, action: Callable[..., Result]) -> None:
@@ -127,6 +144,7 @@ _grid_of_runs("audit", "Train, and infer clients' histories from what the server
 
 
 app.command("unlearn")(unlearn_command)
+app.command("bench")(bench_command)
 
 
 @app.command("data")
@@ -184,9 +202,17 @@ def methods_command() -> None:
 
 
 def main() -> None:
+    gc.freeze()  # or each collection, and the exit, would search all that was imported
+    execute(sys.argv[1:])
+
+
+def execute(words: list[str]) -> None:
+    """Run a command, and exit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an encoding may lack ε, or a letter of an id
     logging.basicConfig(format="%(message)s")  # or orbax's first message would choose the format
     try:
-        app(prog_name="fedjax-rec")
+        app(words, prog_name="fedjax-rec")
     except InputError as error:
         say(f"Error: {error}", stderr=True)
         sys.exit(2)

@@ -42,7 +42,6 @@ def show_result(result: Result, out: Path | None, findings: Sequence[str] = ()) 
         say(note)
     for finding in findings:
         say(finding, "bold")
-    say("Compiled in {compile_s:.1f} s; {round_s:.3f} s a round.".format(**result.timing))
     _say_where(out)
 
 
