@@ -16,6 +16,7 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
     " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 )
 fr.use_all_cores(2)
+jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,10 +1,16 @@
+import io
+import os
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 
 import jax
 import numpy as np
+import pytest
 
+from fedjax_rec.cli.main import execute
 from fedjax_rec.experiment.config import resolve
+from fedjax_rec.methods import METHODS
 
 SMALL = {"model.dim": 4, "engine.classes": 1}
 
@@ -16,6 +22,12 @@ def small(method):
     keys |= {"private.epochs": 1, "model.layers": "5-3", "model.mlp_dim": 3, "model.init_scale": 0.5}
     keys |= {"table.lr_scale": 0.5, "prox.mu": 0.5, "ease.l2": 3}
     return {"method": method, "preset": "paper"} | {key: value for key, value in keys.items() if key in applies}
+
+
+def every_method(*quick):
+    """Parametrise a test that compiles much over all methods, of which `make test` runs the `quick` ones."""
+    cases = [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in METHODS]
+    return pytest.mark.parametrize("method", cases)
 
 
 def trained(sim, rounds, hyper=None, seed=0):
@@ -35,9 +47,21 @@ def assert_close(actual, expected, tolerance=1e-5):
 
 
 def command(*arguments):
-    """Run `fedjax-rec` in a process of its own."""
+    """Run `fedjax-rec` in this process, which has the tests' compiled programs."""
+    out, err, before = io.StringIO(), io.StringIO(), dict(jax.config.values)
+    with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
+        execute(list(map(str, arguments)))
+    for name, value in before.items():
+        if jax.config.values[name] != value:
+            jax.config.update(name, value)
+    return subprocess.CompletedProcess(arguments, stop.value.code, out.getvalue(), err.getvalue())
+
+
+def process(*arguments, **variables):
+    """Run `fedjax-rec` in a process of its own, with these environment variables. None removes one."""
     words = [sys.executable, "-m", "fedjax_rec", *map(str, arguments)]
-    return subprocess.run(words, capture_output=True, text=True, timeout=600)
+    environment = {name: str(x) for name, x in (os.environ | variables).items() if x is not None}
+    return subprocess.run(words, capture_output=True, text=True, errors="replace", timeout=600, env=environment)
 
 
 def settings(keys):

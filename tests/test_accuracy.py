@@ -3,22 +3,21 @@
 import json
 
 import pytest
-from helpers import command, settings
+from helpers import process, settings
 
 
 @pytest.fixture
-def run(tmp_path_factory, monkeypatch):
-    monkeypatch.delenv("XLA_FLAGS")
-
+def run(tmp_path_factory):
     def summary(keys):
         out = tmp_path_factory.mktemp("run")
-        done = command("run", *settings(keys), "--out", out)
+        done = process("run", *settings(keys), "--out", out, XLA_FLAGS=None)
         assert done.returncode == 0, done.stderr
         return json.loads((out / "summary.json").read_text())
 
     return summary
 
 
+@pytest.mark.slow
 def test_the_default_clearly_beats_popularity_on_synthetic(run):
     result = run({})
     assert result["test"]["hr@10"] > result["baselines"]["popularity"]["hr@10"] + 0.1
@@ -28,9 +27,14 @@ def test_the_default_on_ml_100k(real_data, run):
     private = run({"data": "ml-100k"})
     assert private["privacy"]["epsilon_per_round"] <= 10_000
     assert private["test"]["hr@10"] >= 0.60 and 0.39 < private["baselines"]["popularity"]["hr@10"] < 0.43
+
+
+@pytest.mark.slow
+def test_the_default_on_ml_100k_without_noise(real_data, run):
     assert run({"data": "ml-100k", "privacy.noise": 0})["test"]["hr@10"] >= 0.62
 
 
+@pytest.mark.slow
 def test_pfedclr_gives_its_published_figure_when_the_protocol_leaks(real_data, run):
     assert (
         run({"method": "pfedclr", "data": "ml-100k", "preset": "paper", "protocol": "published"})["test"]["hr@10"]
@@ -38,11 +42,13 @@ def test_pfedclr_gives_its_published_figure_when_the_protocol_leaks(real_data, r
     )
 
 
+@pytest.mark.slow
 def test_pfedrec_gives_its_authors_figure_under_their_protocol(real_data, run):
     keys = {"method": "pfedrec", "data": "ml-100k", "preset": "paper", "protocol": "published", "rounds": 50}
     assert run(keys)["test"]["hr@10"] == pytest.approx(0.72, abs=0.04)
 
 
+@pytest.mark.slow
 def test_central_gaussian_at_epsilon_8_beats_popularity_with_no_other_setting(real_data, run):
     result = run({"data": "ml-100k", "privacy.mechanism": "central-gaussian", "privacy.epsilon_total": 8})
     assert result["test"]["hr@10"] >= 0.50

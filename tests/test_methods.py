@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, parameters, small, trained
+from helpers import SMALL, assert_close, every_method, parameters, small, trained
 from twin import Twin, flat
 
 import fedjax_rec as fr
@@ -143,7 +143,7 @@ def test_absent_clients_do_not_change(tiny, method):
     assert np.any(changed, axis=0).sum() == (before["p"] != after["p"]).any(axis=1).sum() == 4
 
 
-@pytest.mark.parametrize("method", METHODS)
+@every_method("calibrated-sam", "fedapm", "ease")
 def test_a_sweep_equals_single_runs(tiny, method):
     keys = small(method)
     rates = [] if method in CLOSED_FORM else [0.01, 0.05]
@@ -157,7 +157,7 @@ def test_a_sweep_equals_single_runs(tiny, method):
         assert row["full_ndcg@10"] == pytest.approx(fr.evaluate(sim, state, tiny, "test")["full_ndcg@10"])
 
 
-@pytest.mark.parametrize("method", METHODS)
+@every_method("pfedrec", "local", "popularity")
 def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_refused(tiny, method):
     gap = METHODS[method].uploads and METHODS[method].federated
     probes = {Skew(): gap, Gamma(): gap, Sharpness(steps=2, every=3): method not in CLOSED_FORM}
@@ -171,7 +171,7 @@ def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_ref
     assert all(np.isfinite(metrics[name]) and metrics[name] != 0 for name in expected)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@every_method("calibrated-sam", "fedrecgel", "fedapm", "ease")
 def test_a_saved_run_opens_whole_and_recommends_alike(tiny, tmp_path, method):
     result = fr.run(data=tiny, config=small(method) | {"eval.every": 2}, rounds=3, out=tmp_path)
     loaded = fr.load_run(tmp_path)

@@ -31,7 +31,7 @@ def test_a_users_module_is_trained_counted_and_named(tiny, tmp_path):
 class Column(nn.Module):
     @nn.compact
     def __call__(self, user, items):
-        return nn.Dense(1)(items * user)
+        return nn.Dense(1)(items * user[None])
 
 
 class Normalised(nn.Module):

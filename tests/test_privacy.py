@@ -80,7 +80,7 @@ def empirical_epsilon(mechanism, noise, delta, trials=400_000):
     worst = jnp.array([100.0, 0.0])
     pair = mechanism.clip(worst, 1)[0], mechanism.clip(-worst if mechanism.local else 0 * worst, 1)[0]
     first, second = (
-        np.asarray(upload + mechanism.noise(jax.random.key(i), (trials, 2), noise))[:, 0]
+        np.asarray(upload[None] + mechanism.noise(jax.random.key(i), (trials, 2), noise))[:, 0]
         for i, upload in enumerate(pair)
     )
     thresholds = 1 + noise * np.linspace(0, 3, 7)

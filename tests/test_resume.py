@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, command, parameters, settings
+from helpers import SMALL, assert_close, parameters, process, settings
 
 import fedjax_rec as fr
 from fedjax_rec.experiment import checkpoints, folder
@@ -63,13 +63,16 @@ def assert_same_run(out, expected):
     assert_close(*(parameters(result.sim, result.state) for result in map(fr.load_run, (out, expected))), 0)
 
 
-def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(unbroken, tmp_path):
-    moments = [
-        ("folder.write_whole", 2, None),  # while the folder is being set up
-        ("checkpoints.os.rename", 4, ["partial", "round-2"]),  # while the second checkpoint is being written
-        ("training._Run.validate", 2, ["round-2", "round-4"]),  # in round 6, between checkpoints
-        ("result_files.write_whole", 2, ["round-10", "round-11"]),  # before the summary
-    ]
+MOMENTS = [
+    ("folder.write_whole", 2, None),  # while the folder is being set up
+    ("checkpoints.os.rename", 4, ["partial", "round-2"]),  # while the second checkpoint is being written
+    ("training._Run.validate", 2, ["round-2", "round-4"]),  # in round 6, between checkpoints
+    ("result_files.write_whole", 2, ["round-10", "round-11"]),  # before the summary
+]
+
+
+@pytest.mark.parametrize("moments", [MOMENTS[1:2], pytest.param(MOMENTS, marks=pytest.mark.slow)])
+def test_a_run_that_is_killed_ends_as_an_unbroken_one(unbroken, tmp_path, moments):
     for target, call, expected in moments:
         assert sabotaged(tmp_path, target, call).returncode == -signal.SIGKILL
         assert not (tmp_path / "summary.json").exists() and (expected is None or saved(tmp_path) == expected)
@@ -137,7 +140,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(unbroken, tmp_p
 
 def test_two_commands_cannot_write_one_folder(copy):
     with folder.locked(copy):
-        done = command("run", "--out", copy, "--resume")
+        done = process("run", "--out", copy, "--resume")
         with pytest.raises(fr.InputError, match="Another command"):
             fr.sweep(out=copy, resume=True)
     assert done.returncode == 2 and "Another command is writing" in done.stderr

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, command, settings, trained
+from helpers import SMALL, assert_close, command, process, settings, trained
 
 import fedjax_rec as fr
 
@@ -99,7 +99,7 @@ def test_the_command_saves_a_run_that_its_config_repeats_and_nothing_overwrites(
 
 
 def test_a_diverged_run_says_so_keeps_its_history_and_exits_1(tmp_path):
-    done = command("run", *settings(QUICK | {"private.lr_scale": 1e12}), "--out", tmp_path)
+    done = process("run", *settings(QUICK | {"private.lr_scale": 1e12}), "--out", tmp_path)
     assert done.returncode == 1 and "Diverged in round" in done.stdout and "Traceback" not in done.stderr
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["status"] == "diverged" and set(summary["test"].values()) == {None}

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, settings, small
+from helpers import SMALL, every_method, settings, small
 
 import fedjax_rec as fr
 from fedjax_rec.engine.scoring import Evaluator, _count_ahead
 from fedjax_rec.evaluation.exam import Exam
 from fedjax_rec.experiment import memory
 from fedjax_rec.experiment.config import resolve
-from fedjax_rec.experiment.training import _advance
+from fedjax_rec.experiment.programs import _advance
 
 
 def test_two_processes_match_one(tmp_path):

@@ -18,7 +18,7 @@ def dot(p, table):
 
 
 def tower(p, table):
-    return jnp.tanh(table * p).sum(axis=1)
+    return jnp.tanh(table * p[None]).sum(axis=1)
 
 
 def cross_entropy(scores):

@@ -51,9 +51,9 @@ def test_split_training_has_the_gradient_of_one_joint_network():
         for slot in range(3):
             one_hot = jax.nn.one_hot(rows.codes[:, slot], trainer.network.slots.categories).sum(axis=1).at[:, 0].set(0)
             kernel = jnp.vstack([own["categories"]["embedding"][slot], own["numbers"]["kernel"][slot]])
-            hidden.append(jnp.hstack([one_hot, rows.numbers[:, slot]]) @ kernel + own["numbers"]["bias"][slot])
-        x = jax.nn.relu(jax.nn.relu(jnp.hstack(hidden)) @ jnp.vstack(own["output"]["kernel"]) + top["bias"])
-        x = jax.nn.relu(x @ top["hidden"]["kernel"] + top["hidden"]["bias"]) @ top["output"]["kernel"]
+            hidden.append(jnp.hstack([one_hot, rows.numbers[:, slot]]) @ kernel + own["numbers"]["bias"][slot, None])
+        x = jax.nn.relu(jax.nn.relu(jnp.hstack(hidden)) @ jnp.vstack(own["output"]["kernel"]) + top["bias"][None])
+        x = jax.nn.relu(x @ top["hidden"]["kernel"] + top["hidden"]["bias"][None]) @ top["output"]["kernel"]
         return optax.sigmoid_binary_cross_entropy(x[:, 0] + top["output"]["bias"], rows.labels).mean()
 
     split = jax.jit(trainer.network.gradient)(weights, rows, np.ones(3, bool))
