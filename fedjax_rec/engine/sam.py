@@ -39,7 +39,7 @@ def separate_sam_gradients(
     return sharp
 
 
-def _square(x: Array) -> ArrayLike:
+def _square(x: Array) -> Any:
     """‖x‖². On a CPU, XLA turns `vdot` of a few long rows into a reduction that is a hundred times slower."""
     if x.ndim == 2 and 32 * x.shape[0] < x.shape[1]:
         return (x * x).sum(axis=0) @ jnp.ones(x.shape[1], x.dtype) if len(x) > 4 else sum(row @ row for row in x)
