@@ -26,22 +26,25 @@ class Measured:
         return self.summary["timing"]["round_s"]
 
 
-def command(name, keys, *arguments, cache=None, table="history.csv"):
-    """Run `fedjax-rec NAME` in a new process. Without a `cache` folder it compiles cold."""
+def command(name, keys, *arguments, cache=None, table="history.csv", source=None):
+    """Run `fedjax-rec NAME` in a new process. Without a `cache` folder it compiles cold.
+
+    With no `table` to read, nothing is saved. `source` is a folder with another version of the package.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "out")
-        words = [sys.executable, "-m", "fedjax_rec", name, "--out", out, *arguments]
+        words = [sys.executable, "-m", "fedjax_rec", name, *(["--out", out] if table else []), *arguments]
         words += [word for key, value in keys.items() for word in ("--set", f"{key}={value}")]
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or str(Path(scratch, "compiled"))}
         start = time.perf_counter()
-        process = subprocess.Popen(words, env=environment, stdout=subprocess.DEVNULL)
+        process = subprocess.Popen(words, env=environment, cwd=source, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         if status:
             sys.exit(f"Failed: {' '.join(map(str, words))}")
         summary = json.loads((out / "summary.json").read_text()) if (out / "summary.json").exists() else {}
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-        return Measured(seconds, peak, summary, pd.read_csv(out / table))
+        return Measured(seconds, peak, summary, table and pd.read_csv(out / table))
 
 
 def print_machine():

@@ -82,19 +82,19 @@ def main(scratch):
     print_table(["A round of", "FedJAX", "Ours", "Ratio", "Our cold compilation"], speed)
     print_table(["", "Round", "Loss, FedJAX", "Ours, 3 seeds", "HR@10, FedJAX", "Ours, 3 seeds"], learning)
 
-    rows = []
-    for name in ("ml-100k", "ml-1m-order-only"):
-        ours = command("run", {"data": name, "rounds": 20})
-        rows.append(
-            [
-                name,
-                f"{ours.round_s:.3f} s",
-                f"{ours.summary['timing']['compile_s']:.1f} s",
-                f"{ours.peak_gb:.2f} GB",
-            ]
-        )
-    print_table(["The default on", "A round", "Cold compilation", "Peak memory"], rows)
+    the_default(str(Path(scratch, "default")))
     every_method()
+
+
+def the_default(cache):
+    rows = []
+    for name, rounds in (("ml-100k", 10), ("ml-100k", 100), ("ml-1m-order-only", 100)):
+        keys = {"data": name, "rounds": rounds}
+        cold, warm = (command("run", keys, cache=cache + name + str(rounds), table=None) for _ in range(2))
+        saved = command("run", keys)
+        rows.append([name, rounds, f"{cold.seconds:.1f} s", f"{warm.seconds:.1f} s", f"{saved.round_s:.3f} s"])
+        rows[-1] += [f"{saved.peak_gb:.2f} GB", f"{saved.summary['test']['hr@10']:.3f}"]
+    print_table(["Data", "Rounds", "First command", "Again", "A round", "Peak memory", "Test HR@10"], rows)
 
 
 def every_method():

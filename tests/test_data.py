@@ -73,7 +73,7 @@ FORMS = {
     "an index and numbered columns": lambda f: csv(rated(f), index=True, header=range(4)),
     "a title and no header": lambda f: "Ratings export,,,\n\n" + csv(rated(f), header=False),
     "Excel's separator line": lambda f: "sep=;\n" + csv(f, sep=";"),
-    "a separator after each row": lambda f: csv(f, lineterminator=",\n").replace("time,", "time"),
+    "a separator after each row": lambda f: csv(f, lineterminator="\n").replace("\n", ",\n").replace("time,", "time"),
     "two files joined": lambda f: csv(f[:50]) + csv(f[50:]),
     "the header among the rows": lambda f: csv(f[:50], header=False) + csv(f[50:]),
     "a review with line breaks": lambda f: csv(f.assign(review='Good,\n"very" good')),

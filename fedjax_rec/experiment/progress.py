@@ -15,6 +15,9 @@ from fedjax_rec.experiment.training import OnRounds
 def round_bar(total: int, show: bool | None) -> Iterator[OnRounds]:
     """With `show=None`, the bar appears in a terminal only."""
     show = sys.stderr.isatty() if show is None else show
+    if not show or jax.process_index() > 0:
+        yield lambda count, row: None
+        return
     columns = (
         BarColumn(),
         MofNCompleteColumn(),
@@ -23,10 +26,7 @@ def round_bar(total: int, show: bool | None) -> Iterator[OnRounds]:
         TextColumn("left"),
         TextColumn("{task.description}", markup=False),
     )
-    hidden = not show or jax.process_index() > 0
-    with Progress(
-        *columns, console=Console(stderr=True), disable=hidden, transient=True, speed_estimate_period=600
-    ) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True, speed_estimate_period=600) as bar:
         task = bar.add_task("compiling", total=total)
         shown: dict[str, float] = {}
 

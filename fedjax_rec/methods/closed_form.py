@@ -1,5 +1,7 @@
 """The centralised references that need no gradient: popularity and EASE."""
 
+import inspect
+
 import numpy as np
 import scipy
 from jax import Array
@@ -69,4 +71,6 @@ class EASE(_ClosedForm):
 def _ridge_inverse(gram: "scipy.sparse.csr_array", l2: int) -> np.ndarray:
     dense = gram.toarray()
     dense[np.diag_indices_from(dense)] += l2
-    return scipy.linalg.inv(dense, overwrite_a=True, assume_a="pos")
+    # Cholesky's method takes half the time, and SciPy offers it here from 1.17.
+    known = {"assume_a": "pos"} if "assume_a" in inspect.signature(scipy.linalg.inv).parameters else {}
+    return scipy.linalg.inv(dense, overwrite_a=True, **known)
