@@ -1,6 +1,8 @@
 """What this machine lets the process use: cores, memory, and any NVIDIA card."""
 
+import ctypes
 import math
+import platform
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -52,6 +54,12 @@ def peak_memory() -> int:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what other threads have freed, which after a compilation is half a gigabyte."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def has_nvidia_card() -> bool:

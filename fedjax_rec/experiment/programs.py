@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from fedjax_rec.engine.hardware import FULL_WIDTH, budgets, jit_by_work
+from fedjax_rec.engine.host import return_freed_memory
 from fedjax_rec.engine.simulator import Hyper, Simulator
 from fedjax_rec.engine.state import STATE_SPEC, State
 from fedjax_rec.experiment.config import Config
@@ -43,6 +44,7 @@ def compile_rounds(
         # `jax.log_compiles` holds in one thread alone.
         compiling = pool.submit(jax.log_compiles(jax.config.values["jax_log_compiles"])(lowered.compile))
         state, program = meanwhile(), compiling.result()
+    return_freed_memory()
     return lambda state, count: program(sim, state, hyper, count if looped else None), state
 
 

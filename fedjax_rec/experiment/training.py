@@ -13,6 +13,7 @@ import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.engine.host import return_freed_memory
 from fedjax_rec.engine.scoring import Evaluator
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
@@ -43,6 +44,7 @@ class Examiner:
     @cached_property
     def test(self) -> tuple[Evaluator, Ranks]:
         """The test's evaluator, and popularity's ranks in it."""
+        return_freed_memory()
         exam = Exam.of(self.data, "test", self._sample)
         return Evaluator(self._sim, exam, self._scorings), exam.popularity()
 
