@@ -14,8 +14,8 @@ import pandas as pd
 from measure import print_machine, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.experiment.figures import panels
-from fedjax_rec.experiment.statistics import mean_and_margin, with_margin
+from fedjax_rec.reports.figures import panels
+from fedjax_rec.reports.statistics import mean_and_margin, with_margin
 
 KEPT = Path("runs/findings")
 DATA, SEEDS = ("ml-100k", "filmtrust"), range(5)

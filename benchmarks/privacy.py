@@ -11,8 +11,8 @@ import pandas as pd
 from measure import print_machine, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.experiment.figures import panels
-from fedjax_rec.experiment.statistics import mean_and_margin, with_margin
+from fedjax_rec.reports.figures import panels
+from fedjax_rec.reports.statistics import mean_and_margin, with_margin
 
 DOCS = Path(__file__).parents[1] / "docs"
 CLIENTS = [1000, 10_000, 100_000]

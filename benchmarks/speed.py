@@ -20,7 +20,7 @@ import pandas as pd
 from measure import command, print_machine, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.evaluation.exam import Exam
+from fedjax_rec.evaluation.evaluation_set import Exam
 
 HERE = Path(__file__).parent
 CASES = [

@@ -12,7 +12,7 @@ import numpy as np
 from measure import print_machine, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.experiment.statistics import with_margin
+from fedjax_rec.reports.statistics import with_margin
 
 DEFAULT, NO_NOISE = "calibrated-sam", {"privacy.noise": 0}
 REFERENCES = ["popularity", "ease", "central-mf"]

@@ -9,21 +9,21 @@ gc.disable()
 try:
     from fedjax_rec import methods, models, privacy, theory, vertical
     from fedjax_rec.data.dataset import Dataset
-    from fedjax_rec.engine.client import Client
-    from fedjax_rec.engine.devices import use_all_cores
-    from fedjax_rec.engine.method import Method, Parameter
-    from fedjax_rec.engine.sam import sam_gradient
+    from fedjax_rec.engine.batching.devices import use_all_cores
+    from fedjax_rec.engine.interface.client import Client
+    from fedjax_rec.engine.interface.method import Method, Parameter
+    from fedjax_rec.engine.local.sam import sam_gradient
     from fedjax_rec.engine.simulator import Simulator
     from fedjax_rec.errors import InputError
-    from fedjax_rec.experiment.audit import audit as _audit
-    from fedjax_rec.experiment.counterfactuals import counterfactuals
-    from fedjax_rec.experiment.export import export
-    from fedjax_rec.experiment.load_run import load_run
-    from fedjax_rec.experiment.result import Result
-    from fedjax_rec.experiment.run import run
-    from fedjax_rec.experiment.setup import build, evaluate, load
-    from fedjax_rec.experiment.skew import skew
-    from fedjax_rec.experiment.sweeps.sweep import load_sweep, sweep
+    from fedjax_rec.runs.export import export
+    from fedjax_rec.runs.load_run import load_run
+    from fedjax_rec.runs.prepare import build, evaluate, load
+    from fedjax_rec.runs.result import Result
+    from fedjax_rec.runs.run import run
+    from fedjax_rec.studies.audit import audit as _audit
+    from fedjax_rec.studies.counterfactuals import counterfactuals
+    from fedjax_rec.studies.skew import skew
+    from fedjax_rec.studies.sweep.sweep import load_sweep, sweep
     from fedjax_rec.vertical.comparison import unlearn
 finally:
     if _collecting:

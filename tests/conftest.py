@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import fedjax_rec as fr
-from fedjax_rec.data.named import NAMED
+from fedjax_rec.data.sources.named import NAMED
 
 # Tests are small, so compiling is most of their time, and this cuts it to a third. Commands inherit the flags.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fedjax_rec.cli.main import execute
-from fedjax_rec.experiment.config import resolve
+from fedjax_rec.config.resolver import resolve
 from fedjax_rec.methods import METHODS
 
 SMALL = {"model.dim": 4, "engine.classes": 1}

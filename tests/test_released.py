@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from surface import surface
 
-from fedjax_rec.experiment.config import resolve
-from fedjax_rec.experiment.keys import KEYS
+from fedjax_rec.config.keys import KEYS
+from fedjax_rec.config.resolver import resolve
 from fedjax_rec.vertical.keys import KEYS as VERTICAL_KEYS
 
 RELEASED = json.loads((Path(__file__).parent / "stored" / "released.json").read_text())

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fedjax_rec.engine.client import NEGATIVES, PAIRS, SHUFFLES
-from fedjax_rec.engine.losses import SHUFFLE_ROUNDS
-from fedjax_rec.engine.random import permute
-from fedjax_rec.engine.samples import draw_samples
+from fedjax_rec.engine.interface.client import NEGATIVES, PAIRS, SHUFFLES
+from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS
+from fedjax_rec.engine.local.negatives import draw_samples
+from fedjax_rec.engine.local.random import permute
 from fedjax_rec.engine.state import CLIENTS
 
 ROOM = 256

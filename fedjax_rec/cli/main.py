@@ -19,17 +19,17 @@ from fedjax_rec.cli.output import say, show_report, show_result, show_table
 from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.cli.unlearn import unlearn_command
 from fedjax_rec.errors import InputError
-from fedjax_rec.experiment.audit import audit
-from fedjax_rec.experiment.export import export
-from fedjax_rec.experiment.interrupts import Interrupted
-from fedjax_rec.experiment.load_run import load_run
-from fedjax_rec.experiment.result import PROTOCOLS, Result
-from fedjax_rec.experiment.run import run
-from fedjax_rec.experiment.setup import load
-from fedjax_rec.experiment.skew import skew
-from fedjax_rec.experiment.sweeps.sweep import sweep
-from fedjax_rec.experiment.sweeps.table import SweepTable
 from fedjax_rec.methods import METHODS
+from fedjax_rec.runs.export import export
+from fedjax_rec.runs.interrupts import Interrupted
+from fedjax_rec.runs.load_run import load_run
+from fedjax_rec.runs.prepare import load
+from fedjax_rec.runs.result import PROTOCOLS, Result
+from fedjax_rec.runs.run import run
+from fedjax_rec.studies.audit import audit
+from fedjax_rec.studies.skew import skew
+from fedjax_rec.studies.sweep.sweep import sweep
+from fedjax_rec.studies.sweep.table import SweepTable
 
 app = typer.Typer(
     help="Simulate federated recommendation, a whole round as one compiled function.",

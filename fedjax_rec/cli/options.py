@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from fedjax_rec.config.resolver import as_layer, full_name
 from fedjax_rec.errors import InputError
-from fedjax_rec.experiment.config import as_layer, full_name
 
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]
 MethodName = Annotated[str | None, Option(help="See `fedjax-rec methods`. Default: calibrated-sam.")]

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedjax_rec.experiment.result import Result
+from fedjax_rec.runs.result import Result
 
 
 def printable(text: object) -> Text:

@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import platformdirs
 
-from fedjax_rec.engine.devices import use_all_cores
+from fedjax_rec.config.keys import KEYS
+from fedjax_rec.config.resolver import ConfigSource, as_layer
+from fedjax_rec.engine.batching.devices import use_all_cores
 from fedjax_rec.engine.hardware import set_cpu_flags
 from fedjax_rec.errors import InputError
-from fedjax_rec.experiment.config import ConfigSource, as_layer
-from fedjax_rec.experiment.keys import KEYS
 
 _CACHE_BYTES = 2**30
 

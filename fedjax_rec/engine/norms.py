@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fedjax_rec.engine.indexing import running_sum
+from fedjax_rec.engine.local.indexing import running_sum
 
 QUANTILES = (10, 50, 90)
 _DROPPED_BITS = 18  # a float32's exponent and the first five bits of its fraction name its bin

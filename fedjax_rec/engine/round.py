@@ -6,16 +6,16 @@ from itertools import accumulate
 import jax
 import jax.numpy as jnp
 
-from fedjax_rec.engine.cohort import cohort_size, in_cohort
-from fedjax_rec.engine.devices import AXIS
-from fedjax_rec.engine.method import Method
+from fedjax_rec.engine.batching.cohort import cohort_size, in_cohort
+from fedjax_rec.engine.batching.devices import AXIS
+from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.client_update import Metrics, Visit
+from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.norms import QUANTILES, norm_quantiles
-from fedjax_rec.engine.probes import Probe
-from fedjax_rec.engine.probing import merged, run_probes
+from fedjax_rec.engine.probes.probe import Probe
+from fedjax_rec.engine.probes.probing import merged, run_probes
 from fedjax_rec.engine.server import Totals, no_totals, server_step, weight, with_noise
-from fedjax_rec.engine.size_classes import SizeClass
 from fedjax_rec.engine.state import COHORT, NOISE, ClientState, State
-from fedjax_rec.engine.visit import Metrics, Visit
 
 
 def run_round(

@@ -10,18 +10,18 @@ from flax import struct
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine.blocks import gather_private, take
-from fedjax_rec.engine.devices import BY_CLIENT, EVERYWHERE, place
+from fedjax_rec.engine.batching.blocks import gather_private, take
+from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE, place
+from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.batching.sizes import Sizes
 from fedjax_rec.engine.hardware import budgets, jit_by_work
-from fedjax_rec.engine.loops import largest
-from fedjax_rec.engine.method import Method
+from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.local.loops import largest
+from fedjax_rec.engine.ranking import count_ahead
 from fedjax_rec.engine.simulator import Hyper, Simulator
-from fedjax_rec.engine.size_classes import SizeClass
-from fedjax_rec.engine.sizes import Sizes
 from fedjax_rec.engine.state import STATE_SPEC, ClientState, State
-from fedjax_rec.evaluation.exam import Exam
+from fedjax_rec.evaluation.evaluation_set import Exam
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.evaluation.ranking import count_ahead
 
 
 def catalogue_scores(method: Method, items: int, state: State, own: ClientState, slot: Array) -> Array:

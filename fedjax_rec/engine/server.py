@@ -11,11 +11,11 @@ from flax import struct
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from fedjax_rec.engine.blocks import add_rows
-from fedjax_rec.engine.method import Method, Params
+from fedjax_rec.engine.batching.blocks import add_rows
+from fedjax_rec.engine.interface.method import Method, Params
+from fedjax_rec.engine.local.negatives import Samples
+from fedjax_rec.engine.local.optimizers import named_optimizer
 from fedjax_rec.engine.norms import count_norms, no_norms
-from fedjax_rec.engine.optimizers import named_optimizer
-from fedjax_rec.engine.samples import Samples
 from fedjax_rec.privacy.accounting import mechanism_of
 
 

@@ -12,16 +12,16 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh
 
 from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.devices import BY_CLIENT, EVERYWHERE, make_mesh, place
-from fedjax_rec.engine.method import Method, Params
-from fedjax_rec.engine.probes import Probe
-from fedjax_rec.engine.random import Stream
+from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE, make_mesh, place
+from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, class_bounds
+from fedjax_rec.engine.batching.sizes import Sizes
+from fedjax_rec.engine.client_update import Metrics
+from fedjax_rec.engine.interface.method import Method, Params
+from fedjax_rec.engine.local.random import Stream
+from fedjax_rec.engine.probes.probe import Probe
 from fedjax_rec.engine.round import run_round
 from fedjax_rec.engine.server import server_optimizer
-from fedjax_rec.engine.size_classes import SizeClass, batch_clients, class_bounds
-from fedjax_rec.engine.sizes import Sizes
 from fedjax_rec.engine.state import START, STATE_SPEC, State, key_words, start_clients, start_private, start_shared
-from fedjax_rec.engine.visit import Metrics
 from fedjax_rec.errors import InputError, nearest
 
 Hyper = dict[str, Array]

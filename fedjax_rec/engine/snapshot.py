@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine.devices import BY_CLIENT, EVERYWHERE, place
+from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE, place
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 

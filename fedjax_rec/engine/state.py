@@ -12,13 +12,13 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from fedjax_rec.engine.blocks import gather_shared
-from fedjax_rec.engine.devices import BY_CLIENT, EVERYWHERE
-from fedjax_rec.engine.method import Method, Parameter, Params
-from fedjax_rec.engine.probes import Probe, Values
-from fedjax_rec.engine.random import Stream
-from fedjax_rec.engine.samples import Samples
-from fedjax_rec.engine.size_classes import SizeClass
+from fedjax_rec.engine.batching.blocks import gather_shared
+from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE
+from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.interface.method import Method, Parameter, Params
+from fedjax_rec.engine.local.negatives import Samples
+from fedjax_rec.engine.local.random import Stream
+from fedjax_rec.engine.probes.probe import Probe, Values
 
 START, COHORT, CLIENTS, NOISE = range(4)
 

@@ -1,6 +1,6 @@
 """The methods, one a file, and their registry."""
 
-from fedjax_rec.engine.method import Method
+from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.methods.calibrated_sam import CalibratedSAM
 from fedjax_rec.methods.central_mf import CentralMF
 from fedjax_rec.methods.closed_form import EASE, Popularity

@@ -7,8 +7,8 @@ import scipy
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.method import Method, Parameter, Params
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Method, Parameter, Params
 
 
 class _ClosedForm(Method):

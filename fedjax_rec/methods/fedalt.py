@@ -1,7 +1,7 @@
 """FedAlt and FedSim: Pillutla et al., "Federated Learning with Partial Model Personalization", ICML 2022."""
 
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.method import Params
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.methods.fedmf import FedMF, change
 
 # The epochs, the participation and the weight decay are those of FedAPM's public code.

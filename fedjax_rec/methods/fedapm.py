@@ -5,8 +5,8 @@ from dataclasses import replace
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.method import Parameter, Params
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.methods.fedalt import PAPER_PARTIAL
 from fedjax_rec.methods.fedmf import FedMF, change, shared_part
 

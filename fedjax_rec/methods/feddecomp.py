@@ -6,8 +6,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.method import Parameter, Params
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.errors import InputError
 from fedjax_rec.methods.fedmf import change
 from fedjax_rec.methods.pfedclr import PFedCLR

@@ -5,8 +5,8 @@ import optax
 from jax import Array
 from jax.nn.initializers import normal
 
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.method import Method, Parameter, Params
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Method, Parameter, Params
 from fedjax_rec.models import Dot
 from fedjax_rec.models.choice import has_weights, start_weights, vector_length
 

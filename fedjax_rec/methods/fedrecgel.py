@@ -6,8 +6,8 @@ from typing import ClassVar
 import jax.numpy as jnp
 import optax
 
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.method import Parameter, Params
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.methods.fedmf import FedMF, shared_part
 
 

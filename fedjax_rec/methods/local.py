@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.method import Parameter, Params
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.methods.fedmf import PAPER_CLIENT, FedMF
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from jax import Array
 
-from fedjax_rec.engine.client import Client, Score
-from fedjax_rec.engine.method import Params
-from fedjax_rec.engine.optimizers import Linear
+from fedjax_rec.engine.interface.client import Client, Score
+from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine.local.optimizers import Linear
 from fedjax_rec.methods.fedmf import FedMF, change
 from fedjax_rec.models.dot import change_of_items, is_dot
 

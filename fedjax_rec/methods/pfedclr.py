@@ -6,8 +6,8 @@ import optax
 from jax import Array
 from jax.nn.initializers import normal, zeros
 
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.method import Parameter, Params
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.methods.fedmf import FedMF
 from fedjax_rec.methods.parts import train_with_user_frozen
 from fedjax_rec.models import buffer_ratio, calibrated_score

@@ -4,8 +4,8 @@ import jax
 from jax import Array
 from jax.nn.initializers import normal
 
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.method import Method, Parameter, Params
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Method, Parameter, Params
 
 
 class PFedRec(Method):

@@ -9,8 +9,8 @@ from jax import Array
 from jax.nn.initializers import zeros
 from optax import tree
 
-from fedjax_rec.engine.client import Client
-from fedjax_rec.engine.method import Method, Parameter, Params
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Method, Parameter, Params
 from fedjax_rec.errors import InputError
 
 AGGREGATION_KEYS = {"aggregation.start": 1.0, "aggregation.anneal": 1.0}

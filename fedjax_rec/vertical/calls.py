@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from fedjax_rec.data.sources import DATAFRAME, SYNTHETIC
+from fedjax_rec.config.resolver import ConfigSource
+from fedjax_rec.data.sources.opening import DATAFRAME, SYNTHETIC
 from fedjax_rec.errors import InputError
-from fedjax_rec.experiment import folder
-from fedjax_rec.experiment.config import ConfigSource
+from fedjax_rec.storage import folder
 from fedjax_rec.vertical import store
 from fedjax_rec.vertical.features import Samples, Slots
 from fedjax_rec.vertical.federation import Federation, check_erasable, trained, without

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.config.resolver import ConfigSource
 from fedjax_rec.errors import InputError
-from fedjax_rec.experiment import folder
-from fedjax_rec.experiment.config import ConfigSource
-from fedjax_rec.experiment.environment import devices_in_words, environment
-from fedjax_rec.experiment.sweeps.grid import seed_list
-from fedjax_rec.experiment.tables import to_csv
+from fedjax_rec.reports.tables import to_csv
+from fedjax_rec.storage import folder
+from fedjax_rec.storage.environment import devices_in_words, environment
+from fedjax_rec.studies.sweep.grid import seed_list
 from fedjax_rec.vertical import forgetting, store
 from fedjax_rec.vertical.calls import prepare
 from fedjax_rec.vertical.features import Samples

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from fedjax_rec.data import values
 from fedjax_rec.data.hashing import uniform
+from fedjax_rec.data.readers import values
 from fedjax_rec.data.split import TEST, TRAIN, VALIDATION
 from fedjax_rec.errors import InputError
 from fedjax_rec.vertical.tables import PartyTable

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fedjax_rec.data.split import TEST, VALIDATION
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.experiment.checkpoints import FORMAT
+from fedjax_rec.storage.checkpoints import FORMAT
 from fedjax_rec.vertical.keys import KEYS, without_party
 from fedjax_rec.vertical.network import Weights
 from fedjax_rec.vertical.trainer import Checkpoint, Trainer, Training

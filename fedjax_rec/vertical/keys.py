@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from fedjax_rec.data.sources import DATAFRAME, SYNTHETIC
+from fedjax_rec.config.keys import KEYS as SHARED
+from fedjax_rec.config.keys import Key
+from fedjax_rec.config.resolver import ConfigSource, as_layer
+from fedjax_rec.data.sources.opening import DATAFRAME, SYNTHETIC
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.experiment.config import ConfigSource, as_layer
-from fedjax_rec.experiment.keys import KEYS as SHARED
-from fedjax_rec.experiment.keys import Key
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
 OPTIMIZERS = ("sgd", "adam", "hybrid")

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fedjax_rec.engine.blocks import masked
+from fedjax_rec.engine.batching.blocks import masked
 from fedjax_rec.engine.hardware import REPEATABLE
-from fedjax_rec.engine.optimizers import OPTIMIZERS
-from fedjax_rec.engine.random import Stream, permute
+from fedjax_rec.engine.local.optimizers import OPTIMIZERS
+from fedjax_rec.engine.local.random import Stream, permute
 from fedjax_rec.vertical.features import Rows, Slots
 
 Weights = dict[str, Any]  # "parties", with a first axis over the slots, and "top"

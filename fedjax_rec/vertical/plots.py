@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fedjax_rec.experiment.figures import panels
+from fedjax_rec.reports.figures import panels
 from fedjax_rec.vertical.keys import OPTIMIZERS
 
 _LINES = {"scratch": "-", "rollback": "--", "warm": ":"}

@@ -15,8 +15,8 @@ import tomli_w
 
 from fedjax_rec.engine.snapshot import leaf_name
 from fedjax_rec.errors import InputError
-from fedjax_rec.experiment import checkpoints, folder
-from fedjax_rec.experiment.environment import environment
+from fedjax_rec.storage import checkpoints, folder
+from fedjax_rec.storage.environment import environment
 from fedjax_rec.vertical.features import Samples, Slots
 from fedjax_rec.vertical.federation import Federation
 from fedjax_rec.vertical.trainer import Checkpoint, Trainer, Training

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from fedjax_rec.data.delimited import read_delimited
 from fedjax_rec.data.hashing import uniform
-from fedjax_rec.data.named import locate
-from fedjax_rec.data.sources import DATAFRAME, SYNTHETIC
-from fedjax_rec.data.text import File, Text, reading
+from fedjax_rec.data.readers.delimited import read_delimited
+from fedjax_rec.data.readers.text import File, Text, reading
+from fedjax_rec.data.sources.named import locate
+from fedjax_rec.data.sources.opening import DATAFRAME, SYNTHETIC
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.vertical.keys import by_party
 

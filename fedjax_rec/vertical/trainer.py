@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from fedjax_rec.data.split import TEST, TRAIN, VALIDATION
-from fedjax_rec.engine.devices import warn_of_an_idle_card
+from fedjax_rec.engine.batching.devices import warn_of_an_idle_card
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.privacy.attack import roc
 from fedjax_rec.vertical.features import Samples, Slots

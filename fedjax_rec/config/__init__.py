@@ -1,0 +1,1 @@
+"""Layers of settings, merged and checked."""

@@ -1,0 +1,61 @@
+"""Text with a line a user: the user's id, and then their items, between spaces."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.data.readers.frames import joined
+from fedjax_rec.data.readers.limits import check_limit
+from fedjax_rec.data.readers.text import Text
+from fedjax_rec.data.split import Log
+from fedjax_rec.errors import InputError
+
+_WIDEST_TABLE = 5  # an index, the user, the item, the rating and the time
+
+
+def _title_lines(sample: list[str]) -> int:
+    """The number of lines of words above lines of numbers."""
+    numeric = [re.fullmatch(r"[\d\s]*", line) is not None for line in sample]
+    above = max((i + 1 for i, is_numeric in enumerate(numeric) if not is_numeric), default=0)
+    words_only = not any(line.lstrip()[:1].isdigit() for line in sample[:above])
+    return above if words_only and above < len(sample) / 4 else 0
+
+
+def looks_like_lists(text: Text) -> bool:
+    """Whether no first word repeats, as it must in a table, and most lines have three words or more."""
+    lines = [line for line in text.sample[_title_lines(text.sample) :] if line.strip()]
+    widths = [len(line.split()) for line in lines]
+    if not lines or any(re.search(r"[,;|]|::", line) for line in lines) or np.median(widths) < 3:
+        return False
+    if len(set(widths)) == 1 and widths[-1] <= _WIDEST_TABLE:
+        return False
+    seen: set[str] = set()
+    for _, block in text.blocks():
+        for found in re.finditer(r"^[ \t]*(\S+)", block, re.MULTILINE):
+            if found[1] in seen:
+                return False
+            seen.add(found[1])
+    return True
+
+
+def read_lists(text: Text) -> Log:
+    check_limit(text.name, "rows", sum(block.count(" ") + block.count("\t") for _, block in text.blocks()))
+    skip, users, items, counts = _title_lines(text.sample), [], [], []
+    for line, block in text.blocks():
+        lines = [words for words in map(str.split, block.split("\n")[skip if line == 1 else 0 :]) if words]
+        counts += [len(words) - 1 for words in lines]
+        users.append(pd.Categorical(np.array([words[0] for words in lines], object)))
+        items.append(pd.Categorical(np.array([item for words in lines for item in words[1:]], object)))
+    if not any(counts):
+        raise InputError(f"{text.name} has users but no items.")
+    line_of, item = np.repeat(np.arange(len(counts), dtype=np.int32), counts), joined(items)
+    user, notes = joined(users)[line_of], (f"skipped the text above line {skip + 1}",) * bool(skip)
+
+    # Lines sorted by id, as numbers or as text, say nothing about time.
+    within = np.diff(line_of) == 0
+    as_numbers = pd.to_numeric(item.categories, errors="coerce").to_numpy(float)
+    for key in (as_numbers, item.categories.argsort().argsort()):
+        if (np.diff(key[item.codes])[within] >= 0).all():
+            return Log(user, item, notes=("a line a user, sorted by item: no order in time", *notes))
+    return Log(user, item, np.arange(len(line_of)), ("a line a user, with the items in time order", *notes))

@@ -1,0 +1,48 @@
+"""Open a data source: `synthetic`, a name, a path, a DataFrame or a sparse matrix."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedjax_rec.data.candidates import with_given_candidates
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data.readers.columns import find_columns
+from fedjax_rec.data.readers.files import read_path
+from fedjax_rec.data.readers.frames import table_to_log
+from fedjax_rec.data.readers.records import read_frame, read_matrix
+from fedjax_rec.data.sources.named import NAMED, locate
+from fedjax_rec.data.sources.synthetic import generate
+from fedjax_rec.data.split import split
+from fedjax_rec.errors import InputError
+
+SYNTHETIC = "synthetic"
+DATAFRAME, MATRIX = "<DataFrame>", "<sparse matrix>"
+
+
+def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
+    """Read and split the source that the `data.*` keys describe. `given` is the DataFrame or the matrix."""
+    source = config["data.source"]
+    if given is not None:
+        table = read_frame(given) if isinstance(given, pd.DataFrame) else read_matrix(given)
+        log = table_to_log(table, find_columns(table.sample, table.name, config), config)
+    elif source in (DATAFRAME, MATRIX):
+        raise InputError(f"This configuration was made from a {source[1:-1]}. Pass the data again.")
+    elif source == SYNTHETIC:
+        log = generate(config["data.clients"], config["data.items"], config["data.seed"])
+    elif source in NAMED:
+        log = read_path(locate(source), config)
+    else:
+        path = Path(os.path.expanduser(source))
+        if not os.path.exists(path) and os.path.exists(f"{path}.train.rating"):  # as NCF's own option names it
+            path = Path(f"{path}.train.rating")
+        if not source or not os.path.exists(path):
+            raise InputError(f"No file {source}. Give a path, or one of: {', '.join([SYNTHETIC, *NAMED])}.")
+        log = read_path(path, config)
+        source = str(path.absolute())
+    keys = {key: value for key, value in config.items() if key.startswith("data.")}
+    data = split(log, config["data.min_interactions"], config["data.seed"], config["data.min_item_interactions"])
+    return replace(with_given_candidates(data, log), config=keys | {"data.source": source})

@@ -1,0 +1,1 @@
+"""Many clients at once: size classes, storage, cohorts and devices."""

@@ -1,0 +1,1 @@
+"""One client's work: negatives, losses, steps and optimisers."""

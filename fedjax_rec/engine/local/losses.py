@@ -1,0 +1,53 @@
+"""The training losses. A minibatch is a vector of counts, so no step gathers or scatters rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fedjax_rec.engine.local.negatives import Samples
+from fedjax_rec.engine.local.random import Stream, permute
+
+SHUFFLE_ROUNDS = 12
+
+# JAX differentiates softplus through a logarithm and two exponentials; the sigmoid needs one exponential.
+_softplus = jax.custom_jvp(jax.nn.softplus)
+_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+
+
+class CrossEntropy:
+    """Mean binary cross-entropy. Its examples are the samples, and a batch counts them by row."""
+
+    def __init__(self, samples: Samples, config: Mapping[str, Any], stream: Stream) -> None:
+        self._labels = (jnp.arange(len(samples.ids)) < samples.positives).astype(jnp.float32)
+        negatives, weight = config["client.negatives"], config["client.negative_weight"]
+        self._importance = jnp.where(self._labels, 1, weight) * ((1 + negatives) / (1 + negatives * weight))
+        self.examples = samples.total
+        self.entry = samples.row  # [most examples], where each example is counted in a batch
+        self.everything = samples.counts
+
+    def __call__(self, scores: Array, weights: Array) -> Array:
+        return (weights * self._importance) @ (_softplus(scores) - self._labels * scores)
+
+
+class Pairwise:
+    """BPR, the mean of -log σ(s⁺ - s⁻). Each negative is one example, paired with a random positive."""
+
+    def __init__(self, samples: Samples, config: Mapping[str, Any], stream: Stream) -> None:
+        negatives = config["client.negatives"]
+        self.examples = samples.total - samples.positives
+        pair = jnp.arange(len(samples.row) // (1 + negatives) * negatives)
+        real = pair < self.examples
+        self._positive = jnp.where(real, permute(stream, pair, self.examples, SHUFFLE_ROUNDS) // negatives, 0)
+        self._negative = jnp.where(real, samples.row[pair + samples.positives], 0)
+        self.entry = jnp.where(real, pair, len(pair))
+        self.everything = real.astype(jnp.float32)
+
+    def __call__(self, scores: Array, weights: Array) -> Array:
+        return weights @ _softplus(scores[self._negative] - scores[self._positive])
+
+
+Loss = CrossEntropy | Pairwise
+LOSSES: dict[str, type[Loss]] = {"bce": CrossEntropy, "bpr": Pairwise}

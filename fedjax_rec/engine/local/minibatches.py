@@ -1,0 +1,54 @@
+"""An epoch's examples, shuffled and cut into batches. A batch is a weight for each of the loss's entries."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fedjax_rec.engine.local.indexing import add_at, look_up
+from fedjax_rec.engine.local.loops import largest
+from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS, Loss
+from fedjax_rec.engine.local.random import Stream, permute
+
+
+def fits_one_batch(loss: Loss, size: int) -> bool:
+    return size == 0 or len(loss.entry) <= size
+
+
+def whole_batch(loss: Loss) -> Array:
+    return loss.everything / jnp.maximum(loss.examples, 1)
+
+
+def summed_batches(loss: Loss, shuffle: Stream, size: int) -> Array:
+    """The sum of one epoch's batches."""
+    if fits_one_batch(loss, size):
+        return whole_batch(loss)
+    last = jnp.maximum(loss.examples - 1, 0) // size * size
+    places = permute(shuffle, jnp.arange(len(loss.entry), dtype=jnp.int32), loss.examples, SHUFFLE_ROUNDS)
+    share = 1 / jnp.where(places < last, size, jnp.maximum(loss.examples - last, 1))
+    return add_at(jnp.zeros_like(loss.everything), loss.entry, share)
+
+
+@jax.named_scope("shuffling")
+def minibatches(loss: Loss, shuffles: Stream, size: int) -> tuple[Callable[[Array], Array], Array]:
+    """The batch of step t, and the number of steps. `shuffles` is `[epochs]`."""
+    epochs, nowhere = len(shuffles.low), len(loss.everything)
+    a_pass, room = (loss.examples + size - 1) // size, epochs * -(-len(loss.entry) // size)
+
+    def deal(turn: Array, entries: Array) -> Array:
+        """Fill in this batch of every epoch."""
+        places = (turn * size + jnp.arange(size)).astype(jnp.int32)
+        real = places < loss.examples
+        examples = jax.vmap(lambda shuffle: permute(shuffle, places, loss.examples, SHUFFLE_ROUNDS, inverse=True))
+        dealt = jax.vmap(lambda x: jnp.where(real, look_up(loss.entry, x * real), nowhere))(examples(shuffles))
+        steps = jnp.where(turn < a_pass, jnp.arange(epochs) * a_pass + turn, room)
+        return entries.at[steps].set(dealt, mode="drop")
+
+    entries = jax.lax.fori_loop(0, largest(a_pass), deal, jnp.full((room, size), nowhere, loss.entry.dtype))
+    shares = 1 / jnp.clip(loss.examples - jnp.arange(room, dtype=jnp.int32) % jnp.maximum(a_pass, 1) * size, 1, size)
+
+    def batch(t: Array) -> Array:
+        return add_at(jnp.zeros_like(loss.everything), entries[t], jnp.ones(size, jnp.float32)) * shares[t]
+
+    return batch, epochs * a_pass

@@ -1,0 +1,73 @@
+"""What the server would receive in the coming round, for an audit. The round itself only ever forms the sum."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental.multihost_utils import process_allgather
+from jax.flatten_util import ravel_pytree
+
+from fedjax_rec.engine.batching.blocks import take
+from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE
+from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.client_update import Visit
+from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine.round import collect
+from fedjax_rec.engine.simulator import Hyper, Simulator
+from fedjax_rec.engine.state import NOISE, STATE_SPEC, State
+from fedjax_rec.privacy.accounting import mechanism_of
+
+_AT_ONCE = 16
+
+
+def uploads(sim: Simulator, state: State, users: np.ndarray) -> Iterator[tuple[int, Params]]:
+    """Each of `users` with the upload that they would send if chosen: clipped, whole, and with their own noise.
+
+    Under a central mechanism a client adds no noise, and the server never sees these.
+    """
+    bare, server = jax.device_get((replace(sim, classes=()), replace(state, clients=())))
+    for group, own in zip(sim.classes, state.clients, strict=True):
+        slots = np.flatnonzero(np.isin(process_allgather(group.users, tiled=True), users))
+        picked = process_allgather(_take((group, own.private), slots), tiled=True)
+        for start in range(0, len(slots), _AT_ONCE):
+            chunk = np.arange(start, start + _AT_ONCE)
+            part, private = jax.tree.map(partial(np.take, indices=chunk, axis=0, mode="clip"), picked)
+            sent = jax.device_get(_uploads(bare, server, part, private))
+            for i, user in enumerate(part.users[: len(slots) - start]):
+                yield int(user), jax.tree.map(lambda x, i=i: x[i], sent)
+
+
+_take = jax.jit(take)
+
+
+@jax.jit
+def _uploads(sim: Simulator, state: State, group: SizeClass, private: Params) -> Params:
+    method = sim.configured(sim.hyper)
+    visit, declared, mechanism = Visit.of(method, sim.items, state), method.parameters(), mechanism_of(method.config)
+
+    def one(slot: Array) -> Params:
+        samples, _, upload, _, _ = visit.client(group, visit.stream.fold(group.users), private, slot)
+        for name in upload:
+            if declared[name].rows:
+                upload[name] = jnp.zeros_like(state.shared[name]).at[samples.ids].add(upload[name], mode="drop")
+        flat, unflatten = ravel_pytree(upload)
+        if mechanism.local and "privacy.noise" in method.config:
+            key = state.stream(NOISE).fold(group.users[slot]).key()
+            flat += mechanism.noise(key, flat.shape, method.config["privacy.noise"])
+        return unflatten(flat)
+
+    return jax.vmap(one)(jnp.arange(len(group.users)))
+
+
+@jax.jit
+def noisy_sum(sim: Simulator, state: State) -> Params:
+    def on_device(classes: tuple[SizeClass, ...], state: State, hyper: Hyper) -> Params:
+        return collect(sim.configured(hyper), classes, sim.clients, sim.items, state)[1].uploads
+
+    specs = BY_CLIENT, STATE_SPEC, EVERYWHERE
+    total = jax.shard_map(on_device, mesh=sim.mesh, in_specs=specs, out_specs=EVERYWHERE, check_vma=False)
+    return total(sim.classes, state, sim.hyper)

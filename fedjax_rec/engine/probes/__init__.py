@@ -1,0 +1,1 @@
+"""Measurements inside the compiled round."""

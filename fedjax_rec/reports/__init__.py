@@ -1,0 +1,1 @@
+"""Presentation that knows no result: tables, figures and statistics."""

@@ -1,0 +1,65 @@
+"""`fr.load_run`."""
+
+import json
+import os
+from pathlib import Path
+
+import flax.linen as nn
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.errors import InputError
+from fedjax_rec.evaluation.evaluation_set import Exam
+from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.storage.folder import UNREADABLE
+from fedjax_rec.runs.journal import good_checkpoints
+from fedjax_rec.runs.result import Result
+from fedjax_rec.runs.result_files import SUMMARY, read_ranks
+from fedjax_rec.runs.resume import Begun
+from fedjax_rec.runs.prepare import gather_layers, make_simulator
+
+
+def load_run(
+    path: str | os.PathLike[str], *, method: type[Method] | None = None, model: nn.Module | None = None
+) -> Result:
+    """The result of the finished run in a folder, with the weights of its best round. It needs no other file.
+
+    A folder holds no code, so a run of your own `method` or `model` needs it again.
+    """
+    begun = Begun.read(Path(path))
+    mend = f"Run it again with --out {begun.path} --resume."
+    if not (begun.path / SUMMARY).exists():
+        raise InputError(f"The run in {begun.path} has not finished. {mend}")
+    config = begun.config(gather_layers(method, None, None, {"model": model} if model else {}))
+    data = begun.data()
+    try:
+        summary, columns = json.loads((begun.path / SUMMARY).read_bytes()), read_ranks(begun.path)
+        history = pd.read_csv(begun.path / "history.csv")
+        users, items = (
+            np.searchsorted(ids, columns[role].astype(object))
+            for role, ids in (("user", data.user_ids), ("item", data.item_ids))
+        )
+        ranks = Ranks(users, items, columns["rank"].astype(float), columns["full_rank"].astype(float))
+        stored = {
+            name: summary[name] for name in ("best_round", "validation", "privacy", "bytes", "timing", "environment")
+        }
+    except UNREADABLE as error:
+        raise InputError(f"A result in {begun.path} is damaged ({error}). {mend}") from error
+
+    sim, state = make_simulator(config.replace({"devices": 0}), data, begun.record["size_classes"]), None
+    if (best := summary["best_round"]) is not None:
+        checkpoint = next((found for found in good_checkpoints(begun.path) if found.holds(best)), None)
+        if checkpoint is None:
+            raise InputError(f"No good checkpoint in {begun.path} holds round {best}, the best. {mend}")
+        state = checkpoint.state(sim, best)
+    return Result(
+        config=config.values,
+        data=data,
+        history=history,
+        sim=sim,
+        state=state,
+        _ranks=ranks if summary["status"] == "ok" else None,
+        _popularity=Exam.of(data, "test", config["eval.users"]).popularity(),
+        **stored,
+    )

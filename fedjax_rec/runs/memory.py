@@ -1,0 +1,145 @@
+"""Estimate a run's peak memory from shapes alone, and refuse what cannot fit."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from fedjax_rec.data.candidates import CANDIDATES
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data.sources.synthetic import history_draws
+from fedjax_rec.engine.batching.host import host_memory
+from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.batching.size_classes import chunk_clients, class_bounds, working_set_width
+from fedjax_rec.engine.batching.sizes import Sizes, parameter_bytes
+from fedjax_rec.errors import InputError
+from fedjax_rec.config.resolver import Config
+
+_SAMPLE = 20_000
+_PROGRAM = 1.0e9  # Python, JAX and the compiler
+_HOST_BYTES_A_PAIR = 75  # at the peak of the split
+_GENERATOR_BYTES_AN_ITEM = 700
+_MEAN_HISTORY = 20
+_COPIES_IN_A_FIT = 3
+_COPIES_IN_A_SAVE = 2  # on the host, and in orbax's buffers
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Peak bytes of one process on its host, and on each of its devices. A CPU device is in the host's."""
+
+    host: float
+    device: float
+
+    def fits(self) -> bool:
+        return self.host <= host_memory() and self.device <= _device_memory()
+
+    def __str__(self) -> str:
+        if self.device > _device_memory():
+            return f"about {self.device / 1e9:,.1f} GB on each device, which has {_device_memory() / 1e9:,.1f} GB"
+        return f"about {self.host / 1e9:,.1f} GB of memory, and {host_memory() / 1e9:,.1f} GB can be had"
+
+
+class TooLarge(InputError):
+    def __init__(self, message: str, need: Footprint | None = None) -> None:
+        super().__init__(message)
+        self.need = need
+
+
+def _device_memory() -> float:
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
+
+
+def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = False) -> Footprint:
+    """The footprint of `runs` runs vmapped together, or of one that is `saved` in checkpoints.
+
+    Without `data`, that of `synthetic` before it is made.
+    """
+    if data is None:
+        clients, items = config["data.clients"], config["data.items"]
+        sizes = np.minimum(history_draws(np.arange(min(clients, _SAMPLE)), config["data.seed"]), items) - 2
+    else:
+        clients, items, sizes = data.users, data.items, data.train.sizes
+    settings, scale = config.settings(), clients / len(sizes)
+    method = config.method(settings)
+    each = Sizes.of(method)
+    bounds = np.array(class_bounds(sizes, items, settings, scale * each.step_cost, config["rounds"]))
+    padded = bounds[np.searchsorted(bounds, sizes)]
+    widths = working_set_width(padded, items, settings)
+    history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
+    kept = config.kept_tables(clients)
+
+    chunks = {width: min(chunk_clients(width, each, settings), clients) for width in map(int, np.unique(widths))}
+    block = max(width * chunk for width, chunk in chunks.items())
+    scratch = 16.0 * (block * (each.row + each.hidden) + max(chunks.values()) * each.dense)
+    sharded, copies, replicated = 8.0 * clients, 4 * working_rows, 0.0
+    for declared in method.parameters().values():
+        size = parameter_bytes(declared)
+        if declared.shared:
+            replicated += size * (items * (5 + kept) if declared.rows else 5)
+            copies += size * (working_rows if declared.rows else clients)
+        else:
+            sharded += size * {None: clients, "history": history_rows, "all": clients * items}[declared.rows]
+    if batch := config["client.batch_size"]:
+        samples = int(bounds[-1]) * (1 + config["client.negatives"]) + batch
+        scratch += 8.0 * max(block, 2 * samples) * config["client.epochs"]
+
+    examined = min(config["eval.users"] or clients, clients)
+    exams = 2 * examined * CANDIDATES * np.min_scalar_type(items).itemsize
+    lists = 4 * history_rows * (2 if config["protocol"] == "published" else 1)
+    if config.method.fit is not Method.fit:
+        lists += _COPIES_IN_A_FIT * sharded
+    devices = config["devices"] or jax.device_count()
+    # The state of the best round is kept beside the one in training, but without what only probes need.
+    sharded = 2 * sharded + copies * (2 if kept else bool(config.probes)) + (16 * working_rows if config.probes else 0)
+    device = (runs * sharded + lists + exams) / devices + runs * (2 * replicated + scratch)
+    pairs = float((sizes + 2).sum()) * scale
+    saving = saved * _COPIES_IN_A_SAVE * (sharded + 2 * replicated)
+    if jax.default_backend() != "cpu":
+        return Footprint(_PROGRAM + exams + saving + _HOST_BYTES_A_PAIR * pairs, device)
+    running = device * devices / jax.process_count() + exams + saving + _HOST_BYTES_A_PAIR / 3 * pairs
+    return Footprint(_PROGRAM + max(running, _HOST_BYTES_A_PAIR * pairs), 0)
+
+
+def check_memory(config: Config, data: Dataset | None, saved: bool = False) -> None:
+    need = estimate(config, data, saved=saved)
+    if not need.fits():
+        remedies = "; or ".join(_remedies(config, data, saved)) or "more hosts, or a smaller data set"
+        raise TooLarge(f"This run needs {need}. It would fit with {remedies}.", need)
+
+
+def check_generator_memory(config: Mapping[str, Any]) -> None:
+    pairs = config["data.clients"] * _MEAN_HISTORY
+    need = Footprint(_PROGRAM + _HOST_BYTES_A_PAIR * pairs + _GENERATOR_BYTES_AN_ITEM * config["data.items"], 0)
+    if need.host > host_memory():
+        raise TooLarge(f"Generating this data needs {need}. Lower data.clients or data.items.", need)
+
+
+def _remedies(config: Config, data: Dataset | None, saved: bool) -> Iterator[str]:
+    """Changes of as few keys as possible under which the estimate fits."""
+
+    def fits(change: Mapping[str, Any]) -> bool:
+        return estimate(config.replace(change), data, saved=saved).fits()
+
+    if saved and estimate(config, data).fits():
+        yield "no --out, whose checkpoints take memory"
+
+    lighter = {
+        "buffer.rows": "history",
+        "eval.table": "server",
+        "client.batch_size": 0,
+        "engine.chunk_rows": 0,
+    }
+    lighter = {key: value for key, value in lighter.items() if config.values.get(key, value) != value}
+    changes = [{key: value} for key, value in lighter.items() if fits({key: value})]
+    if not changes and fits(lighter):
+        changes = [{key: value for key, value in lighter.items() if not fits(lighter | {key: config[key]})} or lighter]
+    for key, least in (("model.dim", 4), ("data.clients", 100), ("data.items", 100)):
+        if key in config.values and fits({key: least}):
+            ladder = [step * 10**power for power in range(9, -1, -1) for step in (8, 4, 2, 1)]
+            changes.append({key: next(x for x in ladder if x < config[key] and fits({key: x}))})
+    for change in changes:
+        yield " and ".join(f"{key}={value}" for key, value in change.items())

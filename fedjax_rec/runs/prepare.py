@@ -1,0 +1,92 @@
+"""`fr.load` and `fr.build`, and the steps from arguments to a simulator that every call shares."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pandas as pd
+import scipy
+
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC, open_source
+from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.scoring import Evaluator
+from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.engine.state import State
+from fedjax_rec.errors import InputError
+from fedjax_rec.evaluation.evaluation_set import Exam
+from fedjax_rec.config.resolver import Config, ConfigSource, Layer, as_layer, resolve, resolve_data
+from fedjax_rec.runs.memory import check_generator_memory, check_memory
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
+
+MethodSource = str | type[Method] | None
+DataSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | sparray | spmatrix | Dataset | None"
+
+
+def load(source: DataSource = None, config: ConfigSource = None, **keys: Any) -> Dataset:
+    """Read and split `synthetic`, a name, a path, a DataFrame or a sparse matrix. It takes the `data.*` keys."""
+    layers = gather_layers(None, source, config, keys)
+    return open_data(resolve_data({key: value for layer in layers for key, value in layer.items()}), source)
+
+
+def build(method: MethodSource = None, data: DataSource = None, config: ConfigSource = None, **keys: Any) -> Simulator:
+    """The simulator that `fr.run` would train, given the same arguments."""
+    return make_simulator(*prepare(gather_layers(method, data, config, keys), data))
+
+
+def evaluate(sim: Simulator, state: State, data: Dataset, part: str = "validation", k: int = 10) -> dict[str, float]:
+    """The metrics of `state` on the `validation` or `test` part of the data that `sim` was built from."""
+    if (data.users, data.items) != (sim.clients, sim.items):
+        raise InputError(f"{sim} was not built from {data}.")
+    return Evaluator(sim, Exam.of(data, part))(sim, state).means(k)
+
+
+def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, keys: Mapping[str, Any]) -> list[Layer]:
+    """The arguments of a public call as layers of keys, the lowest first."""
+    stored, named = as_layer(config), as_layer(keys)
+    if method is not None:
+        named["method"] = method
+    if isinstance(data, Dataset):
+        stored.pop("data.source", None)
+        return [dict(data.config), stored, named]
+    if isinstance(data, pd.DataFrame):
+        named["data.source"] = DATAFRAME
+    elif isinstance(data, str | os.PathLike):
+        named["data.source"] = os.fspath(data)
+    elif data is not None:
+        if not scipy.sparse.issparse(data):
+            raise InputError(
+                f"Data is a name, a path, a DataFrame, a sparse matrix or a fr.Dataset, not a {type(data).__name__}."
+            )
+        named["data.source"] = MATRIX
+    return [stored, named]
+
+
+def open_data(config: Mapping[str, Any], source: DataSource) -> Dataset:
+    """The data that the keys describe. A loaded data set is read again only if they differ from its own."""
+    if isinstance(source, Dataset) and source.config in (
+        {},
+        {k: x for k, x in config.items() if k.startswith("data.")},
+    ):
+        return source
+    if config["data.source"] == SYNTHETIC:
+        check_generator_memory(config)
+    return open_source(config, None if isinstance(source, str | os.PathLike | Dataset) else source)
+
+
+def prepare(layers: Sequence[Layer], source: DataSource, saved: bool = False) -> tuple[Config, Dataset]:
+    """Check the keys, load the data, and refuse what cannot fit in memory."""
+    config = resolve(layers)
+    if config["data.source"] == SYNTHETIC:
+        check_memory(config, None, saved)
+    data = open_data(config.values, source)
+    if config["data.source"] != SYNTHETIC:
+        check_memory(config, data, saved)
+    return config.replace(data.config), data
+
+
+def make_simulator(config: Config, data: Dataset, bounds: Sequence[int] | None = None, runs: int = 1) -> Simulator:
+    settings, kept = config.settings(data.users), config.kept_tables(data.users)
+    return Simulator.create(config.method, data, settings, kept, config.probes, bounds, runs * config["rounds"])

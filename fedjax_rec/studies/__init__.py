@@ -1,0 +1,1 @@
+"""Questions asked of many runs, each beside its report and plot."""

@@ -1,0 +1,41 @@
+"""An audit's accuracy and leakage against ε."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fedjax_rec.privacy.accounting import NOISE_KEYS
+from fedjax_rec.reports.figures import panels, plain
+from fedjax_rec.studies.sweep.grid import describe
+from fedjax_rec.studies.sweep.table import SweepTable
+
+
+def accuracy_and_leakage(table: pd.DataFrame, runs: SweepTable) -> Figure:
+    plan, metric = runs._plan, runs._metric(None)
+    figure, axes = panels(3, "Accuracy, and what one upload shows of a client's history", plan.protocol())
+    # Runs with no guarantee stand to the right of the others, by their noise.
+    rank = -table.get("privacy.noise", pd.Series(0, table.index))
+    epsilons = table["epsilon"].fillna(np.inf).map(lambda x: float(f"{x:.3g}"))
+    points = list(zip(epsilons, rank.where(np.isinf(epsilons), 0), strict=True))
+    ticks = sorted(set(points))
+    table = table.assign(place=list(map(ticks.index, points)))
+    others = [key for key in plan.keys if key not in NOISE_KEYS]
+    groups = table.groupby(others, sort=False) if others else [((), table)]
+    for i, (fixed, rows) in enumerate(groups):
+        name = plain(describe(dict(zip(others, fixed, strict=True))) if others else plan.settings[0]["method"])
+        means, colour = rows.groupby("place").mean(numeric_only=True), f"C{i}"
+        axes[0].plot(means[metric], "o-", color=colour, label=name)
+        for axis, kind in zip(axes[1:], ("auc", "tpr"), strict=True):
+            axis.plot(means[kind], "o-", color=colour, label="the upload alone" * (i == 0))
+            axis.plot(means[f"{kind}_both"], "x:", color=colour, label="with popularity" * (i == 0))
+            axis.plot(means[f"{kind}_popularity"], "_--", color="grey", label="popularity alone" * (i == 0))
+    for i, floor in enumerate(runs.summary()[f"popularity_{metric}"].unique()):
+        axes[0].axhline(floor, color="grey", linestyle="--", label="popularity" * (i == 0))
+    names = [f"{e:,g}" if e < np.inf else "none" + f"\nnoise {-noise:g}" * bool(noise) for e, noise in ticks]
+    labels = f"test {metric}", "AUC (0.5 is chance)", "history found at 1% false positives"
+    for axis, label, limits in zip(axes, labels, ((0, None), (0.45, 1.02), (0, 1.02)), strict=True):
+        axis.set_xticks(range(len(ticks)), names, fontsize="small")
+        axis.set(xlabel="ε a round", ylabel=label, ylim=limits)
+    for axis in axes[:2]:
+        axis.legend(frameon=False, fontsize="small")
+    return figure

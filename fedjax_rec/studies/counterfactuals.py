@@ -1,0 +1,121 @@
+"""`fr.counterfactuals`: variants of one run on the same random numbers, and the paths of p in them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.config.keys import KEYS
+from fedjax_rec.config.resolver import Config, ConfigSource, Layer, as_layer, find_method, resolve
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.engine.state import State
+from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.runs.loop import Examiner, OnRounds, train
+from fedjax_rec.runs.memory import check_memory, host_memory
+from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
+from fedjax_rec.runs.progress import round_bar
+from fedjax_rec.runs.result import Result
+from fedjax_rec.theory.schedules import (
+    AGGREGATION_KEYS,
+    CALIBRATION_KEYS,
+    with_aggregation_schedule,
+    with_late_calibration,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SAME_FOR_ALL = ("seed", "rounds", "model.dim", "data.")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Counterfactuals:
+    """Each variant's result, and its path: p after each round, as `[rounds, users, dim]`."""
+
+    results: dict[str, Result]
+    paths: dict[str, np.ndarray]
+
+    def distance(self, a: str, b: str) -> pd.Series:
+        """The mean over clients of ‖p in a - p in b‖ after each round, for as long as neither diverged."""
+        for name in {a, b} - self.paths.keys():
+            raise InputError(f"No variant {name!r}. {nearest(name, self.paths)}")
+        means = [np.linalg.norm(x - y, axis=1).mean() for x, y in zip(self.paths[a], self.paths[b], strict=False)]
+        return pd.Series(means, pd.RangeIndex(1, len(means) + 1, name="round"), name=f"{a} to {b}")
+
+    def plot(self, reference: str) -> Figure:
+        """Each variant's distance from the `reference`, and its validation score."""
+        from fedjax_rec.studies.theory_plots import distances  # matplotlib is slow to import
+
+        return distances({name: self.distance(name, reference) for name in self.paths}, self.results, reference)
+
+    def table(self) -> pd.DataFrame:
+        """Each variant's test metrics."""
+        rows = {
+            name: {"protocol": r.config["protocol"], "status": r.status} | r.test for name, r in self.results.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table().to_html(float_format="{:.4f}".format)
+
+
+def counterfactuals(
+    method: MethodSource = None,
+    data: DataSource = None,
+    config: ConfigSource = None,
+    *,
+    variants: Mapping[str, Mapping[str, Any]],
+    progress: bool | None = None,
+    **keys: Any,
+) -> Counterfactuals:
+    """Run each named variant, a few keys on top of `fr.run`'s arguments, with the same start, cohorts and samples.
+
+    Beside the usual keys, a variant may set `aggregation.start`, `aggregation.anneal` and `calibration.start`.
+    A start may be "never".
+    """
+    layers = gather_layers(method, data, config, keys)
+    if not variants:
+        raise InputError("Name at least one variant, such as {'alone': {'aggregation.start': 'never'}}.")
+    configs = {name: _resolve_variant(layers, as_layer(variant)) for name, variant in variants.items()}
+    first = next(iter(configs.values()))
+    dataset = open_data(first.values, data)
+    for resolved in configs.values():
+        check_memory(resolved, dataset)
+        if "p" not in resolved.method(resolved.settings()).parameters():
+            raise InputError(f"{resolved.method.name} has no user vector p whose path could be followed.")
+    size = 4 * len(configs) * first["rounds"] * dataset.users * first["model.dim"]
+    if 2 * size > host_memory():
+        raise InputError(f"The paths of p would take {size / 1e9:,.1f} GB. Use fewer rounds, variants or clients.")
+    with round_bar(len(configs) * first["rounds"], progress) as on_rounds:
+        runs = {name: _follow(resolved, dataset, on_rounds) for name, resolved in configs.items()}
+    return Counterfactuals({name: run[0] for name, run in runs.items()}, {name: run[1] for name, run in runs.items()})
+
+
+def _resolve_variant(layers: list[Layer], variant: Layer) -> Config:
+    for key in variant:
+        if key.startswith(_SAME_FOR_ALL):
+            raise InputError(f"Variants share their start and their samples, so {key} must be set for all of them.")
+    given = {key: value for layer in (*layers, variant) for key, value in layer.items()}
+    method: Any = find_method(given.get("method", KEYS["method"].default))
+    if given.keys() & CALIBRATION_KEYS.keys():
+        method = with_late_calibration(method)
+    if given.keys() & AGGREGATION_KEYS.keys():
+        method = with_aggregation_schedule(method)
+    return resolve([*layers, variant, {"method": method}])
+
+
+def _follow(config: Config, data: Dataset, on_rounds: OnRounds) -> tuple[Result, np.ndarray]:
+    sim, path = make_simulator(config, data), []
+
+    def watch(state: State) -> None:
+        path.append(sim.private(state, ["p"])["p"])
+
+    [result] = train(sim, [config], Examiner(sim, data, [config]), on_rounds, watch=watch)
+    return result, np.stack(path)

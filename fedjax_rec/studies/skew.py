@@ -1,0 +1,119 @@
+"""`fr.skew`: a run with skew and gamma measured, and the verdict on the contraction."""
+
+from __future__ import annotations
+
+import html
+import json
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.config.resolver import ConfigSource
+from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers
+from fedjax_rec.runs.result import Result
+from fedjax_rec.runs.run import running
+from fedjax_rec.storage import folder
+from fedjax_rec.storage.checkpoints import FORMAT
+from fedjax_rec.theory import Gamma, Skew, fit_rate, skew_bound
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SkewReport:
+    """`table` has a row a round; `result` is the run itself."""
+
+    result: Result
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return self.result.history.filter(regex="^(round$|gap_|gamma_|skew_)")
+
+    @cached_property
+    def contraction(self) -> dict[str, Any]:
+        """Whether every client's gap shrank in every round, and the paper's bound with measured constants.
+
+        `held` is None if nothing could be measured, and `bound` is None unless it held.
+        """
+        table, config = self.table, self.result.config
+        ratios, gamma = table["gamma_count"].sum(), table["gamma_max"].max()
+        rate = config["client.lr"] * config.get("private.lr_scale", 1)
+        constants = {"eta": rate, "K": table["skew_per_gap"].max(), "first_gap": table["gap_first"].iloc[-1]}
+        fitted = fit_rate(table["gap_mean"].to_numpy())
+        numbers = constants | {
+            "gamma_max": gamma,
+            "gamma_median": table["gamma_median"].median(),
+            "above_1": (table["gamma_above_1"] * table["gamma_count"]).sum() / ratios if ratios else np.nan,
+            "rate": fitted.gamma,
+            "rate_low": fitted.low,
+            "rate_high": fitted.high,
+            "measured_sum": rate * table["skew_sum"].iloc[-1],
+            "bound": skew_bound(rate, constants["K"], constants["first_gap"], gamma).value,
+        }
+        held = False if self.result.status != "ok" else bool(gamma < 1) if ratios else None
+        found = {name: float(x) if np.isfinite(x) else None for name, x in numbers.items()}
+        return {"held": held} | found | ({} if held else {"bound": None})
+
+    def verdict(self) -> list[str]:
+        found = self.contraction
+        if self.result.status != "ok":
+            return ["The contraction did not hold: the run diverged. The assumption fails, so there is no bound."]
+        if found["held"] is None:
+            return ["The contraction could not be measured: no client had a gap in two rounds. Run more rounds."]
+        text = {name: "not finite" if x is None else f"{x:.4g}" for name, x in found.items()}
+        bound = (
+            f"The paper's bound is {text['bound']}" if found["held"] else "The assumption fails, so there is no bound"
+        )
+        return [
+            f"The contraction {'held' if found['held'] else 'did not hold'}: the largest γ of a client is "
+            f"{text['gamma_max']}, the median is {text['gamma_median']}, and {found['above_1']:.1%} are above 1.",
+            "The mean gap changes by a factor of {rate} a round (95% interval {rate_low} to {rate_high}).".format(
+                **text
+            ),
+            "η times the summed skew is {measured_sum}, with η = {eta}, K = {K} and ‖δ(0)‖ = {first_gap}. ".format(
+                **text
+            )
+            + f"{bound}.",
+        ]
+
+    def plot(self) -> Figure:
+        """The gap, its ratio, and the skew with its terms, by round."""
+        from fedjax_rec.studies.theory_plots import skew_and_gamma  # matplotlib is slow to import
+
+        return skew_and_gamma(self.table, self.result)
+
+    def __repr__(self) -> str:
+        return "\n".join([repr(self.result), *self.verdict()])
+
+    def _repr_html_(self) -> str:
+        return f"{self.result._repr_html_()}<p><b>{'<br>'.join(map(html.escape, self.verdict()))}</b></p>"
+
+
+def skew(
+    method: MethodSource = None,
+    data: DataSource = None,
+    config: ConfigSource = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    progress: bool | None = None,
+    **keys: Any,
+) -> SkewReport:
+    """`fr.run` with the probes `Skew` and `Gamma`. `out` also gets skew.csv, skew.png and contraction.json."""
+    layers = gather_layers(method, data, config, keys | {"probes": [Skew(), Gamma(), *keys.get("probes", [])]})
+    with running(layers, data, out, resume, progress) as result:
+        report = SkewReport(result)
+        if out is not None and jax.process_index() == 0:
+            path, contraction = Path(out), {"format": FORMAT} | report.contraction
+            with folder.writing(path):
+                report.table.to_csv(path / "skew.csv", index=False)
+                report.plot().savefig(path / "skew.png")
+                folder.write_whole(path / "contraction.json", json.dumps(contraction, indent=2))
+    return report

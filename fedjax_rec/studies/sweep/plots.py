@@ -1,0 +1,64 @@
+"""A sweep's summary as lines and as a heat map."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.reports.figures import panels, plain
+from fedjax_rec.studies.sweep.grid import describe
+from fedjax_rec.studies.sweep.store import Plan
+
+
+def lines(summary: pd.DataFrame, plan: Plan, x: str | None, metric: str) -> Figure:
+    grid = plan.grid()
+    numeric_first = sorted(grid, key=lambda key: (isinstance(grid[key][0], str), -len(grid[key])))
+    x = _axis(x, numeric_first)
+    named = isinstance(grid[x][0], str)
+    values = grid[x] if named else sorted(grid[x])
+    # Numbers that span decades, 0 among them or not, read best evenly spaced.
+    spaced = named or values[-1] > 20 * min((abs(value) for value in values if value), default=1)
+    place = {value: i if spaced else value for i, value in enumerate(values)}
+    figure, [axis] = panels(1, "Mean over seeds, with its 95% interval", plan.protocol())
+    others = [key for key in grid if key != x]
+    for fixed, rows in summary.groupby(others, sort=False) if others else [((), summary)]:
+        rows = rows.assign(place=rows[x].map(place)).sort_values("place")
+        label = plain(describe(dict(zip(others, fixed, strict=True))) if others else plan.settings[0]["method"])
+        axis.errorbar(
+            rows["place"], rows[metric], rows[f"{metric}_ci"], fmt="o" if named else "o-", capsize=3, label=label
+        )
+    floor = summary.assign(place=summary[x].map(place)).groupby("place")[f"popularity_{metric}"]
+    if (floor.nunique() == 1).all():
+        axis.plot(floor.first(), "_" if named else "_--", color="grey", markersize=12, label="popularity")
+    axis.set_xticks(list(place.values()), list(map(plain, values)))
+    axis.set(xlabel=plain(x), ylabel=f"test {metric}")
+    axis.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def heatmap(summary: pd.DataFrame, plan: Plan, x: str | None, y: str | None, metric: str) -> Figure:
+    grid = plan.grid()
+    y = _axis(y, [key for key in grid if key != x])
+    x = _axis(x, [key for key in grid if key != y])
+    chosen = summary.sort_values("validation", ascending=False).drop_duplicates([x, y])
+    cells = chosen.pivot(index=y, columns=x, values=metric).reindex(index=grid[y], columns=grid[x]).to_numpy(float)
+    title = f"Test {metric}, mean over seeds" + ("; other keys chosen on validation" if len(grid) > 2 else "")
+    figure, [axis] = panels(1, title, plan.protocol())
+    image = axis.imshow(cells, aspect="auto", origin="lower")
+    for (row, column), value in np.ndenumerate(cells):
+        colour = "white" if image.norm(value) < 0.55 else "black"
+        axis.text(column, row, "none" if np.isnan(value) else f"{value:.3f}", ha="center", va="center", color=colour)
+    axis.set_xticks(range(len(grid[x])), list(map(plain, grid[x])))
+    axis.set_yticks(range(len(grid[y])), list(map(plain, grid[y])))
+    axis.set(xlabel=plain(x), ylabel=plain(y))
+    axis.grid(False)
+    figure.colorbar(image)
+    return figure
+
+
+def _axis(key: str | None, keys: list[str]) -> str:
+    if not keys:
+        raise InputError("The grid has too few keys for this plot.")
+    if key is not None and key not in keys:
+        raise InputError(f"{key!r} is not a free key of the grid. {nearest(key, keys)}")
+    return key or keys[0]

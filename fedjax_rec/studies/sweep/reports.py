@@ -1,0 +1,40 @@
+"""The tables and plots of a finished sweep."""
+
+import itertools
+from pathlib import Path
+
+import pandas as pd
+
+from fedjax_rec.reports.tables import to_csv
+from fedjax_rec.storage.folder import write_whole, writing
+from fedjax_rec.studies.sweep.table import SweepTable
+
+_ALL_PAIRS_UP_TO = 20
+
+
+def save_results(table: SweepTable, path: Path) -> None:
+    with writing(path):
+        write_whole(path / "results.csv", to_csv(table))
+
+
+def save_reports(table: SweepTable, path: Path, grid_keys: int) -> None:
+    summary = table.summary()
+    few = len(summary) <= _ALL_PAIRS_UP_TO
+    pairs = [pair for pair in itertools.combinations(summary.index, 2) if few or summary["best"][list(pair)].any()]
+    texts = {
+        "summary.csv": to_csv(summary.reset_index()),
+        "summary.md": table.report("markdown"),
+        "summary.tex": table.report("latex"),
+        "activity.csv": to_csv(table.by_activity()),
+    }
+    if pairs:
+        tests = pd.concat({pair: table.compare(*pair) for pair in pairs}, names=["setting_a", "setting_b"])
+        texts["comparisons.csv"] = to_csv(tests.reset_index())
+    save_results(table, path)
+    with writing(path):
+        for name, text in texts.items():
+            write_whole(path / name, text)
+        if grid_keys >= 1:
+            table.plot_lines().savefig(path / "lines.png")
+        if grid_keys >= 2:
+            table.plot_heatmap().savefig(path / "heatmap.png")

@@ -1,0 +1,62 @@
+import gzip
+import subprocess
+import sys
+import tracemalloc
+
+import pandas as pd
+import pytest
+
+import fedjax_rec as fr
+from fedjax_rec.data.readers.limits import LIMITS
+
+# After the imports, the process may take 1 GB more and 60 s of processor time.
+UNDER_A_CAP = """
+import resource, sys, psutil, fedjax_rec as fr
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+for path in sys.argv[1:]:
+    try:
+        fr.load(path)
+    except fr.InputError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps a process's address space")
+def test_files_past_the_real_limits_are_refused_under_a_cap_on_memory_and_time(tmp_path):
+    bombs = {"rows.gz": (b"1,2\n" * 10**6, 2000), "line.gz": (b"1" * 10**7, 2000)}
+    for name, (content, copies) in bombs.items():
+        (tmp_path / name).write_bytes(gzip.compress(content) * copies)
+    with open(tmp_path / "sparse.csv", "wb") as file:
+        file.truncate(LIMITS["bytes when unpacked"] + 1)
+    paths = [tmp_path / name for name in (*bombs, "sparse.csv")]
+    done = subprocess.run([sys.executable, "-c", UNDER_A_CAP, *paths], capture_output=True, text=True)
+    assert done.stdout.splitlines() == [
+        f"{path} has more than {most:,} {what}, which is the limit."
+        for path, (what, most) in zip(paths, LIMITS.items(), strict=True)
+    ], done.stderr
+
+
+@pytest.mark.parametrize("limit", ["rows", "bytes when unpacked"])
+@pytest.mark.parametrize("name", ["r.csv.gz", "r.csv.zip", "r.parquet", "lists.gz"])
+def test_every_reader_keeps_the_limits(tmp_path, frame, monkeypatch, name, limit):
+    path = tmp_path / name
+    if name == "lists.gz":
+        path.write_bytes(gzip.compress(b"1 " + b" ".join(b"%d" % i for i in range(200))))
+    else:
+        frame.to_parquet(path) if name.endswith("parquet") else frame.to_csv(path)
+    fr.load(path)
+    monkeypatch.setitem(LIMITS, limit, 100)
+    with pytest.raises(fr.InputError, match=f"more than 100 {limit}"):
+        fr.load(path)
+
+
+def test_a_huge_id_costs_no_more_than_a_small_one(tmp_path):
+    peaks = []
+    for last in (4, 4, 4_000_000_000):
+        pd.DataFrame({"user": last, "item": [0, 1, 2, 3, last]}).to_csv(tmp_path / "r.csv", index=False)
+        tracemalloc.start()
+        data = fr.load(tmp_path / "r.csv")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert data.item_ids[-1] == "4000000000" and data.items == 5 and peaks[2] < peaks[1] + 100_000

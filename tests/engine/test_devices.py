@@ -1,0 +1,236 @@
+"""Starting on whatever machine there is."""
+
+import json
+import logging
+import os
+import socket
+import subprocess
+import sys
+import tomllib
+from importlib.util import find_spec
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from helpers import SMALL, assert_close, command, every_method, parameters, process, settings, small, trained
+from packaging.requirements import Requirement
+
+import fedjax_rec as fr
+from fedjax_rec.cli import startup
+from fedjax_rec.engine import hardware
+from fedjax_rec.engine.batching import devices, host
+from fedjax_rec.engine.local.indexing import count_up_to
+from fedjax_rec.runs import memory
+from fedjax_rec.studies import bench
+
+ROOT = Path(__file__).parents[2]
+QUICK = SMALL | {"data.clients": 60, "data.items": 150, "rounds": 7, "eval.every": 3}
+needs_the_flag = pytest.mark.skipif(jax.__version_info__ < (0, 8), reason="XLA's patience is fixed before JAX 0.8")
+
+
+def test_version():
+    done = command("--version")
+    assert (done.returncode, done.stdout) == (0, f"fedjax-rec {fr.__version__}\n")
+
+
+def test_every_result_names_its_device():
+    assert "on 2 CPU devices." in repr(fr.run(config=QUICK))
+    table = fr.sweep(config=QUICK)
+    assert table["device"].tolist() == ["cpu"] and "Run on 2 CPU devices." in table.report()
+
+
+def test_output_survives_an_encoding_without_greek():
+    done = process("run", *settings(QUICK), PYTHONIOENCODING="cp1252")
+    assert done.returncode == 0 and r"\u03b5 = 10,000" in done.stdout, done.stderr
+
+
+def test_too_many_devices_is_a_mistake():
+    done = process("run", "--set", "devices=4096")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "devices=4096" in done.stderr
+
+
+@pytest.mark.parametrize(("card", "platforms", "warnings"), [(True, None, 1), (True, "cpu", 0), (False, None, 0)])
+def test_a_fall_to_the_cpu_is_said_once(monkeypatch, caplog, card, platforms, warnings):
+    monkeypatch.setattr(devices, "has_nvidia_card", lambda: card)
+    before = jax.config.values["jax_platforms"]
+    jax.config.update("jax_platforms", platforms)
+    devices.warn_of_an_idle_card.cache_clear()
+    with caplog.at_level(logging.WARNING, "fedjax_rec"):
+        devices.make_mesh(0), devices.make_mesh(0)
+    jax.config.update("jax_platforms", before)
+    assert caplog.text.count("JAX is running on the CPU") == (warnings if jax.default_backend() == "cpu" else 0)
+
+
+def test_a_card_is_found_by_its_driver(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Tesla T4'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert host.has_nvidia_card()
+
+
+@pytest.mark.parametrize(
+    ("memberships", "files", "cores"),
+    [
+        ("0::/pod/job", {"pod/cpu.max": "250000 100000", "pod/job/cpu.max": "max 100000"}, 3),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("2:cpu,cpuacct:/a\n0::/", {"cpu,cpuacct/cpu.cfs_quota_us": "400", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 4),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_cores_are_counted_within_a_containers_quota(tmp_path, monkeypatch, memberships, files, cores):
+    for name, text in (files | {"memberships": memberships}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(host, "_GROUPS", tmp_path)
+    monkeypatch.setattr(host, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: range(64), raising=False)
+    assert host.usable_cores() == cores
+
+
+@needs_the_flag
+def test_xla_is_told_to_wait_and_the_users_flags_stand(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_prefer_vector_width=128")
+    hardware.set_cpu_flags()
+    flags = dict(word.split("=") for word in os.environ["XLA_FLAGS"].split())
+    assert int(flags["--xla_cpu_collective_call_terminate_timeout_seconds"]) > 1e8
+    assert flags["--xla_cpu_prefer_vector_width"] == "128"
+
+
+# One client's round takes 70 s, and the other device waits for it.
+WAITING = """
+import time, jax, fedjax_rec as fr
+fr.use_all_cores(2)
+class Slow(fr.methods.FedMF):
+    def update(self, params, client):
+        size = client.positive.sum()
+        wait = lambda size: (time.sleep(70 * (size == 6)), size)[1]
+        client.measures["size"] = jax.pure_callback(wait, size, size, vmap_method="sequential")
+        return super().update(params, client)
+import pandas as pd
+frame = pd.DataFrame([(u, i) for u, n in enumerate((5, 8)) for i in range(n)], columns=["user", "item"])
+print(fr.run(Slow, frame, rounds=1).timing["round_s"] > 70)
+"""
+
+
+@needs_the_flag
+@pytest.mark.slow
+def test_a_long_round_is_just_long():
+    environment = {name: x for name, x in os.environ.items() if name != "XLA_FLAGS"}
+    done = subprocess.run([sys.executable, "-c", WAITING], capture_output=True, text=True, env=environment)
+    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
+def test_the_cache_has_a_limit_that_covers_older_entries(tmp_path):
+    old = tmp_path / "fedjax-rec" / "compiled" / "jit_old-0-cache"
+    old.parent.mkdir(parents=True)
+    with old.open("wb") as file:
+        file.truncate(startup._CACHE_BYTES)
+    done = process("run", "--method", "popularity", XDG_CACHE_HOME=tmp_path, JAX_COMPILATION_CACHE_DIR=None)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert not old.exists() and any(old.parent.glob("jit__advance*-cache"))
+
+
+@pytest.mark.parametrize(
+    ("address", "resolved", "chosen", "expected"),
+    [
+        ("node0:7000", "127.0.1.1", None, "[::]:7000"),
+        ("node0:7000", "192.0.2.5", None, "node0:7000"),
+        ("node0:7000", "127.0.1.1", "192.0.2.5:7000", "192.0.2.5:7000"),
+        ("127.0.0.1:7000", "127.0.0.1", None, "127.0.0.1:7000"),
+        ("localhost:7000", "127.0.0.1", None, "localhost:7000"),
+    ],
+)
+def test_the_first_host_listens_where_the_others_can_reach_it(monkeypatch, address, resolved, chosen, expected):
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **keys: calls.append(keys))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(0, 0, 0, "", (resolved, 0))])
+    monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", chosen or "")
+    startup._join(f"{address},2,0")
+    assert calls[0]["coordinator_bind_address"] == expected
+
+
+def test_the_lower_bounds_admit_colab():
+    needs = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    pins = dict(line.split("==") for line in (ROOT / ".ci" / "colab.txt").read_text().splitlines() if "==" in line)
+    admitted = {need.name for need in needs if need.name in pins and pins[need.name] in need.specifier}
+    assert admitted == set(pins) and "jax" in pins
+
+
+@pytest.fixture
+def x64():
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
+@every_method("fedrecgel")
+def test_64_bit_mode_changes_only_rounding(tiny, method, request):
+    sim = fr.build(data=tiny, config=small(method))
+    state = sim.init(jax.random.key(0))
+    expected = sim.round(state, sim.hyper)
+    request.getfixturevalue("x64")
+    start = sim.init(jax.random.key(0))
+    wider = jax.tree.map(lambda x, like: x.astype(like.dtype), state, start)
+    assert_close(sim.round(wider, sim.hyper), expected, 1e-3)
+    assert all(x.dtype == np.float64 for x in jax.tree.leaves(start.shared))
+    assert fr.run(data=tiny, config=small(method), rounds=2).status == "ok"
+
+
+@pytest.mark.slow
+def test_every_kind_of_study_runs_in_64_bit_mode(tiny, tmp_path, request):
+    stored = fr.run(data=tiny, config=SMALL, rounds=2, out=tmp_path)
+    request.getfixturevalue("x64")
+    assert fr.load_run(tmp_path).recommend("u01", 2)["item"].equals(stored.recommend("u01", 2)["item"])
+    assert fr.run(out=tmp_path, resume=True, rounds=3).status == "ok"
+    assert np.isfinite(fr.skew("fedmf", tiny, SMALL, rounds=3).result.history["gamma_median"].iloc[-1])
+    assert fr.privacy.audit(data=tiny, config=SMALL, rounds=1).table["auc"].between(0, 1).all()
+    assert fr.vertical.train(epochs=1).auc["validation"] > 0.5
+
+
+def test_the_accelerators_forms_give_the_cpus_results(tiny, monkeypatch):
+    class Again(fr.methods.CalibratedSAM):
+        """Another class, so that its round is traced anew."""
+
+    def after_two_rounds(method):
+        sim = fr.build(method, tiny, SMALL)
+        state, metrics = sim.round(trained(sim, 1), sim.hyper)
+        return parameters(sim, state), metrics
+
+    expected = after_two_rounds(fr.methods.CalibratedSAM)
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
+    assert_close(after_two_rounds(Again), expected, 1e-4)
+
+
+@pytest.mark.parametrize("length", [1, 50, hardware.COMPARE_UP_TO + 1])
+def test_counting_by_search(length):
+    few, many = (np.sort(np.random.default_rng(0).integers(0, 900, n, np.int32)) for n in (length, 333))
+    assert (jax.jit(count_up_to)(few, many) == np.searchsorted(few, many, side="right")).all()
+
+
+def test_bench_times_what_fits_and_says_what_does_not(monkeypatch):
+    monkeypatch.setattr(memory, "host_memory", lambda: 2e9)
+    monkeypatch.setattr(bench, "_STREAMED_BYTES", 2**24)
+    monkeypatch.setattr(bench, "_LEAST_SECONDS", 0)
+    done = command("bench", "--json", "--clients", "1000000,50")
+    report = json.loads(done.stdout)
+    timed, skipped = report["sizes"]
+    assert (done.returncode, report["device"], report["devices"]) == (0, jax.devices()[0].device_kind, 2)
+    assert timed["clients_per_s"] == pytest.approx(50 / timed["round_s"]) and min(timed.values()) > 0
+    assert set(timed) > {"compile_s", "peak_memory_gb", "bandwidth_share"} and "round_s" not in skipped
+    assert "2.0 GB can be had" in skipped["skipped"] and "Skipped 1,000,000 clients" in done.stderr
+
+    shown = command("bench", "--clients", "50,1000000").stdout
+    assert all(text in shown for text in ("2 CPU devices", "clients a second", "Skipped 1,000,000 clients"))
+
+
+@pytest.mark.slow
+def test_a_synthetic_client_moves_under_200_kb_on_an_h100():
+    script = ROOT.parent / "shared" / "gpu_census.py"
+    if not script.exists() or not any(map(find_spec, ("jax_cuda12_plugin", "jax_cuda13_plugin"))):
+        pytest.skip("needs gpu_census.py and JAX's CUDA plugin")
+    words = [sys.executable, script, "data.clients=10000", "data.items=10000", "engine.classes=4"]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert json.loads(done.stdout.splitlines()[-1])["kb_a_client"] <= 200, done.stderr

@@ -1,0 +1,188 @@
+"""One battery for every registered method. A method's tests share one simulator, and so one compilation."""
+
+import tomllib
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import SMALL, assert_close, every_method, parameters, small, trained
+from twin import Twin, flat
+
+import fedjax_rec as fr
+from fedjax_rec.config.resolver import as_layer, resolve
+from fedjax_rec.engine.scoring import user_scores
+from fedjax_rec.methods import METHODS
+from fedjax_rec.theory import Gamma, Sharpness, Skew
+
+CLOSED_FORM = ["popularity", "ease"]  # their twins are in test_references.py
+FEDERATED = [name for name, method in METHODS.items() if method.federated]
+GENTLE = {"client.lr": 1.0, "client.epochs": 2, "server.lr": 2.0}
+LAYERS = {"model.layers": "5-3", "model.lr_scale": 0.5, "model.init_scale": 0.5}
+CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM} | {
+    "calibrated-sam, all parts on": {
+        "method": "calibrated-sam",
+        "engine.classes": 3,
+        "client.negatives": 2,
+        "privacy.clip": 0.1,
+    },
+    "pfedclr, BPR and SAM": GENTLE
+    | {
+        "method": "pfedclr",
+        "client.loss": "bpr",
+        "client.batch_size": 8,
+        "sam.rho_shared": 0.1,
+        "sam.rho_private": 0.2,
+    },
+    "pfedclr, no buffer, weighted": GENTLE | {"method": "pfedclr", "buffer.rank": 0, "server.weights": "size"},
+    "fedmf, momentum and SAM, touched rows, published": GENTLE
+    | {
+        "method": "fedmf",
+        "client.optimizer": "momentum",
+        "server.average": "touched",
+        "protocol": "published",
+    }
+    | {"sam.rho_shared": 0.1, "sam.rho_private": 0.2},
+    "fedmf, LDP on a small cohort": GENTLE
+    | {"method": "fedmf", "privacy.clip": 0.05, "privacy.epsilon": 20, "participation": 0.3},
+    "local, SAM": {"method": "local", "client.lr": 1.0, "sam.rho_private": 0.2},
+    "calibrated-sam, MLP": LAYERS | {"model": "mlp", "client.lr": 0.3, "buffer.lr": 0.3},
+    "feddecomp, NeuMF": small("feddecomp") | LAYERS | {"model": "neumf", "model.mlp_dim": 3, "buffer.rows": "history"},
+    "calibrated-sam, central Gaussian": {
+        "privacy.mechanism": "central-gaussian",
+        "model.init_scale": 0.5,
+        "client.negatives": 6,
+    },
+    "fedapm, MLP, Gaussian": small("fedapm")
+    | LAYERS
+    | {"model": "mlp", "privacy.mechanism": "gaussian", "privacy.damping": 0.5},
+    "fedrecgel, BPR": small("fedrecgel")
+    | {"client.loss": "bpr", "client.resample": True, "server.optimizer": "sgd", "server.lr": 0.1},
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_matches_its_numpy_twin_without_and_then_with_ldp(tiny, case):
+    keys = SMALL | {"engine.chunk_rows": 90} | CASES[case]
+    sim, config = fr.build(data=tiny, config=keys), resolve([as_layer(keys)])
+    state = sim.init(jax.random.key(1))
+    start = parameters(sim, state)
+    twin = Twin(config, tiny, start)
+    can_be_noisy = config.method.federated and "privacy.noise" in sim.hyper
+    ldp = {"privacy.clip": 0.1, "privacy.noise": 0.01} if can_be_noisy else {}
+    for changes in ({}, {}, {}, ldp, ldp):
+        twin.config |= changes
+        measures = twin.round(state)
+        state, metrics = sim.round(state, changes)
+        assert {name: metrics[name] for name in measures} == pytest.approx(measures, rel=2e-4)
+
+    ours = parameters(sim, state)
+    assert all(np.abs(ours[name] - start[name]).max() > 1e-3 for name in "Qp")
+    ours = flat(ours)
+    assert_close({name: ours[name] for name in twin.shared}, twin.shared, 2e-4)
+    for user, own in enumerate(twin.private):
+        history, new = tiny.train[user], np.setdiff1d(np.arange(tiny.items), tiny.train[user])
+        for name, expected in own.items():
+            if name == "A" and twin.config["buffer.rows"] == "history":
+                assert_close(ours[name][user, : len(history)], expected[history], 2e-4)
+            else:
+                assert_close(ours[name][user], expected, 2e-4)
+        assert_close(user_scores(sim, state, user)[new], twin.scores(user)[new], 4e-4)
+
+
+@pytest.fixture(scope="module")
+def other_held_out(frame, tiny):
+    """The same catalogue and training set, with other items held out."""
+    rng, users = np.random.default_rng(1), []
+    for _, rows in frame.groupby("user"):
+        items = list(rows["item"][:-2])
+        users.append(rows.assign(item=[*items, *rng.permutation(np.setdiff1d(tiny.item_ids, items))[:2]]))
+    data = fr.load(pd.concat(users))
+    assert list(data.item_ids) == list(tiny.item_ids) and np.array_equal(data.train.items, tiny.train.items)
+    assert not np.array_equal(data.test.items, tiny.test.items)
+    return data
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_held_out_items_never_reach_training_under_strict(tiny, other_held_out, method):
+    first, second = (trained(fr.build(data=data, config=small(method)), 3) for data in (tiny, other_held_out))
+    assert jax.tree.all(jax.tree.map(lambda a, b: np.asarray(a).tobytes() == np.asarray(b).tobytes(), first, second))
+
+
+def test_held_out_items_reach_training_under_published(tiny, other_held_out):
+    sims = [fr.build(data=data, config=small("fedmf"), protocol="published") for data in (tiny, other_held_out)]
+    assert not np.array_equal(*(trained(sim, 3).shared["Q"] for sim in sims))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_is_traced_once_whatever_the_numbers(tiny, method):
+    calls = []
+
+    class Counted(METHODS[method]):
+        def update(self, params, client):
+            calls.append(1)
+            return super().update(params, client)
+
+    sim = fr.build(Counted, tiny, small(method))
+    state, _ = sim.round(sim.init(jax.random.key(0)), sim.hyper)
+    assert len(calls) == 1
+    numbers = {key: np.float64(0.01) for key in sim.hyper}
+    for participation, cohort in ((0.5, 6), (0.01, 1), (1, 13)):
+        state, metrics = sim.round(state, numbers | {"participation": participation})
+        assert metrics["cohort"] == cohort
+    other = fr.build(Counted, tiny, small(method) | {"seed": 4})
+    other.round(other.init(jax.random.key(5)), other.hyper)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("method", FEDERATED)
+def test_absent_clients_do_not_change(tiny, method):
+    sim = fr.build(data=tiny, config=small(method))
+    before, after = (flat(sim.private(trained(sim, rounds, {"participation": 0.3}))) for rounds in (0, 1))
+    changed = [(before[name] != after[name]).reshape(tiny.users, -1).any(axis=1) for name in before]
+    assert np.any(changed, axis=0).sum() == (before["p"] != after["p"]).any(axis=1).sum() == 4
+
+
+@every_method("calibrated-sam", "fedapm", "ease")
+def test_a_sweep_equals_single_runs(tiny, method):
+    keys = small(method)
+    rates = [] if method in CLOSED_FORM else [0.01, 0.05]
+    together = 2 if method in ("fedrecgel", "fedapm", "ease") else 1  # vmapping is one more compilation
+    grid = {"client.lr": rates} if rates else {}
+    table = fr.sweep(data=tiny, config=keys, grid=grid, seeds=2, together=together, rounds=3)
+    sim = fr.build(data=tiny, config=keys, rounds=3)
+    assert len(table) == 2 * max(len(rates), 1)
+    for _, row in table.iterrows():
+        state = trained(sim, 3, {"client.lr": row["client.lr"]} if rates else {}, row["seed"])
+        assert row["full_ndcg@10"] == pytest.approx(fr.evaluate(sim, state, tiny, "test")["full_ndcg@10"])
+
+
+@every_method("pfedrec", "local", "popularity")
+def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_refused(tiny, method):
+    gap = METHODS[method].uploads and METHODS[method].federated
+    probes = {Skew(): gap, Gamma(): gap, Sharpness(steps=2, every=3): method not in CLOSED_FORM}
+    for probe in (probe for probe, applies in probes.items() if not applies):
+        with pytest.raises(fr.InputError, match=f"does not apply to {method}"):
+            fr.build(data=tiny, config=small(method), probes=[probe])
+    plain, measured = (fr.build(data=tiny, config=small(method), probes=p) for p in ([], [*filter(probes.get, probes)]))
+    state, metrics = measured.round(trained(measured, 2), {})
+    assert_close(parameters(measured, state), parameters(plain, trained(plain, 3)), 1e-6)
+    expected = ["skew_mean", "gamma_median"] * gap + ["eigenvalue_private"] * (method not in CLOSED_FORM)
+    assert all(np.isfinite(metrics[name]) and metrics[name] != 0 for name in expected)
+
+
+@every_method("calibrated-sam", "fedrecgel", "fedapm", "ease")
+def test_a_saved_run_opens_whole_and_recommends_alike(tiny, tmp_path, method):
+    result = fr.run(data=tiny, config=small(method) | {"eval.every": 2}, rounds=3, out=tmp_path)
+    loaded = fr.load_run(tmp_path)
+    assert loaded.summary() == result.summary() and loaded.config == result.config
+    pd.testing.assert_frame_equal(loaded.history, result.history)
+    pd.testing.assert_frame_equal(loaded.recommend("u01"), result.recommend("u01"), check_exact=True)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_has_both_presets_and_its_config_file_repeats_it(method):
+    for preset in ("paper", "tuned"):
+        config = resolve([{"method": method, "preset": preset}])
+        assert config.method is METHODS[method] and config.method.source
+        assert resolve([as_layer(tomllib.loads(config.to_toml()))]) == config

@@ -1,0 +1,72 @@
+"""The folders in tests/stored are as releases wrote them, on synthetic data. They must open for ever: remake none."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import command
+
+import fedjax_rec as fr
+
+STORED = Path(__file__).parents[1] / "stored"
+RUNS = sorted(path.parent.name for path in STORED.glob("*/run.json"))
+
+
+def stored(kind):
+    return pytest.mark.parametrize("name", sorted(path.name for path in STORED.glob(f"*-{kind}")))
+
+
+@pytest.fixture
+def copy(name, tmp_path):
+    return Path(shutil.copytree(STORED / name, tmp_path / "a [copy]"))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_opens_whole_and_its_weights_give_its_metrics(name):
+    result, summary = fr.load_run(STORED / name), json.loads((STORED / name / "summary.json").read_text())
+    assert result.data.fingerprint == summary["data"]["fingerprint"] and len(result.history) == result.config["rounds"]
+    assert result.test == pytest.approx(summary["test"]) and result.privacy == summary["privacy"]
+    assert fr.evaluate(result.sim, result.state, result.data, "test") == pytest.approx(summary["test"])
+    assert set(summary["environment"]) == {"versions", "device", "devices"}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_resumes_to_the_history_that_it_has(name, copy):
+    shutil.rmtree(max((copy / "checkpoints").iterdir()))
+    result = fr.skew(out=copy, resume=True).result if name.endswith("skew") else fr.run(out=copy, resume=True)
+    history = pd.read_csv(STORED / name / "history.csv")
+    pd.testing.assert_frame_equal(result.history[history.columns], history, rtol=1e-3, atol=1e-5)
+    assert fr.load_run(copy).test == result.test
+
+
+@stored("sweep")
+def test_a_sweep_opens_and_takes_more_seeds(name, copy):
+    table = pd.read_csv(copy / "results.csv")
+    pd.testing.assert_frame_equal(pd.DataFrame(fr.load_sweep(copy))[table.columns], table, check_dtype=False)
+    keys = copy / "runs" / "setting-0-seed-0" / "config.toml"
+    more = fr.sweep(config=keys, grid={"client.lr": [1, 3]}, seeds=2, out=copy, resume=True)
+    assert len(fr.load_sweep(copy)) == 4 and more["round_s"][::2].tolist() == pytest.approx(table["round_s"].tolist())
+
+
+@stored("vertical")
+def test_a_vertical_run_opens_and_loses_a_party(name, copy):
+    assert fr.vertical.load_run(copy).auc == pytest.approx(json.loads((copy / "summary.json").read_text())["auc"])
+    after = fr.vertical.erase(copy, "insurer")
+    assert after.exact and after.parties == ("shop", "bank") and fr.vertical.load_run(copy).auc == after.auc
+
+
+def test_a_later_format_is_refused(tmp_path):
+    (tmp_path / "run.json").write_text('{"format": 99}')
+    with pytest.raises(fr.InputError, match="later release"):
+        fr.load_run(tmp_path)
+
+
+def test_recommend_prints_awkward_ids_as_they_are(tmp_path):
+    ids = ["=1+1", "[red]", "$x$", "007", "<b>", ":smile:"]
+    rows = [("[bold]", item) for item in "abcde"] + [("b", item) for item in ids]
+    result = fr.run("popularity", pd.DataFrame(rows, columns=["user", "item"]), out=tmp_path)
+    done = command("recommend", tmp_path, "--user", "[bold]", "-k", "6")
+    assert all(text in done.stdout.split() for text in (*ids, "[bold],")), done.stderr
+    assert fr.load_run(tmp_path).ranks.equals(result.ranks)
