@@ -17,9 +17,8 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.snapshot import Arrays, from_arrays, to_arrays
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import checkpoints
-from fedjax_rec.storage import folder
 from fedjax_rec.runs.interrupts import Interrupted
+from fedjax_rec.storage import checkpoints, folder
 
 CHECKPOINTS = "checkpoints"
 _TRAINING_PER_SAVING = 20

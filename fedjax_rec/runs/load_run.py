@@ -12,12 +12,12 @@ from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import Exam
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.storage.folder import UNREADABLE
 from fedjax_rec.runs.journal import good_checkpoints
+from fedjax_rec.runs.prepare import gather_layers, make_simulator
 from fedjax_rec.runs.result import Result
 from fedjax_rec.runs.result_files import SUMMARY, read_ranks
 from fedjax_rec.runs.resume import Begun
-from fedjax_rec.runs.prepare import gather_layers, make_simulator
+from fedjax_rec.storage.folder import UNREADABLE
 
 
 def load_run(

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
 
+from fedjax_rec.config.resolver import Config
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.host import return_freed_memory
 from fedjax_rec.engine.scoring import Evaluator
@@ -19,15 +20,14 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.evaluation.evaluation_set import Exam
 from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.privacy.accounting import account
 from fedjax_rec.runs.clipping import clipping
-from fedjax_rec.config.resolver import Config
-from fedjax_rec.storage.environment import environment
 from fedjax_rec.runs.interrupts import deferred
 from fedjax_rec.runs.journal import Journal, Progress
 from fedjax_rec.runs.programs import compile_rounds, first_state, rounds_a_call, unpacked
 from fedjax_rec.runs.result import Result
 from fedjax_rec.runs.traffic import traffic
-from fedjax_rec.privacy.accounting import account
+from fedjax_rec.storage.environment import environment
 
 OnRounds = Callable[[int, dict[str, float]], None]  # the rounds just done, and their last row of the history
 

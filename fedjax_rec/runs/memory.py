@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from fedjax_rec.config.resolver import Config
 from fedjax_rec.data.candidates import CANDIDATES
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.sources.synthetic import history_draws
 from fedjax_rec.engine.batching.host import host_memory
-from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.batching.size_classes import chunk_clients, class_bounds, working_set_width
 from fedjax_rec.engine.batching.sizes import Sizes, parameter_bytes
+from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.errors import InputError
-from fedjax_rec.config.resolver import Config
 
 _SAMPLE = 20_000
 _PROGRAM = 1.0e9  # Python, JAX and the compiler

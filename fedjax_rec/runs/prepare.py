@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pandas as pd
 import scipy
 
+from fedjax_rec.config.resolver import Config, ConfigSource, Layer, as_layer, resolve, resolve_data
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC, open_source
 from fedjax_rec.engine.interface.method import Method
@@ -15,7 +16,6 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import Exam
-from fedjax_rec.config.resolver import Config, ConfigSource, Layer, as_layer, resolve, resolve_data
 from fedjax_rec.runs.memory import check_generator_memory, check_memory
 
 if TYPE_CHECKING:

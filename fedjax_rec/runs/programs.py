@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fedjax_rec.engine.hardware import FULL_WIDTH, budgets, jit_by_work
+from fedjax_rec.config.resolver import Config
 from fedjax_rec.engine.batching.host import return_freed_memory
+from fedjax_rec.engine.hardware import FULL_WIDTH, budgets, jit_by_work
 from fedjax_rec.engine.simulator import Hyper, Simulator
 from fedjax_rec.engine.state import STATE_SPEC, State
-from fedjax_rec.config.resolver import Config
 
 _MOST_ROUNDS_A_CALL = 32
 _COST_OF_A_DRAW = 8  # in scores

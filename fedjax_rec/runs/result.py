@@ -18,10 +18,10 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.storage.checkpoints import FORMAT
 from fedjax_rec.runs.clipping import describe_clipping
-from fedjax_rec.storage.environment import devices_in_words
 from fedjax_rec.runs.traffic import Traffic, describe_traffic
+from fedjax_rec.storage.checkpoints import FORMAT
+from fedjax_rec.storage.environment import devices_in_words
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedjax_rec.storage.folder import replacing, write_whole, writing
 from fedjax_rec.runs.result import Result
+from fedjax_rec.storage.folder import replacing, write_whole, writing
 
 SUMMARY = "summary.json"
 

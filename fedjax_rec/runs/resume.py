@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from fedjax_rec.config.keys import first_difference
+from fedjax_rec.config.resolver import Config, Layer, as_layer, data_keys_of, find_method, resolve, resolve_data
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.stored import load_dataset, save_dataset
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import folder
-from fedjax_rec.storage.checkpoints import FORMAT, check_format
-from fedjax_rec.config.resolver import Config, Layer, as_layer, data_keys_of, find_method, resolve, resolve_data
-from fedjax_rec.storage.environment import environment
-from fedjax_rec.config.keys import first_difference
+from fedjax_rec.methods import METHODS
 from fedjax_rec.runs.memory import check_memory
 from fedjax_rec.runs.prepare import DataSource, open_data
-from fedjax_rec.methods import METHODS
+from fedjax_rec.storage import folder
+from fedjax_rec.storage.checkpoints import FORMAT, check_format
+from fedjax_rec.storage.environment import environment
 
 RECORD, CONFIG, DATA = START_FILES = "run.json", "config.toml", "data.npz"
 

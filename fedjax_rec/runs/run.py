@@ -10,18 +10,18 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
+from fedjax_rec.config.resolver import Config, ConfigSource, Layer
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import folder
-from fedjax_rec.config.resolver import Config, ConfigSource, Layer
 from fedjax_rec.runs.journal import Checkpoint, Journal, good_checkpoints, log
+from fedjax_rec.runs.loop import Examiner, train
+from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, prepare
 from fedjax_rec.runs.progress import round_bar
 from fedjax_rec.runs.result import Result
 from fedjax_rec.runs.result_files import SUMMARY, save_result
 from fedjax_rec.runs.resume import RECORD, START_FILES, Begun, begin
-from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, prepare
-from fedjax_rec.runs.loop import Examiner, train
+from fedjax_rec.storage import folder
 
 
 def run(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fedjax_rec.config.resolver import Config
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.cohort import cohort_size
 from fedjax_rec.engine.batching.sizes import parameter_bytes
-from fedjax_rec.config.resolver import Config
 
 Traffic = dict[str, int | None]
 _NAMES = ("upload_per_client", "download_per_client", "upload_per_round", "download_per_round", "private_per_client")

@@ -12,8 +12,7 @@ import pytest
 from helpers import SMALL, assert_close, parameters, process, settings
 
 import fedjax_rec as fr
-from fedjax_rec.storage import checkpoints
-from fedjax_rec.storage import folder
+from fedjax_rec.storage import checkpoints, folder
 
 # Local copies, past tables, a partial cohort, noise and the server's moments must all survive.
 KEYS = SMALL | {"data.clients": 41, "data.items": 120, "participation": 0.4, "eval.table": "local"}
