@@ -20,7 +20,7 @@ import pandas as pd
 from measure import command, print_machine, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.evaluation.evaluation_set import Exam
+from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 
 HERE = Path(__file__).parent
 CASES = [
@@ -53,7 +53,7 @@ def peer(python, method, name, rounds):
             avoid=data.touched.items,
             avoid_starts=data.touched.starts,
             held_out=data.validation.items,
-            candidates=Exam.of(data, "validation").candidates,
+            candidates=EvaluationSet.of(data, "validation").candidates,
         )
         script = "fedjax_peer_gel.py" if method == "fedrecgel" else "fedjax_peer.py"
         lines = subprocess.check_output([python, HERE / script, method, path, str(rounds)], text=True)

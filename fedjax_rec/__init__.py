@@ -13,8 +13,11 @@ try:
     from fedjax_rec.engine.interface.client import Client
     from fedjax_rec.engine.interface.method import Method, Parameter
     from fedjax_rec.engine.local.sam import sam_gradient
+    from fedjax_rec.engine.probes.probe import Probe
     from fedjax_rec.engine.simulator import Simulator
+    from fedjax_rec.engine.state import State
     from fedjax_rec.errors import InputError
+    from fedjax_rec.key import Key
     from fedjax_rec.runs.export import export
     from fedjax_rec.runs.load_run import load_run
     from fedjax_rec.runs.prepare import build, evaluate, load
@@ -24,6 +27,7 @@ try:
     from fedjax_rec.studies.counterfactuals import counterfactuals
     from fedjax_rec.studies.skew import skew
     from fedjax_rec.studies.sweep.sweep import load_sweep, sweep
+    from fedjax_rec.studies.sweep.table import SweepTable
     from fedjax_rec.vertical.comparison import unlearn
 finally:
     if _collecting:
@@ -37,10 +41,14 @@ __all__ = [
     "Client",
     "Dataset",
     "InputError",
+    "Key",
     "Method",
     "Parameter",
+    "Probe",
     "Result",
     "Simulator",
+    "State",
+    "SweepTable",
     "build",
     "counterfactuals",
     "evaluate",

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fedjax_rec.engine.interface.client import NEGATIVES, PAIRS, SHUFFLES
+from fedjax_rec.engine.interface.client import PAIRS, SAMPLES, SHUFFLES
 from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS
 from fedjax_rec.engine.local.negatives import draw_samples
 from fedjax_rec.engine.local.random import permute
@@ -23,7 +23,7 @@ def _places(stream, purpose, size):
 
 @partial(jax.jit, static_argnums=(4, 5))
 def _sampled_items(stream, history, size, avoid, negatives, items):
-    samples = draw_samples(stream.branch(NEGATIVES), history, size, avoid, negatives, items, items)
+    samples = draw_samples(stream.branch(SAMPLES), history, size, avoid, negatives, items, items)
     return samples.ids[samples.row], samples.total
 
 

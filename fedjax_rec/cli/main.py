@@ -5,31 +5,25 @@ import io
 import json
 import logging
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import pandas as pd
 import typer
 
 from fedjax_rec import __version__
-from fedjax_rec.cli import options
+from fedjax_rec.cli import options, training
 from fedjax_rec.cli.bench import bench_command
-from fedjax_rec.cli.output import say, show_report, show_result, show_table
+from fedjax_rec.cli.output import say, show_table
 from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.cli.unlearn import unlearn_command
+from fedjax_rec.config.resolver import Layer, find_method, resolve
 from fedjax_rec.errors import InputError
 from fedjax_rec.methods import METHODS
 from fedjax_rec.runs.export import export
-from fedjax_rec.runs.interrupts import Interrupted
 from fedjax_rec.runs.load_run import load_run
 from fedjax_rec.runs.prepare import load
-from fedjax_rec.runs.result import PROTOCOLS, Result
-from fedjax_rec.runs.run import run
-from fedjax_rec.studies.audit import audit
-from fedjax_rec.studies.skew import skew
-from fedjax_rec.studies.sweep.sweep import sweep
-from fedjax_rec.studies.sweep.table import SweepTable
+from fedjax_rec.runs.result import PROTOCOLS
 
 app = typer.Typer(
     help="Simulate federated recommendation, a whole round as one compiled function.",
@@ -53,96 +47,10 @@ def _options(
     pass
 
 
-def _single_run(name: str, summary: str, action: Callable[..., Result]) -> None:
-    """Add a command that takes the options of one run. `action` runs it and shows it."""
-
-    @app.command(name, help=f"{summary} Exits 1 if it diverges.")
-    def command(
-        config: options.ConfigFile = None,
-        method: options.MethodName = None,
-        data: options.Data = None,
-        preset: options.Preset = None,
-        protocol: options.Protocol = None,
-        rounds: options.Rounds = None,
-        seed: options.Seed = None,
-        pairs: options.Set = None,
-        out: options.Out = None,
-        resume: options.Resume = False,
-        hosts: options.Hosts = None,
-    ) -> None:
-        keys = options.given_keys(
-            pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
-        )
-        start_jax(config, keys, hosts)
-        try:
-            result = action(config=config, out=out, resume=resume, **keys)
-        except Interrupted as stop:
-            say(stop, stderr=True)
-            raise typer.Exit(128 + stop.number) from None
-        raise typer.Exit(int(result.status != "ok"))
-
-
-def _run(**arguments: Any) -> Result:
-    result = run(**arguments)
-    show_result(result, arguments["out"])
-    return result
-
-
-def _skew(**arguments: Any) -> Result:
-    report = skew(**arguments)
-    show_result(report.result, arguments["out"], report.verdict())
-    return report.result
-
-
-_single_run("run", "Train one method and test its best round.", _run)
-_single_run("skew", "Train with skew and gamma measured, and say whether the contraction held.", _skew)
-
-
-def _grid_of_runs(name: str, summary: str, action: Callable[..., SweepTable]) -> None:
-    """Add a command that takes the options of a sweep. `action` runs it and shows it."""
-
-    @app.command(name, help=f"{summary} Exits 1 if every run diverges.")
-    def command(
-        config: options.ConfigFile = None,
-        method: options.MethodName = None,
-        data: options.Data = None,
-        preset: options.Preset = None,
-        protocol: options.Protocol = None,
-        rounds: options.Rounds = None,
-        seed: options.Seed = None,
-        pairs: options.Set = None,
-        grid: Annotated[list[str] | None, typer.Option(metavar="KEY=V1,V2", help="An axis; may be repeated.")] = None,
-        seeds: Annotated[int, typer.Option(metavar="N", help="Seeds for each setting, from --seed on.")] = 1,
-        out: options.Out = None,
-        resume: options.Resume = False,
-        together: Annotated[int, typer.Option(metavar="N", help="Runs to vmap together; 0 chooses.")] = 0,
-        hosts: options.Hosts = None,
-    ) -> None:
-        keys = options.given_keys(
-            pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
-        )
-        axes = options.grid_axes(grid, keys)
-        start_jax(config, keys, hosts)
-        table = action(config=config, grid=axes, seeds=seeds, out=out, resume=resume, together=together, **keys)
-        raise typer.Exit(int((table["status"] != "ok").all()))
-
-
-def _sweep(**arguments: Any) -> SweepTable:
-    table = sweep(**arguments)
-    show_report(*table._as_text(), arguments["out"])
-    return table
-
-
-def _audit(**arguments: Any) -> SweepTable:
-    report = audit(**arguments)
-    show_report(*report._as_text(), arguments["out"])
-    return report.runs
-
-
-_grid_of_runs("sweep", "Run a grid of settings with several seeds.", _sweep)
-_grid_of_runs("audit", "Train, and infer clients' histories from what the server would see.", _audit)
-
-
+app.command("run")(training.run_command)
+app.command("skew")(training.skew_command)
+app.command("sweep")(training.sweep_command)
+app.command("audit")(training.audit_command)
 app.command("unlearn")(unlearn_command)
 app.command("bench")(bench_command)
 
@@ -195,10 +103,24 @@ def recommend_command(
 
 
 @app.command("methods")
-def methods_command() -> None:
-    """List the methods."""
-    rows = [(name, ", ".join(sorted(method.presets)), method.source) for name, method in METHODS.items()]
-    show_table(pd.DataFrame(rows, columns=["method", "presets", "source"]))
+def methods_command(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Show every key of this method's presets.")
+    ] = None,
+) -> None:
+    """List the methods, or one method's presets."""
+    if name is None:
+        rows = [(name, ", ".join(sorted(method.presets)), method.source) for name, method in METHODS.items()]
+        show_table(pd.DataFrame(rows, columns=["method", "presets", "source"]))
+        return
+    method = find_method(name)
+    choices: dict[str, Layer] = {preset: {"preset": preset} for preset in sorted(method.presets, reverse=True)}
+    for mechanism, presets in method.mechanism_presets.items():
+        choices |= {f"{x}, {mechanism}": {"preset": x, "privacy.mechanism": mechanism} for x in presets}
+    configs = {title: resolve([{"method": method} | keys]) for title, keys in choices.items()}
+    table = pd.DataFrame({title: {k: str(x) for k, x in c.values.items()} for title, c in configs.items()}).fillna("")
+    say(f"{method.name}: {method.source}", "bold")
+    show_table(table[~table.index.str.match(r"data\.|method$|preset$")].reset_index(names="key"))
 
 
 def main() -> None:
@@ -210,7 +132,7 @@ def execute(words: list[str]) -> None:
     """Run a command, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an encoding may lack ε, or a letter of an id
-    logging.basicConfig(format="%(message)s")  # or orbax's first message would choose the format
+    logging.basicConfig(format="%(message)s")
     try:
         app(words, prog_name="fedjax-rec")
     except InputError as error:

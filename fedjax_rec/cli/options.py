@@ -9,22 +9,7 @@ from fedjax_rec.config.resolver import as_layer, full_name
 from fedjax_rec.errors import InputError
 
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]
-MethodName = Annotated[str | None, Option(help="See `fedjax-rec methods`. Default: calibrated-sam.")]
-Data = Annotated[str | None, Option(metavar="NAME|PATH", help="Default: synthetic.")]
-Preset = Annotated[str | None, Option(metavar="tuned|paper", help="Default: tuned.")]
-Protocol = Annotated[str | None, Option(metavar="strict|published", help="Default: strict. Published leaks.")]
-Rounds = Annotated[str | None, Option(metavar="N", help="Default: 100.")]
-Seed = Annotated[str | None, Option(metavar="S", help="Default: 0. It does not change the split.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key; may be repeated.")]
-Out = Annotated[Path | None, Option(metavar="DIR", help="A new folder for the results.")]
-Resume = Annotated[bool, Option("--resume", help="Go on with what is in --out.")]
-Hosts = Annotated[
-    str | None,
-    Option(
-        metavar="slurm|HOST:PORT,COUNT,INDEX",
-        help="Join several processes: the first's address, their number, this one's.",
-    ),
-]
 
 
 def assignments(pairs: list[str] | None, option: str) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Tables and lines on the terminal. Text is never read as markup."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -10,7 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedjax_rec.runs.result import Result
+from fedjax_rec.reports.report import Report
+from fedjax_rec.studies.sweep.table import SweepTable
 
 
 def printable(text: object) -> Text:
@@ -32,27 +32,13 @@ def show_table(frame: pd.DataFrame) -> None:
     (console if console.is_terminal else Console(width=200)).print(table)
 
 
-def show_result(result: Result, out: Path | None, findings: Sequence[str] = ()) -> None:
+def show_report(report: Report | SweepTable, out: Path | None) -> None:
     if jax.process_index() > 0:
         return
-    say(result.title(), "bold")
-    show_table(result.table().reset_index(names="metric"))
-    say("± is the standard error over users. full_ ranks the whole catalogue; the others, 99 sampled items.")
-    for note in (*result.notes(), *result.details()):
-        say(note)
-    for finding in findings:
-        say(finding, "bold")
-    _say_where(out)
-
-
-def show_report(text: pd.DataFrame, notes: Sequence[str], out: Path | None) -> None:
-    if jax.process_index() > 0:
-        return
+    if isinstance(report, Report) and report._heading():
+        say(report._heading(), "bold")
+    text, notes = report._as_text()
     show_table(text)
     for note in notes:
         say(note)
-    _say_where(out)
-
-
-def _say_where(out: Path | None) -> None:
     say(f"Saved in {out}." if out else "Nothing was saved: --out DIR keeps the tables and the plots.")

@@ -29,7 +29,7 @@ def unlearn_command(
 ) -> None:
     """Compare the ways to erase a party from a vertical federation, or erase one from a saved run."""
     start_jax(None, {"devices": 1}, None)
-    if out and leaving and (out / store.RECORD).exists():
+    if out and leaving and (out / store.VERTICAL.record).exists():
         if config or label or party or pairs or seeds is not None:
             raise InputError(
                 f"The run in {out} has its own keys. It takes --erase, --strategy, --optimizer and --data."
@@ -49,4 +49,4 @@ def unlearn_command(
     if "party" in keys:
         raise InputError("Unknown key 'party'. Name the party that leaves with --erase.")
     report = unlearn(config=config, party=leaving, seeds=1 if seeds is None else seeds, out=out, **keys)
-    show_report(*report._as_text(), out)
+    show_report(report, out)

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -10,13 +11,12 @@ from fedjax_rec.data.dataset import Dataset, ItemLists
 _PARTS = ("train", "validation", "test")
 
 
-def save_dataset(data: Dataset, path: Path) -> None:
+def save_dataset(data: Dataset, file: BinaryIO) -> None:
     lists = {part: getattr(data, part) for part in _PARTS} | {f"{p}_candidates": x for p, x in data.candidates.items()}
     arrays = {f"{name}_{field}": getattr(x, field) for name, x in lists.items() for field in ("starts", "items")}
     facts = {"users": data.user_ids.tolist(), "items": data.item_ids.tolist(), "seed": data.seed, "notes": data.notes}
     arrays["facts"] = np.frombuffer(json.dumps(facts | {"config": dict(data.config)}).encode(), np.uint8)
-    with path.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+    np.savez(file, **arrays)
 
 
 def load_dataset(path: Path) -> Dataset:

@@ -14,14 +14,15 @@ from jax.flatten_util import ravel_pytree
 from fedjax_rec.engine.batching.blocks import take
 from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE
 from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.client_update import Visit
+from fedjax_rec.engine.client_update import ClientUpdate
 from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.engine.round import collect
 from fedjax_rec.engine.simulator import Hyper, Simulator
 from fedjax_rec.engine.state import NOISE, STATE_SPEC, State
+from fedjax_rec.privacy import accounting
 from fedjax_rec.privacy.accounting import mechanism_of
 
-_AT_ONCE = 16
+AT_ONCE = 16
 
 
 def uploads(sim: Simulator, state: State, users: np.ndarray) -> Iterator[tuple[int, Params]]:
@@ -33,8 +34,8 @@ def uploads(sim: Simulator, state: State, users: np.ndarray) -> Iterator[tuple[i
     for group, own in zip(sim.classes, state.clients, strict=True):
         slots = np.flatnonzero(np.isin(process_allgather(group.users, tiled=True), users))
         picked = process_allgather(_take((group, own.private), slots), tiled=True)
-        for start in range(0, len(slots), _AT_ONCE):
-            chunk = np.arange(start, start + _AT_ONCE)
+        for start in range(0, len(slots), AT_ONCE):
+            chunk = np.arange(start, start + AT_ONCE)
             part, private = jax.tree.map(partial(np.take, indices=chunk, axis=0, mode="clip"), picked)
             sent = jax.device_get(_uploads(bare, server, part, private))
             for i, user in enumerate(part.users[: len(slots) - start]):
@@ -47,17 +48,16 @@ _take = jax.jit(take)
 @jax.jit
 def _uploads(sim: Simulator, state: State, group: SizeClass, private: Params) -> Params:
     method = sim.configured(sim.hyper)
-    visit, declared, mechanism = Visit.of(method, sim.items, state), method.parameters(), mechanism_of(method.config)
+    update, mechanism = ClientUpdate.of(method, sim.items, state), mechanism_of(method.config)
 
     def one(slot: Array) -> Params:
-        samples, _, upload, _, _ = visit.client(group, visit.stream.fold(group.users), private, slot)
-        for name in upload:
-            if declared[name].rows:
-                upload[name] = jnp.zeros_like(state.shared[name]).at[samples.ids].add(upload[name], mode="drop")
+        samples, _, upload, _, _ = update.client(group, update.stream.fold(group.users), private, slot)
+        for name in update.layout.tables:
+            upload[name] = jnp.zeros_like(state.shared[name]).at[samples.ids].add(upload[name], mode="drop")
         flat, unflatten = ravel_pytree(upload)
-        if mechanism.local and "privacy.noise" in method.config:
+        if mechanism.local and accounting.NOISE.name in method.config:
             key = state.stream(NOISE).fold(group.users[slot]).key()
-            flat += mechanism.noise(key, flat.shape, method.config["privacy.noise"])
+            flat += mechanism.noise(key, flat.shape, accounting.NOISE(method.config))
         return unflatten(flat)
 
     return jax.vmap(one)(jnp.arange(len(group.users)))

@@ -12,16 +12,16 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh
 
 from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE, make_mesh, place
+from fedjax_rec.engine.batching.devices import BY_CLIENT, DEVICES, EVERYWHERE, make_mesh, place
+from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, class_bounds
-from fedjax_rec.engine.batching.sizes import Sizes
 from fedjax_rec.engine.client_update import Metrics
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.local.random import Stream
 from fedjax_rec.engine.probes.probe import Probe
 from fedjax_rec.engine.round import run_round
 from fedjax_rec.engine.server import server_optimizer
-from fedjax_rec.engine.state import START, STATE_SPEC, State, key_words, start_clients, start_private, start_shared
+from fedjax_rec.engine.state import INITIAL, STATE_SPEC, State, initial_clients, key_words
 from fedjax_rec.errors import InputError, nearest
 
 Hyper = dict[str, Array]
@@ -33,6 +33,7 @@ class Simulator:
 
     hyper: Hyper
     classes: tuple[SizeClass, ...]
+    _fingerprint: Array  # of the data. As a leaf, it lets other data of the same shape share a compilation
     method: type[Method] = struct.field(pytree_node=False)
     probes: tuple[Probe, ...] = struct.field(pytree_node=False)
     structure: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False)  # the settings that compile
@@ -47,25 +48,30 @@ class Simulator:
         method: type[Method],
         data: Dataset,
         settings: Mapping[str, Any],
+        traced: Sequence[str],
         kept_tables: int,
         probes: tuple[Probe, ...],
         bounds: Sequence[int] | None = None,
         rounds: float = np.inf,
     ) -> Self:
-        """Batch the clients and place them on the devices. The floats among `settings` become `hyper`.
+        """Batch the clients and place them on the devices. The `traced` among `settings` become `hyper`.
 
         `bounds` are those of an earlier simulator, whose state this one is to take. Without them,
         the size classes are chosen for about so many `rounds`.
         """
-        mesh = make_mesh(settings["devices"])
-        structure = tuple(sorted(item for item in settings.items() if not isinstance(item[1], float)))
-        numbers = {key: value for key, value in settings.items() if isinstance(value, float)}
-        hyper = {key: place(np.asarray(x, np.float32), mesh, EVERYWHERE) for key, x in numbers.items()}
+        mesh, layout = make_mesh(DEVICES(settings)), Layout(method(settings))
+        structure = tuple(sorted(item for item in settings.items() if item[0] not in traced))
+        hyper = {key: place(np.asarray(settings[key], np.float32), mesh, EVERYWHERE) for key in traced}
         fitted = {} if method.fit is Method.fit else method(dict(structure)).fit(data.train.matrix(data.items))
-        each = Sizes.of(method(settings))
-        bounds = bounds or class_bounds(data.train.sizes, data.items, settings, each.step_cost, rounds)
-        classes = batch_clients(data, settings, mesh, each, fitted, bounds)
-        return cls(hyper, classes, method, probes, structure, data.users, data.items, kept_tables, mesh)
+        bounds = bounds or class_bounds(data.train.sizes, data.items, layout, rounds=rounds)
+        classes = batch_clients(data, layout, mesh, fitted, bounds)
+        fingerprint = place(_words(data.fingerprint), mesh, EVERYWHERE)
+        return cls(hyper, classes, fingerprint, method, probes, structure, data.users, data.items, kept_tables, mesh)
+
+    def check_data(self, data: Dataset) -> None:
+        """Raise `InputError` unless this simulator was built from that split."""
+        if not np.array_equal(self._fingerprint, _words(data.fingerprint)):
+            raise InputError(f"{self} was not built from {data}, but from another split.")
 
     @property
     def _bounds(self) -> list[int]:
@@ -127,26 +133,27 @@ class Simulator:
         )
 
 
+def _words(fingerprint: str) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex(fingerprint), np.uint32)
+
+
 @jax.jit
 def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
     def on_device(classes: tuple[SizeClass, ...], key_data: Array, hyper: Hyper) -> State:
-        method = sim.configured(hyper)
-        stream = Stream(*key_data).fold(START)
-        shared, private = (
-            start_shared(method, stream, sim.items),
-            start_private(method, stream, sim.items, classes),
-        )
-        rows = [name for name in shared if method.parameters()[name].rows and sim.kept_tables]
+        layout, stream = Layout(sim.configured(hyper)), Stream(*key_data).fold(INITIAL)
+        shared = {name: kind.draw(stream, sim.items) for name, kind in layout.shared.items()}
+        private = {name: kind.initial(stream, sim.items, classes) for name, kind in layout.private.items()}
+        copied = shared if sim.kept_tables or sim.probes else None
         return State(
             round=jnp.zeros((), jnp.int32),
             key=key_data,
             shared=shared,
-            optimizer=server_optimizer(method.config).init(shared),
-            tables={name: jnp.zeros((sim.kept_tables, *shared[name].shape)) for name in rows},
+            optimizer=server_optimizer(layout.config).init(shared),
+            tables={n: jnp.zeros((sim.kept_tables, *shared[n].shape)) for n in layout.tables if sim.kept_tables},
             probes=tuple(probe.server_memory(sim.items) for probe in sim.probes),
             clients=tuple(
-                start_clients(method, sim.probes, group, own, shared if sim.kept_tables or sim.probes else None)
-                for group, own in zip(classes, private, strict=True)
+                initial_clients(layout, sim.probes, group, {name: x[i] for name, x in private.items()}, copied)
+                for i, group in enumerate(classes)
             ),
         )
 

@@ -1,4 +1,4 @@
-"""What one evaluation asks: which users, which held-out items, against which rivals."""
+"""What one evaluation asks: which users, which held-out items, against which sampled negatives."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -15,7 +15,7 @@ _SAMPLE = 2
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvaluationSet:
     """The validation or the test part of a data set, for all users or a fixed sample of them."""
 
     data: Dataset

@@ -17,7 +17,7 @@ class Ranks:
 
     @classmethod
     def from_counts(cls, users: np.ndarray, items: np.ndarray, sampled: np.ndarray, full: np.ndarray) -> Self:
-        """From the number of rivals ahead of each item. A user's held-out items also queue behind each other."""
+        """From the number of other items ahead of each item. A user's held-out items also queue behind each other."""
         order = np.lexsort((items, full, users))
         users = users[order]
         place = np.arange(len(users)) - np.searchsorted(users, users)

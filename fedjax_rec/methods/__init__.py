@@ -1,38 +1,23 @@
-"""The methods, one a file, and their registry."""
+"""The methods, one a file. Each line below registers one."""
 
 from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.methods.calibrated_sam import CalibratedSAM
-from fedjax_rec.methods.central_mf import CentralMF
-from fedjax_rec.methods.closed_form import EASE, Popularity
-from fedjax_rec.methods.fedalt import FedAlt, FedSim
-from fedjax_rec.methods.fedapm import FedAPM
-from fedjax_rec.methods.feddecomp import FedDecomp
-from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.fedncf import FedNCF
-from fedjax_rec.methods.fedprox import FedProx
-from fedjax_rec.methods.fedrecgel import FedRecGEL
-from fedjax_rec.methods.local import Local
-from fedjax_rec.methods.pfedclr import PFedCLR
-from fedjax_rec.methods.pfedrec import PFedRec
+from fedjax_rec.methods.calibrated_sam import CalibratedSAM as CalibratedSAM
+from fedjax_rec.methods.central_mf import CentralMF as CentralMF
+from fedjax_rec.methods.closed_form import EASE as EASE
+from fedjax_rec.methods.closed_form import Popularity as Popularity
+from fedjax_rec.methods.fedalt import FedAlt as FedAlt
+from fedjax_rec.methods.fedalt import FedSim as FedSim
+from fedjax_rec.methods.fedapm import FedAPM as FedAPM
+from fedjax_rec.methods.feddecomp import FedDecomp as FedDecomp
+from fedjax_rec.methods.fedmf import FedMF as FedMF
+from fedjax_rec.methods.fedncf import FedNCF as FedNCF
+from fedjax_rec.methods.fedprox import FedProx as FedProx
+from fedjax_rec.methods.fedrecgel import FedRecGEL as FedRecGEL
+from fedjax_rec.methods.local import Local as Local
+from fedjax_rec.methods.pfedclr import PFedCLR as PFedCLR
+from fedjax_rec.methods.pfedrec import PFedRec as PFedRec
 
-_FEDERATED = CalibratedSAM, PFedCLR, FedRecGEL, FedDecomp, FedAPM, FedAlt, FedSim, FedProx, PFedRec, FedMF, FedNCF
-METHODS: dict[str, type[Method]] = {m.name: m for m in (*_FEDERATED, Local, Popularity, EASE, CentralMF)}
+_CLASSES = [x for x in list(globals().values()) if isinstance(x, type) and issubclass(x, Method) and x is not Method]
+METHODS: dict[str, type[Method]] = {m.name: m for m in sorted(_CLASSES, key=lambda m: (not m.federated, m.name))}
 
-__all__ = [
-    "EASE",
-    "METHODS",
-    "CalibratedSAM",
-    "CentralMF",
-    "FedAPM",
-    "FedAlt",
-    "FedDecomp",
-    "FedMF",
-    "FedNCF",
-    "FedProx",
-    "FedRecGEL",
-    "FedSim",
-    "Local",
-    "PFedCLR",
-    "PFedRec",
-    "Popularity",
-]
+__all__ = ["METHODS", *(method.__name__ for method in _CLASSES)]

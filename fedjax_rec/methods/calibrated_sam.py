@@ -1,5 +1,10 @@
 """The default method: FedRecGEL's SAM and PFedCLR's calibration in one round, under Laplace LDP."""
 
+from jax import Array
+
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.methods import parts
 from fedjax_rec.methods.pfedclr import PFedCLR
 
 # Noise on every coordinate rewards a small table and few rounds. Every upload meets this clip, so all have one
@@ -20,12 +25,10 @@ _UNDER_GAUSSIAN_NOISE = {
 
 
 class CalibratedSAM(PFedCLR):
-    """PFedCLR's two steps with every part of the engine turned on.
+    """SAM steps on the item table, then on the user's vector and a low-rank buffer, under Laplace LDP.
 
-    1. With p frozen, take SAM steps on the copy of Q.
-    2. Clip the change to L1 norm C, add Laplace(λ), and upload it.
-    3. With the copy frozen, take SAM steps on p and the buffer A, B, scoring with Q + AB.
-    4. The server averages the uploads and takes an Adam step. Clients are scored on its table.
+    The server holds the item table Q. A client holds its vector p and a buffer AB, and scores items by (Q + AB)p.
+    `update` is the client's half of a round. Its last comment gives the rest, which the preset's keys set.
     """
 
     name = "calibrated-sam"
@@ -56,3 +59,21 @@ class CalibratedSAM(PFedCLR):
         "gaussian": {"tuned": _UNDER_GAUSSIAN_NOISE},
         "central-gaussian": {"tuned": _UNDER_GAUSSIAN_NOISE | {"privacy.epsilon_total": 8.0}},
     }
+
+    def parameters(self) -> dict[str, Parameter]:
+        return parts.embeddings(self.model, self.config) | parts.low_rank_buffer(self.config)
+
+    def score(self, params: Params) -> Array:
+        return parts.buffered_score(self.model, params)
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        # 1. With p frozen and no buffer, take SAM steps of radius `sam.rho_shared` on the copy of Q.
+        #    The copy's change is the upload, so nothing that follows shows in it.
+        local, upload = parts.train_with_user_frozen(self, self.model, self.shared_optimizers(), params, client)
+
+        # 2. Calibrate. With the copy frozen, take SAM steps of radius `sam.rho_private` on p, A and B.
+        local = client.train(local, self.private_optimizers(), self.config["private.epochs"])
+
+        # 3. The upload is clipped to the L1 norm `privacy.clip`, and gets Laplace noise for `privacy.epsilon`.
+        # 4. The server takes the mean of the noisy uploads, and one step of `server.optimizer` along it.
+        return local, upload

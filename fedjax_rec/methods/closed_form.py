@@ -9,6 +9,7 @@ from jax.nn.initializers import zeros
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
+from fedjax_rec.key import Key
 
 
 class _ClosedForm(Method):
@@ -47,6 +48,7 @@ class EASE(_ClosedForm):
     name = "ease"
     source = "reference: EASE, WWW 2019"
     uploads = False
+    keys = {"ease.l2": Key(250.0, "the ridge penalty λ", positive=True, traced=False)}
     presets = {"paper": {"rounds": 1, "ease.l2": 500}, "tuned": {"rounds": 1, "ease.l2": 250}}
 
     def parameters(self) -> dict[str, Parameter]:
@@ -68,7 +70,7 @@ class EASE(_ClosedForm):
         return params, {}
 
 
-def _ridge_inverse(gram: "scipy.sparse.csr_array", l2: int) -> np.ndarray:
+def _ridge_inverse(gram: "scipy.sparse.csr_array", l2: float) -> np.ndarray:
     dense = gram.toarray()
     dense[np.diag_indices_from(dense)] += l2
     # Cholesky's method takes half the time, and SciPy offers it here from 1.17.

@@ -2,7 +2,8 @@
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.methods.fedmf import FedMF, change
+from fedjax_rec.methods.fedmf import FedMF
+from fedjax_rec.methods.parts import change
 
 # The epochs, the participation and the weight decay are those of FedAPM's public code.
 PAPER_PARTIAL = {

@@ -7,8 +7,10 @@ from optax import tree
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.key import Key
 from fedjax_rec.methods.fedalt import PAPER_PARTIAL
-from fedjax_rec.methods.fedmf import FedMF, change, shared_part
+from fedjax_rec.methods.fedmf import FedMF
+from fedjax_rec.methods.parts import change, shared_part
 
 
 class FedAPM(FedMF):
@@ -26,6 +28,11 @@ class FedAPM(FedMF):
     source = "FedAPM, KDD 2025"
     whole_table = True
     without = ("server.",)
+    keys = {
+        "admm.penalty": Key(0.2, "R, the weight of the constraint x = u", positive=True),
+        "admm.proximity": Key(0.0, "S, the pull of p towards its value at the round's start"),
+        "admm.weight_decay": Key(0.0, "this times x is added to x's gradient"),
+    }
     presets = {
         "paper": PAPER_PARTIAL
         | {

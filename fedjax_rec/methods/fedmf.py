@@ -3,12 +3,10 @@
 import flax.linen as nn
 import optax
 from jax import Array
-from jax.nn.initializers import normal
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
-from fedjax_rec.models import Dot
-from fedjax_rec.models.choice import has_weights, start_weights, vector_length
+from fedjax_rec.methods import parts
 
 # The client's side of the public code of FedEM.
 PAPER_CLIENT = {
@@ -22,15 +20,6 @@ PAPER_CLIENT = {
     "private.lr_scale": 1.0,
     "private.weight_decay": 0.0,
 }
-
-
-def shared_part(params: Params) -> Params:
-    """The table Q, and the layers W if the model has any."""
-    return {name: params[name] for name in ("Q", "W") if name in params}
-
-
-def change(before: Params, after: Params) -> Params:
-    return optax.tree.sub(shared_part(after), shared_part(before))
 
 
 class FedMF(Method):
@@ -58,23 +47,19 @@ class FedMF(Method):
 
     @property
     def model(self) -> nn.Module:
-        return self.config.get("model", Dot())
+        return parts.model_of(self.config)
 
     def parameters(self) -> dict[str, Parameter]:
-        start, length = normal(self.config["model.init_scale"]), vector_length(self.config)
-        declared = {"Q": Parameter(start, (length,), shared=True, rows="all"), "p": Parameter(start, (length,))}
-        if has_weights(self.model, length):
-            declared["W"] = Parameter(lambda key, _: start_weights(self.model, length, key), shared=True)
-        return declared
+        return parts.embeddings(self.model, self.config)
 
     def score(self, params: Params) -> Array:
-        return self.model.apply(params.get("W", {}), params["p"], params["Q"])  # type: ignore[return-value]
+        return parts.plain_score(self.model, params)
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         local = client.train(params, self.shared_optimizers() | {"p": self.user_optimizer()})
-        return local, change(params, local)
+        return local, parts.change(params, local)
 
-    def shared_optimizers(self) -> dict[str, optax.GradientTransformation]:
+    def shared_optimizers(self) -> parts.Optimizers:
         rates = {"Q": self.config["client.lr"], "W": self.config["client.lr"] * self.config.get("model.lr_scale", 1)}
         return {name: self.optimizer(rate) for name, rate in rates.items() if name in self.parameters()}
 

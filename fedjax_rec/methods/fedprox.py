@@ -5,8 +5,10 @@ from optax import tree
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.key import Key
 from fedjax_rec.methods.fedalt import PAPER_PARTIAL
-from fedjax_rec.methods.fedmf import FedMF, change
+from fedjax_rec.methods.fedmf import FedMF
+from fedjax_rec.methods.parts import change
 
 
 class FedProx(FedMF):
@@ -14,6 +16,7 @@ class FedProx(FedMF):
 
     name = "fedprox"
     source = "FedProx, as a baseline in FedAPM (KDD 2025)"
+    keys = {"prox.mu": Key(0.0, "μ, the pull of a client's copy towards the server's parameters")}
     presets = {
         "paper": PAPER_PARTIAL | {"prox.mu": 0.01},
         "tuned": FedMF.presets["tuned"] | {"prox.mu": 0.01, "server.lr": 200.0, "server.weight_decay": 5e-5},

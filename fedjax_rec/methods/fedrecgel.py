@@ -8,7 +8,8 @@ import optax
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.methods.fedmf import FedMF, shared_part
+from fedjax_rec.methods.fedmf import FedMF
+from fedjax_rec.methods.parts import shared_part
 
 
 class FedRecGEL(FedMF):

@@ -2,17 +2,12 @@
 
 from typing import ClassVar
 
-import optax
 from jax import Array
-from jax.nn.initializers import normal, zeros
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.methods import parts
 from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.parts import train_with_user_frozen
-from fedjax_rec.models import buffer_ratio, calibrated_score
-from fedjax_rec.models.choice import vector_length
-from fedjax_rec.models.dot import is_dot
 
 
 class PFedCLR(FedMF):
@@ -46,31 +41,18 @@ class PFedCLR(FedMF):
     }
 
     def parameters(self) -> dict[str, Parameter]:
-        rank, dim = self.config["buffer.rank"], vector_length(self.config)
-        buffer = {
-            "A": Parameter(zeros, (rank,), rows=self.config["buffer.rows"]),
-            "B": Parameter(normal(1.0), (rank, dim)),
-        }
-        return super().parameters() | (buffer if rank else {})
+        return super().parameters() | parts.low_rank_buffer(self.config)
 
     def score(self, params: Params) -> Array:
-        if "A" not in params:
-            return super().score(params)
-        if is_dot(self.model):
-            return calibrated_score(params["p"], params["Q"], params["A"], params["B"])
-        return super().score(params | {"Q": params["Q"] + params["A"] @ params["B"]})
+        return parts.buffered_score(self.model, params)
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        local, upload = train_with_user_frozen(self, params, client, super().score)
-        local = client.train(local, self.private_optimizers(), self.config["private.epochs"])
-        return local, upload
+        local, upload = parts.train_with_user_frozen(self, self.model, self.shared_optimizers(), params, client)
+        return client.train(local, self.private_optimizers(), self.config["private.epochs"]), upload
 
-    def private_optimizers(self) -> dict[str, optax.GradientTransformation]:
+    def private_optimizers(self) -> parts.Optimizers:
         buffer = [name for name in self.buffer if name in self.parameters()]
         return {"p": self.user_optimizer()} | dict.fromkeys(buffer, self.optimizer(self.config["buffer.lr"]))
 
     def measure(self, params: Params, client: Client) -> dict[str, Array]:
-        if "A" not in params:
-            return {}
-        own = client.positive[: client.history_rows]
-        return {"buffer_ratio": buffer_ratio(params["Q"], params["A"], params["B"], own)}
+        return parts.buffer_measures(params, client)

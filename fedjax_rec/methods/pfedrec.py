@@ -6,6 +6,7 @@ from jax.nn.initializers import normal
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
+from fedjax_rec.key import Key
 
 
 class PFedRec(Method):
@@ -16,6 +17,7 @@ class PFedRec(Method):
 
     name = "pfedrec"
     source = "PFedRec, IJCAI 2023"
+    keys = {"table.lr_scale": Key(80.0, "the table's learning rate is `client.lr` × this × the number of items")}
     presets = {
         "paper": {
             "model.dim": 32,

@@ -6,9 +6,22 @@ The server knows who takes part, and a cohort has a fixed size, so no amplificat
 from collections.abc import Mapping
 from typing import Any
 
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import declare
 from fedjax_rec.privacy.mechanisms import MECHANISMS, Mechanism
 
-NOISE_KEYS = ("privacy.noise", "privacy.epsilon", "privacy.epsilon_total")  # each sets the others
+MECHANISM = declare("privacy.mechanism", "laplace", "the noise, and who adds it", "uploads", choices=tuple(MECHANISMS))
+CLIP = declare(
+    "privacy.clip", 0.0, "bound C on an upload's norm, L1 for `laplace` and otherwise L2; 0 is none", "uploads"
+)
+NOISE = declare("privacy.noise", 0.0, "Laplace scale λ, or Gaussian σ; 0 is none", "uploads")
+EPSILON = declare("privacy.epsilon", 1.0, "ε a round, which sets the noise", "uploads", positive=True, optional=True)
+EPSILON_TOTAL = declare(
+    "privacy.epsilon_total", 1.0, "ε for the whole run, which sets the noise", "uploads", positive=True, optional=True
+)
+DELTA = declare("privacy.delta", 1e-5, "δ of the Gaussian mechanisms", "uploads", least=1e-30, most=0.5, positive=True)
+NOISE_KEYS = (NOISE.name, EPSILON.name, EPSILON_TOTAL.name)  # each sets the others
+_SMALLEST_NOISE, _LARGEST_NOISE = 1e-30, 1e30  # well within float32
 _WEAK_EPSILON = 10
 
 
@@ -18,7 +31,7 @@ def laplace_epsilon(clip: float, noise: float) -> float | None:
 
 
 def mechanism_of(config: Mapping[str, Any]) -> Mechanism:
-    return MECHANISMS[config.get("privacy.mechanism", "laplace")]
+    return MECHANISMS[MECHANISM(config)]
 
 
 def noise_scale(config: Mapping[str, Any], most_rounds: int) -> float:
@@ -29,6 +42,21 @@ def noise_scale(config: Mapping[str, Any], most_rounds: int) -> float:
             ratio = mechanism.ratio(config[key], rounds, config.get("privacy.delta", 0))
             return mechanism.span * config["privacy.clip"] / ratio
     return config.get("privacy.noise", 0.0)
+
+
+def check_noise(config: Mapping[str, Any], rounds: int, leak: str | None) -> None:
+    """`leak` is a setting under which the server would learn from a client more than its noisy upload."""
+    budget = next((key for key in NOISE_KEYS[1:] if key in config), None)
+    if budget and CLIP(config) == 0:
+        raise InputError(f"{budget} needs a bound on uploads: set privacy.clip, or set privacy.noise instead.")
+    noise = noise_scale(config, rounds)
+    if (noise > 0 or budget) and not _SMALLEST_NOISE <= noise <= _LARGEST_NOISE:
+        raise InputError(f"{budget or NOISE.name} gives a noise scale of {noise:.3g}, which float32 cannot carry.")
+    if noise > 0 and leak:
+        raise InputError(
+            f"{leak} tells the server about each client's history, so it cannot go with noise. "
+            "Set privacy.noise=0 as well."
+        )
 
 
 def account(config: Mapping[str, Any], noise: float, most_rounds: int, federated: bool = True) -> dict[str, Any]:
@@ -48,7 +76,7 @@ def account(config: Mapping[str, Any], noise: float, most_rounds: int, federated
     statement = [
         f"{mechanism.title} for all that a client sends: ε = {_text(one)} a round, {_text(total)} in all"
         + (f", at δ = {delta:g}." if delta else "."),
-        *["So large an ε is no real guarantee."] * (total > _WEAK_EPSILON),
+        *(["So large an ε is no real guarantee."] if total > _WEAK_EPSILON else []),
         mechanism.threat_model,
         mechanism.neighbouring,
         "Metrics, the history, and the choice of the best round lie outside the guarantee.",
@@ -57,7 +85,7 @@ def account(config: Mapping[str, Any], noise: float, most_rounds: int, federated
         "epsilon_per_round": one,
         "epsilon_total": total,
         "delta": delta,
-        "mechanism": config.get("privacy.mechanism", "laplace"),
+        "mechanism": MECHANISM(config),
         "noise": noise,
         "most_rounds": most_rounds,
         "threat_model": mechanism.threat_model,

@@ -1,7 +1,6 @@
 """A run's checkpoints: when to write one, and which to go on from."""
 
 import logging
-import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,11 +13,13 @@ import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.engine.simulator import Simulator
-from fedjax_rec.engine.snapshot import Arrays, from_arrays, to_arrays
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.runs.interrupts import Interrupted
-from fedjax_rec.storage import checkpoints, folder
+from fedjax_rec.runs.result_files import HISTORY
+from fedjax_rec.storage import checkpoints
+from fedjax_rec.storage.folder import Output
+from fedjax_rec.storage.snapshot import Arrays, from_arrays, to_arrays
 
 CHECKPOINTS = "checkpoints"
 _TRAINING_PER_SAVING = 20
@@ -51,9 +52,6 @@ class Checkpoint:
     def rounds(self) -> int:
         return self.facts["rounds"]
 
-    def holds(self, round: int | None) -> bool:
-        return round in (self.rounds, self.facts["best_round"])
-
     def state(self, sim: Simulator, round: int, with_probes: bool = False) -> State:
         prefix = "last/" if round == self.rounds else "best/"
         arrays = {name.removeprefix(prefix): x for name, x in self.arrays.items() if name.startswith(prefix)}
@@ -68,7 +66,7 @@ class Checkpoint:
 
 
 def _newest_first(run: Path) -> list[Path]:
-    found = (path for path in (run / CHECKPOINTS).glob("round-*") if path.name[6:].isdecimal())
+    found = (path for path in (run / CHECKPOINTS).glob("round-*") if path.name[6:].isdecimal() and path.is_dir())
     return sorted(found, key=lambda path: -int(path.name[6:]))
 
 
@@ -81,13 +79,24 @@ def good_checkpoints(run: Path) -> Iterator[Checkpoint]:
             log.warning("%s is damaged: %s. The rounds since the last good checkpoint are lost.", path, error)
 
 
-class Journal:
-    """Saves a run as it trains. `every` is in rounds; 0 saves as often as costs a twentieth of the time."""
+def holding(run: Path, round: int) -> Checkpoint | None:
+    return next((found for found in good_checkpoints(run) if round in (found.rounds, found.facts["best_round"])), None)
 
-    def __init__(self, run: Path, every: int, start: Checkpoint | None) -> None:
-        self.every, self._run, self._start = every, run, start
-        self._saved = start.rounds if start else 0
-        self._due = 0.0
+
+class Journal:
+    """Saves a run as it trains. `every` is in rounds; 0 saves as often as costs a twentieth of the time.
+
+    The checkpoint of round `ended` holds an earlier result, and is kept in case this run diverges.
+    """
+
+    def __init__(self, output: Output, every: int, ended: int | None) -> None:
+        self.every, self.ended, self._output = every, ended, output
+        self._start = next(good_checkpoints(output.path), None) if output.path else None
+        self.saved, self._due = self._start.rounds if self._start else 0, 0.0
+
+    def earlier_result(self, sim: Simulator) -> tuple[State, int] | None:
+        found = holding(self._output.path, self.ended) if self._output.path and self.ended else None
+        return (found.state(sim, self.ended), self.ended) if found and self.ended else None
 
     def restore(self, sim: Simulator) -> tuple[State, Progress] | None:
         start, self._start = self._start, None  # its arrays must not stay in memory
@@ -101,32 +110,33 @@ class Journal:
             due, signal = process_allgather(np.array([due, signal])).max(axis=0).tolist()
         if due or last or signal:
             start = time.monotonic()
-            self._save(sim, state, progress)
+            self._save(sim, state, progress, succeeded=last and not progress.diverged)
             self._due = time.monotonic() + _TRAINING_PER_SAVING * (time.monotonic() - start)
         if signal:
             raise Interrupted(f"Stopped, and saved after round {progress.rounds}. {self._how_to_go_on()}", signal)
 
-    def _save(self, sim: Simulator, state: State, progress: Progress) -> None:
+    def _save(self, sim: Simulator, state: State, progress: Progress, succeeded: bool) -> None:
         facts = dict(vars(progress))
         states = {"last": state, "best": facts.pop("best")}
         if progress.best_round in (None, progress.rounds):
             del states["best"]
         arrays = {f"{kind}/{name}": x for kind, one in states.items() for name, x in to_arrays(sim, one).items()}
-        if jax.process_index() > 0:
+        if not (run := self._output.mine):
             return
         try:
-            checkpoints.save(self._run / CHECKPOINTS / f"round-{progress.rounds}", arrays, facts)
+            checkpoints.save(run / CHECKPOINTS / f"round-{progress.rounds}", arrays, facts)
             # Any others are older, or are damaged ones that the run has gone back behind.
-            kept, self._saved = {f"round-{n}" for n in (self._saved, progress.rounds)}, progress.rounds
-            for path in _newest_first(self._run):
-                if path.name not in kept:
-                    shutil.rmtree(path)
-            folder.write_whole(self._run / "history.csv", pd.DataFrame(progress.history).to_csv(index=False))
+            kept = {self.saved, progress.rounds, None if succeeded else self.ended}
+            self.saved = progress.rounds
+            for path in _newest_first(run):
+                if int(path.name[6:]) not in kept:
+                    checkpoints.remove(path)
         except OSError as error:
             raise InputError(
-                f"Cannot write a checkpoint to {self._run}: {error.strerror or error}. The first {self._saved} rounds "
-                f"are saved, and {progress.rounds - self._saved} since are lost. {self._how_to_go_on()}"
+                f"Cannot write a checkpoint to {run}: {error.strerror or error}. The first {self.saved} rounds "
+                f"are saved, and {progress.rounds - self.saved} since are lost. {self._how_to_go_on()}"
             ) from error
+        self._output.write(HISTORY, pd.DataFrame(progress.history).to_csv(index=False))
 
     def _how_to_go_on(self) -> str:
-        return f"To go on, run it again with --out {self._run} --resume."
+        return f"To go on, run it again with --out {self._output.path} --resume."

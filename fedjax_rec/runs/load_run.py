@@ -5,17 +5,16 @@ import os
 from pathlib import Path
 
 import flax.linen as nn
-import numpy as np
 import pandas as pd
 
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.errors import InputError
-from fedjax_rec.evaluation.evaluation_set import Exam
+from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.runs.journal import good_checkpoints
+from fedjax_rec.runs.journal import holding
 from fedjax_rec.runs.prepare import gather_layers, make_simulator
 from fedjax_rec.runs.result import Result
-from fedjax_rec.runs.result_files import SUMMARY, read_ranks
+from fedjax_rec.runs.result_files import HISTORY, SUMMARY, read_ranks
 from fedjax_rec.runs.resume import Begun
 from fedjax_rec.storage.folder import UNREADABLE
 
@@ -31,15 +30,12 @@ def load_run(
     mend = f"Run it again with --out {begun.path} --resume."
     if not (begun.path / SUMMARY).exists():
         raise InputError(f"The run in {begun.path} has not finished. {mend}")
-    config = begun.config(gather_layers(method, None, None, {"model": model} if model else {}))
-    data = begun.data()
+    config, data = begun.finished(gather_layers(method, None, None, {"model": model} if model else {})), begun.data()
     try:
-        summary, columns = json.loads((begun.path / SUMMARY).read_bytes()), read_ranks(begun.path)
-        history = pd.read_csv(begun.path / "history.csv")
-        users, items = (
-            np.searchsorted(ids, columns[role].astype(object))
-            for role, ids in (("user", data.user_ids), ("item", data.item_ids))
-        )
+        summary = json.loads((begun.path / SUMMARY).read_bytes())
+        history = pd.read_csv(begun.path / HISTORY)
+        columns = read_ranks(begun.path, {"user": data.user_ids, "item": data.item_ids})
+        users, items = columns["user_number"], columns["item_number"]
         ranks = Ranks(users, items, columns["rank"].astype(float), columns["full_rank"].astype(float))
         stored = {
             name: summary[name] for name in ("best_round", "validation", "privacy", "bytes", "timing", "environment")
@@ -49,8 +45,7 @@ def load_run(
 
     sim, state = make_simulator(config.replace({"devices": 0}), data, begun.record["size_classes"]), None
     if (best := summary["best_round"]) is not None:
-        checkpoint = next((found for found in good_checkpoints(begun.path) if found.holds(best)), None)
-        if checkpoint is None:
+        if (checkpoint := holding(begun.path, best)) is None:
             raise InputError(f"No good checkpoint in {begun.path} holds round {best}, the best. {mend}")
         state = checkpoint.state(sim, best)
     return Result(
@@ -59,7 +54,8 @@ def load_run(
         history=history,
         sim=sim,
         state=state,
-        _ranks=ranks if summary["status"] == "ok" else None,
-        _popularity=Exam.of(data, "test", config["eval.users"]).popularity(),
+        status=summary["status"],
+        _ranks=ranks if len(users) else None,
+        _popularity=EvaluationSet.of(data, "test", config["eval.users"]).popularity(),
         **stored,
     )

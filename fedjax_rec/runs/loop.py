@@ -12,19 +12,19 @@ import numpy as np
 import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.config.resolver import Config
+from fedjax_rec.config.config import Config
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.host import return_freed_memory
-from fedjax_rec.engine.scoring import Evaluator
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
-from fedjax_rec.evaluation.evaluation_set import Exam
+from fedjax_rec.evaluation.evaluation_set import EvaluationSet
+from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.privacy.accounting import account
 from fedjax_rec.runs.clipping import clipping
 from fedjax_rec.runs.interrupts import deferred
 from fedjax_rec.runs.journal import Journal, Progress
-from fedjax_rec.runs.programs import compile_rounds, first_state, rounds_a_call, unpacked
+from fedjax_rec.runs.programs import compile_rounds, first_state, rounds_a_call, stretches
 from fedjax_rec.runs.result import Result
 from fedjax_rec.runs.traffic import traffic
 from fedjax_rec.storage.environment import environment
@@ -32,41 +32,41 @@ from fedjax_rec.storage.environment import environment
 OnRounds = Callable[[int, dict[str, float]], None]  # the rounds just done, and their last row of the history
 
 
-class Examiner:
-    """The two exams of a data set, laid out for one simulator and shared by all its runs."""
+class Evaluators:
+    """The validation and the test of a data set, laid out for one simulator and shared by all its runs."""
 
     def __init__(self, sim: Simulator, data: Dataset, configs: Sequence[Config]) -> None:
         self.data, self._sim, self._sample = data, sim, configs[0]["eval.users"]
         evaluations = sum(config["rounds"] // config["eval.every"] + 1 for config in configs)
         self._scorings = evaluations * min(self._sample or data.users, data.users)
-        self.validate = Evaluator(sim, Exam.of(data, "validation", self._sample), self._scorings)
+        self.validate = Evaluator(sim, EvaluationSet.of(data, "validation", self._sample), self._scorings)
 
     @cached_property
     def test(self) -> tuple[Evaluator, Ranks]:
         """The test's evaluator, and popularity's ranks in it."""
         return_freed_memory()
-        exam = Exam.of(self.data, "test", self._sample)
-        return Evaluator(self._sim, exam, self._scorings), exam.popularity()
+        part = EvaluationSet.of(self.data, "test", self._sample)
+        return Evaluator(self._sim, part, self._scorings), part.popularity()
 
 
 def train(
     sim: Simulator,
     configs: Sequence[Config],
-    examiner: Examiner,
+    evaluators: Evaluators,
     on_rounds: OnRounds,
-    lanes: int = 1,
+    vmapped: int = 1,
     watch: Callable[[State], None] | None = None,
     journal: Journal | None = None,
 ) -> list[Result]:
-    """Train runs that differ only in traced numbers and the seed, vmapped over `lanes`, which is at least as many.
+    """Train runs that differ only in traced numbers and the seed, in a vmap of size `vmapped`, at least their number.
 
     `watch` sees the state after every round. A `journal` saves a single run, and may have a checkpoint to start from.
     """
-    runs = [_Run(sim, config, examiner) for config in configs]
-    together = lanes > 1
+    runs = [_Run(sim, config, evaluators) for config in configs]
+    together = vmapped > 1
     start, hyper, state = time.perf_counter(), runs[0].sim.hyper, None
     if together:
-        filled = runs + runs[-1:] * (lanes - len(runs))
+        filled = runs + runs[-1:] * (vmapped - len(runs))
         hyper = jax.tree.map(lambda *xs: jnp.stack(xs), *(run.sim.hyper for run in filled))
         state = _init_together(sim, jnp.stack([run.key for run in filled]), hyper)
     elif journal and (restored := journal.restore(sim)):
@@ -79,7 +79,7 @@ def train(
 
     def get_ready() -> State:
         first = state or first_state(sim, runs[0].key, hyper)
-        examiner.validate.compile(runs[0].sim, scored(first, 0))
+        evaluators.validate.compile(runs[0].sim, scored(first, 0))
         return first
 
     at_once = 1 if watch else rounds_a_call(sim, configs)
@@ -91,25 +91,26 @@ def train(
     done = runs[0].progress.rounds
     on_rounds(done, {})
     with deferred(journal is not None) as signals:
-        while done < rounds and not all(run.progress.diverged for run in runs):
-            count = min(at_once, rounds - done, *(pause - done % pause for pause in pauses))
-            start = time.perf_counter()
-            state, packed = jax.block_until_ready(advance(state, count))
-            seconds, done = (time.perf_counter() - start) / count / lanes, done + count
+        to_come = () if runs[0].progress.diverged else stretches(advance, state, done, rounds, at_once, pauses)
+        for state, metrics, count, seconds in to_come:
+            done += count
             if watch:
                 watch(state)
-            metrics = unpacked(packed)
             for i, run in enumerate(runs):
-                run.record(jax.tree.map(itemgetter(i), metrics) if together else metrics, count, seconds)
+                run.record(jax.tree.map(itemgetter(i), metrics) if together else metrics, count, seconds / vmapped)
                 if done % every == 0:
                     run.validate(scored(state, i), will_be_donated=done < rounds and not together)
             on_rounds(count * len(runs), runs[0].progress.history[-1])
             if journal:
                 journal.note(sim, state, runs[0].progress, done == rounds or runs[0].progress.diverged, signals)
+            if all(run.progress.diverged for run in runs):
+                break
     on_rounds((rounds - done) * len(runs), {})
     # No checkpoint holds this validation, because a longer run would not have made it.
     for i, run in enumerate(runs if done % every else []):
         run.validate(scored(state, i), will_be_donated=False)
+    if journal and runs[0].progress.diverged and (earlier := journal.earlier_result(sim)):
+        runs[0].consider(*earlier, will_be_donated=False)
     return [run.finish(scored(state, i), compile_s) for i, run in enumerate(runs)]
 
 
@@ -121,13 +122,13 @@ _copy = jax.jit(lambda state: jax.tree.map(jnp.copy, state))
 class _Run:
     """One run's history and best round."""
 
-    def __init__(self, sim: Simulator, config: Config, examiner: Examiner) -> None:
+    def __init__(self, sim: Simulator, config: Config, evaluators: Evaluators) -> None:
         numbers = {key: value for key, value in config.settings(sim.clients).items() if key in sim.hyper}
         self._noise = numbers.get("privacy.noise", 0)
         self.sim = replace(sim, hyper=sim.placed(numbers), probes=())
         self.key = jax.random.key(config["seed"])
         self.progress = Progress()
-        self._config, self._examiner = config, examiner
+        self._config, self._evaluators = config, evaluators
 
     def record(self, metrics: dict[str, np.ndarray], count: int, seconds: float) -> None:
         progress = self.progress
@@ -140,35 +141,41 @@ class _Run:
                 progress.diverged = not np.isfinite(row["loss"])
 
     def validate(self, state: State, will_be_donated: bool) -> None:
+        if not self.progress.diverged:
+            self.consider(state, self.progress.rounds, will_be_donated)
+
+    def consider(self, state: State, round: int, will_be_donated: bool) -> None:
         progress = self.progress
-        if progress.diverged or not (ranks := self._examiner.validate(self.sim, state)).finite:
+        if not (ranks := self._evaluators.validate(self.sim, state)).finite:
             progress.diverged = True
             return
         scores, chosen = ranks.means(self._config["eval.k"]), self._config.selection
-        progress.history[-1] |= {f"val_{name}": score for name, score in scores.items()}
+        progress.history[round - 1] |= {f"val_{name}": score for name, score in scores.items()}
         if progress.best is None or scores[chosen] > progress.validation[chosen]:
             progress.best = None  # freed before its successor is made
             progress.best = _copy(state) if will_be_donated else state
-            progress.best_round, progress.validation = progress.rounds, scores
+            progress.best_round, progress.validation = round, scores
 
     def finish(self, last: State, compile_s: float) -> Result:
         config, progress, history = self._config, self.progress, pd.DataFrame(self.progress.history)
-        evaluate, popularity = self._examiner.test
-        ranks = None if progress.diverged or progress.best is None else evaluate(self.sim, progress.best)
+        evaluate, popularity = self._evaluators.test
+        ranks = None if progress.best is None else evaluate(self.sim, progress.best)
+        ranks = ranks if ranks and ranks.finite else None
         most_rounds = max(int(process_allgather(own.rounds, tiled=True).max()) for own in last.clients)
         privacy = account(config.values, self._noise, min(most_rounds, len(history)), config.method.federated)
         return Result(
             config=config.values,
-            data=self._examiner.data,
+            data=self._evaluators.data,
             history=history,
             best_round=progress.best_round,
             validation=progress.validation,
             privacy=privacy | {"clipping": clipping(config.values, history)},
-            bytes=traffic(config, self._examiner.data),
+            bytes=traffic(config, self._evaluators.data),
             timing={"compile_s": compile_s, "round_s": float(np.median(progress.round_times))},
             environment=environment(self.sim.mesh.size),
             sim=self.sim,
             state=progress.best,
-            _ranks=ranks if ranks is not None and ranks.finite else None,
+            status="ok" if ranks and not progress.diverged else "diverged",
+            _ranks=ranks,
             _popularity=popularity,
         )

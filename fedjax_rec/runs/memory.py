@@ -1,20 +1,19 @@
 """Estimate a run's peak memory from shapes alone, and refuse what cannot fit."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from fedjax_rec.config.resolver import Config
+from fedjax_rec.config.config import Config
 from fedjax_rec.data.candidates import CANDIDATES
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.sources.synthetic import history_draws
 from fedjax_rec.engine.batching.host import host_memory
 from fedjax_rec.engine.batching.size_classes import chunk_clients, class_bounds, working_set_width
-from fedjax_rec.engine.batching.sizes import Sizes, parameter_bytes
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.errors import InputError
 
@@ -24,7 +23,6 @@ _HOST_BYTES_A_PAIR = 75  # at the peak of the split
 _GENERATOR_BYTES_AN_ITEM = 700
 _MEAN_HISTORY = 20
 _COPIES_IN_A_FIT = 3
-_COPIES_IN_A_SAVE = 2  # on the host, and in orbax's buffers
 
 
 @dataclass(frozen=True)
@@ -33,14 +31,17 @@ class Footprint:
 
     host: float
     device: float
+    limit: float = 0  # the user's own, in place of what the machine reports
 
     def fits(self) -> bool:
-        return self.host <= host_memory() and self.device <= _device_memory()
+        return self.host <= (self.limit or host_memory()) and self.device <= (self.limit or _device_memory())
 
     def __str__(self) -> str:
-        if self.device > _device_memory():
-            return f"about {self.device / 1e9:,.1f} GB on each device, which has {_device_memory() / 1e9:,.1f} GB"
-        return f"about {self.host / 1e9:,.1f} GB of memory, and {host_memory() / 1e9:,.1f} GB can be had"
+        if self.device > (most := self.limit or _device_memory()):
+            return f"about {self.device / 1e9:,.1f} GB on each device, which has {most / 1e9:,.1f} GB"
+        return (
+            f"about {self.host / 1e9:,.1f} GB of memory, and {(self.limit or host_memory()) / 1e9:,.1f} GB can be had"
+        )
 
 
 class TooLarge(InputError):
@@ -63,70 +64,67 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
         sizes = np.minimum(history_draws(np.arange(min(clients, _SAMPLE)), config["data.seed"]), items) - 2
     else:
         clients, items, sizes = data.users, data.items, data.train.sizes
-    settings, scale = config.settings(), clients / len(sizes)
-    method = config.method(settings)
-    each = Sizes.of(method)
-    bounds = np.array(class_bounds(sizes, items, settings, scale * each.step_cost, config["rounds"]))
+    layout, scale = config.layout(), clients / len(sizes)
+    bounds = np.array(class_bounds(sizes, items, layout, scale, config["rounds"]))
     padded = bounds[np.searchsorted(bounds, sizes)]
-    widths = working_set_width(padded, items, settings)
+    widths = working_set_width(padded, items, layout)
     history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
     kept = config.kept_tables(clients)
 
-    chunks = {width: min(chunk_clients(width, each, settings), clients) for width in map(int, np.unique(widths))}
+    chunks = {width: min(chunk_clients(width, layout), clients) for width in map(int, np.unique(widths))}
     block = max(width * chunk for width, chunk in chunks.items())
-    scratch = 16.0 * (block * (each.row + each.hidden) + max(chunks.values()) * each.dense)
-    sharded, copies, replicated = 8.0 * clients, 4 * working_rows, 0.0
-    for declared in method.parameters().values():
-        size = parameter_bytes(declared)
-        if declared.shared:
-            replicated += size * (items * (5 + kept) if declared.rows else 5)
-            copies += size * (working_rows if declared.rows else clients)
-        else:
-            sharded += size * {None: clients, "history": history_rows, "all": clients * items}[declared.rows]
+    scratch = 16.0 * (block * (layout.row_bytes + layout.hidden_bytes) + max(chunks.values()) * layout.dense_bytes)
+    sharded = clients * (8 + layout.bytes(False, items, history_rows / clients))
+    copies = 4 * working_rows + clients * layout.bytes(True, working_rows / clients)
+    replicated = 5 * layout.bytes(True, items) + kept * items * sum(layout[name].unit_bytes for name in layout.tables)
     if batch := config["client.batch_size"]:
         samples = int(bounds[-1]) * (1 + config["client.negatives"]) + batch
         scratch += 8.0 * max(block, 2 * samples) * config["client.epochs"]
 
-    examined = min(config["eval.users"] or clients, clients)
-    exams = 2 * examined * CANDIDATES * np.min_scalar_type(items).itemsize
+    evaluated = min(config["eval.users"] or clients, clients)
+    candidates = 2 * evaluated * CANDIDATES * np.min_scalar_type(items).itemsize
     lists = 4 * history_rows * (2 if config["protocol"] == "published" else 1)
     if config.method.fit is not Method.fit:
         lists += _COPIES_IN_A_FIT * sharded
     devices = config["devices"] or jax.device_count()
     # The state of the best round is kept beside the one in training, but without what only probes need.
     sharded = 2 * sharded + copies * (2 if kept else bool(config.probes)) + (16 * working_rows if config.probes else 0)
-    device = (runs * sharded + lists + exams) / devices + runs * (2 * replicated + scratch)
+    device = (runs * sharded + lists + candidates) / devices + runs * (2 * replicated + scratch)
+    limit = config["memory.gb"] * 1e9
     pairs = float((sizes + 2).sum()) * scale
-    saving = saved * _COPIES_IN_A_SAVE * (sharded + 2 * replicated)
+    saving = saved * (sharded + 2 * replicated)
     if jax.default_backend() != "cpu":
-        return Footprint(_PROGRAM + exams + saving + _HOST_BYTES_A_PAIR * pairs, device)
-    running = device * devices / jax.process_count() + exams + saving + _HOST_BYTES_A_PAIR / 3 * pairs
-    return Footprint(_PROGRAM + max(running, _HOST_BYTES_A_PAIR * pairs), 0)
+        return Footprint(_PROGRAM + candidates + saving + _HOST_BYTES_A_PAIR * pairs, device, limit)
+    running = device * devices / jax.process_count() + candidates + saving + _HOST_BYTES_A_PAIR / 3 * pairs
+    return Footprint(_PROGRAM + max(running, _HOST_BYTES_A_PAIR * pairs), 0, limit)
 
 
-def check_memory(config: Config, data: Dataset | None, saved: bool = False) -> None:
-    need = estimate(config, data, saved=saved)
-    if not need.fits():
-        remedies = "; or ".join(_remedies(config, data, saved)) or "more hosts, or a smaller data set"
-        raise TooLarge(f"This run needs {need}. It would fit with {remedies}.", need)
+def check_memory(config: Config, data: Dataset | None, saved: bool = False, extra: float = 0) -> None:
+    """`extra` is the bytes that the caller needs on the host beside the run."""
+
+    def need(change: Mapping[str, Any], saved: bool = saved) -> Footprint:
+        found = estimate(config.replace(change), data, saved=saved)
+        return replace(found, host=found.host + extra)
+
+    if not need({}).fits():
+        remedies = ["no --out, whose checkpoints take memory"] if saved and need({}, saved=False).fits() else []
+        remedies += _remedies(config, lambda change: need(change).fits())
+        raise TooLarge(
+            f"This run needs {need({})}. That is an estimate, and a higher memory.gb overrides it. "
+            f"It would fit with {'; or '.join(remedies) or 'more hosts, or a smaller data set'}.",
+            need({}),
+        )
 
 
 def check_generator_memory(config: Mapping[str, Any]) -> None:
     pairs = config["data.clients"] * _MEAN_HISTORY
     need = Footprint(_PROGRAM + _HOST_BYTES_A_PAIR * pairs + _GENERATOR_BYTES_AN_ITEM * config["data.items"], 0)
-    if need.host > host_memory():
+    if not (need := replace(need, limit=config.get("memory.gb", 0) * 1e9)).fits():
         raise TooLarge(f"Generating this data needs {need}. Lower data.clients or data.items.", need)
 
 
-def _remedies(config: Config, data: Dataset | None, saved: bool) -> Iterator[str]:
+def _remedies(config: Config, fits: Callable[[Mapping[str, Any]], bool]) -> Iterator[str]:
     """Changes of as few keys as possible under which the estimate fits."""
-
-    def fits(change: Mapping[str, Any]) -> bool:
-        return estimate(config.replace(change), data, saved=saved).fits()
-
-    if saved and estimate(config, data).fits():
-        yield "no --out, whose checkpoints take memory"
-
     lighter = {
         "buffer.rows": "history",
         "eval.table": "server",

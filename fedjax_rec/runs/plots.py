@@ -15,7 +15,7 @@ def learning_curve(result: Result) -> Figure:
         if f"val_{metric}" in history:
             points = history.dropna(subset=f"val_{metric}")
             axis.plot(points["round"], points[f"val_{metric}"], marker=".", label="validation")
-        if result.status == "ok":
+        if result.best_round:
             axis.plot(
                 result.best_round,
                 result.test[metric],

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pandas as pd
 import scipy
 
-from fedjax_rec.config.resolver import Config, ConfigSource, Layer, as_layer, resolve, resolve_data
+from fedjax_rec.config.config import Config
+from fedjax_rec.config.resolver import ConfigSource, Layer, as_layer, data_part, merged, resolve, resolve_data
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC, open_source
 from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.scoring import Evaluator
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
-from fedjax_rec.evaluation.evaluation_set import Exam
+from fedjax_rec.evaluation.evaluation_set import EvaluationSet
+from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.runs.memory import check_generator_memory, check_memory
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ DataSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | sparray | spmat
 def load(source: DataSource = None, config: ConfigSource = None, **keys: Any) -> Dataset:
     """Read and split `synthetic`, a name, a path, a DataFrame or a sparse matrix. It takes the `data.*` keys."""
     layers = gather_layers(None, source, config, keys)
-    return open_data(resolve_data({key: value for layer in layers for key, value in layer.items()}), source)
+    return open_data(resolve_data(merged(layers)), source)
 
 
 def build(method: MethodSource = None, data: DataSource = None, config: ConfigSource = None, **keys: Any) -> Simulator:
@@ -38,9 +39,8 @@ def build(method: MethodSource = None, data: DataSource = None, config: ConfigSo
 
 def evaluate(sim: Simulator, state: State, data: Dataset, part: str = "validation", k: int = 10) -> dict[str, float]:
     """The metrics of `state` on the `validation` or `test` part of the data that `sim` was built from."""
-    if (data.users, data.items) != (sim.clients, sim.items):
-        raise InputError(f"{sim} was not built from {data}.")
-    return Evaluator(sim, Exam.of(data, part))(sim, state).means(k)
+    sim.check_data(data)
+    return Evaluator(sim, EvaluationSet.of(data, part))(sim, state).means(k)
 
 
 def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, keys: Mapping[str, Any]) -> list[Layer]:
@@ -66,10 +66,7 @@ def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, 
 
 def open_data(config: Mapping[str, Any], source: DataSource) -> Dataset:
     """The data that the keys describe. A loaded data set is read again only if they differ from its own."""
-    if isinstance(source, Dataset) and source.config in (
-        {},
-        {k: x for k, x in config.items() if k.startswith("data.")},
-    ):
+    if isinstance(source, Dataset) and source.config in ({}, data_part(config)):
         return source
     if config["data.source"] == SYNTHETIC:
         check_generator_memory(config)
@@ -89,4 +86,6 @@ def prepare(layers: Sequence[Layer], source: DataSource, saved: bool = False) ->
 
 def make_simulator(config: Config, data: Dataset, bounds: Sequence[int] | None = None, runs: int = 1) -> Simulator:
     settings, kept = config.settings(data.users), config.kept_tables(data.users)
-    return Simulator.create(config.method, data, settings, kept, config.probes, bounds, runs * config["rounds"])
+    return Simulator.create(
+        config.method, data, settings, config.traced(), kept, config.probes, bounds, runs * config["rounds"]
+    )

@@ -1,6 +1,7 @@
 """What a training loop compiles: the first state, and rounds that update a state in place."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fedjax_rec.config.resolver import Config
+from fedjax_rec.config.config import Config
 from fedjax_rec.engine.batching.host import return_freed_memory
 from fedjax_rec.engine.hardware import FULL_WIDTH, budgets, jit_by_work
 from fedjax_rec.engine.simulator import Hyper, Simulator
@@ -19,6 +20,7 @@ from fedjax_rec.engine.state import STATE_SPEC, State
 _MOST_ROUNDS_A_CALL = 32
 _COST_OF_A_DRAW = 8  # in scores
 Packed = dict[tuple[str, ...], Array]  # the names of the metrics of one type, and their `[rounds, names]` values
+Advance = Callable[[State, int], tuple[State, Packed]]
 
 
 def rounds_a_call(sim: Simulator, configs: Sequence[Config]) -> int:
@@ -34,7 +36,7 @@ def first_state(sim: Simulator, key: Array, hyper: Hyper) -> State:
 
 def compile_rounds(
     sim: Simulator, hyper: Hyper, state: State | None, looped: bool, together: bool, meanwhile: Callable[[], State]
-) -> tuple[Callable[[State, int], tuple[State, Packed]], State]:
+) -> tuple[Advance, State]:
     """A function that takes a state some rounds on, and what `meanwhile` gave. Unless `looped`, it takes one.
 
     The compiler leaves a core idle for much of its time, so the rest of a run's start goes in `meanwhile`.
@@ -48,7 +50,22 @@ def compile_rounds(
     return lambda state, count: program(sim, state, hyper, count if looped else None), state
 
 
-def unpacked(packed: Packed) -> dict[str, np.ndarray]:
+def stretches(
+    advance: Advance, state: State, done: int, rounds: float, at_once: int = 1, pauses: Sequence[int] = ()
+) -> Iterator[tuple[State, dict[str, np.ndarray], int, float]]:
+    """The loop over rounds. After each call: the state, the metrics by round, the rounds taken and the seconds of each.
+
+    It stops at every multiple of each of `pauses`. The next call overwrites the state, so copy one to keep it.
+    """
+    while done < rounds:
+        count = int(min(at_once, rounds - done, *(pause - done % pause for pause in pauses)))
+        start = time.perf_counter()
+        state, packed = jax.block_until_ready(advance(state, count))
+        seconds, done = (time.perf_counter() - start) / count, done + count
+        yield state, _unpacked(packed), count, seconds
+
+
+def _unpacked(packed: Packed) -> dict[str, np.ndarray]:
     return {name: x[..., i] for names, x in jax.device_get(packed).items() for i, name in enumerate(names)}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.config.keys import KEYS
 from fedjax_rec.data.candidates import CANDIDATES
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.scoring import user_scores
@@ -18,10 +18,11 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.reports.report import Report
 from fedjax_rec.runs.clipping import describe_clipping
 from fedjax_rec.runs.traffic import Traffic, describe_traffic
-from fedjax_rec.storage.checkpoints import FORMAT
 from fedjax_rec.storage.environment import devices_in_words
+from fedjax_rec.storage.folder import SUMMARY_FORMAT
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +35,7 @@ PROTOCOLS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Result:
+class Result(Report):
     """A finished run. `test`, `validation`, `ranks` and `state` belong to the round that validated best."""
 
     config: dict[str, Any]
@@ -48,12 +49,9 @@ class Result:
     environment: dict[str, Any]
     sim: Simulator
     state: State | None
+    status: str  # "ok" or "diverged"
     _ranks: Ranks | None
     _popularity: Ranks
-
-    @property
-    def status(self) -> str:
-        return "diverged" if self._ranks is None else "ok"
 
     @cached_property
     def baselines(self) -> dict[str, dict[str, float]]:
@@ -61,7 +59,7 @@ class Result:
 
     @cached_property
     def test(self) -> dict[str, float]:
-        """The test metrics; NaN if the run diverged."""
+        """The test metrics; NaN if the run diverged before it had a best round."""
         return self._ranks.means(self.config["eval.k"]) if self._ranks else self._no_metrics()
 
     @cached_property
@@ -72,18 +70,22 @@ class Result:
     def _no_metrics(self) -> dict[str, float]:
         return dict.fromkeys(self.baselines["popularity"], math.nan)
 
+    @property
+    def _test_ranks(self) -> Ranks:
+        return self._ranks or Ranks(*np.zeros((4, 0), int))
+
     @cached_property
     def ranks(self) -> pd.DataFrame:
         """A row for each test item, with the length of its user's training history and its two ranks, from 1."""
-        ranks = self._ranks or Ranks(*np.zeros((4, 0), int))
+        ranks = self._test_ranks
         ids = {"user": self.data.user_ids[ranks.users], "item": self.data.item_ids[ranks.items]}
         numbers = {"history": self.data.train.sizes[ranks.users], "rank": ranks.sampled, "full_rank": ranks.full}
         return pd.DataFrame(ids | {name: column.astype(np.int32) for name, column in numbers.items()})
 
     def recommend(self, user: str | int, k: int = 10) -> pd.DataFrame:
         """The `k` best-scored items that the user has never touched, with their scores."""
-        if self.state is None or self._ranks is None:
-            raise InputError("This run diverged, so it has nothing to recommend.")
+        if self.state is None:
+            raise InputError("This run diverged before its first validation, so it has nothing to recommend.")
         if k < 1:
             raise InputError(f"k must be at least 1, not {k}.")
         number = int(np.searchsorted(self.data.user_ids, str(user)))
@@ -107,7 +109,7 @@ class Result:
             return {name: None if math.isnan(value) else value for name, value in metrics.items()}
 
         return {
-            "format": FORMAT,
+            "format": SUMMARY_FORMAT,
             "status": self.status,
             "method": self.config["method"],
             "protocol": self.config["protocol"],
@@ -126,7 +128,8 @@ class Result:
 
     def title(self) -> str:
         name, data = self.config["method"], self.data
-        end = f"test at round {self.best_round} of {self.config['rounds']}" if self._ranks else "diverged"
+        end = f"test at round {self.best_round} of {self.config['rounds']}" if self._ranks else "no test"
+        end = end if self.status == "ok" else f"diverged; {end}"
         return f"{name} on {data.users:,} users and {data.items:,} items: {end}"
 
     def table(self) -> pd.DataFrame:
@@ -140,14 +143,14 @@ class Result:
     def notes(self) -> list[str]:
         """What a reader must know to use the numbers."""
         notes = [PROTOCOLS[self.config["protocol"]], self.privacy["statement"]]
-        if self._ranks is None:
-            notes.insert(0, f"Diverged in round {len(self.history)}: a loss or a score is not finite. Lower a rate.")
-        examined = np.unique(self._popularity.users)
-        if len(examined) < np.count_nonzero(self.data.test.sizes):
-            notes.append(f"Evaluated on a fixed sample of {len(examined):,} of the {self.data.users:,} users.")
+        if self.status != "ok":
+            notes.insert(0, self._divergence())
+        evaluated = np.unique(self._popularity.users)
+        if len(evaluated) < np.count_nonzero(self.data.test.sizes):
+            notes.append(f"Evaluated on a fixed sample of {len(evaluated):,} of the {self.data.users:,} users.")
         if "test" in self.data.candidates:
             notes.append("The sampled metrics use the candidates in the data's own files.")
-        elif short := (self.data.items - self.data.touched.sizes[examined] < CANDIDATES).sum():
+        elif short := (self.data.items - self.data.touched.sizes[evaluated] < CANDIDATES).sum():
             notes.append(f"{short:,} users have fewer than {CANDIDATES} untouched items, and so fewer candidates.")
         return notes
 
@@ -158,9 +161,18 @@ class Result:
         details = [describe_traffic(self.bytes), f"{times} on {devices_in_words(self.environment)}."]
         return [describe_clipping(clipping), *details] if clipping else details
 
-    def __repr__(self) -> str:
-        return "\n".join([self.title(), self.table().to_string(), *self.notes(), *self.details()])
+    def _heading(self) -> str:
+        return self.title()
 
-    def _repr_html_(self) -> str:
-        notes = "<br>".join(map(html.escape, [*self.notes(), *self.details()]))
-        return f"<p><b>{html.escape(self.title())}</b></p>{self.table().to_html()}<p>{notes}</p>"
+    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+        key = "± is the standard error over users. full_ ranks the whole catalogue; the others, 99 sampled items."
+        return self.table().reset_index(names="metric"), [key, *self.notes(), *self.details()]
+
+    def _divergence(self) -> str:
+        """It names the learning rates that are above the preset's, or else all of them."""
+        preset = self.sim.method.presets[self.config["preset"]]
+        rates = [key for key, x in self.config.items() if key.endswith((".lr", "lr_scale")) and x]
+        raised = [key for key in rates if self.config[key] > preset.get(key, KEYS[key].default if key in KEYS else 0)]
+        advice = " or ".join(f"{key} (now {self.config[key]:g})" for key in raised or rates)
+        note = f"Diverged in round {len(self.history)}: a loss or a score is not finite. Lower {advice or 'the steps'}."
+        return f"{note} The metrics and the weights are those of round {self.best_round}." if self._ranks else note

@@ -1,49 +1,64 @@
 """What a run writes before its first round, and the checks before a later command may continue it."""
 
 import json
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from fedjax_rec.config.keys import first_difference
-from fedjax_rec.config.resolver import Config, Layer, as_layer, data_keys_of, find_method, resolve, resolve_data
+from fedjax_rec.config.config import Config
+from fedjax_rec.config.keys import KEYS
+from fedjax_rec.config.resolver import (
+    Layer,
+    as_layer,
+    data_keys_of,
+    data_part,
+    find_method,
+    merged,
+    method_label,
+    resolve,
+    resolve_data,
+)
+from fedjax_rec.config.stored import CONFIG, unedited
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.stored import load_dataset, save_dataset
-from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
-from fedjax_rec.methods import METHODS
-from fedjax_rec.runs.memory import check_memory
+from fedjax_rec.privacy.accounting import account
 from fedjax_rec.runs.prepare import DataSource, open_data
-from fedjax_rec.storage import folder
-from fedjax_rec.storage.checkpoints import FORMAT, check_format
+from fedjax_rec.runs.result_files import SUMMARY
 from fedjax_rec.storage.environment import environment
+from fedjax_rec.storage.folder import UNREADABLE, Kind, Output
+from fedjax_rec.storage.identity import Identity
 
-RECORD, CONFIG, DATA = START_FILES = "run.json", "config.toml", "data.npz"
-
-
-def begin(path: Path, config: Config, data: Dataset, sim: Simulator) -> None:
-    """The record comes last, so a folder that has it can be resumed. It keeps every environment that was used."""
-    used = Begun.read(path).record["environments"] if (path / RECORD).exists() else []
-    used += [now for now in [environment(sim.mesh.size)] if now not in used]
-    record = {"format": FORMAT, "data": data.summary(), "environments": used}
-    record |= {"size_classes": sim._bounds, **_code(config)}
-    with folder.writing(path):
-        with folder.replacing(path / DATA) as partial:
-            save_dataset(data, partial)
-        folder.write_whole(path / CONFIG, config.to_toml())
-        folder.write_whole(path / RECORD, json.dumps(record, indent=2) + "\n")
+RUN, DATA = Kind("a single run", "run.json", 2), "data.npz"
 
 
-def _own_class(method: type[Method]) -> str | None:
-    return None if method in METHODS.values() else method.__name__
+def begin(
+    output: Output, config: Config, data: Dataset, sim: Simulator, earlier: "Begun | None", ended: int | None
+) -> None:
+    """The record keeps every environment that was used."""
+    used = earlier.record["environments"] if earlier else []
+    record: dict[str, Any] = {"data": data.summary(), "identity": asdict(config.identity(data.fingerprint))}
+    record |= {"environments": used + [now for now in [environment(sim.mesh.size)] if now not in used]}
+    output.write_record(RUN, record | {"size_classes": sim._bounds, "ended": ended})
+    output.write(DATA, partial(save_dataset, data))
+    if not (earlier and earlier.file_keys == config.values and output.has(CONFIG)):  # or the user's comments would go
+        output.write(CONFIG, config.to_toml())
 
 
-def _code(config: Config) -> dict[str, Any]:
-    """The names of what a configuration file cannot hold."""
-    probes = [getattr(getattr(probe, "function", None), "__name__", type(probe).__name__) for probe in config.probes]
-    return {"own_method": _own_class(config.method), "probes": probes}
+def leftovers(path: Path, config: Config, data: Dataset) -> list[str]:
+    """What a killed start may have left. Format 1 wrote its record last, so its files count if they are this run's."""
+    with suppress(*UNREADABLE):
+        if not (path / DATA).exists():
+            return [RUN.record, DATA]
+        if load_dataset(path / DATA).fingerprint == data.fingerprint:
+            unedited(path, config.values, KEYS)
+            return [RUN.record, DATA, CONFIG]
+    return []
 
 
 @dataclass(frozen=True)
@@ -52,76 +67,110 @@ class Begun:
 
     path: Path
     record: dict[str, Any]
-    keys: Layer
+    identity: Identity
+    file_keys: Layer  # those of config.toml, where the user may have changed the rounds and the incidental keys
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        record = RUN.read(path)
         try:
-            record = json.loads((path / RECORD).read_bytes())
-            version = record["format"]
-        except folder.UNREADABLE as error:
-            reason = getattr(error, "strerror", None) or error
-            raise InputError(
-                f"{path} is not the folder of a single run: cannot read its {RECORD} ({reason})."
-            ) from error
-        check_format(path, version)
-        return cls(path, record, as_layer(path / CONFIG))
+            identity = _identity_of_format_1(path, record) if record["format"] == 1 else Identity(**record["identity"])
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path / RUN.record} is damaged ({error}).") from error
+        return cls(path, record, identity, unedited(path, identity.keys, KEYS, ["rounds"]))
+
+    def summary(self) -> dict[str, Any]:
+        """Empty unless the run has finished."""
+        with suppress(*UNREADABLE):
+            return json.loads((self.path / SUMMARY).read_bytes())
+        return {}
+
+    @property
+    def ended(self) -> int | None:
+        """An earlier end's best round, if it was validated only for being the last. A longer run passes it by."""
+        best = self.summary().get("best_round") or self.record.get("ended")
+        return best if best and best % KEYS["eval.every"](self.identity.keys) else None
 
     def data(self) -> Dataset:
+        mend = "Give --data with --resume to mend it."
         try:
-            return load_dataset(self.path / DATA)
-        except folder.UNREADABLE as error:
-            raise InputError(
-                f"{self.path / DATA} is damaged ({error}). Give --data with --resume to mend it."
-            ) from error
+            data = load_dataset(self.path / DATA)
+        except UNREADABLE as error:
+            raise InputError(f"{self.path / DATA} is damaged ({error}). {mend}") from error
+        if data.fingerprint != self.identity.data:
+            raise InputError(f"{self.path / DATA} has fingerprint {data.fingerprint}, not {self.identity.data}. {mend}")
+        return data
 
     def config(self, layers: Sequence[Layer]) -> Config:
         """The stored keys, with what is given on top. Those of the data are left as they were stored."""
-        given = {key: value for layer in layers for key, value in layer.items()}
-        own = self.record["own_method"]
-        if own and isinstance(given.get("method", ""), str):
+        given, keys = merged(layers), dict(self.identity.keys)
+        if (own := self.identity.code["class"]) and isinstance(given.get("method", ""), str):
             raise InputError(f"The run in {self.path} was made with the class {own}. Pass it again, as method=.")
-        method = find_method(given.get("method", self.keys["method"]))
         # Under another of these, other keys apply, and an error about one of them would hide the cause.
         roots = {
             key: x for key in ("preset", "model.name", "privacy.mechanism") if isinstance(x := given.get(key), str)
         }
-        self._refuse(first_difference(self.keys, self.keys | {"method": method.name} | roots, ()))
-        if _own_class(method) != own:
-            self._refuse(f"its method is {own or 'the built-in one'}, not {method.__name__}")
-        return resolve(
-            [self.keys, *({k: x for k, x in layer.items() if not k.startswith("data.")} for layer in layers)]
+        self._check(Identity(keys | {"method": method_label(find_method(given.get("method", keys["method"])))} | roots))
+        config = resolve([keys, *({k: x for k, x in layer.items() if not k.startswith("data.")} for layer in layers)])
+        self._check_format_1_epsilon(config)
+        return config
+
+    def finished(self, layers: Sequence[Layer]) -> Config:
+        """The configuration in which to read the result, which needs no probe."""
+        config = self.config(layers)
+        now, stored = config.identity(), self.identity.code
+        digests = {name: x for name, x in stored.get("digests", {}).items() if name.split(".")[0] in stored["probes"]}
+        self._check(
+            replace(now, code={**now.code, "probes": stored["probes"], "digests": now.code["digests"] | digests})
         )
+        return config
 
     def continued(self, layers: Sequence[Layer], source: DataSource) -> tuple[Config, Dataset]:
         """The configuration and the data with which to go on. Only the number of rounds may differ."""
-        config = self.config(layers)
-        self._refuse(first_difference(self.keys, config.values, {"rounds"}))
-        if "privacy.epsilon_total" in self.keys and config["rounds"] != self.keys["rounds"]:
+        keys = self.identity.keys
+        free = {
+            key: x for key, x in self.file_keys.items() if key == "rounds" or (key in KEYS and KEYS[key].incidental)
+        }
+        config = self.config([free, *layers])
+        self._check(config.identity())
+        if "privacy.epsilon_total" in keys and config["rounds"] != keys["rounds"]:
+            self._refuse(f"its privacy.epsilon_total is shared among rounds={keys['rounds']}, not {config['rounds']}")
+
+        stored, given = data_part(keys), data_part(merged(layers))
+        if not given and (self.path / DATA).exists():
+            return config, self.data()
+        # The keys that say how to read one source need not fit another.
+        fitting = data_keys_of((stored | given)["data.source"])
+        data = open_data(resolve_data({key: x for key, x in stored.items() if key in fitting} | given), source)
+        if difference := Identity({}, data=self.identity.data).difference(Identity({}, data=data.fingerprint), KEYS):
             self._refuse(
-                f"its privacy.epsilon_total is shared among rounds={self.keys['rounds']}, not {config['rounds']}"
+                "; ".join(filter(None, [difference, Identity(stored).difference(Identity(data.config), KEYS)]))
             )
-        if (probes := _code(config)["probes"]) != self.record["probes"]:
-            self._refuse(f"its probes are {self.record['probes']}, not {probes}")
+        return config, replace(data, config=stored)
 
-        stored = {key: x for key, x in self.keys.items() if key.startswith("data.")}
-        given = {key: x for layer in layers for key, x in layer.items() if key.startswith("data.")}
-        if not given:
-            data = self.data()
-        else:
-            # The keys that say how to read one source need not fit another.
-            fitting = data_keys_of(given.get("data.source", stored["data.source"]))
-            data = open_data(resolve_data({key: x for key, x in stored.items() if key in fitting} | given), source)
-            if data.fingerprint != self.record["data"]["fingerprint"]:
-                keys = first_difference(stored, data.config, ())
-                self._refuse(
-                    f"its data has fingerprint {self.record['data']['fingerprint']}, not {data.fingerprint}"
-                    + (f"; {keys}" if keys else "")
+    def _check(self, now: Identity) -> None:
+        if difference := self.identity.difference(now, KEYS, ["rounds"]):
+            self._refuse(difference)
+
+    def _check_format_1_epsilon(self, config: Config) -> None:
+        """Format 1 has its keys in config.toml alone. A finished run's summary shows an edit that would change ε."""
+        if self.record["format"] == 1 and (stated := self.summary().get("privacy")):
+            config = config.replace(self.identity.keys)
+            noise = config.settings(self.record["data"]["users"]).get("privacy.noise", 0)
+            implied = account(config.values, noise, stated.get("most_rounds", 1), config.method.federated)
+            old, new = stated["epsilon_per_round"], implied["epsilon_per_round"]
+            if not math.isclose(old or 0, new or 0, rel_tol=1e-6):
+                raise InputError(
+                    f"{self.path / CONFIG} was edited after training: its privacy keys give ε = {new} a round, "
+                    f"but the run had {old}. Undo that."
                 )
-            data = replace(data, config=stored)
-        check_memory(config, data, saved=True)
-        return config, data
 
-    def _refuse(self, difference: str | None) -> None:
-        if difference:
-            raise InputError(f"That is not the run in {self.path}: {difference}.")
+    def _refuse(self, difference: str) -> None:
+        raise InputError(f"That is not the run in {self.path}: {difference}.")
+
+
+def _identity_of_format_1(path: Path, record: dict[str, Any]) -> Identity:
+    keys = as_layer(path / CONFIG)
+    if missing := {"method", "preset", "rounds", "data.source"} - keys.keys():
+        raise InputError(f"{path / CONFIG} has lost keys, such as {min(missing)}. Restore it.")
+    return Identity(keys, {"class": record["own_method"], "probes": record["probes"]}, record["data"]["fingerprint"])

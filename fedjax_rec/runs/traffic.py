@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from fedjax_rec.config.resolver import Config
+from fedjax_rec.config.config import Config
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.cohort import cohort_size
-from fedjax_rec.engine.batching.sizes import parameter_bytes
 
 Traffic = dict[str, int | None]
 _NAMES = ("upload_per_client", "download_per_client", "upload_per_round", "download_per_round", "private_per_client")
@@ -18,11 +17,8 @@ def traffic(config: Config, data: Dataset) -> Traffic:
     """
     if not config.method.federated:
         return dict.fromkeys(_NAMES)
-    rows = {None: 1, "all": data.items, "history": data.train.sizes.mean()}
-    shared = private = 0
-    for declared in config.method(config.settings()).parameters().values():
-        size = round(parameter_bytes(declared) * rows[declared.rows])
-        shared, private = (shared + size, private) if declared.shared else (shared, private + size)
+    layout, history = config.layout(), data.train.sizes.mean()
+    shared, private = (round(layout.bytes(side, data.items, history)) for side in (True, False))
     if config.values.get("eval.table") == "local":
         private += shared
     a_round = shared * int(cohort_size(np.float32(config["participation"]), data.users))

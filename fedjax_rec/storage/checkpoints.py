@@ -1,12 +1,12 @@
-"""Checkpoints: named arrays and a few facts, written whole by orbax and checked when they are read."""
+"""A checkpoint: a folder with named arrays and a few facts in one NumPy archive, and that file's checksum."""
 
-import inspect
 import json
 import os
 import shutil
-import sys
+import tempfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
@@ -15,88 +15,78 @@ from urllib.parse import quote, unquote
 import jax
 import numpy as np
 
-from fedjax_rec.errors import InputError
+from fedjax_rec.storage.folder import check_format
 
-FORMAT = 1
-_FACTS, _SUMS, _ARRAYS = "facts", "checksums.json", "arrays"
+FORMAT = 2
+_FACTS, _SUMS, _ARCHIVE = "facts", "checksums.json", "arrays.npz"
+_FORMAT_1_ARRAYS, _UNFINISHED = "arrays", "partial"
 
 
 class Damaged(Exception):
     """A checkpoint that cannot be trusted."""
 
 
-def check_format(path: Path, version: Any) -> None:
-    if version != FORMAT:
-        raise InputError(f"{path} has format {version}, from a later release. This one reads format {FORMAT}.")
-
-
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # slow to import
-
-    # One process writes and each reads for itself, so none may wait for the others.
-    me = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(me, {me}, f"process {me}")
-    # Saving waits for its end, so the arrays need no copy. Colab's orbax always makes one.
-    options = {"deepcopy_host_arrays": False}
-    known = inspect.signature(ocp.type_handlers.NumpyHandler).parameters
-    arrays = ocp.type_handlers.NumpyHandler(**(options if options.keys() <= known.keys() else {}))
-    registry = ocp.type_handlers.create_type_handler_registry(
-        (np.ndarray, arrays), (jax.Array, ocp.type_handlers.ArrayHandler())
-    )
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, type_handler_registry=registry)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
-
-
-def _checksums(path: Path) -> dict[str, int]:
-    """CRC-32 of each of orbax's files, since orbax does not notice every change to them."""
-    sums = {}
-    for file in filter(Path.is_file, (path / _ARRAYS).rglob("*")):
-        with file.open("rb") as stream:
-            blocks = iter(partial(stream.read, 2**24), b"")
-            sums[file.relative_to(path).as_posix()] = reduce(lambda crc, block: zlib.crc32(block, crc), blocks, 0)
-    return sums
-
-
-def _ignore_late_writes() -> None:
-    """After one write fails, the others report to orbax's closed event loop, each with a traceback."""
-    report = sys.unraisablehook
-    sys.unraisablehook = lambda found: None if "Event loop is closed" in str(found.exc_value) else report(found)
-
-
 def save(path: Path, arrays: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
     """After a kill at any moment, `path` is whole or absent. A failure leaves nothing, and raises `OSError`."""
     tree = {quote(name, safe=""): np.asarray(x) for name, x in arrays.items() if np.size(x)}
     tree[_FACTS] = np.frombuffer(json.dumps({"format": FORMAT, **facts}).encode(), np.uint8)
-    unfinished = path.absolute().with_name("partial")
-    shutil.rmtree(unfinished, ignore_errors=True)
+    unfinished = path.with_name(_UNFINISHED)
+    remove(unfinished)
     try:
-        unfinished.mkdir(parents=True)
-        _checkpointer().save(unfinished / _ARRAYS, tree)
-        (unfinished / _ARRAYS / "commit_success.txt").write_text("")  # it would carry this machine's path
-        (unfinished / _SUMS).write_text(json.dumps(_checksums(unfinished)))
-        shutil.rmtree(path, ignore_errors=True)
-        os.rename(unfinished, path)
-    except ValueError as error:  # as tensorstore reports a full disk
-        _ignore_late_writes()
-        cause = next((text for text in ("No space left", "File too large", "quota") if text in str(error)), error)
-        raise OSError(str(cause)) from error
+        unfinished.mkdir(parents=True, exist_ok=True)
+        np.savez(unfinished / _ARCHIVE, **tree)  # type: ignore[arg-type]
+        (unfinished / _SUMS).write_text(json.dumps({_ARCHIVE: _checksum(unfinished / _ARCHIVE)}))
+        remove(path)
+        if path.exists():  # a damaged one, in which the user has put a file
+            shutil.copytree(unfinished, path, dirs_exist_ok=True)
+        else:
+            os.rename(unfinished, path)
     finally:
-        shutil.rmtree(unfinished, ignore_errors=True)
+        remove(unfinished)
 
 
-def check(path: Path) -> None:
-    """Raise `Damaged` unless the files are as they were written."""
-    try:
-        sound = json.loads((path / _SUMS).read_bytes()).items() <= _checksums(path).items()
-    except (OSError, ValueError, AttributeError) as error:
-        raise Damaged("its checksums cannot be read") from error
-    if not sound:
-        raise Damaged("its files do not match their checksums")
+def remove(path: Path) -> None:
+    """Remove a checkpoint's own files, and its folder unless that holds others."""
+    for name in (_FORMAT_1_ARRAYS, f"{_FORMAT_1_ARRAYS}.orbax-checkpoint-tmp"):
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path / name)
+    for name in (_ARCHIVE, _SUMS):
+        (path / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        path.rmdir()
 
 
 def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    check(path)
-    tree = {name: np.asarray(x) for name, x in _checkpointer().restore(path.absolute() / _ARRAYS).items()}
+    """It raises `Damaged` unless the files are as they were written."""
+    try:
+        sums = json.loads((path / _SUMS).read_bytes())
+        sound = sums and all(_checksum(path / name) == expected for name, expected in sums.items())
+    except (OSError, ValueError, AttributeError) as error:
+        raise Damaged("its files cannot be read") from error
+    if not sound:
+        raise Damaged("its files do not match their checksums")
+    if _ARCHIVE in sums:
+        with np.load(path / _ARCHIVE) as archive:
+            tree = dict(archive)
+    else:
+        tree = _read_format_1(path)
     facts = json.loads(tree.pop(_FACTS).tobytes())
-    check_format(path, facts.pop("format"))
+    check_format(path, facts.pop("format"), FORMAT)
     return {unquote(name): x for name, x in tree.items()}, facts
+
+
+def _checksum(file: Path) -> int:
+    with file.open("rb") as stream:
+        return reduce(lambda crc, block: zlib.crc32(block, crc), iter(partial(stream.read, 2**24), b""), 0)
+
+
+def _read_format_1(path: Path) -> dict[str, np.ndarray]:
+    """Format 1 is orbax's, which cannot read a path with brackets or a backslash. So it reads a copy."""
+    import orbax.checkpoint as ocp  # slow to import
+
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(me, {me}, f"process {me}")
+    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copytree(path / _FORMAT_1_ARRAYS, Path(folder, _FORMAT_1_ARRAYS), copy_function=shutil.copyfile)
+        return {name: np.asarray(x) for name, x in reader.restore(copy).items()}

@@ -1,76 +1,145 @@
-"""An output folder: who may write to it, and how."""
+"""An output folder: who may write to it, and how. Runs, sweeps, vertical runs and exports all use it."""
 
+import json
 import os
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import filelock
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.errors import InputError
 
+Folder = str | os.PathLike[str]
 UNREADABLE = OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile  # from a damaged file of ours
-_LOCK, _PARTIAL = ".lock", ".partial"
+SUMMARY_FORMAT = 1  # of summary.json and contraction.json
+_LOCK, _PARTIAL = ".fedjax-rec.lock", ".partial"
+_FORMAT_1_LOCK = ".lock"
 
 
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    """Report a failure to write as the user's to mend."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from error
+class Kind(NamedTuple):
+    """A kind of folder. Its record is written before any other file, and so tells our folders from the user's."""
 
+    title: str
+    record: str
+    format: int
 
-def check_unused(folder: Path, leftovers: Collection[str] = ()) -> None:
-    """`leftovers` are the files that a start of the same kind, killed before any work, may have written."""
-    with writing(folder):
-        if folder.exists() and (
-            not folder.is_dir()
-            or any(entry.name.removesuffix(_PARTIAL) not in (_LOCK, *leftovers) for entry in folder.iterdir())
-        ):
+    def read(self, path: Path) -> dict[str, Any]:
+        try:
+            record = json.loads((path / self.record).read_bytes())
+            check_format(path, record["format"], self.format)
+        except InputError:
+            raise
+        except UNREADABLE as error:
+            reason = getattr(error, "strerror", None) or error
             raise InputError(
-                f"{folder} already exists, and nothing is ever overwritten. "
+                f"{path} is not the folder of {self.title}: cannot read its {self.record} ({reason})."
+            ) from error
+        return record
+
+
+def check_format(path: Path, found: int, latest: int) -> None:
+    if not 1 <= found <= latest:
+        raise InputError(f"{path} has format {found}, from a later release. This one reads up to format {latest}.")
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a command's files go. With no path, and on every host but the first, nothing is written."""
+
+    path: Path | None
+
+    @classmethod
+    @contextmanager
+    def locked(cls, out: Folder | None, resume: bool = False) -> Iterator[Self]:
+        """Be the only writer of a folder, which is made if need be. The system frees the lock if the process dies."""
+        if resume and out is None:
+            raise InputError("To resume, name the folder with --out.")
+        output = cls(None if out is None else Path(out))
+        if not (path := output.mine):
+            yield output
+            return
+        made, lock = not os.path.exists(path), filelock.FileLock(path / _LOCK, blocking=False)
+        with output.writing():
+            path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise InputError(
+                    f"Another command is writing to {path}. Wait for it, or name another folder."
+                ) from None
+        try:
+            yield output
+        finally:
+            with suppress(OSError):
+                (path / _LOCK).unlink()
+            lock.release()
+            if made:
+                with suppress(OSError):  # it stays unless it is empty
+                    path.rmdir()
+
+    @property
+    def mine(self) -> Path | None:
+        """The path, in the one process that writes."""
+        return self.path if jax.process_index() == 0 else None
+
+    def has(self, name: str) -> bool:
+        return self.path is not None and os.path.exists(self.path / name)
+
+    def check_unused(self, leftovers: Collection[str] = ()) -> None:
+        """`leftovers` are the files that a start of the same kind, killed before any work, may have written."""
+        with self.writing():
+            found = {entry.name.removesuffix(_PARTIAL) for entry in self.mine.iterdir()} if self.mine else set()
+        if found - {_LOCK, _FORMAT_1_LOCK, *leftovers}:
+            raise InputError(
+                f"{self.path} already exists, and nothing is ever overwritten. "
                 "Name a new or empty folder. A run or a sweep that is there can go on with --resume."
             )
 
+    def check_hosts_agree(self, done: int) -> None:
+        """`done` is how much of the work this host found in the folder."""
+        if len(set(process_allgather(np.array(done)).tolist())) > 1:
+            raise InputError(f"To resume on several hosts, all of them must see {self.path}.")
 
-@contextmanager
-def locked(folder: Path | None) -> Iterator[None]:
-    """Be the only writer of a folder, which is made if need be. The system frees the lock if the process dies."""
-    if folder is None:
-        yield
-        return
-    made, lock = not os.path.exists(folder), filelock.FileLock(folder / _LOCK, blocking=False)
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Report a failure to write as the user's to mend."""
         try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"Another command is writing to {folder}. Wait for it, or name another folder.") from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            (folder / _LOCK).unlink()
-        lock.release()
-        if made:
-            with suppress(OSError):  # it stays unless it is empty
-                folder.rmdir()
+            yield
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror or error}.") from error
 
+    def write(self, name: str, content: str | Mapping[str, Any] | Callable[[BinaryIO], Any]) -> None:
+        """Text, JSON, or what a function writes. A reader, even after a kill, finds all of the file or none."""
+        if not self.mine:
+            return
+        partial = self.mine / (name + _PARTIAL)
+        content = json.dumps(content, indent=2) + "\n" if isinstance(content, Mapping) else content
+        with self.writing():
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with partial.open("wb") as file:
+                    if isinstance(content, str):
+                        file.write(content.encode(errors="backslashreplace"))
+                    else:
+                        content(file)
+                os.replace(partial, self.mine / name)
+            finally:
+                partial.unlink(missing_ok=True)
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Where to write, so that a reader, even after a kill, finds all of the new file or none of it."""
-    partial = path.with_name(path.name + _PARTIAL)
-    try:
-        yield partial
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    def write_record(self, kind: Kind, record: Mapping[str, Any]) -> None:
+        self.write(kind.record, {"format": kind.format, **record})
 
+    def plot(self, name: str, draw: Callable[[], Any]) -> None:
+        self.write(name, lambda file: draw().savefig(file, format="png"))
 
-def write_whole(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+    def remove(self, *names: str) -> None:
+        with self.writing():
+            for path in [self.mine / name for name in names] if self.mine else []:
+                path.unlink(missing_ok=True)

@@ -2,45 +2,46 @@
 
 from __future__ import annotations
 
-import html
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config.resolver import Config, ConfigSource
+from fedjax_rec.config.config import Config
+from fedjax_rec.config.resolver import ConfigSource
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.hashing import mix
-from fedjax_rec.engine import observed_uploads as wiretap
+from fedjax_rec.engine import observed_uploads
+from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.privacy.accounting import mechanism_of
 from fedjax_rec.privacy.attack import attack, upload_features
+from fedjax_rec.reports.report import Report
 from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.result import PROTOCOLS, Result
-from fedjax_rec.storage import folder
+from fedjax_rec.storage.folder import Folder, Output
 from fedjax_rec.studies.sweep.grid import expand
-from fedjax_rec.studies.sweep.sweep import Inspection, locked, run_sweep
+from fedjax_rec.studies.sweep.sweep import Inspection, run_sweep
 from fedjax_rec.studies.sweep.table import SweepTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_CLIENTS, _FEWEST_CLIENTS, _MOST_PAIRS = 1000, 20, 5_000_000
+_BYTES_A_PAIR = 100  # of a client and an item: its clues, in their several arrangements
 _SAMPLE = 3
 _SHOWN = ("auc", "auc_popularity", "auc_both", "tpr", "tpr_popularity", "tpr_both")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class AuditReport:
+class AuditReport(Report):
     """`table` has a row a run; `runs` is the sweep itself."""
 
     runs: SweepTable
@@ -49,7 +50,7 @@ class AuditReport:
     def table(self) -> pd.DataFrame:
         table = pd.DataFrame(self.runs).rename(columns={"epsilon_per_round": "epsilon"})
         table = table.drop(columns=["round_s", "device", *table.filter(like="bytes_")])
-        return table.astype({"epsilon": float, "epsilon_total": float})
+        return table.astype({"epsilon": float, "epsilon_total": float} | dict.fromkeys(_SHOWN, float))
 
     def plot(self) -> Figure:
         """Accuracy and leakage against ε."""
@@ -69,17 +70,11 @@ class AuditReport:
             "This is one attack on one upload: a server that combines rounds can learn more.",
             *dict.fromkeys(PROTOCOLS[setting["protocol"]] for setting in plan.settings),
         ]
+        if (table["status"] != "ok").any():
+            notes.append("A run that diverged is not attacked: none says nothing of its privacy.")
         if not all(mechanism_of(setting).local for setting in plan.settings):
             notes.append("Under central-gaussian the server sees no upload, so the attack reads the noisy sum.")
         return text, [*notes, self.runs._where()]
-
-    def __repr__(self) -> str:
-        text, notes = self._as_text()
-        return "\n".join([text.to_string(index=False), *notes])
-
-    def _repr_html_(self) -> str:
-        text, notes = self._as_text()
-        return f"{text.to_html(index=False)}<p>{'<br>'.join(map(html.escape, notes))}</p>"
 
 
 def audit(
@@ -89,7 +84,7 @@ def audit(
     *,
     grid: Mapping[str, Any] | None = None,
     seeds: int | Iterable[int] = 1,
-    out: str | os.PathLike[str] | None = None,
+    out: Folder | None = None,
     resume: bool = False,
     together: int = 0,
     progress: bool | None = None,
@@ -100,45 +95,50 @@ def audit(
     `out` also gets audit.csv and audit.png.
     """
     layers = gather_layers(method, data, config, keys)
-    for setting in expand(layers, grid or {})[1]:
+    for setting in expand(layers, {} if grid is None else grid)[1]:
         _check(setting)
-    with locked(out):
-        runs = run_sweep(layers, data, grid, seeds, out, resume, together, progress, Inspection("audit", _attack))
-        report = AuditReport(runs)
-        if out is not None and jax.process_index() == 0:
-            with folder.writing(Path(out)):
-                folder.write_whole(Path(out, "audit.csv"), to_csv(report.table))
-                report.plot().savefig(Path(out, "audit.png"))
+    with Output.locked(out, resume) as output:
+        inspection = Inspection("audit", _attack, _attack_bytes)
+        report = AuditReport(run_sweep(output, layers, data, grid, seeds, resume, together, progress, inspection))
+        output.write("audit.csv", to_csv(report.table))
+        output.plot("audit.png", report.plot)
     return report
 
 
 def _check(config: Config) -> None:
-    method = config.method(config.settings())
-    if not (method.federated and any(d.shared and d.rows for d in method.parameters().values())):
+    method = config.method
+    if not (method.federated and config.layout().tables):
         raise InputError(f"The audit does not apply to {method.name}: its clients upload no item table to a server.")
 
 
 def _attack(result: Result) -> dict[str, Any]:
     """Attack the first round and the one after the best, and keep whichever shows more."""
+    if result.status != "ok":  # its uploads are not numbers, and an attack that fails on them shows no safety
+        return dict.fromkeys((*_SHOWN, "audited_round", "audited_clients"))
     data, sim = result.data, result.sim
     users = _victims(data)
     matrix = data.train.matrix(data.items)
     history, counts = matrix[users].toarray(), np.bincount(data.train.items, minlength=data.items)
-    tables = [name for name, d in sim.configured(sim.hyper).parameters().items() if d.shared and d.rows]
+    tables = Layout(sim.configured(sim.hyper)).tables
 
     def clues(upload: Params) -> np.ndarray:
         return upload_features(np.hstack([np.reshape(upload[name], (data.items, -1)) for name in tables]))
 
     def on(state: State) -> dict[str, Any]:
         if mechanism_of(result.config).local:
-            seen = {user: clues(upload) for user, upload in wiretap.uploads(sim, state, users)}
+            seen = {user: clues(upload) for user, upload in observed_uploads.uploads(sim, state, users)}
         else:
-            seen = dict.fromkeys(users, clues(wiretap.noisy_sum(sim, state)))
+            seen = dict.fromkeys(users, clues(observed_uploads.noisy_sum(sim, state)))
         found = attack(np.stack([seen[user] for user in users]), history, counts)
         return found | {"audited_round": int(state.round) + 1, "audited_clients": len(users)}
 
     states = sim.init(jax.random.key(result.config["seed"])), result.state
     return max((on(state) for state in states if state is not None), key=lambda found: found["auc"])
+
+
+def _attack_bytes(config: Config, items: int) -> float:
+    uploads = 4 * observed_uploads.AT_ONCE * config.layout().bytes(True, items)
+    return uploads + _BYTES_A_PAIR * max(_MOST_PAIRS, _FEWEST_CLIENTS * items)
 
 
 def _victims(data: Dataset) -> np.ndarray:

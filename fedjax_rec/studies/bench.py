@@ -1,5 +1,6 @@
 """Time a few rounds of the default method at several sizes, on this machine's device."""
 
+import math
 import statistics
 import time
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ from fedjax_rec.engine.batching.devices import BY_CLIENT
 from fedjax_rec.engine.batching.host import host_memory, peak_memory
 from fedjax_rec.runs.memory import TooLarge
 from fedjax_rec.runs.prepare import make_simulator, prepare
-from fedjax_rec.runs.programs import compile_rounds, first_state
+from fedjax_rec.runs.programs import compile_rounds, first_state, stretches
 
 CLIENTS, ITEMS = (1_000, 10_000, 100_000, 1_000_000), 10_000
 _LEAST_ROUNDS, _LEAST_SECONDS = 3, 1.0
@@ -56,10 +57,10 @@ def _timed(clients: int, bytes_a_second: float) -> dict[str, float]:
     compile_s = time.perf_counter() - start
 
     seconds: list[float] = []
-    while len(seconds) < _LEAST_ROUNDS or sum(seconds) < _LEAST_SECONDS:
-        start = time.perf_counter()
-        state, _ = jax.block_until_ready(advance(state, 1))
-        seconds.append(time.perf_counter() - start)
+    for state, *_, each in stretches(advance, state, 0, math.inf):  # noqa: B007, B020
+        seconds.append(each)
+        if len(seconds) >= _LEAST_ROUNDS and sum(seconds) >= _LEAST_SECONDS:
+            break
     round_s = statistics.median(seconds)
 
     # What no layout can avoid: the state is read and written, and so is a row of the sum for each sample's row.

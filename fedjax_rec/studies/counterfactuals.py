@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.resolver import Config, ConfigSource, Layer, as_layer, find_method, resolve
+from fedjax_rec.config.resolver import ConfigSource, Layer, as_layer, find_method, merged, resolve
 from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.engine.batching.host import host_memory
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.runs.loop import Examiner, OnRounds, train
-from fedjax_rec.runs.memory import check_memory, host_memory
+from fedjax_rec.runs.loop import Evaluators, OnRounds, train
+from fedjax_rec.runs.memory import check_memory
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
 from fedjax_rec.runs.progress import round_bar
 from fedjax_rec.runs.result import Result
@@ -81,15 +83,18 @@ def counterfactuals(
     A start may be "never".
     """
     layers = gather_layers(method, data, config, keys)
-    if not variants:
+    if not variants or not isinstance(variants, Mapping):
         raise InputError("Name at least one variant, such as {'alone': {'aggregation.start': 'never'}}.")
     configs = {name: _resolve_variant(layers, as_layer(variant)) for name, variant in variants.items()}
     first = next(iter(configs.values()))
     dataset = open_data(first.values, data)
     for resolved in configs.values():
         check_memory(resolved, dataset)
-        if "p" not in resolved.method(resolved.settings()).parameters():
+        if "p" not in resolved.layout():
             raise InputError(f"{resolved.method.name} has no user vector p whose path could be followed.")
+    shapes = {name: resolved.layout()["p"].declared.shape for name, resolved in configs.items()}
+    if len(set(shapes.values())) > 1:
+        raise InputError(f"The variants' vectors p differ in length, so they have no distance: {shapes}.")
     size = 4 * len(configs) * first["rounds"] * dataset.users * first["model.dim"]
     if 2 * size > host_memory():
         raise InputError(f"The paths of p would take {size / 1e9:,.1f} GB. Use fewer rounds, variants or clients.")
@@ -102,7 +107,7 @@ def _resolve_variant(layers: list[Layer], variant: Layer) -> Config:
     for key in variant:
         if key.startswith(_SAME_FOR_ALL):
             raise InputError(f"Variants share their start and their samples, so {key} must be set for all of them.")
-    given = {key: value for layer in (*layers, variant) for key, value in layer.items()}
+    given = merged([*layers, variant])
     method: Any = find_method(given.get("method", KEYS["method"].default))
     if given.keys() & CALIBRATION_KEYS.keys():
         method = with_late_calibration(method)
@@ -117,5 +122,5 @@ def _follow(config: Config, data: Dataset, on_rounds: OnRounds) -> tuple[Result,
     def watch(state: State) -> None:
         path.append(sim.private(state, ["p"])["p"])
 
-    [result] = train(sim, [config], Examiner(sim, data, [config]), on_rounds, watch=watch)
+    [result] = train(sim, [config], Evaluators(sim, data, [config]), on_rounds, watch=watch)
     return result, np.stack(path)

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import html
-import json
-import os
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config.resolver import ConfigSource
+from fedjax_rec.config.resolver import ConfigSource, as_probes
+from fedjax_rec.reports.report import Report
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.result import Result
-from fedjax_rec.runs.run import running
-from fedjax_rec.storage import folder
-from fedjax_rec.storage.checkpoints import FORMAT
+from fedjax_rec.runs.run import run_in
+from fedjax_rec.storage.folder import SUMMARY_FORMAT, Folder, Output
 from fedjax_rec.theory import Gamma, Skew, fit_rate, skew_bound
 
 if TYPE_CHECKING:
@@ -27,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SkewReport:
+class SkewReport(Report):
     """`table` has a row a round; `result` is the run itself."""
 
     result: Result
@@ -89,11 +84,12 @@ class SkewReport:
 
         return skew_and_gamma(self.table, self.result)
 
-    def __repr__(self) -> str:
-        return "\n".join([repr(self.result), *self.verdict()])
+    def _heading(self) -> str:
+        return self.result.title()
 
-    def _repr_html_(self) -> str:
-        return f"{self.result._repr_html_()}<p><b>{'<br>'.join(map(html.escape, self.verdict()))}</b></p>"
+    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+        text, notes = self.result._as_text()
+        return text, [*notes, *self.verdict()]
 
 
 def skew(
@@ -101,19 +97,19 @@ def skew(
     data: DataSource = None,
     config: ConfigSource = None,
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Folder | None = None,
     resume: bool = False,
     progress: bool | None = None,
     **keys: Any,
 ) -> SkewReport:
     """`fr.run` with the probes `Skew` and `Gamma`. `out` also gets skew.csv, skew.png and contraction.json."""
-    layers = gather_layers(method, data, config, keys | {"probes": [Skew(), Gamma(), *keys.get("probes", [])]})
-    with running(layers, data, out, resume, progress) as result:
-        report = SkewReport(result)
-        if out is not None and jax.process_index() == 0:
-            path, contraction = Path(out), {"format": FORMAT} | report.contraction
-            with folder.writing(path):
-                report.table.to_csv(path / "skew.csv", index=False)
-                report.plot().savefig(path / "skew.png")
-                folder.write_whole(path / "contraction.json", json.dumps(contraction, indent=2))
+    layers = gather_layers(
+        method, data, config, keys | {"probes": [Skew(), Gamma(), *as_probes(keys.get("probes", []))]}
+    )
+    table, plot, verdict = files = "skew.csv", "skew.png", "contraction.json"
+    with Output.locked(out, resume) as output:
+        report = SkewReport(run_in(output, layers, data, resume, progress, files))
+        output.write(table, report.table.to_csv(index=False))
+        output.plot(plot, report.plot)
+        output.write(verdict, {"format": SUMMARY_FORMAT} | report.contraction)
     return report

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,13 +11,13 @@ from optax import tree
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key
 
-AGGREGATION_KEYS = {"aggregation.start": 1.0, "aggregation.anneal": 1.0}
-CALIBRATION_KEYS = {"calibration.start": 1.0}
-
-
-def _presets(method: type[Method], keys: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    return {name: preset | keys for name, preset in method.presets.items()}
+AGGREGATION_KEYS = {
+    "aggregation.start": Key(1.0, "first round that takes the server's table, or `never`", least=1, never=True),
+    "aggregation.anneal": Key(1.0, "the server's share of a client's table shrinks by this factor each round", most=1),
+}
+CALIBRATION_KEYS = {"calibration.start": Key(1.0, "first round with the buffer, or `never`", least=1, never=True)}
 
 
 @cache
@@ -32,7 +31,8 @@ def with_aggregation_schedule(method: type[Method]) -> type[Method]:
         raise InputError(f"{method.name} has no aggregation to schedule.")
 
     class Scheduled(method):  # type: ignore[valid-type, misc]
-        presets = _presets(method, AGGREGATION_KEYS | {"eval.table": "local"})
+        keys = AGGREGATION_KEYS
+        presets = {name: preset | {"eval.table": "local"} for name, preset in method.presets.items()}
         whole_table = True
 
         def parameters(self) -> dict[str, Parameter]:
@@ -62,7 +62,7 @@ def with_late_calibration(method: type[Method]) -> type[Method]:
         raise InputError(f"{method.name} has no calibration buffer to start late.")
 
     class Late(method):  # type: ignore[valid-type, misc]
-        presets = _presets(method, CALIBRATION_KEYS)
+        keys = CALIBRATION_KEYS
 
         def parameters(self) -> dict[str, Parameter]:
             declared = super().parameters()

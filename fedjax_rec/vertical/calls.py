@@ -11,7 +11,7 @@ import pandas as pd
 from fedjax_rec.config.resolver import ConfigSource
 from fedjax_rec.data.sources.opening import DATAFRAME, SYNTHETIC
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import folder
+from fedjax_rec.storage.folder import Folder, Output
 from fedjax_rec.vertical import store
 from fedjax_rec.vertical.features import Samples, Slots
 from fedjax_rec.vertical.federation import Federation, check_erasable, trained, without
@@ -19,21 +19,17 @@ from fedjax_rec.vertical.keys import KEYS, Source, gather, resolve, without_part
 from fedjax_rec.vertical.tables import open_table, scopes_of
 from fedjax_rec.vertical.trainer import Trainer
 
-Folder = str | os.PathLike[str]
-
 
 def train(data: Source = None, config: ConfigSource = None, *, out: Folder | None = None, **keys: Any) -> Federation:
     """Train one split network, with parties joining and leaving at the epochs in `joins` and `leaves`.
 
     `data` is `synthetic`, `ml-100k` or its folder, a CSV file or a DataFrame. `out` is a new folder for the run.
     """
-    path = None if out is None else Path(out)
-    with folder.locked(path):
-        if path:
-            folder.check_unused(path)
+    with Output.locked(out) as output:
+        output.check_unused()
         federation = trained(prepare(gather(data, config, keys), data))
-        if path:
-            store.save(federation, path)
+        if output.mine:
+            store.save(federation, output.mine)
     return federation
 
 
@@ -49,7 +45,7 @@ def erase(
         check_erasable(party, run._trainer.samples.parties, run._trainer.samples.holder, run.erased)
         return without(run, party, strategy, optimizer)
     store.read_record(path := Path(run))
-    with folder.locked(path):
+    with Output.locked(path):
         record = store.read_record(path)
         if party in record["erased"]:
             store.tidy(_load(path, data, None), path)  # the command that erased it may have been killed before this

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import html
 import itertools
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config.resolver import ConfigSource
+from fedjax_rec.config.resolver import ConfigSource, seed_list
 from fedjax_rec.errors import InputError
+from fedjax_rec.reports.report import Report
 from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.storage import folder
 from fedjax_rec.storage.environment import devices_in_words, environment
-from fedjax_rec.studies.sweep.grid import seed_list
+from fedjax_rec.storage.folder import Folder, Output
 from fedjax_rec.vertical import forgetting, store
 from fedjax_rec.vertical.calls import prepare
 from fedjax_rec.vertical.features import Samples
@@ -37,7 +34,7 @@ _CASE = ["joined", "strategy", "optimizer"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class UnlearnReport:
+class UnlearnReport(Report):
     """`table` has a row for each seed and case, `curves` their validations, and `forgetting` the planted secret's fate.
 
     `model` is the first seed's federation, after the party that joined half way was erased by `rollback`.
@@ -64,8 +61,9 @@ class UnlearnReport:
         shown.loc[np.isinf(text["seconds"]), ["seconds", "epochs", "speedup"]] = "never"
         shown["secret_auc"] = text["secret_auc"].map(lambda x: "" if np.isnan(x) else f"{x:.3f}")
         seeds = self.table["seed"].nunique()
+        medians = f"; medians over {seeds} seeds" if seeds > 1 else ""
         return shown, [
-            f"Erasing {self.party}{f'; medians over {seeds} seeds' * (seeds > 1)}. seconds and epochs: the retraining "
+            f"Erasing {self.party}{medians}. seconds and epochs: the retraining "
             f"needed to come within {TOLERANCE} of the validation AUC of scratch with sgd at a rate of "
             f"{self.model.config['sgd.lr']:g}, without compilation. "
             "joined: as a share of what that baseline needs. auc: the best on validation.",
@@ -76,14 +74,6 @@ class UnlearnReport:
             f"Run on {devices_in_words(environment(1))}.",
         ]
 
-    def __repr__(self) -> str:
-        text, notes = self._as_text()
-        return "\n".join([text.to_string(index=False), *notes])
-
-    def _repr_html_(self) -> str:
-        text, notes = self._as_text()
-        return f"{text.to_html(index=False)}<p>{'<br>'.join(map(html.escape, notes))}</p>"
-
 
 def unlearn(
     data: Source = None,
@@ -91,20 +81,19 @@ def unlearn(
     *,
     party: str | None = None,
     seeds: int | Iterable[int] = 1,
-    out: str | os.PathLike[str] | None = None,
+    out: Folder | None = None,
     **keys: Any,
 ) -> UnlearnReport:
     """Compare the ways to erase `party`, by default the last. The other arguments are `fr.vertical.train`'s.
 
     `out` gets unlearn.csv, forgetting.csv and unlearn.png, and is the run folder of the report's `model`.
     """
-    path, given = None if out is None else Path(out), gather(data, config, keys)
+    given = gather(data, config, keys)
     for key, value in given.items():
         if key.startswith(("joins.", "leaves.")) or (key == "optimizer" and value != "sgd"):
             raise InputError(f"{key} does not apply to the comparison, which sets it. fr.vertical.train takes it.")
-    with folder.locked(path):
-        if path:
-            folder.check_unused(path)
+    with Output.locked(out) as output:
+        output.check_unused()
         base = prepare(given, data)
         names, holder = list(base.samples.parties), base.samples.holder
         party = party or next((name for name in reversed(names) if name != holder), holder)
@@ -116,12 +105,11 @@ def unlearn(
         secrets = pd.DataFrame(row for trial in trials for row in trial.secrets())
         model = without(trials[0].joined_at(JOINED[1]), party, "rollback", None)
         report = UnlearnReport(party, pd.DataFrame(rows), pd.concat(curves), secrets, model)
-        if path:
-            store.save(model, path)
-            with folder.writing(path):
-                folder.write_whole(path / "unlearn.csv", to_csv(report.table))
-                folder.write_whole(path / "forgetting.csv", to_csv(secrets))
-                report.plot().savefig(path / "unlearn.png")
+        if output.mine:
+            store.save(model, output.mine)
+        output.write("unlearn.csv", to_csv(report.table))
+        output.write("forgetting.csv", to_csv(secrets))
+        output.plot("unlearn.png", report.plot)
     return report
 
 

@@ -8,11 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 import pandas as pd
 
 from fedjax_rec.data.split import TEST, VALIDATION
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.storage.checkpoints import FORMAT
+from fedjax_rec.storage.folder import SUMMARY_FORMAT
 from fedjax_rec.vertical.keys import KEYS, without_party
 from fedjax_rec.vertical.network import Weights
 from fedjax_rec.vertical.trainer import Checkpoint, Trainer, Training
@@ -47,7 +48,9 @@ class Federation:
 
     @property
     def status(self) -> str:
-        return "ok" if self._training.last.best_auc else "diverged"
+        last = self._training.last
+        numbers = last.history[-1:], last.weights["top"], self.weights
+        return "ok" if last.best_auc and all(np.isfinite(x).all() for x in jax.tree.leaves(numbers)) else "diverged"
 
     @cached_property
     def weights(self) -> dict[str, Any]:
@@ -76,14 +79,18 @@ class Federation:
 
     def summary(self) -> dict[str, Any]:
         facts = {name: getattr(self, name) for name in ("status", "parties", "erased", "exact", "auc")}
-        return {"format": FORMAT} | facts
+        return {"format": SUMMARY_FORMAT} | facts
 
     def __repr__(self) -> str:
         auc = self.auc
-        scores = f"AUC {auc['validation']:.4f} on validation, {auc['test']:.4f} on test" if auc["test"] else "diverged"
+        scores = f"AUC {auc['validation']:.4f} on validation, {auc['test']:.4f} on test" if auc["test"] else "no AUC"
+        if self.status != "ok":
+            optimizer = self._training.last.optimizer
+            rates = " or ".join(key for key in KEYS if key.startswith(optimizer) and key.endswith("lr"))
+            scores = f"diverged, so lower {rates}. Before that, {scores}"
         text = f"A model of {', '.join(self.parties)}: {scores}."
         how = "none of them ever influenced it" if self.exact else "this is APPROXIMATE, as warm keeps what it learnt"
-        return text + f" Erased: {', '.join(self.erased)}; {how}." * bool(self.erased)
+        return f"{text} Erased: {', '.join(self.erased)}; {how}." if self.erased else text
 
 
 def trained(trainer: Trainer) -> Federation:

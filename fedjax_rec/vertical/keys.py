@@ -7,23 +7,25 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from fedjax_rec.config.keys import KEYS as SHARED
-from fedjax_rec.config.keys import Key
 from fedjax_rec.config.resolver import ConfigSource, as_layer
 from fedjax_rec.data.sources.opening import DATAFRAME, SYNTHETIC
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.key import LARGEST_WHOLE, Key
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
 OPTIMIZERS = ("sgd", "adam", "hybrid")
-NEVER = float(2**31 - 1)
+NEVER = float(LARGEST_WHOLE)
 
 KEYS: dict[str, Key] = {
     "seed": Key(0, "seed of the start and the batches"),
     "data.source": Key(SYNTHETIC, "`synthetic`, `ml-100k` or its folder, or a CSV file"),
     "data.seed": Key(0, "seed of the split and the generator"),
-    "data.rows": Key(40_000, "rows of `synthetic`", "synthetic", least=200, most=10**7),
-    "data.label": Key("", "the column to predict, which has two values", "table"),
-    "data.label_holder": Key("", "the party that holds it; by default the first", "table"),
-    "data.categorical": Key("", "columns of numbers that are categories, beside those named like `user_id`", "table"),
+    "data.rows": Key(40_000, "rows of `synthetic`", scope="synthetic", least=200, most=10**7),
+    "data.label": Key("", "the column to predict, which has two values", scope="table"),
+    "data.label_holder": Key("", "the party that holds it; by default the first", scope="table"),
+    "data.categorical": Key(
+        "", "columns of numbers that are categories, beside those named like `user_id`", scope="table"
+    ),
     "data.separator": SHARED["data.separator"],
     "data.encoding": SHARED["data.encoding"],
     "epochs": Key(100, "the most passes over the training rows", least=1, most=10**5),
@@ -33,11 +35,11 @@ KEYS: dict[str, Key] = {
     "model.width": Key(16, "of every layer", least=1, most=4096),
     "weight_decay": Key(1e-5, "this times each weight is added to its gradient"),
     "optimizer": Key("sgd", "`sgd` has momentum 0.9, and `hybrid` is RAdam and then that", choices=OPTIMIZERS),
-    "sgd.lr": Key(0.5, "rate of `sgd`", positive=True),
-    "adam.lr": Key(0.005, "rate of `adam`", positive=True),
-    "hybrid.lr": Key(0.025, "rate of the hybrid's RAdam", positive=True),
+    "sgd.lr": Key(0.5, "learning rate of `sgd`", positive=True),
+    "adam.lr": Key(0.005, "learning rate of `adam`", positive=True),
+    "hybrid.lr": Key(0.025, "learning rate of the hybrid's RAdam", positive=True),
     "hybrid.switch": Key(170, "its steps, after which SGD takes over", least=1),
-    "hybrid.sgd_lr": Key(0.3, "rate of that SGD", positive=True),
+    "hybrid.sgd_lr": Key(0.3, "learning rate of that SGD", positive=True),
 }
 _EPOCH = Key(0.0, "", never=True)
 _BY_PARTY = ("parties.", "joins.", "leaves.")

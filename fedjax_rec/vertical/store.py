@@ -3,45 +3,47 @@
 A change writes the next generation, points the record at it, and only then removes the one before.
 """
 
-import json
-import shutil
+import re
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import tomli_w
 
-from fedjax_rec.engine.snapshot import leaf_name
+from fedjax_rec.config.config import as_toml
+from fedjax_rec.config.stored import CONFIG, unedited
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import checkpoints, folder
+from fedjax_rec.storage import checkpoints
 from fedjax_rec.storage.environment import environment
+from fedjax_rec.storage.folder import Kind, Output
+from fedjax_rec.storage.snapshot import leaf_name
 from fedjax_rec.vertical.features import Samples, Slots
 from fedjax_rec.vertical.federation import Federation
+from fedjax_rec.vertical.keys import KEYS
 from fedjax_rec.vertical.trainer import Checkpoint, Trainer, Training
 
-RECORD = "vertical.json"
+VERTICAL = Kind("a vertical run", "vertical.json", 2)
 _TREES = ("weights", "moments", "best")
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    try:
-        record = json.loads((path / RECORD).read_bytes())
-        version = record["format"]
-    except folder.UNREADABLE as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{path} is not a vertical run's folder: cannot read its {RECORD} ({reason}).") from error
-    checkpoints.check_format(path, version)
+    record = VERTICAL.read(path)
+    # An erasure that was killed may have left the party's keys in config.toml.
+    free = [f"{kind}.{party}" for party in record["erased"] for kind in ("parties", "joins", "leaves")]
+    unedited(
+        path, record["config"], KEYS, [*free, "data.categorical", "data.separator", "data.encoding"] if free else ()
+    )
     return record
 
 
 def save(federation: Federation, path: Path) -> None:
     trainer, (last, before_joins, _) = federation._trainer, federation._training
-    generation = read_record(path)["generation"] + 1 if (path / RECORD).exists() else 1
+    output = Output(path)
+    generation = VERTICAL.read(path)["generation"] + 1 if output.has(VERTICAL.record) else 1
     named = {f"before-join-{i + 1}": at for i, at in enumerate(before_joins)} | {"model": last}
     record = {
-        "format": checkpoints.FORMAT,
         "generation": generation,
         "checkpoints": list(named),
         "erased": federation.erased,
@@ -52,26 +54,36 @@ def save(federation: Federation, path: Path) -> None:
         "environment": environment(1),
     }
     target = path / f"generation-{generation}"
-    with folder.writing(path):
-        try:
+    try:
+        with output.writing():
             for name, at in named.items():
                 _save_checkpoint(target / name, at, trainer)
-                checkpoints.check(target / name)
-            folder.write_whole(path / RECORD, json.dumps(record, indent=1) + "\n")
-        except (OSError, checkpoints.Damaged) as error:
-            shutil.rmtree(target, ignore_errors=True)
-            raise OSError(getattr(error, "strerror", None) or error) from error
+                _load_checkpoint(target / name, trainer)  # the model before it goes only once this one has been read
+        output.write_record(VERTICAL, record)
+    except InputError:
+        _remove_generation(target)
+        raise
     tidy(federation, path)
 
 
 def tidy(federation: Federation, path: Path) -> None:
     """Remove every generation but the record's, and write the files that describe it."""
-    with folder.writing(path):
-        for stale in set(path.glob("generation-*")) - {path / f"generation-{read_record(path)['generation']}"}:
-            shutil.rmtree(stale)
-        folder.write_whole(path / "config.toml", tomli_w.dumps(federation.config))
-        folder.write_whole(path / "history.csv", federation.history.to_csv(index=False))
-        folder.write_whole(path / "summary.json", json.dumps(federation.summary(), indent=2) + "\n")
+    output, current = Output(path), f"generation-{VERTICAL.read(path)['generation']}"
+    with output.writing():
+        for entry in path.iterdir():
+            if re.fullmatch(r"generation-\d+", entry.name) and entry.is_dir() and entry.name != current:
+                _remove_generation(entry)
+    output.write(CONFIG, as_toml(federation.config))
+    output.write("history.csv", federation.history.to_csv(index=False))
+    output.write("summary.json", federation.summary())
+
+
+def _remove_generation(path: Path) -> None:
+    for entry in path.glob("*"):
+        if re.fullmatch(r"model|partial|before-join-\d+", entry.name):
+            checkpoints.remove(entry)
+    with suppress(OSError):  # it stays if the user has put a file there
+        path.rmdir()
 
 
 def _save_checkpoint(path: Path, at: Checkpoint, trainer: Trainer) -> None:

@@ -1,12 +1,14 @@
 import re
+import runpy
+import tomllib
 from pathlib import Path
 
 import pytest
+from helpers import command
 
 import fedjax_rec as fr
-from fedjax_rec.config.keys import KEYS
 from fedjax_rec.config.resolver import as_layer, resolve
-from fedjax_rec.vertical.keys import KEYS as VERTICAL_KEYS
+from fedjax_rec.studies.sweep.grid import expand
 
 
 @pytest.mark.parametrize(
@@ -56,10 +58,64 @@ def test_a_broken_file_is_named(tmp_path):
         as_layer(tmp_path / "c.toml")
 
 
-def test_the_manual_lists_every_key():
-    manual = (Path(__file__).parents[2] / "docs" / "keys.md").read_text(encoding="utf-8")
-    for name, key in (*KEYS.items(), *VERTICAL_KEYS.items()):
-        assert re.search(rf"^\| `{re.escape(name)}` \|.*{re.escape(key.meaning)}", manual, re.MULTILINE), name
+def test_the_page_of_keys_is_up_to_date():
+    maker = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "make_keys.py"))
+    assert maker["PAGE"].read_text(encoding="utf-8") == maker["page"](), "Run python docs/make_keys.py"
+
+
+class Biased(fr.methods.FedMF):
+    name = "biased"
+    presets = {"tuned": fr.methods.FedMF.presets["tuned"] | {"bias.lr": 1, "model.dim": 4}}
+    keys = {
+        "bias.steps": fr.Key(2, "steps on the bias", most=5),
+        "bias.scale": fr.Key(1, "a whole number that is traced", traced=True, off_at_zero=True),
+        "bias.share": fr.Key(0.5, "a fraction that sets a shape", traced=False),
+    }
+
+    def check(self):
+        if self.config["bias.steps"] > self.config["client.epochs"]:
+            raise fr.InputError("bias.steps is above client.epochs")
+
+
+def test_a_method_declares_and_checks_keys_of_its_own(tiny):
+    sim = fr.build(Biased, tiny, {"bias.scale": "0.25", "bias.lr": 0.5})
+    assert (sim.hyper["bias.scale"], sim.hyper["bias.lr"]) == (0.25, 0.5)
+    assert not {"bias.share", "bias.steps"} & set(sim.hyper)
+    assert not {"bias.scale", "bias.lr"} & set(fr.build(Biased, tiny, {"bias.scale": 0}).hyper)
+    for keys, message in [({"bias.steps": 6}, "at most 5"), ({"client.epochs": 1}, "above client.epochs")]:
+        with pytest.raises(fr.InputError, match=message):
+            fr.build(Biased, tiny, keys)
+    assert resolve([{"method": "ease", "ease.l2": 0.5}])["ease.l2"] == 0.5
+
+
+def test_a_grid_tells_two_modules_of_one_class_apart():
+    _, configs = expand([{"method": "fedmf"}], {"model": [fr.models.MLP((4,)), fr.models.MLP((8,))]})
+    assert [config["model.name"] for config in configs] == [f"<flax module MLP(layers=({n},))>" for n in (4, 8)]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda data: fr.sweep(grid=["client.lr"]), "A grid maps"),
+        (lambda data: fr.run("fedmf", data, 5), "A configuration is a mapping"),
+        (lambda data: fr.skew("fedmf", data, probes=5), "A probe is"),
+        (lambda data: fr.build(config={"privacy.epsilon_total": 5e-324}), "too small"),
+        (lambda data: fr.build(config={"privacy.clip": 1e-50}), "too small"),
+        (lambda data: fr.sweep("fedmf", data, grid={"data": ["ml-100k", "gowalla"]}), "cannot be passed as well"),
+        (lambda data: fr.counterfactuals("fedmf", data, variants={"a": {}, "b": {"model": "neumf"}}), "in length"),
+    ],
+)
+def test_a_bad_argument_gets_its_cause(frame, call, message):
+    with pytest.raises(fr.InputError, match=message):
+        call(frame)
+
+
+def test_the_command_line_shows_presets_and_the_settings_that_it_would_use(tmp_path):
+    shown = command("methods", "fedprox").stdout
+    assert re.search(r"server\.lr +200\.0 +1\.0", shown) and "prox.mu" in shown
+    done = command("run", "--method", "fedmf", "--set", "client.lr=7", "--dry-run", "--out", tmp_path / "run")
+    assert as_layer(tomllib.loads(done.stdout)) == resolve([{"method": "fedmf", "client.lr": 7}]).values
+    assert not (tmp_path / "run").exists()
 
 
 def test_the_default_has_every_part_on():

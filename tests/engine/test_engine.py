@@ -7,6 +7,7 @@ import pytest
 from helpers import SMALL, assert_close, parameters, trained
 
 import fedjax_rec as fr
+from fedjax_rec.config.resolver import resolve
 from fedjax_rec.engine.batching.size_classes import class_bounds
 from fedjax_rec.engine.local.loops import largest
 from fedjax_rec.engine.local.optimizers import adam, adam_along
@@ -104,11 +105,14 @@ def test_trip_count_stays_unbatched():
 
 def test_class_bounds_minimise_padding():
     sizes = np.array([3] * 50 + [4] * 50 + [20] * 10 + [100])
-    settings = {"client.batch_size": 0, "client.epochs": 1, "client.negatives": 4}
-    assert class_bounds(sizes, 10_000, settings | {"engine.classes": 2}) == [4, 100]
-    assert class_bounds(sizes, 10_000, settings | {"engine.classes": 3}) == [4, 20, 100]
+
+    def layout(classes):
+        return resolve([{"method": "fedmf", "client.epochs": 1, "engine.classes": classes}]).layout()
+
+    assert class_bounds(sizes, 10_000, layout(2)) == [4, 100]
+    assert class_bounds(sizes, 10_000, layout(3)) == [4, 20, 100]
     # Every working set is the whole catalogue, so a second class would save nothing.
-    assert class_bounds(sizes, 10, settings | {"engine.classes": 3}) == [100]
+    assert class_bounds(sizes, 10, layout(3)) == [100]
 
 
 def test_sam_gradient_by_hand():

@@ -14,8 +14,9 @@ from helpers import SMALL, every_method, settings, small
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
-from fedjax_rec.engine.scoring import Evaluator, _count_ahead
-from fedjax_rec.evaluation.evaluation_set import Exam
+from fedjax_rec.engine.scoring import rank_queries
+from fedjax_rec.evaluation.evaluation_set import EvaluationSet
+from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.runs import memory
 from fedjax_rec.runs.programs import _advance
 
@@ -76,8 +77,8 @@ def test_rounds_update_the_state_in_place(wide):
 
 def test_evaluation_never_holds_clients_times_items(wide):
     data, sim, state = wide
-    questions = Evaluator(sim, Exam.of(data, "test"))._questions
-    plan = _count_ahead.lower(sim, state, questions).compile().memory_analysis()
+    questions = Evaluator(sim, EvaluationSet.of(data, "test"))._queries
+    plan = rank_queries.lower(sim, state, questions).compile().memory_analysis()
     assert plan.temp_size_in_bytes < data.users * data.items / 8
 
 

@@ -7,8 +7,9 @@ from scipy import stats
 import fedjax_rec as fr
 from fedjax_rec.data.candidates import candidates
 from fedjax_rec.engine.ranking import count_ahead
-from fedjax_rec.engine.scoring import Evaluator, user_scores
-from fedjax_rec.evaluation.evaluation_set import Exam
+from fedjax_rec.engine.scoring import user_scores
+from fedjax_rec.evaluation.evaluation_set import EvaluationSet
+from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import Ranks
 
 
@@ -64,7 +65,7 @@ def test_chunked_ranks_and_popularity_equal_brute_force(data, part):
     sim = fr.build("fedmf", data, SMALL | {"engine.classes": 2, "eval.table": "local"}, participation=0.5)
     state, exam, counts = (
         trained(sim, 2),
-        Exam.of(data, part),
+        EvaluationSet.of(data, part),
         np.bincount(data.train.items, minlength=data.items),
     )
     for ranks, scores in (

@@ -12,7 +12,8 @@ import pytest
 from helpers import SMALL, assert_close, parameters, process, settings
 
 import fedjax_rec as fr
-from fedjax_rec.storage import checkpoints, folder
+from fedjax_rec.storage import checkpoints
+from fedjax_rec.storage.folder import Output
 
 # Local copies, past tables, a partial cohort, noise and the server's moments must all survive.
 KEYS = SMALL | {"data.clients": 41, "data.items": 120, "participation": 0.4, "eval.table": "local"}
@@ -64,10 +65,10 @@ def assert_same_run(out, expected):
 
 
 MOMENTS = [
-    ("storage.folder.write_whole", 2, None),  # while the folder is being set up
-    ("storage.checkpoints.os.rename", 4, ["partial", "round-2"]),  # while the second checkpoint is being written
+    ("storage.folder.os.replace", 2, None),  # while the folder is being set up
+    ("storage.checkpoints.os.rename", 2, ["partial", "round-2"]),  # while the second checkpoint is being written
     ("runs.loop._Run.validate", 2, ["round-2", "round-4"]),  # in round 6, between checkpoints
-    ("runs.result_files.write_whole", 2, ["round-10", "round-11"]),  # before the summary
+    ("runs.result_files._write_ranks", 1, ["round-10", "round-11"]),  # before the summary
 ]
 
 
@@ -118,7 +119,6 @@ def test_a_damaged_checkpoint_costs_only_the_rounds_since_the_last_good_one(unbr
     assert_same_run(copy, unbroken)
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # orbax's other writes fail too
 def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(unbroken, tmp_path, monkeypatch):
     resource, save = pytest.importorskip("resource"), checkpoints.save
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -139,7 +139,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(unbroken, tmp_p
 
 
 def test_two_commands_cannot_write_one_folder(copy):
-    with folder.locked(copy):
+    with Output.locked(copy):
         done = process("run", "--out", copy, "--resume")
         with pytest.raises(fr.InputError, match="Another command"):
             fr.sweep(out=copy, resume=True)

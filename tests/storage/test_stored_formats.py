@@ -44,7 +44,7 @@ def test_a_run_resumes_to_the_history_that_it_has(name, copy):
 @stored("sweep")
 def test_a_sweep_opens_and_takes_more_seeds(name, copy):
     table = pd.read_csv(copy / "results.csv")
-    pd.testing.assert_frame_equal(pd.DataFrame(fr.load_sweep(copy))[table.columns], table, check_dtype=False)
+    pd.testing.assert_frame_equal(pd.DataFrame(fr.load_sweep(copy))[table.columns].astype(table.dtypes), table)
     keys = copy / "runs" / "setting-0-seed-0" / "config.toml"
     more = fr.sweep(config=keys, grid={"client.lr": [1, 3]}, seeds=2, out=copy, resume=True)
     assert len(fr.load_sweep(copy)) == 4 and more["round_s"][::2].tolist() == pytest.approx(table["round_s"].tolist())

@@ -22,8 +22,8 @@ def as_ncf(data: Dataset) -> dict[str, str]:
         if part != "train":
             users = np.flatnonzero(lists.sizes)
             files[f"{name}.{CANDIDATES_SUFFIX}"] = "".join(
-                "\t".join([f"({user},{item})", *map(str, rivals[rivals < data.items].tolist())]) + "\n"
-                for user, rivals in zip(users, candidates(data, part, users), strict=True)
+                "\t".join([f"({user},{item})", *map(str, negatives[negatives < data.items].tolist())]) + "\n"
+                for user, negatives in zip(users, candidates(data, part, users), strict=True)
                 for item in lists[user]
             )
     return files

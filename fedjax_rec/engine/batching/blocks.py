@@ -1,13 +1,10 @@
-"""Move parameters between where they are stored and the small blocks that a chunk of clients trains."""
+"""Index, set and mask the leaves of a pytree, where some of the indices are padding."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-
-from fedjax_rec.engine.interface.method import Parameter, Params
 
 
 def take(tree: Any, index: Any) -> Any:
@@ -29,31 +26,9 @@ def add_rows(table: Array, ids: Array, rows: Array) -> Array:
     return table.at[ids].add(rows, mode="drop", wrap_negative_indices=False)
 
 
-def gather_shared(declared: Mapping[str, Parameter], shared: Params, ids: Array) -> Params:
-    """One client's block of the shared parameters. `ids` is `[rows]`."""
-    return {name: take(x, ids) if declared[name].rows else x for name, x in shared.items()}
-
-
-def gather_private(declared: Mapping[str, Parameter], private: Params, slot: Array, ids: Array) -> Params:
-    """One client's block of the private parameters. Its history is the first rows of its working set."""
-    block = {}
-    for name, x in private.items():
-        block[name] = take(x, (slot, ids) if declared[name].rows == "all" else slot)
-        if declared[name].rows == "history":
-            block[name] = jnp.pad(block[name], [(0, len(ids) - x.shape[1])] + [(0, 0)] * (x.ndim - 2))
-    return block
-
-
-def scatter_private(
-    declared: Mapping[str, Parameter], private: Params, slots: Array, ids: Array, blocks: Params
-) -> Params:
-    """Store a chunk's blocks. `slots` is `[chunk]` and `ids` is `[chunk, rows]`."""
-    stored = {}
-    for name, x in private.items():
-        rows = declared[name].rows
-        block = blocks[name][:, : x.shape[1]] if rows == "history" else blocks[name]
-        stored[name] = put(x, (slots[:, None], ids) if rows == "all" else slots, block)
-    return stored
+def for_each(count: int, tree: Any) -> Any:
+    """Every leaf, repeated along a new first axis."""
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), tree)
 
 
 def masked(mask: Array, tree: Any) -> Any:

@@ -14,8 +14,10 @@ from fedjax_rec.engine.local.indexing import running_count
 from fedjax_rec.engine.local.loops import largest
 from fedjax_rec.engine.local.random import Stream, permute
 from fedjax_rec.engine.state import COHORT, key_words, round_stream
+from fedjax_rec.key import declare
 
 Carry = TypeVar("Carry")
+PARTICIPATION = declare("participation", 1.0, "share of the clients in a round", most=1, positive=True)
 _COHORT_ROUNDS = 32
 
 

@@ -1,6 +1,6 @@
 """Ragged clients as a few padded arrays, each dealt evenly to the devices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -12,10 +12,18 @@ from jax.sharding import Mesh
 
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.devices import BY_CLIENT, place
-from fedjax_rec.engine.batching.sizes import Sizes
+from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.hardware import budgets
-from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine.interface.client import BATCH_SIZE, EPOCHS
+from fedjax_rec.engine.interface.method import OPTIMIZER, Params
+from fedjax_rec.engine.local.negatives import NEGATIVES
+from fedjax_rec.key import declare
 
+PROTOCOL = declare(
+    "protocol", "strict", "`published` leaks the held-out items into training", choices=("strict", "published")
+)
+CLASSES = declare("engine.classes", 0, "the most size classes; 0 chooses up to six", most=16, incidental=True)
+CHUNK_ROWS = declare("engine.chunk_rows", 0, "rows in one vmapped chunk; 0 chooses by the device", incidental=True)
 _MOST_CLASSES = 6
 _STEPS_TO_FETCH_A_ROW = 8  # what drawing, gathering and uploading a row costs, in steps on it
 
@@ -33,22 +41,22 @@ class SizeClass:
     chunk: int = struct.field(pytree_node=False)  # clients in one vmap
 
 
-def working_set_width(history: Any, items: int, settings: Mapping[str, Any]) -> Any:
+def working_set_width(history: Any, items: int, layout: Layout) -> Any:
     """The most rows that a history of this length can touch."""
-    return np.minimum(history * (items if settings.get("whole_table") else 1 + settings["client.negatives"]), items)
+    return np.minimum(history * (items if layout.whole_table else 1 + NEGATIVES(layout.config)), items)
 
 
-def chunk_clients(width: int, sizes: Sizes, settings: Mapping[str, Any]) -> int:
+def chunk_clients(width: int, layout: Layout) -> int:
     """The clients in one vmap. A model's layers take room too, and count as the rows that would fill it."""
-    bare = settings["client.optimizer"] == "sgd" and not sizes.hidden  # no moments or layers' outputs beside the rows
-    rows = settings["engine.chunk_rows"] or budgets().chunk_rows // (1 if bare else 2)
+    bare = (
+        OPTIMIZER(layout.config) == "sgd" and not layout.hidden_bytes
+    )  # no moments or layers' outputs beside the rows
+    rows = CHUNK_ROWS(layout.config) or budgets().chunk_rows // (1 if bare else 2)
     # XLA's kernels for a batch of one are slower than those for two.
-    return max(rows // (width + sizes.dense // max(sizes.row + sizes.hidden, 1)), 2)
+    return max(rows // (width + layout.dense_bytes // max(layout.row_bytes + layout.hidden_bytes, 1)), 2)
 
 
-def class_bounds(
-    sizes: np.ndarray, items: int, settings: Mapping[str, Any], scale: float = 1, rounds: float = np.inf
-) -> list[int]:
+def class_bounds(sizes: np.ndarray, items: int, layout: Layout, scale: float = 1, rounds: float = np.inf) -> list[int]:
     """The longest history of each class, chosen to minimise Σ steps(size) × width(its class's bound).
 
     A class costs seconds of compilation, so one that saves under 5% is left out. So, unless `engine.classes`
@@ -56,14 +64,15 @@ def class_bounds(
     Each size stands for `scale` times the work.
     """
     values, counts = np.unique(sizes, return_counts=True)
-    batch = settings["client.batch_size"]
-    steps = np.ceil(values * (1 + settings["client.negatives"]) / batch) if batch else 1.0
-    work = np.concatenate([[0], np.cumsum(counts * (steps * settings["client.epochs"] + _STEPS_TO_FETCH_A_ROW))])
+    config, scale = layout.config, scale * layout.step_cost
+    batch = BATCH_SIZE(config)
+    steps = np.ceil(values * (1 + NEGATIVES(config)) / batch) if batch else 1.0
+    work = np.concatenate([[0], np.cumsum(counts * (steps * EPOCHS(config) + _STEPS_TO_FETCH_A_ROW))])
     # cost[i, j] is that of one class holding values[i], ..., values[j].
-    cost = (work[None, 1:] - work[:-1, None]) * working_set_width(values, items, settings)
+    cost = (work[None, 1:] - work[:-1, None]) * working_set_width(values, items, layout)
     cost[np.tril_indices(len(values), -1)] = np.inf
     best, bounds = cost[0], [[int(value)] for value in values]
-    asked = settings["engine.classes"]
+    asked = CLASSES(config)
     least = 0 if asked else budgets().class_saving / scale
     short = best[-1] * scale * rounds < budgets().short_run
     for _ in range((asked or (1 if short else _MOST_CLASSES)) - 1):
@@ -77,12 +86,7 @@ def class_bounds(
 
 
 def batch_clients(
-    data: Dataset,
-    settings: Mapping[str, Any],
-    mesh: Mesh,
-    parameters: Sizes,
-    fitted: Params,
-    bounds: Sequence[int],
+    data: Dataset, layout: Layout, mesh: Mesh, fitted: Params, bounds: Sequence[int]
 ) -> tuple[SizeClass, ...]:
     """Under `strict`, nothing here reads a held-out item."""
     sizes = data.train.sizes
@@ -90,11 +94,11 @@ def batch_clients(
     ends = np.searchsorted(sizes[by_size], bounds[:-1], side="right")
     classes = []
     for bound, members in zip(bounds, np.split(by_size, ends), strict=True):
-        # Dealt in turn, so that every device gets a like hand, still in order of size.
+        # Dealt in turn, so that every device gets a like shard, still in order of size.
         users = np.pad(members, (0, -len(members) % mesh.size), constant_values=-1)
         users = users.reshape(-1, mesh.size).T.ravel().astype(np.int32)
         avoid = None
-        if settings["protocol"] == "published":
+        if PROTOCOL(layout.config) == "published":
             avoid = data.touched.padded(users, data.touched.sizes[members].max(), data.items)
         lengths = np.where(users >= 0, sizes[users], 0).astype(np.int32)
         arrays = {
@@ -104,7 +108,7 @@ def batch_clients(
             "avoid": avoid,
             "fitted": jax.tree.map(itemgetter(users), fitted),
         }
-        width = int(working_set_width(bound, data.items, settings))
-        chunk = min(chunk_clients(width, parameters, settings), len(users) // mesh.size)
+        width = int(working_set_width(bound, data.items, layout))
+        chunk = min(chunk_clients(width, layout), len(users) // mesh.size)
         classes.append(SizeClass(**jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), arrays), width=width, chunk=chunk))
     return tuple(classes)

@@ -9,18 +9,26 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.hardware import by_device
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.local.loops import largest
-from fedjax_rec.engine.local.losses import LOSSES
+from fedjax_rec.engine.local.losses import LOSS, LOSSES
 from fedjax_rec.engine.local.minibatches import fits_one_batch, minibatches, summed_batches, whole_batch
-from fedjax_rec.engine.local.negatives import Samples
+from fedjax_rec.engine.local.negatives import NEGATIVES, Samples
 from fedjax_rec.engine.local.optimizers import Linear
 from fedjax_rec.engine.local.random import Stream
 from fedjax_rec.engine.local.sam import sam_gradient, separate_sam_gradients
+from fedjax_rec.key import declare
 
 Score = Callable[[Params], Array]
-NEGATIVES, PAIRS, SHUFFLES = range(3)
+SAMPLES, PAIRS, SHUFFLES = range(3)  # a client's random streams
+EPOCHS = declare("client.epochs", 1, "local passes over the samples", least=1)
+BATCH_SIZE = declare("client.batch_size", 0, "examples in a local step; 0 is all")
+RHO_SHARED = declare(
+    "sam.rho_shared", 0.0, "SAM radius of the shared parameters; 0 is off", "uploads", off_at_zero=True
+)
+RHO_PRIVATE = declare("sam.rho_private", 0.0, "SAM radius of the private parameters; 0 is off", off_at_zero=True)
 _FEW_STEPS, _NARROW = 2, 8
 
 
@@ -31,10 +39,13 @@ class Product(NamedTuple):
 
 
 class Client:
-    """`round` counts from 0, and `items` is the catalogue's size.
+    """One user's device during one round. `Method.update` gets it, and calls `train` or `gradient` on it.
 
-    `positive` and `counts` are `[rows]`: each row's label and number of samples. The positives lie within
-    the first `history_rows` rows.
+    The client has drawn this round's samples: its training items as positives, and sampled negatives. Their
+    distinct items are its working set, and parameters with a row for each item hold those `[rows]` alone.
+
+    `round` counts from 0, and `items` is the catalogue's size. `positive` and `counts` are `[rows]`: each row's
+    label and number of samples. The positives lie within the first `history_rows` rows.
     """
 
     def __init__(
@@ -51,9 +62,9 @@ class Client:
         self.measures: dict[str, Array] = {}  # scalars that `update` puts here land in the history
         self.positive = jnp.arange(len(samples.ids)) < samples.positives
         self.counts = samples.counts
-        self.history_rows = len(samples.row) // (1 + method.config["client.negatives"])
-        self._method, self._config, self._declared = method, method.config, method.parameters()
-        self._loss = LOSSES[self._config["client.loss"]](samples, self._config, stream.branch(PAIRS))
+        self.history_rows = len(samples.row) // (1 + NEGATIVES(method.config))
+        self._method, self._config, self._layout = method, method.config, Layout(method)
+        self._loss = LOSSES[LOSS(self._config)](samples, self._config, stream.branch(PAIRS))
         self._stream = stream
         self._epochs_so_far = 0
         self._products: list[Product] = []
@@ -70,7 +81,7 @@ class Client:
         own_rows = {
             name: x * jnp.expand_dims(self.positive, range(1, x.ndim))
             for name, x in params.items()
-            if self._declared[name].rows == "history"
+            if self._layout[name].history_only
         }
         return (score or self._method.score)(params | own_rows)
 
@@ -79,7 +90,7 @@ class Client:
 
         Under SAM, the shared parameters are moved alone for their gradient, and the private ones for theirs.
         """
-        weights = summed_batches(self._loss, self._shuffle(0), self._config["client.batch_size"])
+        weights = summed_batches(self._loss, self._shuffle(0), BATCH_SIZE(self._config))
         self._epochs_so_far += 1
         moving = {name: params[name] for name in names}
         return separate_sam_gradients(
@@ -102,10 +113,10 @@ class Client:
         `penalty` is added to each batch's loss. With `in_turn`, the parameters step one after another on
         each batch, and each takes a fresh gradient.
         """
-        epochs = self._config["client.epochs"] if epochs is None else epochs
+        epochs = EPOCHS(self._config) if epochs is None else epochs
         if epochs == 0:
             return params
-        size = self._config["client.batch_size"]
+        size = BATCH_SIZE(self._config)
         one_batch = fits_one_batch(self._loss, size)
         if one_batch:
             batch, steps = (lambda _: whole_batch(self._loss)), epochs
@@ -116,7 +127,7 @@ class Client:
         tables = {
             name
             for name, x in params.items()
-            if self._declared[name].rows
+            if self._layout[name].by_item
             and (not few or (x.size < _NARROW * len(x) and isinstance(optimizers.get(name), Linear)))
         }
 
@@ -159,7 +170,7 @@ class Client:
         start = moving, {name: optimizer.init(moving[name]) for name, optimizer in optimizers.items()}
         if not few:
             moving = looped()
-        elif any(self._declared[name].rows and name not in tables for name in optimizers):
+        elif any(self._layout[name].by_item and name not in tables for name in optimizers):
             moving = unrolled()
         else:
             moving = by_device(cpu=looped, accelerator=unrolled)
@@ -179,16 +190,15 @@ class Client:
         """Undo a step that only the larger clients of the chunk need. Such steps come last."""
         # Reading the small parameters' new values orders their gradients before the step on the rows, which
         # XLA can then take in place. The comparison is never true.
-        for leaf in jax.tree.leaves([x for name, x in moved.items() if not self._declared[name].rows]):
+        for leaf in jax.tree.leaves([x for name, x in moved.items() if not self._layout[name].by_item]):
             live |= leaf.ravel()[0] > jnp.inf
         return jax.tree.map(lambda new, old: jnp.where(live, new, old), moved, before)
 
     def _radii(self, names: Sequence[str]) -> dict[tuple[str, ...], Any]:
-        groups = {
-            "sam.rho_shared": tuple(name for name in names if self._declared[name].shared),
-            "sam.rho_private": tuple(name for name in names if not self._declared[name].shared),
-        }
-        return {group: self._config[key] for key, group in groups.items() if group and may_be_on(self._config[key])}
+        shared = tuple(name for name in names if self._layout[name].shared)
+        private = tuple(name for name in names if name not in shared)
+        radii = {shared: RHO_SHARED(self._config), private: RHO_PRIVATE(self._config)}
+        return {group: radius for group, radius in radii.items() if group and may_be_on(radius)}
 
 
 def may_be_on(radius: Any) -> bool:

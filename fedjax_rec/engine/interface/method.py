@@ -10,7 +10,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine.local.optimizers import adam_along, named_optimizer
+from fedjax_rec.engine.local.optimizers import OPTIMIZERS, adam_along, named_optimizer
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key, declare
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
     from fedjax_rec.engine.interface.client import Client
 
 Params = dict[str, Any]
+OPTIMIZER = declare(
+    "client.optimizer", "sgd", "the clients' optimiser, fresh each round; momentum is 0.9", choices=tuple(OPTIMIZERS)
+)
+LR = declare("client.lr", 1.0, "the clients' learning rate")
 
 
 @dataclass(frozen=True)
@@ -42,12 +48,13 @@ class Parameter:
 class Method:
     """A federated method, written for one client. Subclass it and pass the class where a method's name goes.
 
-    `config` maps dotted keys to values. Its floats are traced, so Python may not branch on them.
+    `config` maps dotted keys to values. Python may not branch on those that are traced: see `Key`.
     A parameter with a row for each item arrives as `[rows, ...]`, holding only the rows that are needed.
     """
 
     name: ClassVar[str] = "custom"
     source: ClassVar[str] = ""
+    keys: ClassVar[dict[str, Key]] = {}  # its own, beside those of the classes that it extends
     presets: ClassVar[dict[str, dict[str, Any]]] = {"tuned": {}}
     # Changes to a preset under another `privacy.mechanism`, by the mechanism and then the preset.
     mechanism_presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
@@ -61,7 +68,7 @@ class Method:
         self.config = config
 
     def check(self) -> None:
-        """Raise `InputError` if the keys do not go together. Here the floats of `config` are plain numbers."""
+        """Raise `InputError` if the keys do not go together. Here every value of `config` is a plain Python value."""
 
     def parameters(self) -> dict[str, Parameter]:
         """Each parameter, and where it lives."""
@@ -70,7 +77,7 @@ class Method:
     def fit(self, train: csr_array) -> Params:
         """Private parameters, `[clients, ...]`, that start from a computation on the host and not from `init`.
 
-        `train` is the `[clients, items]` matrix of training interactions. Here `config` has no floats.
+        `train` is the `[clients, items]` matrix of training interactions. Here `config` has no traced keys.
         """
         return {}
 
@@ -92,8 +99,20 @@ class Method:
 
     def optimizer(self, rate: ArrayLike, weight_decay: ArrayLike | None = None) -> optax.GradientTransformation:
         """The optimiser that `client.optimizer` names, with `weight_decay`·θ added to the gradient."""
-        return named_optimizer(self.config["client.optimizer"], rate, weight_decay)
+        return named_optimizer(OPTIMIZER(self.config), rate, weight_decay)
 
     def optimizer_along(self, rate: ArrayLike, vector: Array) -> optax.GradientTransformation:
         """The same steps, sooner, for item rows whose gradients are all multiples of `vector`."""
-        return adam_along(rate, vector) if self.config["client.optimizer"] == "adam" else self.optimizer(rate)
+        return adam_along(rate, vector) if OPTIMIZER(self.config) == "adam" else self.optimizer(rate)
+
+
+def own_keys(method: type[Method]) -> dict[str, Key]:
+    """The keys that a method and its base classes declare."""
+    tables = [table for owner in method.__mro__[::-1] if isinstance(table := vars(owner).get("keys"), Mapping)]
+    keys = {name: key for table in tables for name, key in table.items()}
+    for name, key in keys.items():
+        if not isinstance(key, Key):
+            raise InputError(
+                f"{method.__name__}.keys[{name!r}] must be a fr.Key, such as fr.Key({key!r}, 'its meaning')."
+            )
+    return keys

@@ -7,10 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.local.negatives import Samples
+from fedjax_rec.engine.local.negatives import NEGATIVES, Samples
 from fedjax_rec.engine.local.random import Stream, permute
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import declare
 
 SHUFFLE_ROUNDS = 12
+NEGATIVE_WEIGHT = declare("client.negative_weight", 1.0, "a negative's weight in `bce`, beside a positive's 1")
 
 # JAX differentiates softplus through a logarithm and two exponentials; the sigmoid needs one exponential.
 _softplus = jax.custom_jvp(jax.nn.softplus)
@@ -22,7 +25,7 @@ class CrossEntropy:
 
     def __init__(self, samples: Samples, config: Mapping[str, Any], stream: Stream) -> None:
         self._labels = (jnp.arange(len(samples.ids)) < samples.positives).astype(jnp.float32)
-        negatives, weight = config["client.negatives"], config["client.negative_weight"]
+        negatives, weight = NEGATIVES(config), NEGATIVE_WEIGHT(config)
         self._importance = jnp.where(self._labels, 1, weight) * ((1 + negatives) / (1 + negatives * weight))
         self.examples = samples.total
         self.entry = samples.row  # [most examples], where each example is counted in a batch
@@ -36,7 +39,7 @@ class Pairwise:
     """BPR, the mean of -log σ(s⁺ - s⁻). Each negative is one example, paired with a random positive."""
 
     def __init__(self, samples: Samples, config: Mapping[str, Any], stream: Stream) -> None:
-        negatives = config["client.negatives"]
+        negatives = NEGATIVES(config)
         self.examples = samples.total - samples.positives
         pair = jnp.arange(len(samples.row) // (1 + negatives) * negatives)
         real = pair < self.examples
@@ -51,3 +54,9 @@ class Pairwise:
 
 Loss = CrossEntropy | Pairwise
 LOSSES: dict[str, type[Loss]] = {"bce": CrossEntropy, "bpr": Pairwise}
+LOSS = declare("client.loss", "bce", "the training loss: cross-entropy or pairwise", choices=tuple(LOSSES))
+
+
+def check_loss(config: Mapping[str, Any]) -> None:
+    if LOSS(config) == "bpr" and NEGATIVE_WEIGHT(config) != 1:
+        raise InputError("client.negative_weight does not apply to client.loss=bpr. Set it to 1.")

@@ -9,6 +9,12 @@ from jax import Array
 
 from fedjax_rec.engine.local.indexing import add_at, count_up_to, look_up, roomy, running_count, running_sum
 from fedjax_rec.engine.local.random import Stream
+from fedjax_rec.key import declare
+
+NEGATIVES = declare(
+    "client.negatives", 4, "sampled negatives for each positive, drawn once a round", least=1, most=1000
+)
+RESAMPLE = declare("client.resample", True, "false draws the same negatives and batches in every round")
 
 
 @struct.dataclass

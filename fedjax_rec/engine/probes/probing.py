@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.batching.blocks import gather_private, gather_shared, put, take
+from fedjax_rec.engine.batching.blocks import put, take
 from fedjax_rec.engine.batching.cohort import for_chunks
+from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.batching.size_classes import SizeClass
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Params
@@ -76,11 +77,11 @@ def _look(
     slot: Array,
     memory: list[Values],
 ) -> Seen:
-    declared, copy = method.parameters(), take(own.copy, slot)
+    layout, copy = Layout(method), take(own.copy, slot)
     stream = before.client_stream(method).fold(take(group.users, slot))
     client = Client(method, copy.samples, stream, before.round, items)
-    private = gather_private(declared, own.private, slot, copy.ids)
-    server = gather_shared(declared, shared, copy.ids)
+    private = layout.gather(own.private, slot, copy.ids)
+    server = layout.gather(shared, slot, copy.ids)
     view = View(method, client, private | copy.params, private | server, group.history.shape[1])
     seen = [probe.look(view, remembered) for probe, remembered in zip(probes, memory, strict=True)]
     values = jax.tree.map(lambda x: jnp.asarray(x, float), [values for values, _ in seen])

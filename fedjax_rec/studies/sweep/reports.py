@@ -1,23 +1,21 @@
 """The tables and plots of a finished sweep."""
 
 import itertools
-from pathlib import Path
 
 import pandas as pd
 
 from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.storage.folder import write_whole, writing
+from fedjax_rec.storage.folder import Output
 from fedjax_rec.studies.sweep.table import SweepTable
 
 _ALL_PAIRS_UP_TO = 20
 
 
-def save_results(table: SweepTable, path: Path) -> None:
-    with writing(path):
-        write_whole(path / "results.csv", to_csv(table))
+def save_results(table: SweepTable, output: Output) -> None:
+    output.write("results.csv", to_csv(table))
 
 
-def save_reports(table: SweepTable, path: Path, grid_keys: int) -> None:
+def save_reports(table: SweepTable, output: Output, grid_keys: int) -> None:
     summary = table.summary()
     few = len(summary) <= _ALL_PAIRS_UP_TO
     pairs = [pair for pair in itertools.combinations(summary.index, 2) if few or summary["best"][list(pair)].any()]
@@ -30,11 +28,10 @@ def save_reports(table: SweepTable, path: Path, grid_keys: int) -> None:
     if pairs:
         tests = pd.concat({pair: table.compare(*pair) for pair in pairs}, names=["setting_a", "setting_b"])
         texts["comparisons.csv"] = to_csv(tests.reset_index())
-    save_results(table, path)
-    with writing(path):
-        for name, text in texts.items():
-            write_whole(path / name, text)
-        if grid_keys >= 1:
-            table.plot_lines().savefig(path / "lines.png")
-        if grid_keys >= 2:
-            table.plot_heatmap().savefig(path / "heatmap.png")
+    save_results(table, output)
+    for name, text in texts.items():
+        output.write(name, text)
+    if grid_keys >= 1:
+        output.plot("lines.png", table.plot_lines)
+    if grid_keys >= 2:
+        output.plot("heatmap.png", table.plot_heatmap)

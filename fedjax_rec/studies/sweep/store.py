@@ -2,22 +2,23 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from fedjax_rec.config.keys import first_difference
-from fedjax_rec.config.resolver import Config
+from fedjax_rec.config.config import Config
+from fedjax_rec.config.keys import KEYS
+from fedjax_rec.config.stored import CONFIG, unedited
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.runs.result import Result
-from fedjax_rec.runs.result_files import read_ranks, save_result
-from fedjax_rec.storage import folder
-from fedjax_rec.storage.checkpoints import FORMAT
+from fedjax_rec.runs.result_files import SUMMARY, read_ranks, save_result
+from fedjax_rec.storage.folder import UNREADABLE, Kind, Output
+from fedjax_rec.storage.identity import Identity, short_label
 
-PLAN = "sweep.json"
+SWEEP = Kind("a sweep", "sweep.json", 2)
 _FREE_ON_RESUME = {"seed", "data.source"}  # the fingerprint covers the source
 
 RunId = tuple[int, int]  # the setting's place in the grid, and the seed
@@ -28,6 +29,7 @@ class Plan:
     keys: list[str]
     settings: list[dict[str, Any]]  # every key of each setting
     fingerprints: list[str | None]  # of each setting's data; `synthetic` is fixed by its keys
+    code: list[Mapping[str, Any]]  # the user's own, in each setting
     seeds: list[int]
     inspection: str = ""  # what is measured of each run beside its accuracy, such as "audit"
 
@@ -43,31 +45,29 @@ class Plan:
     def runs(self) -> list[RunId]:
         return [(setting, seed) for setting in range(len(self.settings)) for seed in self.seeds]
 
-    def to_json(self) -> str:
-        return json.dumps({"format": FORMAT} | asdict(self), indent=1) + "\n"
-
     @classmethod
     def read(cls, path: Path) -> Self:
+        stored = SWEEP.read(path)
         try:
-            stored = json.loads((path / PLAN).read_bytes())
-            if (version := stored.pop("format")) == FORMAT:
-                return cls(**stored)
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            raise InputError(f"{path} is not a sweep's folder: cannot read its {PLAN} ({error}).") from error
-        raise InputError(f"{path} has format {version}, from a later release.")
+            if stored.pop("format") == 1:  # it did not record the user's code
+                stored["code"] = [{} for _ in stored["settings"]]
+            return cls(**stored)
+        except (TypeError, KeyError) as error:
+            raise InputError(f"{path / SWEEP.record} is damaged ({error}).") from error
+
+    def identities(self) -> list[Identity]:
+        return list(map(Identity, self.settings, self.code, self.fingerprints))
 
     def difference(self, stored: "Plan") -> str | None:
         """Why this plan cannot continue the stored one. More seeds can."""
         if self.inspection != stored.inspection:
             return f"it was made by `{stored.inspection or 'sweep'}`, not `{self.inspection or 'sweep'}`"
-        if list(self.grid().items()) != list(stored.grid().items()):
+        grids = [[(key, list(map(short_label, x))) for key, x in plan.grid().items()] for plan in (self, stored)]
+        if grids[0] != grids[1]:
             return f"its grid is {stored.grid()}, not {self.grid()}"
-        for now, before in zip(self.settings, stored.settings, strict=True):
-            if difference := first_difference(before, now, _FREE_ON_RESUME):
+        for now, before in zip(self.identities(), stored.identities(), strict=True):
+            if difference := before.difference(now, KEYS, _FREE_ON_RESUME):
                 return difference
-        for new, old in zip(self.fingerprints, stored.fingerprints, strict=True):
-            if new != old:
-                return f"its data has fingerprint {old}, not {new}"
         if not set(stored.seeds) <= set(self.seeds):
             return f"its seeds are {stored.seeds}, not {self.seeds}"
         return None
@@ -75,7 +75,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Record:
-    """What a sweep keeps of a run. `activity` is the training history's length for each examined user."""
+    """What a sweep keeps of a run. `activity` is the training history's length for each evaluated user."""
 
     summary: dict[str, Any]
     ranks: Ranks
@@ -83,11 +83,9 @@ class Record:
 
     @classmethod
     def of(cls, summary: dict[str, Any], columns: Mapping[str, Any]) -> Self:
-        ids = np.asarray(columns["user"])
-        first = np.append(True, ids[1:] != ids[:-1])[: len(ids)]
-        users = np.cumsum(first, dtype=np.int32)
-        ranks = Ranks(users, np.empty(0), np.asarray(columns["rank"]), np.asarray(columns["full_rank"]))
-        return cls(summary, ranks, np.asarray(columns["history"])[first])
+        users = columns["user_number"]
+        ranks = Ranks(users, np.empty(0), columns["rank"], columns["full_rank"])
+        return cls(summary, ranks, columns["history"][np.diff(users, prepend=-1) != 0])
 
 
 def _run_folder(path: Path, run: RunId) -> Path:
@@ -95,11 +93,9 @@ def _run_folder(path: Path, run: RunId) -> Path:
 
 
 def save_run(path: Path, run: RunId, config: Config, result: Result, summary: dict[str, Any]) -> None:
-    target = _run_folder(path, run)
-    with folder.writing(target):
-        target.mkdir(parents=True, exist_ok=True)
-        (target / "config.toml").write_text(config.to_toml(), encoding="utf-8")
-    save_result(result, target, summary, plot=False)
+    output = Output(_run_folder(path, run))
+    output.write(CONFIG, config.to_toml())
+    save_result(result, output, summary, plot=False)
 
 
 def read_runs(path: Path, plan: Plan) -> dict[RunId, Record]:
@@ -107,9 +103,10 @@ def read_runs(path: Path, plan: Plan) -> dict[RunId, Record]:
     records = {}
     for run in plan.runs():
         target = _run_folder(path, run)
-        if (target / "summary.json").exists():
+        if (target / SUMMARY).exists():
+            unedited(target, plan.settings[run[0]] | {"seed": run[1]}, KEYS)
             try:
-                records[run] = Record.of(json.loads((target / "summary.json").read_bytes()), read_ranks(target))
-            except folder.UNREADABLE as error:
+                records[run] = Record.of(json.loads((target / SUMMARY).read_bytes()), read_ranks(target))
+            except UNREADABLE as error:
                 raise InputError(f"{target} is damaged ({error}). Remove it, and --resume runs it again.") from error
     return records

@@ -2,31 +2,33 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.config.keys import Key
-from fedjax_rec.config.resolver import Config, ConfigSource, Layer
+from fedjax_rec.config.config import Config
+from fedjax_rec.config.resolver import ConfigSource, Layer, seed_list
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.sources.opening import SYNTHETIC
 from fedjax_rec.engine.batching.devices import make_mesh
 from fedjax_rec.engine.hardware import budgets
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.loop import Examiner, OnRounds, train
+from fedjax_rec.key import Key
+from fedjax_rec.runs.journal import log
+from fedjax_rec.runs.loop import Evaluators, OnRounds, train
 from fedjax_rec.runs.memory import check_generator_memory, check_memory, estimate
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
 from fedjax_rec.runs.progress import round_bar
 from fedjax_rec.runs.result import Result
-from fedjax_rec.storage import folder
-from fedjax_rec.studies.sweep.grid import compile_groups, covering, data_keys, expand, seed_list
+from fedjax_rec.runs.result_files import rank_columns
+from fedjax_rec.storage.folder import Folder, Output
+from fedjax_rec.studies.sweep.grid import compile_groups, covering, data_keys, expand
 from fedjax_rec.studies.sweep.reports import save_reports, save_results
-from fedjax_rec.studies.sweep.store import PLAN, Plan, Record, RunId, read_runs, save_run
+from fedjax_rec.studies.sweep.store import SWEEP, Plan, Record, RunId, read_runs, save_run
 from fedjax_rec.studies.sweep.table import SweepTable
 
 
@@ -35,6 +37,7 @@ class Inspection(NamedTuple):
 
     name: str
     measure: Callable[[Result], dict[str, Any]]
+    bytes: Callable[[Config, int], float]  # the memory that it takes, for so many items
 
 
 def sweep(
@@ -44,7 +47,7 @@ def sweep(
     *,
     grid: Mapping[str, Any] | None = None,
     seeds: int | Iterable[int] = 1,
-    out: str | os.PathLike[str] | None = None,
+    out: Folder | None = None,
     resume: bool = False,
     together: int = 0,
     progress: bool | None = None,
@@ -55,47 +58,39 @@ def sweep(
     `seeds` is a count or a list. Each run is saved in `out` as it ends, and `resume` runs only those missing
     there. `together` is the number of runs to vmap; 0 chooses by the device, the data and the memory.
     """
-    with locked(out):
-        return run_sweep(gather_layers(method, data, config, keys), data, grid, seeds, out, resume, together, progress)
-
-
-def locked(out: str | os.PathLike[str] | None) -> AbstractContextManager[None]:
-    """The lock on a sweep's folder, for the one process that writes."""
-    return folder.locked(Path(out) if out is not None and jax.process_index() == 0 else None)
+    with Output.locked(out, resume) as output:
+        return run_sweep(
+            output, gather_layers(method, data, config, keys), data, grid, seeds, resume, together, progress
+        )
 
 
 def run_sweep(
+    output: Output,
     layers: Sequence[Layer],
     data: DataSource,
     grid: Mapping[str, Any] | None,
     seeds: int | Iterable[int],
-    out: str | os.PathLike[str] | None,
     resume: bool,
     together: int,
     progress: bool | None,
     inspection: Inspection | None = None,
 ) -> SweepTable:
-    path, writes = None if out is None else Path(out), jax.process_index() == 0
-    together = Key(0, "").check("together", together)
-    if resume and not path:
-        raise InputError("To resume, name the sweep's folder with --out.")
-    leftovers, resume = [PLAN] if resume else [], bool(resume and path and (path / PLAN).exists())
-    if path and writes and not resume:
-        folder.check_unused(path, leftovers)
-    names, configs = expand(layers, grid or {})
+    together, resumed = Key(0).check("together", together), resume and output.has(SWEEP.record)
+    if not resumed:
+        output.check_unused([SWEEP.record] if resume else [])
+    names, configs = expand(layers, {} if grid is None else grid)
+    if data is not None and not isinstance(data, str | os.PathLike | Dataset) and "data.source" in names:
+        raise InputError("The grid names data sets, so a DataFrame or a matrix cannot be passed as well.")
     seeds = seed_list(seeds, configs[0]["seed"])
     groups = compile_groups(configs)
-    files = _open_files([covering([configs[i] for i in group]) for group in groups], data)
+    files = _open_files([covering([configs[i] for i in group]) for group in groups], data, inspection)
     fingerprints = [files[data_keys(c)].fingerprint if data_keys(c) in files else None for c in configs]
-    plan = Plan(names, [c.values for c in configs], fingerprints, seeds, inspection.name if inspection else "")
+    code = [config.identity().code for config in configs]
+    plan = Plan(names, [c.values for c in configs], fingerprints, code, seeds, inspection.name if inspection else "")
 
-    records = _resumed(path, plan) if path and resume else {}
-    if len(set(process_allgather(np.array(len(records))).tolist())) > 1:
-        raise InputError(f"To resume on several hosts, all of them must see {path}.")
-    path = path if writes else None
-    if path:
-        with folder.writing(path):
-            folder.write_whole(path / PLAN, plan.to_json())
+    records = _resumed(output.path, plan) if output.path and resumed else {}
+    output.check_hosts_agree(len(records))
+    output.write_record(SWEEP, asdict(plan))
 
     missing = [run for run in plan.runs() if run not in records]
     with round_bar(sum(configs[setting]["rounds"] for setting, _ in missing), progress) as on_rounds:
@@ -108,15 +103,15 @@ def run_sweep(
             sim = make_simulator(cover, data, runs=len(group) * len(seeds))
             for run, result in _train_group(sim, runs, cover, data, together, on_rounds):
                 summary = result.summary() | ({inspection.name: inspection.measure(result)} if inspection else {})
-                records[run] = Record.of(summary, result.ranks)
-                if path:
-                    save_run(path, run, runs[run].replace(data.config), result, summary)
-                    save_results(SweepTable._of(plan, records), path)
+                records[run] = Record.of(summary, rank_columns(result))
+                if output.mine:
+                    save_run(output.mine, run, runs[run].replace(data.config), result, summary)
+                    save_results(SweepTable._of(plan, records), output)
                 del result  # its state must not outlive it into the next run
             del sim
     table = SweepTable._of(plan, records)
-    if path:
-        save_reports(table, path, len(names))
+    if output.mine:
+        save_reports(table, output, len(names))
     return table
 
 
@@ -129,7 +124,7 @@ def load_sweep(path: str | os.PathLike[str]) -> SweepTable:
     return SweepTable._of(plan, records)
 
 
-def _open_files(configs: Sequence[Config], source: DataSource) -> dict[Any, Dataset]:
+def _open_files(configs: Sequence[Config], source: DataSource, inspection: Inspection | None) -> dict[Any, Dataset]:
     """Refuse, before any run, whatever cannot be read or cannot fit. `synthetic` is made later, when needed."""
     files: dict[Any, Dataset] = {}
     for config in configs:
@@ -137,15 +132,18 @@ def _open_files(configs: Sequence[Config], source: DataSource) -> dict[Any, Data
         make_mesh(config["devices"])
         if config["data.source"] != SYNTHETIC and keys not in files:
             files[keys] = open_data(config.values, source)
-        check_memory(config, files.get(keys))
+        items = files[keys].items if keys in files else config["data.items"]
+        check_memory(config, files.get(keys), extra=inspection.bytes(config, items) if inspection else 0)
         if config["data.source"] == SYNTHETIC:
             check_generator_memory(config.values)
     return files
 
 
 def _resumed(path: Path, plan: Plan) -> dict[RunId, Record]:
-    if difference := plan.difference(Plan.read(path)):
+    if difference := plan.difference(stored := Plan.read(path)):
         raise InputError(f"Cannot resume the sweep in {path}: {difference}.")
+    if not any(stored.code) and any(code["digests"] for code in plan.code):
+        log.warning("%s has format 1, which does not say whose code made its runs. Make sure that it was this.", path)
     return read_runs(path, plan)
 
 
@@ -153,7 +151,7 @@ def _train_group(
     sim: Simulator, runs: Mapping[RunId, Config], cover: Config, data: Dataset, together: int, on_rounds: OnRounds
 ) -> Iterator[tuple[RunId, Result]]:
     """Train runs that share one simulator, in batches of one size, so that the round compiles once."""
-    examiner = Examiner(sim, data, list(runs.values()))
+    evaluators = Evaluators(sim, data, list(runs.values()))
     schedules: dict[tuple[int, int], list[RunId]] = {}
     for run, config in runs.items():
         schedules.setdefault((config["rounds"], config["eval.every"]), []).append(run)
@@ -162,7 +160,7 @@ def _train_group(
         for start in range(0, len(alike), size):
             batch = alike[start : start + size]
             configs = [runs[run] for run in batch]
-            yield from zip(batch, train(sim, configs, examiner, on_rounds, size), strict=True)
+            yield from zip(batch, train(sim, configs, evaluators, on_rounds, size), strict=True)
 
 
 def _batch_size(sim: Simulator, config: Config, data: Dataset, runs: int, asked: int) -> int:

@@ -56,7 +56,7 @@ class SweepTable(pd.DataFrame):
                 row[metric], row[f"{metric}_ci"] = mean_and_margin([run["test"][metric] for run in finished])
                 row[f"popularity_{metric}"] = popularity
             rows[setting] = row | {"epsilon_per_round": first["privacy"]["epsilon_per_round"]}
-            contests[setting] = f"{self._exam(setting)} {config['protocol']} {config['eval.select']}"
+            contests[setting] = f"{self._evaluation_set(setting)} {config['protocol']} {config['eval.select']}"
         summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("setting")
         sound = summary[summary["diverged"] == 0]
         winners = sound["validation"].groupby(sound.index.map(contests)).idxmax()
@@ -75,7 +75,7 @@ class SweepTable(pd.DataFrame):
     def compare(self, a: Setting, b: Setting, metric: str | None = None) -> pd.DataFrame:
         """Paired t-tests of a - b on a test metric: over seeds, and over users after averaging the seeds.
 
-        The test over users needs both settings to be examined on the same users.
+        The test over users needs both settings to be evaluated on the same users.
         """
         pair, metric = [self._find(setting) for setting in (a, b)], self._metric(metric)
         first, second = (self._runs(setting, metric) for setting in pair)
@@ -83,7 +83,7 @@ class SweepTable(pd.DataFrame):
         tests = {
             "seeds": paired_test([first[s].summary["test"][metric] - second[s].summary["test"][metric] for s in seeds])
         }
-        if seeds and self._exam(pair[0]) == self._exam(pair[1]):
+        if seeds and self._evaluation_set(pair[0]) == self._evaluation_set(pair[1]):
             tests["users"] = paired_test(self._by_user(pair[0], seeds, metric) - self._by_user(pair[1], seeds, metric))
         return pd.DataFrame.from_dict(tests, orient="index").rename_axis("over")
 
@@ -147,11 +147,15 @@ class SweepTable(pd.DataFrame):
         return list(dict.fromkeys(setting for setting, _ in self._records))
 
     def _runs(self, setting: int, metric: str | None = None) -> dict[int, Record]:
-        """A setting's runs by seed; with `metric`, only those that have a value for it."""
+        """A setting's runs by seed; with `metric`, only those that have it and did not diverge."""
         runs = {seed: self._records[setting, seed] for seed in self._plan.seeds if (setting, seed) in self._records}
-        return {seed: r for seed, r in runs.items() if metric is None or r.summary["test"].get(metric) is not None}
+        return {
+            seed: r
+            for seed, r in runs.items()
+            if metric is None or (r.summary["status"] == "ok" and metric in r.summary["test"])
+        }
 
-    def _exam(self, setting: int) -> tuple[str, int, int]:
+    def _evaluation_set(self, setting: int) -> tuple[str, int, int]:
         config, run = self._plan.settings[setting], next(iter(self._runs(setting).values()))
         return run.summary["data"]["fingerprint"], config["eval.users"], config["eval.k"]
 
@@ -188,6 +192,6 @@ def _row(plan: Plan, run: RunId, summary: Mapping[str, Any]) -> dict[str, Any]:
     row |= {key: summary["privacy"][key] for key in ("epsilon_per_round", "epsilon_total")}
     row |= summary.get(plan.inspection, {})
     row |= {f"bytes_{name}": count for name, count in summary.get("bytes", {}).items()}
-    examined = min(config["eval.users"] or np.inf, summary["data"]["users"])
-    row |= {"protocol": summary["protocol"], "evaluated_users": examined, "round_s": summary["timing"]["round_s"]}
+    evaluated = min(config["eval.users"] or np.inf, summary["data"]["users"])
+    row |= {"protocol": summary["protocol"], "evaluated_users": evaluated, "round_s": summary["timing"]["round_s"]}
     return row | {"device": summary["environment"]["device"]}

@@ -1,0 +1,55 @@
+"""Write keys.md from the keys' declarations: python docs/make_keys.py"""
+
+from collections import defaultdict
+from pathlib import Path
+
+from fedjax_rec.config.keys import KEYS
+from fedjax_rec.config.resolver import resolve
+from fedjax_rec.methods import METHODS
+from fedjax_rec.vertical.keys import KEYS as VERTICAL_KEYS
+
+PAGE = Path(__file__).with_name("keys.md")
+MARK = "<!-- docs/make_keys.py writes the rest of this page -->\n"
+SOURCES = {"synthetic": "`synthetic` only", "table": "files and DataFrames", "file": "files"}
+
+
+def shown(value):
+    return "none" if value in ("", None) else f"`{value:g}`" if isinstance(value, float) else f"`{value}`"
+
+
+def meaning(key):
+    choices = f" ({', '.join(map(shown, key.choices))})" if key.choices else ""
+    return key.meaning + choices + (f"; for {SOURCES[key.scope]}" if key.scope in SOURCES else "")
+
+
+def values_by_method(name, key, configs):
+    """The commonest value comes last, and stands for the other methods if all of them take the key."""
+    users = defaultdict(list)
+    for method, config in configs.items():
+        if name in config.values and name != "method":
+            users[shown(config[name])].append(method)
+    groups = sorted(users.items(), key=lambda item: len(item[1]))
+    if not groups:
+        return "not set" if key.optional else shown(key.default)
+    cells = [f"{value}: {', '.join(methods)}" for value, methods in groups]
+    absent = [method for method, config in configs.items() if name not in config.values]
+    if len(groups[-1][1]) > max(len(absent), 3):
+        cells[-1] = groups[-1][0] + (": the others" if len(groups) > 1 else "")
+        cells += [f"not set: {', '.join(absent)}"] if absent else []
+    return "<br>".join(cells)
+
+
+def page():
+    presets = [{name: resolve([{"method": name, "preset": p}]) for name in METHODS} for p in ("tuned", "paper")]
+    lines = ["", "## Keys of a run", "", "| Key | Meaning | Traced | At preset `tuned` | At preset `paper` |"]
+    lines.append("|---|---|---|---|---|")
+    for name, key in KEYS.items():
+        values = " | ".join(values_by_method(name, key, configs) for configs in presets)
+        lines.append(f"| `{name}` | {meaning(key)} | {'yes' if key.traced else ''} | {values} |")
+    lines += ["", "## Keys of a vertical run", "", "| Key | Meaning | Default |", "|---|---|---|"]
+    lines += [f"| `{name}` | {meaning(key)} | {shown(key.default)} |" for name, key in VERTICAL_KEYS.items()]
+    return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,112 @@
+"""The commands that train: `run`, `skew`, `sweep` and `audit`."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from fedjax_rec.cli import options
+from fedjax_rec.cli.output import say, show_report
+from fedjax_rec.cli.startup import start_jax
+from fedjax_rec.runs.interrupts import Interrupted
+from fedjax_rec.runs.prepare import gather_layers
+from fedjax_rec.runs.run import planned, run
+from fedjax_rec.studies.audit import audit
+from fedjax_rec.studies.skew import skew
+from fedjax_rec.studies.sweep.sweep import sweep
+
+Arguments = dict[str, Any]
+
+
+def _common(
+    config: options.ConfigFile = None,
+    method: Annotated[str | None, Option(help="See `fedjax-rec methods`. Default: calibrated-sam.")] = None,
+    data: Annotated[str | None, Option(metavar="NAME|PATH", help="Default: synthetic.")] = None,
+    preset: Annotated[str | None, Option(metavar="tuned|paper", help="Default: tuned.")] = None,
+    protocol: Annotated[
+        str | None, Option(metavar="strict|published", help="Default: strict. Published leaks.")
+    ] = None,
+    rounds: Annotated[str | None, Option(metavar="N", help="Default: 100.")] = None,
+    seed: Annotated[str | None, Option(metavar="S", help="Default: 0. It does not change the split.")] = None,
+    pairs: options.Set = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for the results.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with what is in --out.")] = False,
+    hosts: Annotated[
+        str | None,
+        Option(
+            metavar="slurm|HOST:PORT,COUNT,INDEX",
+            help="Join several processes: the first's address, their number, this one's.",
+        ),
+    ] = None,
+) -> tuple[Arguments, Arguments]:
+    """The arguments of the Python call, and the keys."""
+    keys = options.given_keys(
+        pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
+    )
+    start_jax(config, keys, hosts)
+    return {"config": config, "out": out, "resume": resume}, keys
+
+
+def with_common_options(action: Callable[..., bool]) -> Callable[..., None]:
+    """A command with the common options, and those that `action` has after its first two. False is exit status 1."""
+    common, own = inspect.signature(_common).parameters, list(inspect.signature(action).parameters.values())[2:]
+
+    def command(**given: Any) -> None:
+        call = _common(**{name: given.pop(name) for name in common})
+        try:
+            raise typer.Exit(0 if action(*call, **given) else 1)
+        except Interrupted as stop:
+            say(stop, stderr=True)
+            raise typer.Exit(128 + stop.number) from None
+
+    command.__signature__ = inspect.Signature([*common.values(), *own])  # type: ignore[attr-defined]
+    command.__doc__ = action.__doc__
+    return command
+
+
+@with_common_options
+def run_command(
+    call: Arguments,
+    keys: Arguments,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print every key that it would use, as TOML, and stop.")] = False,
+) -> bool:
+    """Train one method and test its best round. Exits 1 if it diverges."""
+    if dry_run:
+        config = planned(gather_layers(None, None, call["config"], keys), call["out"] if call["resume"] else None)
+        for line in config.to_toml().split("\n"):
+            say(line)
+        return True
+    result = run(**call, **keys)
+    show_report(result, call["out"])
+    return result.status == "ok"
+
+
+@with_common_options
+def skew_command(call: Arguments, keys: Arguments) -> bool:
+    """Train with skew and gamma measured, and say whether the contraction held. Exits 1 if it diverges."""
+    report = skew(**call, **keys)
+    show_report(report, call["out"])
+    return report.result.status == "ok"
+
+
+def _grid_command(study: Callable[..., Any], summary: str) -> Callable[..., None]:
+    def action(
+        call: Arguments,
+        keys: Arguments,
+        grid: Annotated[list[str] | None, Option(metavar="KEY=V1,V2", help="An axis; may be repeated.")] = None,
+        seeds: Annotated[int, Option(metavar="N", help="Seeds for each setting, from --seed on.")] = 1,
+        together: Annotated[int, Option(metavar="N", help="Runs to vmap together; 0 chooses.")] = 0,
+    ) -> bool:
+        report = study(**call, grid=options.grid_axes(grid, keys), seeds=seeds, together=together, **keys)
+        show_report(report, call["out"])
+        return (getattr(report, "runs", report)["status"] == "ok").any()
+
+    action.__doc__ = f"{summary} Exits 1 if every run diverges."
+    return with_common_options(action)
+
+
+sweep_command = _grid_command(sweep, "Run a grid of settings with several seeds.")
+audit_command = _grid_command(audit, "Train, and infer clients' histories from what the server would see.")

@@ -1,0 +1,96 @@
+"""A run's complete configuration."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import flax.linen as nn
+import jax
+import tomli_w
+from flax.traverse_util import unflatten_dict
+
+from fedjax_rec.config.keys import RUN_KEYS
+from fedjax_rec.engine.batching.cohort import most_rounds
+from fedjax_rec.engine.batching.layout import Layout
+from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.probes.probe import Probe
+from fedjax_rec.engine.server import leak
+from fedjax_rec.key import Key
+from fedjax_rec.methods import METHODS
+from fedjax_rec.privacy.accounting import DELTA, NOISE_KEYS, noise_scale
+from fedjax_rec.storage import code
+from fedjax_rec.storage.identity import Identity
+
+_OUTSIDE_THE_ROUND = {key.name for key in (*RUN_KEYS, DELTA)} | set(NOISE_KEYS)
+
+
+@dataclass(frozen=True)
+class Config:
+    """A method, and a checked value for every key that applies to it."""
+
+    method: type[Method]
+    values: dict[str, Any]
+    keys: dict[str, Key]  # the declaration of each
+    fixed: dict[str, Any]  # the values of the keys that the round reads but the method refuses
+    probes: tuple[Probe, ...] = ()
+    model: nn.Module | None = None  # if the method has a choice of model
+
+    def __getitem__(self, key: str) -> Any:
+        return self.values[key] if key in self.values else self.fixed[key]
+
+    def replace(self, changes: Mapping[str, Any]) -> "Config":
+        """With other values, which are not checked."""
+        return replace(self, values=self.values | dict(changes))
+
+    @property
+    def selection(self) -> str:
+        """The validation metric that picks the best round."""
+        return f"{self['eval.select']}@{self['eval.k']}"
+
+    def noise(self, clients: int | None = None) -> float:
+        """The noise's scale. A budget for the run is shared among the rounds of the most-chosen of `clients`."""
+        rounds = self["rounds"]
+        if clients and self["participation"] < 1 and "privacy.epsilon_total" in self.values:
+            rounds = int(most_rounds(jax.random.key(self["seed"]), self["participation"], clients, rounds))
+        return noise_scale(self.values, rounds)
+
+    def settings(self, clients: int | None = None) -> dict[str, Any]:
+        """The keys that the round reads, with the noise as a scale."""
+        settings = {
+            key: value
+            for key, value in (self.fixed | self.values).items()
+            if key not in _OUTSIDE_THE_ROUND and not key.startswith("data.")
+        }
+        if self.model is not None:
+            settings["model"] = self.model
+        if self.method.uploads and not leak(self.values):
+            settings["privacy.noise"] = self.noise(clients)
+        return settings
+
+    def traced(self) -> list[str]:
+        """The settings that can change without compiling."""
+        declared = {name: (self.keys[name], x) for name, x in self.settings().items() if name in self.keys}
+        return [name for name, (key, x) in declared.items() if key.traced and not (key.off_at_zero and x == 0)]
+
+    def layout(self) -> Layout:
+        return Layout(self.method(self.settings()))
+
+    def kept_tables(self, clients: int) -> int:
+        """Enough past server tables that, but for one chance in a million, every local copy has its own."""
+        if self.values.get("eval.table") != "local":
+            return 0
+        share = max(round(self["participation"] * clients), 1) / clients
+        return 1 if share == 1 else min(self["rounds"], math.ceil(math.log(1e-6 / clients) / math.log1p(-share)))
+
+    def identity(self, fingerprint: str | None = None) -> Identity:
+        own = None if self.method in METHODS.values() else self.method
+        return Identity(self.values, code.describe(own, self.model, self.probes), fingerprint)
+
+    def to_toml(self) -> str:
+        return as_toml(unflatten_dict(self.values, sep="."))
+
+
+def as_toml(keys: Mapping[str, Any]) -> str:
+    """TOML cannot hold a file name that is not UTF-8, so its stray bytes become U+FFFD."""
+    return tomli_w.dumps(keys).encode(errors="surrogateescape").decode(errors="replace")

@@ -1,0 +1,33 @@
+"""The keys that say what to read, and how to split it. Several readers share each."""
+
+from fedjax_rec.data.readers.values import DATE_ORDERS
+from fedjax_rec.key import declare
+
+KEYS = (
+    declare("data.source", "synthetic", "`synthetic`, a name or a path; the same as `--data`"),
+    declare("data.seed", 0, "seed of the split, the candidates and the generator"),
+    declare("data.min_interactions", 5, "users with fewer distinct items are dropped", least=3),
+    declare("data.min_item_interactions", 1, "items with fewer distinct users are dropped", least=1),
+    declare(
+        "data.min_rating",
+        0.0,
+        "rows with a lower rating are dropped",
+        "table",
+        least=-1e38,
+        traced=False,
+        optional=True,
+    ),
+    declare("data.clients", 2000, "users of `synthetic`", "synthetic", least=1),
+    declare("data.items", 1000, "items of `synthetic`", "synthetic", least=20),
+    declare("data.user_column", "", "the column of users: its name, or its number from 1", "table"),
+    declare("data.item_column", "", "the column of items: its name, or its number from 1", "table"),
+    declare("data.rating_column", "", "the column that `data.min_rating` reads: its name or its number", "table"),
+    declare("data.time_column", "", "the column of times: its name, its number, or `none`", "table"),
+    declare(
+        "data.date_order", "auto", "how to read a date such as 01/02/2024", "table", choices=("auto", *DATE_ORDERS)
+    ),
+    declare("data.file", "", "the file to read in a zip or a folder", "file"),
+    declare("data.layout", "auto", "a row a pair, or a line a user", "file", choices=("auto", "table", "lists")),
+    declare("data.separator", "", "what stands between a file's fields: any text, `tab` or `space`", "file"),
+    declare("data.encoding", "utf-8", "the file's text encoding", "file"),
+)

@@ -1,0 +1,58 @@
+"""An evaluation set laid out on a simulator's devices, so that a state can be ranked on it."""
+
+import math
+
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+
+from fedjax_rec.engine.batching.devices import BY_CLIENT, place
+from fedjax_rec.engine.batching.layout import Layout
+from fedjax_rec.engine.hardware import budgets, jit_by_work
+from fedjax_rec.engine.scoring import Queries, rank_queries
+from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.engine.state import State
+from fedjax_rec.evaluation.evaluation_set import EvaluationSet
+from fedjax_rec.evaluation.metrics import Ranks
+
+
+class Evaluator:
+    def __init__(self, sim: Simulator, part: EvaluationSet, scorings: float = math.inf) -> None:
+        """`scorings` is about how many times a user will be scored, in all evaluations that share the program."""
+        self._items = sim.items
+        self._users: list[np.ndarray] = []
+        self._held_out: list[np.ndarray] = []
+        self._queries: list[Queries] = []
+        cost = 1 + Layout(sim.configured(sim.hyper)).hidden_bytes // 16
+        budget = budgets().scores_at_once // cost
+        self._count = jit_by_work(rank_queries, scorings * sim.items * cost)
+        for group in sim.classes:
+            shards = process_allgather(group.users, tiled=True).reshape(sim.mesh.size, -1)
+            asked = np.isin(shards, part.users)
+            most = max(int(asked.sum(axis=1).max()), 1)
+            chunk = min(max(budget // sim.items, 1), most)
+            slots = np.argsort(~asked, axis=1, kind="stable")[:, :most].astype(np.int32)
+            users = np.take_along_axis(np.where(asked, shards, -1), slots, axis=1)
+            slots, users = (np.pad(x, [(0, 0), (0, -most % chunk)], constant_values=-1).ravel() for x in (slots, users))
+            held_out, also_known = (
+                lists.padded(users, max(lists.sizes[users[users >= 0]].max(initial=0), 1), sim.items)
+                for lists in (part.held_out, part.also_known)
+            )
+            arrays = slots, held_out, also_known, part.candidates[np.searchsorted(part.users, users)]
+            self._queries.append(
+                Queries(*(place(x.reshape(-1, chunk, *x.shape[1:]), sim.mesh, BY_CLIENT) for x in arrays))
+            )
+            self._users.append(users)
+            self._held_out.append(held_out)
+
+    def compile(self, sim: Simulator, state: State) -> None:
+        """Compile without running."""
+        self._count.lower(sim, state, self._queries).compile()
+
+    def __call__(self, sim: Simulator, state: State) -> Ranks:
+        counts = process_allgather(self._count(sim, state, self._queries), tiled=True)
+        columns = []
+        for users, held_out, (sampled, full) in zip(self._users, self._held_out, counts, strict=True):
+            real = held_out < self._items
+            owners = np.broadcast_to(users[:, None], real.shape)
+            columns.append([x.reshape(real.shape)[real] for x in (owners, held_out, sampled, full)])
+        return Ranks.from_counts(*map(np.concatenate, zip(*columns, strict=True)))

@@ -1,0 +1,101 @@
+"""The declaration of one configuration key."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from fedjax_rec.errors import InputError
+
+# Who takes a key: every run; methods that upload; methods that name it; one kind of data source.
+Scope = Literal["all", "uploads", "preset", "synthetic", "table", "file"]
+Settings = Mapping[str, Any]
+LARGEST_WHOLE = 2**31 - 1
+_SMALLEST, _LARGEST = 1.2e-38, 1e38  # of float32
+
+
+@dataclass(frozen=True)
+class Key:
+    """A setting, with its default and its meaning. A method lists its own in `keys`, by their dotted names.
+
+    A `traced` key reaches the round as a JAX scalar, so that changing it compiles nothing and a sweep can vmap
+    over it. Any other key is a plain Python value, which may set a shape or a branch. Unless `traced` says
+    otherwise, a key is traced if its default is a float. With `off_at_zero`, a traced key that is 0 arrives as
+    a plain 0, so that its work can be left out of the program.
+
+    A number lies from `least` to `most`, and above 0 if `positive`. Text is one of `choices`, if there are any.
+
+    >>> keys = {"prox.mu": Key(0.01, "the pull towards the server's table", most=1)}
+    """
+
+    default: Any
+    meaning: str = ""
+    _: KW_ONLY
+    traced: bool | None = None
+    off_at_zero: bool = False
+    least: float = 0
+    most: float | None = None
+    positive: bool = False
+    choices: tuple[str, ...] = ()
+    optional: bool = False  # whether it is left out unless it is given
+    never: bool = False  # whether "never" stands for the largest whole number
+    incidental: bool = False  # whether it changes where and how fast a run goes, and its result only by rounding
+    scope: Scope = "all"
+    name: str = ""  # of a built-in key
+
+    def __post_init__(self) -> None:
+        if self.traced is None:
+            object.__setattr__(self, "traced", isinstance(self.default, float))
+        if not isinstance(self.default, numbers.Real | str) or (self.traced and isinstance(self.default, str | bool)):
+            raise InputError(f"A key is a number, text or a bool, and only a number is traced. Not {self.default!r}.")
+
+    def __call__(self, config: Settings) -> Any:
+        """A built-in key's value; its default where the key does not apply."""
+        return config.get(self.name, self.default)
+
+    def check(self, name: str, value: Any) -> Any:
+        """`value`, which may be text from a command line, in this key's type."""
+        if isinstance(self.default, bool):
+            if str(value).lower() not in ("true", "false"):
+                raise InputError(f"{name} must be true or false, not {value!r}.")
+            return str(value).lower() == "true"
+        if isinstance(self.default, str):
+            if not isinstance(value, str | int) or (self.choices and value not in self.choices):
+                wanted = f"one of {', '.join(self.choices)}" if self.choices else "text"
+                raise InputError(f"{name} must be {wanted}, not {value!r}.")
+            return str(value)
+        if self.never and value == "never":
+            return float(LARGEST_WHOLE)
+        whole = isinstance(self.default, int) and not self.traced
+        try:
+            number = float(value) if isinstance(value, str | numbers.Real) and type(value) is not bool else math.nan
+        except (ValueError, OverflowError):
+            number = math.nan
+        if not math.isfinite(number) or (whole and number % 1):
+            raise InputError(f"{name} must be a {'whole' if whole else 'finite'} number, not {value!r}.")
+        if self.positive and number <= 0:
+            raise InputError(f"{name} must be above 0, not {value}.")
+        if number < self.least:
+            raise InputError(f"{name} must be at least {self.least:,}, not {value}.")
+        if number > (most := self.most or (LARGEST_WHOLE if whole else _LARGEST)):
+            raise InputError(f"{name} must be at most {most:,}, not {value}.")
+        if self.traced and 0 < abs(number) < _SMALLEST:
+            raise InputError(f"{name}={value} is too small for float32, in which it would be 0.")
+        return int(number) if whole else number
+
+
+def declare(name: str, default: Any, meaning: str, scope: Scope = "all", **options: Any) -> Key:
+    """A built-in key. config/keys.py gathers them from the modules that read them."""
+    return Key(default, meaning, name=name, scope=scope, **options)
+
+
+def shorthand(default: Any, given: Any) -> Key:
+    """The key that a bare value in a preset stands for. A whole number may be a rate, so it takes a fraction too."""
+    key = Key(default, least=-math.inf, most=math.inf)
+    if type(default) is int and type(given) is not bool:
+        try:
+            key.check("", given)
+        except InputError:
+            return shorthand(float(default), given)
+    return key

@@ -1,0 +1,22 @@
+"""What every report shares: it is a table and some notes, in a terminal and in a notebook."""
+
+import html
+
+import pandas as pd
+
+
+class Report:
+    def _heading(self) -> str:
+        return ""
+
+    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        text, notes = self._as_text()
+        return "\n".join(filter(None, [self._heading(), text.to_string(index=False), *notes]))
+
+    def _repr_html_(self) -> str:
+        text, notes = self._as_text()
+        heading, lines = html.escape(self._heading()), "<br>".join(map(html.escape, notes))
+        return f"<p><b>{heading}</b></p>{text.to_html(index=False)}<p>{lines}</p>"

@@ -1,0 +1,43 @@
+"""What makes two runs the same run: their keys, the user's own code, and the data."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedjax_rec.key import Key
+
+
+@dataclass(frozen=True)
+class Identity:
+    """`code` is what `storage.code.describe` gives. Where it is empty or `data` is None, that part is unknown."""
+
+    keys: Mapping[str, Any]
+    code: Mapping[str, Any] = field(default_factory=dict)
+    data: str | None = None  # the fingerprint
+
+    def difference(self, now: "Identity", declared: Mapping[str, Key], free: Collection[str] = ()) -> str | None:
+        """Why `now` is not this stored run. The `free` keys may differ, as may those declared incidental."""
+        for name in {**self.keys, **now.keys}:
+            old, new, key = self.keys.get(name, "unset"), now.keys.get(name, "unset"), declared.get(name)
+            added_since = name not in self.keys and key and not key.optional and new == key.default
+            same = old == new or ("digests" not in self.code and old == short_label(new))
+            if not (same or added_since or name in free or (key and key.incidental)):
+                return f"it has {name}={old}, not {new}"
+        for name, subject in (("class", "method is"), ("probes", "probes are")):
+            if self.code and now.code and (old := self.code[name]) != (new := now.code[name]):
+                return f"its {subject} {old or 'none of your own'}, not {new or 'none of your own'}"
+        # Another Python compiles the same source to other instructions.
+        if "digests" in self.code and self.code["python"] == now.code.get("python"):
+            old, new = self.code["digests"], now.code["digests"]
+            if changed := sorted(name for name in old | new if old.get(name) != new.get(name)):
+                return f"the code of {', '.join(changed)} has changed"
+        if self.data and now.data and self.data != now.data:
+            return f"its data has fingerprint {self.data}, not {now.data}"
+        return None
+
+
+def short_label(value: Any) -> Any:
+    """A label as format 1 has it: `Mine(fedmf)` as `fedmf`, and a flax module without its fields."""
+    found = re.fullmatch(r"(<flax module \w+)\(.*\)(>)|\w+\(([\w-]+)\)", str(value))
+    return "".join(found.groups("")) if found else value
