@@ -55,7 +55,8 @@ def run(finished, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["lr=[0.1]", "a\\b", "%41 *?{x}", os.fsdecode(b"caf\xe9")])
-def test_any_path_works(frame, tmp_path, name):
+def test_any_path_works(frame, tmp_path, name, caplog):
+    caplog.set_level("ERROR", "fedjax_rec")  # pytest's workers cannot pass on a line with such a name
     (tmp_path / f"{name}.csv").write_text(frame.to_csv(index=False))
     result = fr.run(data=tmp_path / f"{name}.csv", config=KEYS, out=tmp_path / name)
     assert fr.run(out=tmp_path / name, resume=True).test == result.test
