@@ -12,12 +12,12 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.flatten_util import ravel_pytree
 
 from fedjax_rec.engine.batching.blocks import take
-from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE
+from fedjax_rec.engine.batching.devices import EVERYWHERE
 from fedjax_rec.engine.batching.size_classes import SizeClass
 from fedjax_rec.engine.client_update import ClientUpdate
-from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.round import collect
-from fedjax_rec.engine.simulator import Hyper, Simulator
+from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import NOISE, STATE_SPEC, State
 from fedjax_rec.privacy import accounting
 from fedjax_rec.privacy.accounting import mechanism_of
@@ -65,9 +65,7 @@ def _uploads(sim: Simulator, state: State, group: SizeClass, private: Params) ->
 
 @jax.jit
 def noisy_sum(sim: Simulator, state: State) -> Params:
-    def on_device(classes: tuple[SizeClass, ...], state: State, hyper: Hyper) -> Params:
-        return collect(sim.configured(hyper), classes, sim.clients, sim.items, state)[1].uploads
+    def total(method: Method, classes: tuple[SizeClass, ...], state: State) -> Params:
+        return collect(method, classes, sim.clients, sim.items, state)[1].uploads
 
-    specs = BY_CLIENT, STATE_SPEC, EVERYWHERE
-    total = jax.shard_map(on_device, mesh=sim.mesh, in_specs=specs, out_specs=EVERYWHERE, check_vma=False)
-    return total(sim.classes, state, sim.hyper)
+    return sim._on_devices(total, [STATE_SPEC], EVERYWHERE, sim.hyper, state)

@@ -19,7 +19,7 @@ from fedjax_rec.engine.state import COHORT, NOISE, ClientState, State
 
 
 def run_round(
-    method: Method, probes: tuple[Probe, ...], classes: tuple[SizeClass, ...], clients: int, items: int, state: State
+    method: Method, classes: tuple[SizeClass, ...], state: State, probes: tuple[Probe, ...], clients: int, items: int
 ) -> tuple[State, Metrics]:
     updated, totals, metrics = collect(method, classes, clients, items, state)
     shared, optimizer = server_step(method, state.shared, state.optimizer, totals)

@@ -1,6 +1,7 @@
 """Score the whole catalogue for each client, a chunk of clients at a time, and rank the held-out items."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from fedjax_rec.engine.batching.size_classes import SizeClass
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.local.loops import largest
 from fedjax_rec.engine.ranking import count_ahead
-from fedjax_rec.engine.simulator import Hyper, Simulator
+from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import STATE_SPEC, ClientState, State
 from fedjax_rec.key import declare
 
@@ -72,11 +73,9 @@ class Queries:
 
 @jax.jit
 def rank_queries(sim: Simulator, state: State, queries: list[Queries]) -> list[tuple[Array, Array]]:
-    def on_device(
-        classes: tuple[SizeClass, ...], state: State, hyper: Hyper, queries: list[Queries]
-    ) -> list[tuple[Array, Array]]:
+    def ranks(method: Method, classes: tuple[SizeClass, ...], state: State, queries: list[Queries]) -> list[Any]:
         def answer(group: SizeClass, own: ClientState, asked: Queries) -> tuple[Array, Array]:
-            scores = catalogue_scores(sim.configured(hyper), sim.items, state, own, asked.slots)
+            scores = catalogue_scores(method, sim.items, state, own, asked.slots)
             known = jnp.concatenate([take(group.history, asked.slots), asked.also_known])
             turns = largest((asked.held_out < sim.items).sum())
             return count_ahead(scores, asked.held_out, known, asked.candidates, turns)
@@ -86,6 +85,4 @@ def rank_queries(sim: Simulator, state: State, queries: list[Queries]) -> list[t
             for group, own, asked in zip(classes, state.clients, queries, strict=True)
         ]
 
-    specs = BY_CLIENT, STATE_SPEC, EVERYWHERE, BY_CLIENT
-    count = jax.shard_map(on_device, mesh=sim.mesh, in_specs=specs, out_specs=BY_CLIENT, check_vma=False)
-    return count(sim.classes, state, sim.hyper, queries)
+    return sim._on_devices(ranks, [STATE_SPEC, BY_CLIENT], BY_CLIENT, sim.hyper, state, queries)

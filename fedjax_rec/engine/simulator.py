@@ -1,6 +1,7 @@
 """The simulator: a pytree whose leaves are the clients' data, with a pure `init` and `round`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -126,6 +127,17 @@ class Simulator:
         """The method, with the structure and these numbers as its `config`."""
         return self.method(dict(self.structure) | hyper)
 
+    def _on_devices(self, work: Callable[..., Any], specs: Any, out_specs: Any, hyper: Hyper, *arguments: Any) -> Any:
+        """`work(method, classes, *arguments)` on each device, with its shard of the clients."""
+
+        def shard(classes: tuple[SizeClass, ...], hyper: Hyper, *arguments: Any) -> Any:
+            return work(self.configured(hyper), classes, *arguments)
+
+        # Without check_vma, a gradient for a replicated input stays on its device and is not summed over all.
+        specs = BY_CLIENT, EVERYWHERE, *specs
+        mapped = jax.shard_map(shard, mesh=self.mesh, in_specs=specs, out_specs=out_specs, check_vma=False)
+        return mapped(self.classes, hyper, *arguments)
+
     def __repr__(self) -> str:
         return (
             f"Simulator({self.method.name}, {self.clients:,} clients in {len(self.classes)} size classes, "
@@ -139,8 +151,8 @@ def _words(fingerprint: str) -> np.ndarray:
 
 @jax.jit
 def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
-    def on_device(classes: tuple[SizeClass, ...], key_data: Array, hyper: Hyper) -> State:
-        layout, stream = Layout(sim.configured(hyper)), Stream(*key_data).fold(INITIAL)
+    def initial(method: Method, classes: tuple[SizeClass, ...], key_data: Array) -> State:
+        layout, stream = Layout(method), Stream(*key_data).fold(INITIAL)
         shared = {name: kind.draw(stream, sim.items) for name, kind in layout.shared.items()}
         private = {name: kind.initial(stream, sim.items, classes) for name, kind in layout.private.items()}
         copied = shared if sim.kept_tables or sim.probes else None
@@ -157,17 +169,10 @@ def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
             ),
         )
 
-    specs = BY_CLIENT, EVERYWHERE, EVERYWHERE
-    start = jax.shard_map(on_device, mesh=sim.mesh, in_specs=specs, out_specs=STATE_SPEC, check_vma=False)
-    return start(sim.classes, key_words(key), hyper)
+    return sim._on_devices(initial, [EVERYWHERE], STATE_SPEC, hyper, key_words(key))
 
 
 @jax.jit
 def _round(sim: Simulator, state: State, hyper: Hyper) -> tuple[State, Metrics]:
-    def on_device(classes: tuple[SizeClass, ...], state: State, hyper: Hyper) -> tuple[State, Metrics]:
-        return run_round(sim.configured(hyper), sim.probes, classes, sim.clients, sim.items, state)
-
-    # Without check_vma, a gradient for a replicated input stays on its device and is not summed over all.
-    specs = BY_CLIENT, STATE_SPEC, EVERYWHERE
-    step = jax.shard_map(on_device, mesh=sim.mesh, in_specs=specs, out_specs=(STATE_SPEC, EVERYWHERE), check_vma=False)
-    return step(sim.classes, state, hyper)
+    work = partial(run_round, probes=sim.probes, clients=sim.clients, items=sim.items)
+    return sim._on_devices(work, [STATE_SPEC], (STATE_SPEC, EVERYWHERE), hyper, state)

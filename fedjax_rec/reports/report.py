@@ -1,8 +1,14 @@
 """What every report shares: it is a table and some notes, in a terminal and in a notebook."""
 
 import html
+from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+Figure: TypeAlias = "matplotlib.figure.Figure"  # matplotlib is slow to import, so each `plot` imports it when called
 
 
 class Report:

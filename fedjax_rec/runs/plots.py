@@ -16,14 +16,7 @@ def learning_curve(result: Result) -> Figure:
             points = history.dropna(subset=f"val_{metric}")
             axis.plot(points["round"], points[f"val_{metric}"], marker=".", label="validation")
         if result.best_round:
-            axis.plot(
-                result.best_round,
-                result.test[metric],
-                "*",
-                color="C3",
-                markersize=11,
-                label="test, best round",
-            )
+            axis.plot(result.best_round, result.test[metric], "*", color="C3", markersize=11, label="test, best round")
         axis.axhline(result.baselines["popularity"][metric], color="grey", linestyle="--", label="popularity, test")
         axis.set(ylabel=label, ylim=(0, 1.06 * axis.get_ylim()[1]))
     axes[0].legend(frameon=False)

@@ -1,11 +1,9 @@
 """What a run gives back."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,14 +16,11 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.reports.report import Report
+from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.runs.clipping import describe_clipping
 from fedjax_rec.runs.traffic import Traffic, describe_traffic
 from fedjax_rec.storage.environment import devices_in_words
 from fedjax_rec.storage.folder import SUMMARY_FORMAT
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 PROTOCOLS = {
     "strict": "Protocol strict: training never saw the held-out items.",
@@ -98,7 +93,7 @@ class Result(Report):
 
     def plot(self) -> Figure:
         """The learning curve: validation metrics and training loss by round."""
-        from fedjax_rec.runs.plots import learning_curve  # matplotlib is slow to import
+        from fedjax_rec.runs.plots import learning_curve
 
         return learning_curve(self)
 

@@ -9,19 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from fedjax_rec.config import resolver
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.resolver import (
-    Layer,
-    as_layer,
-    data_keys_of,
-    data_part,
-    find_method,
-    merged,
-    method_label,
-    resolve,
-    resolve_data,
-)
+from fedjax_rec.config.resolver import Layer, as_layer, data_part, merged, resolve
 from fedjax_rec.config.stored import CONFIG, unedited
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.stored import load_dataset, save_dataset
@@ -110,7 +101,8 @@ class Begun:
         roots = {
             key: x for key in ("preset", "model.name", "privacy.mechanism") if isinstance(x := given.get(key), str)
         }
-        self._check(Identity(keys | {"method": method_label(find_method(given.get("method", keys["method"])))} | roots))
+        roots["method"] = resolver.method_label(resolver.find_method(given.get("method", keys["method"])))
+        self._check(Identity(keys | roots))
         config = resolve([keys, *({k: x for k, x in layer.items() if not k.startswith("data.")} for layer in layers)])
         self._check_format_1_epsilon(config)
         return config
@@ -140,8 +132,8 @@ class Begun:
         if not given and (self.path / DATA).exists():
             return config, self.data()
         # The keys that say how to read one source need not fit another.
-        fitting = data_keys_of((stored | given)["data.source"])
-        data = open_data(resolve_data({key: x for key, x in stored.items() if key in fitting} | given), source)
+        fitting = resolver.data_keys_of((stored | given)["data.source"])
+        data = open_data(resolver.resolve_data({key: x for key, x in stored.items() if key in fitting} | given), source)
         if difference := Identity({}, data=self.identity.data).difference(Identity({}, data=data.fingerprint), KEYS):
             self._refuse(
                 "; ".join(filter(None, [difference, Identity(stored).difference(Identity(data.config), KEYS)]))

@@ -16,17 +16,14 @@ from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import ClientState, LocalCopy, State
 
 Arrays = dict[str, np.ndarray]
-# The stored name of each field of a state. Stored runs rely on the right-hand side, so a field may be renamed
-# but these may not. Below a field, a parameter has the name that its method gave it.
+# The stored names of each class's fields, in their order. Stored runs rely on these, so a field may be renamed and
+# its entry may not. Below a field, a parameter has the name that its method gave it.
 _STORED = {
-    State: dict(
-        round="round", key="key", shared="shared", optimizer="optimizer", tables="tables", probes="probes",
-        clients="clients",
-    ),
-    ClientState: dict(private="private", rounds="rounds", last_round="last_round", copy="copy", probes="probes"),
-    LocalCopy: dict(ids="ids", params="params", samples="samples"),
-    Samples: dict(ids="ids", row="row", counts="counts", positives="positives", total="total"),
-}  # fmt: skip
+    State: ("round", "key", "shared", "optimizer", "tables", "probes", "clients"),
+    ClientState: ("private", "rounds", "last_round", "copy", "probes"),
+    LocalCopy: ("ids", "params", "samples"),
+    Samples: ("ids", "row", "counts", "positives", "total"),
+}
 _CHAIN = re.compile(r"^optimizer/(\d+/)+")
 
 
@@ -37,8 +34,8 @@ def leaf_name(path: Any) -> str:
 def _paths(tree: Any, prefix: str = "") -> Iterator[str]:
     """The name of each leaf, in the leaves' order."""
     if type(tree) in _STORED:
-        for field in fields(tree):
-            yield from _paths(getattr(tree, field.name), f"{prefix}{_STORED[type(tree)][field.name]}/")
+        for field, name in zip(fields(tree), _STORED[type(tree)], strict=True):
+            yield from _paths(getattr(tree, field.name), f"{prefix}{name}/")
         return
     for path, part in jax.tree.leaves_with_path(tree, is_leaf=lambda x: type(x) in _STORED):
         yield from _paths(part, f"{prefix}{leaf_name(path)}/") if path else [prefix.removesuffix("/")]

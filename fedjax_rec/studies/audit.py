@@ -1,11 +1,9 @@
 """`fr.privacy.audit`: a sweep in which each run's uploads are attacked."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,7 +20,7 @@ from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.privacy.accounting import mechanism_of
 from fedjax_rec.privacy.attack import attack, upload_features
-from fedjax_rec.reports.report import Report
+from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.result import PROTOCOLS, Result
@@ -30,9 +28,6 @@ from fedjax_rec.storage.folder import Folder, Output
 from fedjax_rec.studies.sweep.grid import expand
 from fedjax_rec.studies.sweep.sweep import Inspection, run_sweep
 from fedjax_rec.studies.sweep.table import SweepTable
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_CLIENTS, _FEWEST_CLIENTS, _MOST_PAIRS = 1000, 20, 5_000_000
 _BYTES_A_PAIR = 100  # of a client and an item: its clues, in their several arrangements
@@ -54,7 +49,7 @@ class AuditReport(Report):
 
     def plot(self) -> Figure:
         """Accuracy and leakage against ε."""
-        from fedjax_rec.studies.audit_plot import accuracy_and_leakage  # matplotlib is slow to import
+        from fedjax_rec.studies.audit_plot import accuracy_and_leakage
 
         return accuracy_and_leakage(self.table, self.runs)
 

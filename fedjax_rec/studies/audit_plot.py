@@ -23,15 +23,15 @@ def accuracy_and_leakage(table: pd.DataFrame, runs: SweepTable) -> Figure:
     groups = table.groupby(others, sort=False) if others else [((), table)]
     for i, (fixed, rows) in enumerate(groups):
         name = plain(describe(dict(zip(others, fixed, strict=True))) if others else plan.settings[0]["method"])
-        means, colour = rows.groupby("place").mean(numeric_only=True), f"C{i}"
+        means, colour, hidden = rows.groupby("place").mean(numeric_only=True), f"C{i}", "_" if i else ""
         axes[0].plot(means[metric], "o-", color=colour, label=name)
         for axis, kind in zip(axes[1:], ("auc", "tpr"), strict=True):
-            axis.plot(means[kind], "o-", color=colour, label="the upload alone" * (i == 0))
-            axis.plot(means[f"{kind}_both"], "x:", color=colour, label="with popularity" * (i == 0))
-            axis.plot(means[f"{kind}_popularity"], "_--", color="grey", label="popularity alone" * (i == 0))
+            axis.plot(means[kind], "o-", color=colour, label=f"{hidden}the upload alone")
+            axis.plot(means[f"{kind}_both"], "x:", color=colour, label=f"{hidden}with popularity")
+            axis.plot(means[f"{kind}_popularity"], "_--", color="grey", label=f"{hidden}popularity alone")
     for i, floor in enumerate(runs.summary()[f"popularity_{metric}"].unique()):
-        axes[0].axhline(floor, color="grey", linestyle="--", label="popularity" * (i == 0))
-    names = [f"{e:,g}" if e < np.inf else "none" + f"\nnoise {-noise:g}" * bool(noise) for e, noise in ticks]
+        axes[0].axhline(floor, color="grey", linestyle="--", label=None if i else "popularity")
+    names = [f"{e:,g}" if e < np.inf else f"none\nnoise {-noise:g}" if noise else "none" for e, noise in ticks]
     labels = f"test {metric}", "AUC (0.5 is chance)", "history found at 1% false positives"
     for axis, label, limits in zip(axes, labels, ((0, None), (0.45, 1.02), (0, 1.02)), strict=True):
         axis.set_xticks(range(len(ticks)), names, fontsize="small")

@@ -1,10 +1,8 @@
 """`fr.counterfactuals`: variants of one run on the same random numbers, and the paths of p in them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,26 +14,19 @@ from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.host import host_memory
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.runs.loop import Evaluators, OnRounds, train
 from fedjax_rec.runs.memory import check_memory
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
 from fedjax_rec.runs.progress import round_bar
 from fedjax_rec.runs.result import Result
-from fedjax_rec.theory.schedules import (
-    AGGREGATION_KEYS,
-    CALIBRATION_KEYS,
-    with_aggregation_schedule,
-    with_late_calibration,
-)
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from fedjax_rec.theory import schedules
 
 _SAME_FOR_ALL = ("seed", "rounds", "model.dim", "data.")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Counterfactuals:
+class Counterfactuals(Report):
     """Each variant's result, and its path: p after each round, as `[rounds, users, dim]`."""
 
     results: dict[str, Result]
@@ -50,7 +41,7 @@ class Counterfactuals:
 
     def plot(self, reference: str) -> Figure:
         """Each variant's distance from the `reference`, and its validation score."""
-        from fedjax_rec.studies.theory_plots import distances  # matplotlib is slow to import
+        from fedjax_rec.studies.theory_plots import distances
 
         return distances({name: self.distance(name, reference) for name in self.paths}, self.results, reference)
 
@@ -61,11 +52,8 @@ class Counterfactuals:
         }
         return pd.DataFrame.from_dict(rows, orient="index")
 
-    def __repr__(self) -> str:
-        return repr(self.table())
-
-    def _repr_html_(self) -> str:
-        return self.table().to_html(float_format="{:.4f}".format)
+    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+        return self.table().round(4).reset_index(names="variant"), []
 
 
 def counterfactuals(
@@ -108,11 +96,11 @@ def _resolve_variant(layers: list[Layer], variant: Layer) -> Config:
         if key.startswith(_SAME_FOR_ALL):
             raise InputError(f"Variants share their start and their samples, so {key} must be set for all of them.")
     given = merged([*layers, variant])
-    method: Any = find_method(given.get("method", KEYS["method"].default))
-    if given.keys() & CALIBRATION_KEYS.keys():
-        method = with_late_calibration(method)
-    if given.keys() & AGGREGATION_KEYS.keys():
-        method = with_aggregation_schedule(method)
+    method: Any = find_method(KEYS["method"](given))
+    if given.keys() & schedules.CALIBRATION_KEYS.keys():
+        method = schedules.with_late_calibration(method)
+    if given.keys() & schedules.AGGREGATION_KEYS.keys():
+        method = schedules.with_aggregation_schedule(method)
     return resolve([*layers, variant, {"method": method}])
 
 

@@ -1,24 +1,19 @@
 """`fr.skew`: a run with skew and gamma measured, and the verdict on the contraction."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedjax_rec.config.resolver import ConfigSource, as_probes
-from fedjax_rec.reports.report import Report
+from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.result import Result
 from fedjax_rec.runs.run import run_in
 from fedjax_rec.storage.folder import SUMMARY_FORMAT, Folder, Output
 from fedjax_rec.theory import Gamma, Skew, fit_rate, skew_bound
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -80,7 +75,7 @@ class SkewReport(Report):
 
     def plot(self) -> Figure:
         """The gap, its ratio, and the skew with its terms, by round."""
-        from fedjax_rec.studies.theory_plots import skew_and_gamma  # matplotlib is slow to import
+        from fedjax_rec.studies.theory_plots import skew_and_gamma
 
         return skew_and_gamma(self.table, self.result)
 

@@ -1,19 +1,17 @@
 """`fr.unlearn`: every strategy and optimiser, for a party that joined early, half way or late."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedjax_rec.config.resolver import ConfigSource, seed_list
 from fedjax_rec.errors import InputError
-from fedjax_rec.reports.report import Report
+from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.storage.environment import devices_in_words, environment
 from fedjax_rec.storage.folder import Folder, Output
@@ -23,9 +21,6 @@ from fedjax_rec.vertical.features import Samples
 from fedjax_rec.vertical.federation import STRATEGIES, Federation, check_erasable, trained, without
 from fedjax_rec.vertical.keys import NEVER, OPTIMIZERS, Source, gather
 from fedjax_rec.vertical.trainer import Trainer
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 JOINED = (0.0, 0.5, 0.8)
 TOLERANCE = 0.005
@@ -48,7 +43,7 @@ class UnlearnReport(Report):
 
     def plot(self) -> Figure:
         """Validation AUC against the time spent retraining, for the first seed."""
-        from fedjax_rec.vertical.plots import quality_against_time  # matplotlib is slow to import
+        from fedjax_rec.vertical.plots import quality_against_time
 
         return quality_against_time(self.table, self.curves, self.party)
 

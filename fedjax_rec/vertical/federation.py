@@ -1,11 +1,9 @@
 """A trained federation, and the three ways to erase a party from it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,13 +11,11 @@ import pandas as pd
 
 from fedjax_rec.data.split import TEST, VALIDATION
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.reports.report import Figure
 from fedjax_rec.storage.folder import SUMMARY_FORMAT
 from fedjax_rec.vertical.keys import KEYS, without_party
 from fedjax_rec.vertical.network import Weights
 from fedjax_rec.vertical.trainer import Checkpoint, Trainer, Training
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 STRATEGIES = ("scratch", "rollback", "warm")
 
@@ -73,7 +69,7 @@ class Federation:
 
     def plot(self) -> Figure:
         """The validation AUC by epoch."""
-        from fedjax_rec.vertical.plots import learning_curve  # matplotlib is slow to import
+        from fedjax_rec.vertical.plots import learning_curve
 
         return learning_curve(self.history, repr(self).partition(":")[0])
 

@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from fedjax_rec.config.keys import KEYS as SHARED
-from fedjax_rec.config.resolver import ConfigSource, as_layer
-from fedjax_rec.data.sources.opening import DATAFRAME, SYNTHETIC
+from fedjax_rec.config.resolver import ConfigSource, merged
+from fedjax_rec.data.sources.opening import SYNTHETIC
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import LARGEST_WHOLE, Key
+from fedjax_rec.runs.prepare import gather_layers
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
 OPTIMIZERS = ("sgd", "adam", "hybrid")
@@ -47,12 +48,9 @@ _BY_PARTY = ("parties.", "joins.", "leaves.")
 
 def gather(data: Source, config: ConfigSource, keys: Mapping[str, Any]) -> dict[str, Any]:
     """A call's arguments as one layer of keys."""
-    given = as_layer(config) | as_layer(keys)
-    if isinstance(data, pd.DataFrame):
-        return given | {"data.source": DATAFRAME}
-    if data is not None and not isinstance(data, str | os.PathLike):
+    if not isinstance(data, str | os.PathLike | pd.DataFrame | None):
         raise InputError(f"Data is a name, a path or a DataFrame, not a {type(data).__name__}.")
-    return given | ({} if data is None else {"data.source": os.fspath(data)})
+    return merged(gather_layers(None, data, config, keys))
 
 
 def resolve(given: Mapping[str, Any], scopes: tuple[str, ...]) -> dict[str, Any]:

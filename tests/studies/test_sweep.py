@@ -164,7 +164,7 @@ def test_the_command_writes_every_report(tmp_path):
     assert len(pd.read_csv(tmp_path / "comparisons.csv")) == 6 * 2
     names = {"summary.csv", "summary.md", "summary.tex", "activity.csv", "lines.png", "heatmap.png"}
     assert names <= {path.name for path in tmp_path.iterdir()}
-    assert json.loads((tmp_path / "sweep.json").read_text())["format"] == 1
+    assert json.loads((tmp_path / "sweep.json").read_text())["format"] == 2
 
 
 def test_text_stays_text_in_every_table():

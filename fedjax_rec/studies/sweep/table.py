@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.reports.report import Figure
 from fedjax_rec.reports.statistics import mean_and_margin, paired_test, with_margin
 from fedjax_rec.reports.tables import to_latex, to_markdown
 from fedjax_rec.storage.environment import devices_in_words
 from fedjax_rec.studies.sweep.grid import describe
 from fedjax_rec.studies.sweep.store import Plan, Record, RunId
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Setting = Mapping[str, Any] | int
 
@@ -114,7 +112,7 @@ class SweepTable(pd.DataFrame):
 
     def plot_lines(self, x: str | None = None, metric: str | None = None) -> Figure:
         """A test metric against one grid key, with a line for each combination of the others."""
-        from fedjax_rec.studies.sweep.plots import lines  # matplotlib is slow to import
+        from fedjax_rec.studies.sweep.plots import lines
 
         return lines(self.summary(), self._plan, x, self._metric(metric))
 
