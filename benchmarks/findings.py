@@ -1,6 +1,6 @@
 """The tables and figures of docs/findings.md.
 
-    FEDJAX_REC_DATA=... python benchmarks/findings.py [contraction] [calibration] [accuracy] [--figures DIR]
+    FEDJAX_REC_DATA=... python benchmarks/findings.py [contraction] [calibration] [lateness] [accuracy] [--figures DIR]
 
 Each run's numbers are kept in runs/findings, so a second call runs only what is missing.
 """
@@ -27,6 +27,7 @@ CALIBRATION = {
     "from round 20": {"calibration.start": 20},
     "from round 1, 10× rate": {"calibration.start": 1, "buffer.lr": 0.1},
 }
+LATENESS = (1, 10, "never")
 NO_SAM = {"sam.rho_shared": 0, "sam.rho_private": 0}
 ACCURACY = {
     "neither": NO_SAM | {"buffer.rank": 0},
@@ -36,10 +37,10 @@ ACCURACY = {
 }
 
 
-def over_seeds(name, measure):
+def over_seeds(name, measure, seeds=SEEDS):
     """The tables `measure(seed)` as one, with a `seed` column."""
     tables = []
-    for seed in SEEDS:
+    for seed in seeds:
         path = KEPT / f"{name}-{seed}.csv"
         if not path.exists():
             measure(seed).to_csv(path, index=False)
@@ -121,6 +122,25 @@ def calibration(figures):
     print_table(["Data", "Variant", "Distance", "Less no buffer's", "Test HR@10", "Less no buffer's"], rows)
 
 
+def measure_lateness(data, preset, seed):
+    variants = {str(start): {"aggregation.start": start} for start in LATENESS}
+    runs = fr.counterfactuals("pfedclr", data, variants=variants, preset=preset, rounds=20, seed=seed)
+    return pd.DataFrame(
+        {"start": name, "distance": runs.distance(name, "never").iloc[-1], "loss": result.history["loss"].max()}
+        | result.test
+        for name, result in runs.results.items()
+    )
+
+
+def lateness(figures):
+    data, rows = fr.load("ml-100k"), []
+    for preset in ("paper", "tuned"):
+        table = over_seeds(f"lateness-{preset}", partial(measure_lateness, data, preset), range(3))
+        for start, runs in table.astype({"start": str}).groupby("start", sort=False):
+            rows.append([f"`{preset}`", start, *(cell(runs[name]) for name in ("distance", "loss", "hr@10"))])
+    print_table(["Preset", "Aggregation starts", "Distance", "Largest loss", "Test HR@10"], rows)
+
+
 def measure_accuracy(data, keys, seed):
     probes = [fr.theory.Sharpness(every=100)] if keys.get("buffer.rank") == 0 else []
     result = fr.run("calibrated-sam", data, keys | {"privacy.noise": 0}, seed=seed, probes=probes)
@@ -156,7 +176,7 @@ def accuracy(figures):
 
 
 def main():
-    questions = {question.__name__: question for question in (contraction, calibration, accuracy)}
+    questions = {question.__name__: question for question in (contraction, calibration, lateness, accuracy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("questions", nargs="*", metavar="|".join(questions))
     parser.add_argument("--figures", type=Path, default=KEPT)

@@ -7,9 +7,10 @@ from importlib.metadata import version
 _collecting = gc.isenabled()
 gc.disable()
 try:
-    from fedjax_rec import methods, models, privacy, theory, vertical
+    from fedjax_rec import aggregators, methods, models, privacy, theory, uploads, vertical
     from fedjax_rec.data.dataset import Dataset
     from fedjax_rec.engine.batching.devices import use_all_cores
+    from fedjax_rec.engine.held_out import HeldOut
     from fedjax_rec.engine.interface.client import Client
     from fedjax_rec.engine.interface.method import Method, Parameter
     from fedjax_rec.engine.local.sam import sam_gradient
@@ -18,6 +19,7 @@ try:
     from fedjax_rec.engine.state import State
     from fedjax_rec.errors import InputError
     from fedjax_rec.key import Key
+    from fedjax_rec.runs.check import check
     from fedjax_rec.runs.export import export
     from fedjax_rec.runs.load_run import load_run
     from fedjax_rec.runs.prepare import build, evaluate, load
@@ -40,6 +42,7 @@ __version__ = version("fedjax-rec")
 __all__ = [
     "Client",
     "Dataset",
+    "HeldOut",
     "InputError",
     "Key",
     "Method",
@@ -49,7 +52,9 @@ __all__ = [
     "Simulator",
     "State",
     "SweepTable",
+    "aggregators",
     "build",
+    "check",
     "counterfactuals",
     "evaluate",
     "export",
@@ -65,6 +70,7 @@ __all__ = [
     "sweep",
     "theory",
     "unlearn",
+    "uploads",
     "use_all_cores",
     "vertical",
 ]

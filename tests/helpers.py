@@ -21,6 +21,8 @@ def small(method):
     keys = SMALL | {"engine.chunk_rows": 90, "participation": 0.6, "client.batch_size": 16, "client.epochs": 2}
     keys |= {"private.epochs": 1, "model.layers": "5-3", "model.mlp_dim": 3, "model.init_scale": 0.5}
     keys |= {"table.lr_scale": 0.5, "prox.mu": 0.5, "ease.l2": 3}
+    keys |= {"graph.table_scale": 0.5, "rap.table_lr": 2.0} | ({"client.lr": 0.3} if method == "fedrap" else {})
+    keys |= {"private.lr_scale": 3.0} if method == "gpfedrec" else {}
     return {"method": method, "preset": "paper"} | {key: value for key, value in keys.items() if key in applies}
 
 
@@ -40,6 +42,10 @@ def trained(sim, rounds, hyper=None, seed=0):
 def parameters(sim, state):
     """Every parameter in the users' order, whatever the layout."""
     return jax.device_get(state.shared) | sim.private(state)
+
+
+def user_scores(sim, state, user):
+    return np.asarray(sim.scores(state, user))[0]
 
 
 def assert_close(actual, expected, tolerance=1e-5):

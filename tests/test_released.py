@@ -30,4 +30,7 @@ def test_every_flag_and_key_is_still_there():
 @pytest.mark.parametrize("case", RELEASED["settings"])
 def test_every_preset_keeps_its_values(case):
     method, preset = case.split()
-    assert RELEASED["settings"][case].items() <= resolve([{"method": method, "preset": preset}]).values.items()
+    mended = {"client.resample": True} if case == "fedrecgel paper" else {}  # its authors draw anew in every round
+    assert (RELEASED["settings"][case] | mended).items() <= resolve(
+        [{"method": method, "preset": preset}]
+    ).values.items()

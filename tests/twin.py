@@ -42,8 +42,8 @@ class Twin:
     def __init__(self, config, data, start):
         """`config` is a resolved one, and `start` is the engine's first parameters."""
         self.config, self.data, self.name = config.settings(), data, config["method"]
-        self.federal = [name for name in flat(start) if name[0] in "QW"]
-        start = flat({name: x for name, x in start.items() if name[0] not in "yzm"})
+        self.federal = [name for name in flat(start) if name[0] in ("Q" if self.name == "gpfedrec" else "QW")]
+        start = flat({name: x for name, x in start.items() if name[0] not in "yzmc"})
         self.shared = {name: start.pop(name) for name in self.federal if config.method.uploads}
         self.private = [{name: x[user] for name, x in start.items()} for user in range(data.users)]
         for own in self.private:
@@ -52,6 +52,8 @@ class Twin:
         self.copies, self.moments, self.measures = {}, {}, {}
         # FedAPM's duals, and the z that the server holds for each client.
         self.y = [{name: 0 * x for name, x in self.shared.items()} for _ in self.private]
+        # SCAFFOLD's control variates.
+        self.c, self.own_c = dict(self.y[0]), [dict(y) for y in self.y]
         self.z = [dict(self.shared) for _ in self.private]
         self.server = {
             name: Optimizer(*(config[f"server.{key}"] for key in ("optimizer", "lr", "weight_decay")))
@@ -60,6 +62,9 @@ class Twin:
 
     def forward(self, x, buffered=True):
         scorer = SCORERS[self.config.get("model.name")]
+        if "D" in x:
+            scores, back = scorer(x | {"Q": x["Q"] + x["D"]})
+            return scores, lambda slope: back(slope) | {"D": back(slope)["Q"]}
         return with_factors(scorer, x, by_rank=self.name == "feddecomp") if buffered else scorer(x)
 
     def loss_and_gradients(self, x, batch, history, buffered=True):
@@ -184,9 +189,54 @@ class Twin:
 
     central_mf = fedrecgel
 
+    def scaffold(self, x, draws, user):
+        own, rates, epochs = self.own_c[user], self.rates(x, "Q", "W", "p"), self.config["client.epochs"]
+        x = self.train(x, draws, [rates], epochs, added=lambda x: {name: self.c[name] - own[name] for name in own})
+        steps = epochs * -(-len(draws.examples) // self.config["client.batch_size"])
+        share = round(self.config["participation"] * self.data.users) / self.data.users
+        upload = self.change(x)
+        upload |= {f"c {n}": share * (-self.c[n] - upload[n] / (steps * rates[n])) for n in own}
+        own |= {name: own[name] + self.clipped(upload)[f"c {name}"] / share for name in own}
+        return x, upload
+
+    def fedrap(self, x, draws, user):
+        config, dim = self.config, x["Q"].shape[1]
+        table = config["rap.table_lr"]
+        rates = {"p": config["client.lr"], "Q": table, "D": table * config["rap.private_scale"]}
+        for step, batch in enumerate(draws.batches(config["client.epochs"], config["client.batch_size"])):
+            g = self.loss_and_gradients(x, batch, draws.history)[1]
+            share = np.bincount(batch[:, 0], minlength=self.data.items)[:, None] / len(batch) / dim
+            apart = 2 * config["rap.difference"] * share * (x["D"] - x["Q"])
+            g["Q"], g["D"] = g["Q"] + config["rap.sparsity"] * share * np.sign(x["Q"]) + apart, g["D"] - apart
+            shrink = config["rap.step_decay"] ** step * config["rap.round_decay"] ** self.rounds
+            decay = {name: config["private.weight_decay" if name == "p" else "rap.weight_decay"] for name in rates}
+            x = {name: x[name] - shrink * rate * (g[name] + decay[name] * x[name]) for name, rate in rates.items()}
+        return x, self.change(x)
+
+    def gpfedrec(self, x, draws, user):
+        def pull(x):
+            return {"Q": 2 * self.config["graph.pull"] * (x["Q"] - x["R"]) / x["Q"].size}
+
+        rates = self.rates(x, "W", "p") | {
+            "Q": self.config["client.lr"] * self.config["graph.table_scale"] * self.data.items
+        }
+        x = self.train(x, draws, [rates], self.config["client.epochs"], added=pull)
+        return x, self.change(x)
+
+    def link(self, cohort):
+        """GPFedRec's server, with plain averaging."""
+        tables = np.stack([self.copies[user]["Q"] for user in cohort])
+        units = tables.reshape(len(cohort), -1) / np.linalg.norm(tables, axis=(1, 2))[:, None]
+        distance = 1 - units @ units.T
+        for i, user in enumerate(cohort):
+            neighbours = distance[i] > distance.mean()
+            self.private[user]["R"] = tables[neighbours].mean(axis=0) if neighbours.any() else tables[i]
+        self.shared = {"Q": np.mean([self.private[user]["R"] for user in cohort], axis=0)}
+
     def round(self, state):
         """The round that the engine runs from `state`, of which only the random streams are read. Its measures."""
         config, data, self.measures = self.config, self.data, {"loss": []}
+        self.rounds = int(state.round)
         size = round(config["participation"] * data.users)
         cohort = np.flatnonzero(in_cohort(state.stream(COHORT), jnp.arange(data.users), size, data.users))
         weight = data.train.sizes if config.get("server.weights") == "size" else np.ones(data.users)
@@ -197,13 +247,16 @@ class Twin:
             self.measures["loss"].append(self.loss_and_gradients(x, draws.examples, draws.history)[0])
             self.private[user] = {name: x[name] for name in self.private[user]}
             self.copies[user] = {name: x[name] for name in self.shared}
-            totals = {name: totals[name] + weight[user] * sent for name, sent in self.clipped(upload).items()}
+            totals = {name: totals.get(name, 0) + weight[user] * sent for name, sent in self.clipped(upload).items()}
             touched[np.unique(draws.items)] += weight[user]
-        if self.shared:
+        if self.name == "gpfedrec":
+            self.link(cohort)
+        elif self.shared:
             over = weight.sum() if config["server.average"] == "population" else weight[cohort].sum()
             rows = {"Q": np.maximum(touched, 1)} if config["server.average"] == "touched" else {}
             before, totals = self.shared, self.noisy(totals, state, size)
             self.shared = {n: self.server[n].step(u, -totals[n] / rows.get(n, over)) for n, u in before.items()}
+            self.c = {name: c + totals.get(f"c {name}", 0) / over for name, c in self.c.items()}
         if self.name == "fedapm":
             self.measures["dual_residual"] = config["admm.penalty"] * norm(self.change(before).values())
         return {name: np.mean(values) for name, values in self.measures.items()}

@@ -4,6 +4,7 @@ import gc
 import io
 import json
 import logging
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,7 @@ from fedjax_rec.cli.bench import bench_command
 from fedjax_rec.cli.output import say, show_table
 from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.cli.unlearn import unlearn_command
+from fedjax_rec.config.objects import imported
 from fedjax_rec.config.resolver import Layer, find_method, resolve
 from fedjax_rec.errors import InputError
 from fedjax_rec.methods import METHODS
@@ -91,10 +93,12 @@ def recommend_command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a finished run.")],
     user: Annotated[str, typer.Option(metavar="ID", help="As in the data.")],
     k: Annotated[int, typer.Option("-k", help="How many items.")] = 10,
+    method: options.MethodName = None,
+    pairs: options.Set = None,
 ) -> None:
     """List the best items that a user has never touched, by the run's best round."""
     start_jax(None, {}, None)
-    result = load_run(folder)
+    result = load_run(folder, method=method, config={k: imported(k, x) for k, x in options.given_keys(pairs).items()})
     best = result.recommend(user, k)
     show_table(best.assign(score=best["score"].map("{:.4f}".format)))
     say(f"For user {user}, by {result.config['method']} at round {result.best_round}.")
@@ -113,7 +117,7 @@ def methods_command(
         rows = [(name, ", ".join(sorted(method.presets)), method.source) for name, method in METHODS.items()]
         show_table(pd.DataFrame(rows, columns=["method", "presets", "source"]))
         return
-    method = find_method(name)
+    method = find_method(imported("method", name))
     choices: dict[str, Layer] = {preset: {"preset": preset} for preset in sorted(method.presets, reverse=True)}
     for mechanism, presets in method.mechanism_presets.items():
         choices |= {f"{x}, {mechanism}": {"preset": x, "privacy.mechanism": mechanism} for x in presets}
@@ -132,6 +136,8 @@ def execute(words: list[str]) -> None:
     """Run a command, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an encoding may lack ε, or a letter of an id
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # for package.module:Class. As the last, it hides nothing that is installed
     logging.basicConfig(format="%(message)s")
     try:
         app(words, prog_name="fedjax-rec")

@@ -9,6 +9,10 @@ from fedjax_rec.config.resolver import as_layer, full_name
 from fedjax_rec.errors import InputError
 
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]
+MethodName = Annotated[
+    str | None,
+    Option(help="One of `fedjax-rec methods`, or your own as package.module:Class. Default: calibrated-sam."),
+]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key; may be repeated.")]
 
 

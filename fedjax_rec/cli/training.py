@@ -23,7 +23,7 @@ Arguments = dict[str, Any]
 
 def _common(
     config: options.ConfigFile = None,
-    method: Annotated[str | None, Option(help="See `fedjax-rec methods`. Default: calibrated-sam.")] = None,
+    method: options.MethodName = None,
     data: Annotated[str | None, Option(metavar="NAME|PATH", help="Default: synthetic.")] = None,
     preset: Annotated[str | None, Option(metavar="tuned|paper", help="Default: tuned.")] = None,
     protocol: Annotated[

@@ -10,17 +10,20 @@ import jax
 import tomli_w
 from flax.traverse_util import unflatten_dict
 
+from fedjax_rec.aggregators import RULE, RULES
 from fedjax_rec.config.keys import RUN_KEYS
+from fedjax_rec.config.objects import TRANSFORMS
 from fedjax_rec.engine.batching.cohort import most_rounds
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.interface.protocols import Parts, vouched_for
 from fedjax_rec.engine.probes.probe import Probe
-from fedjax_rec.engine.server import leak
 from fedjax_rec.key import Key
 from fedjax_rec.methods import METHODS
-from fedjax_rec.privacy.accounting import DELTA, NOISE_KEYS, noise_scale
+from fedjax_rec.privacy.accounting import DELTA, NOISE, NOISE_KEYS, account, noise_scale
 from fedjax_rec.storage import code
 from fedjax_rec.storage.identity import Identity
+from fedjax_rec.uploads import chain
 
 _OUTSIDE_THE_ROUND = {key.name for key in (*RUN_KEYS, DELTA)} | set(NOISE_KEYS)
 
@@ -33,6 +36,7 @@ class Config:
     values: dict[str, Any]
     keys: dict[str, Key]  # the declaration of each
     fixed: dict[str, Any]  # the values of the keys that the round reads but the method refuses
+    objects: dict[str, Any]  # what the labels among the values stand for
     probes: tuple[Probe, ...] = ()
     model: nn.Module | None = None  # if the method has a choice of model
 
@@ -55,23 +59,56 @@ class Config:
             rounds = int(most_rounds(jax.random.key(self["seed"]), self["participation"], clients, rounds))
         return noise_scale(self.values, rounds)
 
+    @property
+    def parts(self) -> Parts:
+        rule = self.method.aggregator or self.objects.get(RULE.name) or RULES[RULE(self.fixed | self.values)]
+        return Parts(chain(self.objects.get(TRANSFORMS.name, ())), rule)
+
     def settings(self, clients: int | None = None) -> dict[str, Any]:
-        """The keys that the round reads, with the noise as a scale."""
+        """The keys that the round reads, with the noise as a scale and each schedule at its first value."""
+        settings = self._noiseless()
+        return (
+            settings
+            if not self.method.uploads or self.against_noise()
+            else settings | {NOISE.name: self.noise(clients)}
+        )
+
+    def _noiseless(self) -> dict[str, Any]:
+        values = self.fixed | self.values | self.objects
         settings = {
-            key: value
-            for key, value in (self.fixed | self.values).items()
-            if key not in _OUTSIDE_THE_ROUND and not key.startswith("data.")
+            key: x for key, x in values.items() if key not in _OUTSIDE_THE_ROUND and not key.startswith("data.")
         }
-        if self.model is not None:
-            settings["model"] = self.model
-        if self.method.uploads and not leak(self.values):
-            settings["privacy.noise"] = self.noise(clients)
-        return settings
+        schedules = tuple((key, x) for key, x in self.objects.items() if self.keys[key].traced)
+        settings |= {key: float(schedule(0)) for key, schedule in schedules}
+        return (
+            settings
+            | {"parts": self.parts, "schedules": schedules, "round": 0}
+            | ({"model": self.model} if self.model else {})
+        )
+
+    def against_noise(self) -> str | None:
+        """Why this run can have no noise, if it cannot."""
+        layout = Layout(self.method(self._noiseless()))
+        return next(filter(None, (part.against_noise() for part in (layout.aggregator, *layout.transforms))), None)
+
+    def privacy(self, noise: float, most_rounds: int) -> dict[str, Any]:
+        """The `privacy` object of a result."""
+        layout = self.layout()
+        void = next((part.name for part in layout.transforms if not vouched_for(part)), None)
+        return account(self.values if layout.messages else {}, noise, most_rounds, self.method.federated, void)
 
     def traced(self) -> list[str]:
-        """The settings that can change without compiling."""
-        declared = {name: (self.keys[name], x) for name, x in self.settings().items() if name in self.keys}
-        return [name for name, (key, x) in declared.items() if key.traced and not (key.off_at_zero and x == 0)]
+        """The settings that can change without compiling, unless they are off."""
+        settings = self.settings()
+        return [
+            name
+            for name in self.may_vary()
+            if name in settings and not (self.keys[name].off_at_zero and settings[name] == 0)
+        ]
+
+    def may_vary(self) -> list[str]:
+        compiled = {*self.objects, *(["participation"] if self.parts.aggregator.keeps_uploads else [])}
+        return [name for name, key in self.keys.items() if key.traced and name not in compiled]
 
     def layout(self) -> Layout:
         return Layout(self.method(self.settings()))
@@ -83,9 +120,14 @@ class Config:
         share = max(round(self["participation"] * clients), 1) / clients
         return 1 if share == 1 else min(self["rounds"], math.ceil(math.log(1e-6 / clients) / math.log1p(-share)))
 
+    def own_parts(self) -> list[type]:
+        return [
+            x for x in (*self.parts.transforms, self.parts.aggregator) if not x.__module__.startswith("fedjax_rec.")
+        ]
+
     def identity(self, fingerprint: str | None = None) -> Identity:
         own = None if self.method in METHODS.values() else self.method
-        return Identity(self.values, code.describe(own, self.model, self.probes), fingerprint)
+        return Identity(self.values, code.describe(own, self.model, self.probes, self.own_parts()), fingerprint)
 
     def to_toml(self) -> str:
         return as_toml(unflatten_dict(self.values, sep="."))

@@ -1,11 +1,12 @@
 """The built-in keys: those of a run as a whole, and all that the lower layers declare beside their readers."""
 
-from fedjax_rec import theory
+from fedjax_rec import aggregators, theory, uploads
+from fedjax_rec.config import objects
 from fedjax_rec.data.keys import KEYS as DATA_KEYS
-from fedjax_rec.engine import client_update, scoring, server
+from fedjax_rec.engine import scoring, server
 from fedjax_rec.engine.batching import cohort, devices, size_classes
 from fedjax_rec.engine.interface import client, method
-from fedjax_rec.engine.local import losses, negatives
+from fedjax_rec.engine.local import loops, losses, negatives
 from fedjax_rec.key import Key, declare
 from fedjax_rec.methods import METHODS, parts
 from fedjax_rec.models import choice
@@ -33,13 +34,14 @@ RUN_KEYS = (
         "memory.gb", 0.0, "the memory that a run may need, in GB; 0 asks the machine", traced=False, incidental=True
     ),
 )
-_READERS = choice, method, client, losses, negatives, parts, server, accounting, client_update, scoring
+_READERS = choice, method, client, losses, negatives, loops, parts, server, accounting, scoring
+_PARTS = aggregators, aggregators.mean, objects, uploads.privacy
 _BATCHING = cohort, devices, size_classes
-_SECTIONS = ("", "data", "model", "client", "private", "buffer", "sam", "server", "privacy", "eval", "engine")
+_SECTIONS = ("", "data", "model", "client", "private", "buffer", "sam", "server", "upload", "privacy", "eval", "engine")
 
 
 def _gathered() -> dict[str, Key]:
-    declared = [x for module in (*_READERS, *_BATCHING) for x in vars(module).values() if isinstance(x, Key)]
+    declared = [x for module in (*_READERS, *_PARTS, *_BATCHING) for x in vars(module).values() if isinstance(x, Key)]
     keys = {key.name: key for key in (*RUN_KEYS, *DATA_KEYS, *declared)}
     places = {section: i for i, section in enumerate(_SECTIONS)}
     keys = dict(sorted(keys.items(), key=lambda item: places.get(item[0].rpartition(".")[0], len(places))))

@@ -7,15 +7,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
+from fedjax_rec.config.objects import CLASS_KEYS, TRANSFORMS, as_object, is_label, object_label
 from fedjax_rec.data.readers.text import read_text
 from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.interface.method import Method, own_keys
 from fedjax_rec.engine.local.losses import check_loss
 from fedjax_rec.engine.probes.probe import FunctionProbe, Probe
-from fedjax_rec.engine.server import leak
+from fedjax_rec.engine.server import server_optimizer
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import Key, shorthand
 from fedjax_rec.methods import METHODS
@@ -63,8 +66,20 @@ def resolve(layers: Sequence[Layer]) -> Config:
     presets = [preset, method.mechanism_presets.get(mechanism, {}).get(name, {})]
     model = chosen_model(MODEL(preset | given)) if MODEL.name in preset else None
 
+    chosen = merged([*presets, given])
+    classes = [as_object(key, chosen.get(key, ""), None) for key in CLASS_KEYS] + [method.aggregator]
     declared = _declared(method, merged(presets), given)
+    for part in jax.tree.leaves(classes):
+        declared |= own_keys(part)
+    objects = {key: found for key, x in chosen.items() if (found := as_object(key, x, declared.get(key))) is not None}
+    for key, value in chosen.items():
+        if is_label(value) or (key == TRANSFORMS.name and key not in objects):
+            raise InputError(
+                f"This configuration was made with {key}={value}, which a file cannot hold. Pass it again."
+            )
     refusals = {} if mechanism != "laplace" else {DELTA.name: f"{method.name} under laplace, whose δ is 0"}
+    if method.aggregator:
+        refusals["server.rule"] = f"{method.name}, which has a rule of its own"
     if model is not None:
         declared |= {key: KEYS[key] for key in keys_of(model)}
         refusals |= {key: f"{method.name} with model {label(model)}" for key in MODEL_KEYS if key not in keys_of(model)}
@@ -81,20 +96,27 @@ def resolve(layers: Sequence[Layer]) -> Config:
         for key, value in layer.items():
             if key == MODEL.name and model is not None:
                 values[key] = label(model)
+            elif key in objects and key in keys:
+                values[key] = object_label(objects[key])
+            elif as_object(key, value, declared.get(key)) is not None and key in keys:
+                continue  # a later layer has a plain value
             elif key not in ("method", "probes") and not key.startswith("data."):
                 values[key] = _find_key(key, keys, refusals.get(key, method.name)).check(key, value)
     values |= {"method": method_label(method)} | resolve_data(data_part(given))
-    check_noise(values, values["rounds"], leak(values))
     check_loss(values)
 
     module = make_model(values) if isinstance(model, str) else model
     if module is not None:
         check_model(module, values)
     ordered = {key: values[key] for key in (*KEYS, *values) if key in values}
-    config = Config(method, ordered, declared, fixed, as_probes(given.get("probes", ())), module)
-    configured = method(config.settings())
-    configured.check()
-    Layout(configured)
+    config = Config(method, ordered, declared, fixed, objects, as_probes(given.get("probes", ())), module)
+    check_noise(values, values["rounds"], config.against_noise())
+    layout = Layout(configured := method(config.settings()))
+    for part in (configured, layout.aggregator, *layout.transforms):
+        part.check()
+    if method not in METHODS.values() or config.own_parts():
+        layout.check()
+    server_optimizer(configured.config)
     for probe in config.probes:
         probe.check(configured)
     return config
@@ -160,8 +182,10 @@ def find_method(method: Any) -> type[Method]:
         return method
     if not isinstance(method, str):
         raise InputError(f"A method is a name or a subclass of fr.Method, not {method!r}.")
+    if ":" in method:
+        raise InputError(f"A file never causes an import. Give {method} on the command line, as --method.")
     if method.endswith(")"):
-        raise InputError(f"This configuration was made with the class {method}. Pass it again, as method=.")
+        raise InputError(f"This configuration was made with the class {method}. Pass it again, as method= or --method.")
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}. {nearest(method, METHODS)}")
     return METHODS[method]

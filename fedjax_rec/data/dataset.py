@@ -10,6 +10,8 @@ from typing import Any, Self
 import numpy as np
 import scipy
 
+from fedjax_rec.errors import InputError
+
 
 @dataclass(frozen=True)
 class ItemLists:
@@ -101,6 +103,13 @@ class Dataset:
             digest.update(part.starts.astype("<i8").tobytes())
             digest.update(part.items.astype("<i4").tobytes())
         return digest.hexdigest()[:16]
+
+    def held_out(self, part: str) -> tuple[ItemLists, ItemLists]:
+        """The items of `validation` or `test`; and those, beside the training items, that are not ranked with them."""
+        if part not in ("validation", "test"):
+            raise InputError(f"The part must be 'validation' or 'test', not {part!r}.")
+        nothing = ItemLists(np.zeros(self.users + 1, np.int64), np.zeros(0, np.int32))
+        return getattr(self, part), self.validation if part == "test" else nothing
 
     def summary(self) -> dict[str, Any]:
         """The `data` object of `summary.json`."""

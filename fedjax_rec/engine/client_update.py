@@ -1,134 +1,163 @@
-"""The clients' half of a round."""
+"""The clients' half of a round: download, update, and the chain of upload transforms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
-from jax.typing import ArrayLike
 
 from fedjax_rec.engine.batching.blocks import masked, put, take
-from fedjax_rec.engine.batching.cohort import for_chunks
+from fedjax_rec.engine.batching.cohort import PARTICIPATION, cohort_size, for_chunks, room_for
+from fedjax_rec.engine.batching.devices import AXIS
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.interface.client import SAMPLES, Client, Product, may_be_on
+from fedjax_rec.engine.contracts import check_shapes, scalars
+from fedjax_rec.engine.interface.client import SAMPLES, Client
 from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.local.negatives import NEGATIVES, Samples, draw_samples, with_other_rows
+from fedjax_rec.engine.interface.protocols import Server, Upload
+from fedjax_rec.engine.local.loops import STATIC
+from fedjax_rec.engine.local.negatives import NEGATIVES, Samples, draw_samples, with_extra_rows, with_other_rows
 from fedjax_rec.engine.local.random import Stream
-from fedjax_rec.engine.server import Totals, add_uploads, weight
-from fedjax_rec.engine.state import ClientState, LocalCopy, State
+from fedjax_rec.engine.server import weight
+from fedjax_rec.engine.state import NAMED, NOISE, ClientState, LocalCopy, State
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import declare
-from fedjax_rec.privacy.accounting import CLIP, mechanism_of
-from fedjax_rec.privacy.clipping import damp, mean_direction
 
-DAMPING = declare(
-    "privacy.damping",
-    0.0,
-    "share of an upload's part along the table's mean row to remove before the clip",
-    "uploads",
-    most=1,
-    off_at_zero=True,
-)
 Metrics = dict[str, Array]
+Add = Callable[[Any, Upload, Metrics], Any]  # from a total, a chunk's uploads and its measures, the new total
 
 
 @dataclass(frozen=True)
 class ClientUpdate:
     """What every client of a round starts from."""
 
-    method: Method
     layout: Layout
-    items: int
+    server: Server
     state: State
+    sent: Params  # the broadcast
     stream: Stream
-    directions: Params  # what each table's uploads are damped along
 
     @classmethod
-    def of(cls, method: Method, items: int, state: State) -> Self:
-        layout, damped = Layout(method), may_be_on(DAMPING(method.config))
-        directions = {name: mean_direction(state.shared[name]) for name in layout.tables if damped}
-        return cls(method, layout, items, state, state.client_stream(method), directions)
+    def of(cls, method: Method, classes: tuple[SizeClass, ...], clients: int, items: int, state: State) -> Self:
+        """`classes` are this device's. Without any, no aggregator can run."""
+        layout, config = Layout(method), method.config
+
+        def noisy(sums: Params, count: Array) -> Params:
+            for transform in layout.transforms:
+                sums = transform.pooled(sums, count)
+            return sums
+
+        weights = [weight(config, group.sizes, group.users >= 0).sum() for group in classes]
+        server = Server(
+            round=state.round,
+            items=items,
+            clients=clients,
+            cohort=cohort_size(PARTICIPATION(config), clients),
+            population=jax.lax.psum(sum(weights), AXIS) if classes else jnp.zeros(()),
+            shared=state.shared,
+            messages={name: kind.shapes(items) for name, kind in layout.messages.items()},
+            tables=layout.sent_tables,
+            room=(0, 0),
+            noisy=noisy,
+            _stream=state.stream(NAMED),
+            _noise=state.stream(NOISE),
+        )
+        update = cls(layout, server, state, layout.broadcast(state.shared), state.client_stream(method))
+        if layout.aggregator.keeps_uploads and classes:
+            rooms = [-(-room_for(len(g.users), PARTICIPATION(config)) // g.chunk) * g.chunk for g in classes]
+            rows = sum(room * update.width(group) for room, group in zip(rooms, classes, strict=True))
+            update = replace(update, server=replace(server, room=(sum(rooms), rows)))
+        for part in (*layout.transforms, *([layout.aggregator] if classes else [])):
+            part.server = update.server
+            part.begin()
+        return update
 
     def size_class(
-        self, group: SizeClass, chosen: Array, own: ClientState, totals: Totals
-    ) -> tuple[ClientState, Totals, Metrics]:
+        self, group: SizeClass, chosen: Array, own: ClientState, total: Any, add: Add
+    ) -> tuple[ClientState, Any, Metrics]:
+        """The new state of the `chosen`, the total with their uploads, and the sums of their measures."""
         # Under jit the clients' update is traced once, for its shapes and for the loop.
         update = jax.jit(jax.vmap(partial(self.client, group, self.stream.fold(group.users)), in_axes=(None, 0)))
 
-        def chunk(slots: Array, carry: tuple[ClientState, Totals, Array]) -> tuple[ClientState, Totals, Array]:
-            own, totals, sums = carry
-            samples, params, uploads, weights, measures = update(own.private, slots)
+        def chunk(slots: Array, carry: tuple[ClientState, Any, Array]) -> tuple[ClientState, Any, Array]:
+            own, total, sums = carry
+            samples, params, uploads, measures = update(own.private, slots)
             own = replace(own, private=self.layout.scatter(own.private, slots, samples.ids, params))
             if own.copy is not None:
-                copy = LocalCopy(
-                    samples.ids, {name: params[name] for name in own.copy.params}, own.copy.samples and samples
-                )
+                copy = LocalCopy(samples.ids, Layout.of(own.copy.params, params), own.copy.samples and samples)
                 own = replace(own, copy=put(own.copy, slots, copy))
-            totals = add_uploads(self.method, totals, uploads, weights, samples, measures.get("upload_norm"))
-            return own, totals, sums + jnp.stack([measures[name] for name in names], axis=1)
+            return own, add(total, uploads, measures), sums + jnp.stack([measures[name] for name in names], axis=1)
 
         names = update.eval_shape(own.private, group.users[: group.chunk])[-1]
-        own, totals, sums = for_chunks(chosen, group.chunk, chunk, (own, totals, jnp.zeros((group.chunk, len(names)))))
-        last_round = jnp.where(chosen, self.state.round, own.last_round)
-        return (
-            replace(own, rounds=own.rounds + chosen, last_round=last_round),
-            totals,
-            dict(zip(names, sums.sum(axis=0), strict=True)),
-        )
+        start = own, total, jnp.zeros((group.chunk, len(names)))
+        own, total, sums = for_chunks(chosen, group.chunk, chunk, start, STATIC(self.layout.config))
+        own = replace(own, rounds=own.rounds + chosen, last_round=jnp.where(chosen, self.state.round, own.last_round))
+        return own, total, dict(zip(names, sums.sum(axis=0), strict=True))
+
+    def samples(self, group: SizeClass, stream: Stream, slot: Array) -> tuple[Samples, Array]:
+        """The working set of the client in `slot`, and its number. A slot past the end is padding, with number -1."""
+        method, real, items = self.layout.method, slot < len(group.users), self.server.items
+        history, size, avoid, user = take((group.history, group.sizes, group.avoid, group.users), slot)
+        negatives, user = NEGATIVES(method.config), jnp.where(real, user, -1)
+        samples = draw_samples(stream.branch(SAMPLES), history, size * real, avoid, negatives, items, group.width)
+        if method.whole_table:
+            return with_other_rows(samples), user
+        extra = jnp.asarray(method.extra_rows(Client(self.layout, self.server, samples, stream, user)), jnp.int32)
+        return with_extra_rows(samples, extra.ravel(), items) if extra.size else samples, user
+
+    def width(self, group: SizeClass) -> int:
+        """The rows of a working set."""
+        if type(self.layout.method).extra_rows is Method.extra_rows:
+            return group.width
+        return len(jax.eval_shape(lambda: self.samples(group, self.stream, jnp.int32(0)))[0].ids)
 
     def client(
         self, group: SizeClass, streams: Stream, private: Params, slot: Array
-    ) -> tuple[Samples, Params, Params, Array, Metrics]:
-        """One client's samples, new parameters, clipped and weighted upload, weight and measures."""
-        method, config = self.method, self.method.config
-        real = slot < len(group.users)
-        stream, history, size, avoid = take((streams, group.history, group.sizes, group.avoid), slot)
-        samples = draw_samples(
-            stream.branch(SAMPLES), history, size * real, avoid, NEGATIVES(config), self.items, group.width
+    ) -> tuple[Samples, Params, Upload, Metrics]:
+        """One client's samples, new parameters, upload and measures."""
+        layout, method, stream = self.layout, self.layout.method, take(streams, slot)
+        samples, user = self.samples(group, stream, slot)
+        client = Client(layout, self.server, samples, stream, user, self._clipped)
+        stored = layout.gather(private, slot, samples.ids)
+        own = Layout.of(layout.own, stored)
+        result = method.update(layout.received(self.sent, self.state.shared, user, samples.ids) | own, client)
+        if not (isinstance(result, tuple | list) and len(result) == 2 and all(isinstance(x, dict) for x in result)):
+            raise InputError(f"{method.name}'s update must return two dictionaries: its parameters and its upload.")
+        params, values = result
+        expected = {name: kind.shapes(len(samples.ids)) for name, kind in layout.messages.items()}
+        check_shapes(f"{method.name}'s parameter", Layout.of(own, params), own)
+        check_shapes(f"{method.name}'s upload", values, expected)
+        measured = scalars(f"{method.name}'s measure", method.measure(params, client))
+
+        upload = self._upload(client, values)
+        for transform, names in zip(layout.transforms, layout.states, strict=True):
+            before = {name: stored[stored_as] for name, stored_as in names.items()}
+            upload, state = transform.apply(upload, before, client)
+            check_shapes(f"{transform.name}'s upload", upload.values, expected)
+            check_shapes(f"{transform.name}'s state", state, before)
+            params = params | {stored_as: state[name] for name, stored_as in names.items()}
+
+        arrives = (user >= 0) & (upload.weight > 0)
+        dense = {name: masked(arrives, x) for name, x in upload.values.items() if name not in layout.sent_tables}
+        ids = jnp.where(arrives & client.real, upload.ids, client.items)
+        upload = Upload(
+            upload.values | dense, ids, upload.touched & (ids < client.items), masked(arrives, upload.weight), user
         )
-        samples = with_other_rows(samples) if method.whole_table else samples
-        bounded = partial(self._bounded, samples.ids < self.items, real)
-        client = Client(method, samples, stream, self.state.round, self.items, lambda upload: bounded(upload)[0])
-        params, upload = method.update(self.layout.gather(self.state.shared | private, slot, samples.ids), client)
-        if set(upload) != set(self.state.shared):
-            raise InputError(
-                f"{method.name} uploads {sorted(upload)}, but its shared parameters are {sorted(self.state.shared)}."
-            )
-        measures = {"loss": client.loss(params)} | client.measures | method.measure(params, client)
+        measures = {"loss": client.loss(result[0])} | scalars("client.measures", client.measures) | measured
+        measures = {name: x if name == "loss" else jax.lax.stop_gradient(x) for name, x in measures.items()}
+        return samples, params, upload, masked(user >= 0, measures)
 
-        share = weight(method, size, real)
-        if upload:
-            bound = CLIP(config)
-            upload, norm = bounded(upload, share, client._products)
-            measures |= {"upload_norm": norm, "clipped": (bound > 0) & (norm > bound)}
-        return samples, params, upload, share, masked(real, measures)
+    def _upload(self, client: Client, values: Params) -> Upload:
+        tables = {name: client._scaled(jnp.asarray(values[name]), client.real) for name in self.layout.sent_tables}
+        touched = client.counts > 0 if self.layout.whole_table else client.real
+        return Upload(values | tables, client.ids, touched, client.weight, client.user)
 
-    def _bounded(
-        self, real_rows: Array, real: Array, upload: Params, share: ArrayLike = 1, products: Sequence[Product] = ()
-    ) -> tuple[Params, Array]:
-        """The upload without its padding, damped, clipped and times `share`; and its norm before the clip."""
-        config, tables = self.method.config, self.layout.tables
-        clip = mechanism_of(config).clip
-
-        def damped(name: str, rows: Array) -> Array:
-            return damp(rows, self.directions[name], DAMPING(config)) if name in self.directions else rows
-
-        # Under either norm ‖c vᵀ‖ = ‖c‖‖v‖, so ‖v‖c stands in for a product until the end.
-        parts, units = {}, {}
-        for name, x in upload.items():
-            product = next((p for p in products if p.rows is x and name in tables), None)
-            if product:
-                vector = damped(name, product.vector[None])[0]
-                length = clip(vector, 0)[1]
-                parts[name], units[name] = product.column * length, vector / jnp.where(length > 0, length, 1)
-            else:
-                parts[name] = damped(name, x)
-        parts = {name: masked(real_rows if name in tables else real, x) for name, x in parts.items()}
-        clipped, norm = clip(parts, CLIP(config))
-        sent = optax.tree.scale(share, clipped)
-        return sent | {name: jnp.outer(sent[name], unit) for name, unit in units.items()}, norm
+    def _clipped(self, client: Client, values: Params) -> Params:
+        upload, measures = self._upload(client, values), dict(client.measures)
+        for transform in self.layout.transforms:
+            if transform.remembered:
+                upload, _ = transform.apply(upload, {}, client)
+        client.measures = measures
+        return upload.values

@@ -1,4 +1,4 @@
-"""What the server would receive in the coming round, for an audit. The round itself only ever forms the sum."""
+"""What the server would receive in the coming round, for an audit. It is the output of the round's own chain."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
-from jax.flatten_util import ravel_pytree
 
 from fedjax_rec.engine.batching.blocks import take
 from fedjax_rec.engine.batching.devices import EVERYWHERE
@@ -18,9 +17,7 @@ from fedjax_rec.engine.client_update import ClientUpdate
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.round import collect
 from fedjax_rec.engine.simulator import Simulator
-from fedjax_rec.engine.state import NOISE, STATE_SPEC, State
-from fedjax_rec.privacy import accounting
-from fedjax_rec.privacy.accounting import mechanism_of
+from fedjax_rec.engine.state import STATE_SPEC, State
 
 AT_ONCE = 16
 
@@ -47,25 +44,25 @@ _take = jax.jit(take)
 
 @jax.jit
 def _uploads(sim: Simulator, state: State, group: SizeClass, private: Params) -> Params:
-    method = sim.configured(sim.hyper)
-    update, mechanism = ClientUpdate.of(method, sim.items, state), mechanism_of(method.config)
+    update = ClientUpdate.of(sim.configured(sim.hyper, state.round), (), sim.clients, sim.items, state)
 
     def one(slot: Array) -> Params:
-        samples, _, upload, _, _ = update.client(group, update.stream.fold(group.users), private, slot)
-        for name in update.layout.tables:
-            upload[name] = jnp.zeros_like(state.shared[name]).at[samples.ids].add(upload[name], mode="drop")
-        flat, unflatten = ravel_pytree(upload)
-        if mechanism.local and accounting.NOISE.name in method.config:
-            key = state.stream(NOISE).fold(group.users[slot]).key()
-            flat += mechanism.noise(key, flat.shape, accounting.NOISE(method.config))
-        return unflatten(flat)
+        upload = update.client(group, update.stream.fold(group.users), private, slot)[2]
+        values = update.server.add(
+            update.server.zeros(), jax.tree.map(lambda x: x[None], upload._replace(weight=jnp.ones(())))
+        )
+        for transform in update.layout.transforms:
+            values = transform.observed(values, upload.user)
+        return values
 
     return jax.vmap(one)(jnp.arange(len(group.users)))
 
 
 @jax.jit
-def noisy_sum(sim: Simulator, state: State) -> Params:
+def aggregate(sim: Simulator, state: State) -> Params:
+    """All that a server sees if it sees no single upload."""
+
     def total(method: Method, classes: tuple[SizeClass, ...], state: State) -> Params:
-        return collect(method, classes, sim.clients, sim.items, state)[1].uploads
+        return collect(ClientUpdate.of(method, classes, sim.clients, sim.items, state), classes)[1]
 
     return sim._on_devices(total, [STATE_SPEC], EVERYWHERE, sim.hyper, state)

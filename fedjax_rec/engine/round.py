@@ -1,56 +1,76 @@
-"""One round, as one device runs it: its share of the cohort, a sum over devices, the server's step."""
+"""One round, as one device runs it:
+
+cohort → broadcast → for each chunk (download, update, upload transforms, add) → merge → finish → server_update
+"""
 
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from fedjax_rec.engine.batching.cohort import PARTICIPATION, cohort_size, in_cohort
+from fedjax_rec.engine.batching.cohort import in_cohort
 from fedjax_rec.engine.batching.devices import AXIS
 from fedjax_rec.engine.batching.size_classes import SizeClass
 from fedjax_rec.engine.client_update import ClientUpdate, Metrics
-from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.norms import QUANTILES, norm_quantiles
+from fedjax_rec.engine.contracts import check_shapes, scalars
+from fedjax_rec.engine.interface.method import Method, Params
+from fedjax_rec.engine.interface.protocols import Upload
+from fedjax_rec.engine.norms import QUANTILES, count_norms, no_norms, norm_quantiles
 from fedjax_rec.engine.probes.probe import Probe
 from fedjax_rec.engine.probes.probing import merged, run_probes
-from fedjax_rec.engine.server import AVERAGE, Totals, no_totals, server_step, weight, with_noise
-from fedjax_rec.engine.state import COHORT, NOISE, ClientState, State
+from fedjax_rec.engine.state import COHORT, State
+
+
+class Totals(NamedTuple):
+    aggregator: Any
+    arrived: Array
+    norms: Array  # a histogram of the uploads' norms before the clip
 
 
 def run_round(
     method: Method, classes: tuple[SizeClass, ...], state: State, probes: tuple[Probe, ...], clients: int, items: int
 ) -> tuple[State, Metrics]:
-    updated, totals, metrics = collect(method, classes, clients, items, state)
-    shared, optimizer = server_step(method, state.shared, state.optimizer, totals)
+    update = ClientUpdate.of(method, classes, clients, items, state)
+    after, aggregate, arrived, metrics = collect(update, classes)
+    stepped = method.server_update(state.shared, state.optimizer, aggregate)
+    check_shapes(f"{method.name}'s new shared parameter", stepped[0], state.shared)
+    shared, optimizer = jax.tree.map(
+        lambda new, old: jnp.where(arrived > 0, new, old), tuple(stepped), (state.shared, state.optimizer)
+    )
     tables = {name: x.at[state.round % len(x)].set(state.shared[name]) for name, x in state.tables.items()}
-    after = replace(state, round=state.round + 1, shared=shared, optimizer=optimizer, tables=tables, clients=updated)
-    after, probed = run_probes(method, probes, classes, items, state, after)
-    return after, merged(merged(metrics, method.measure_server(state.shared, shared)), probed)
+    after = replace(after, round=state.round + 1, shared=shared, optimizer=optimizer, tables=tables)
+    after, probed = run_probes(update, probes, classes, after)
+    measured = scalars(f"{method.name}'s measure_server", method.measure_server(state.shared, shared))
+    return after, merged(merged(metrics, measured), probed)
 
 
-def collect(
-    method: Method, classes: tuple[SizeClass, ...], clients: int, items: int, state: State
-) -> tuple[tuple[ClientState, ...], Totals, Metrics]:
-    """The clients' new state, the noisy sum of the cohort's uploads, and the cohort's measures."""
-    size = cohort_size(PARTICIPATION(method.config), clients)
+def collect(update: ClientUpdate, classes: tuple[SizeClass, ...]) -> tuple[State, Params, Array, Metrics]:
+    """The state with the clients' new parts, the aggregate of the uploads, their number, and the cohort's measures."""
+    state, server, rule = update.state, update.server, update.layout.aggregator
     users = [group.users for group in classes]
-    cohort = in_cohort(state.stream(COHORT), jnp.concatenate(users), size, clients)
+    cohort = in_cohort(state.stream(COHORT), jnp.concatenate(users), server.cohort, server.clients)
     cohorts = jnp.split(cohort, list(accumulate(map(len, users[:-1]))))
-    update = ClientUpdate.of(method, items, state)
 
-    totals, measures, updated = no_totals(method, state.shared, items), [], []
+    def add(totals: Totals, uploads: Upload, measures: Metrics) -> Totals:
+        norms = measures.get("upload_norm")
+        histogram = totals.norms if norms is None else count_norms(totals.norms, norms, uploads.user >= 0)
+        return Totals(rule.add(totals.aggregator, uploads), totals.arrived + (uploads.weight > 0).sum(), histogram)
+
+    totals, measures, clients = Totals(rule.zero(), jnp.zeros((), int), no_norms()), [], []
     for group, chosen, own in zip(classes, cohorts, state.clients, strict=True):
-        own, totals, sums = update.size_class(group, chosen, own, totals)
-        updated.append(own)
+        own, totals, sums = update.size_class(group, chosen, own, totals, add)
+        clients.append(own)
         measures.append(sums)
     names = list(measures[0])
-    totals, sums = jax.lax.psum((totals, sum(jnp.stack([part[name] for name in names]) for part in measures)), AXIS)
-    if AVERAGE(method.config) == "population":
-        everyone = sum(weight(method, group.sizes, group.users >= 0).sum() for group in classes)
-        totals = replace(totals, weight=jax.lax.psum(everyone, AXIS))
+    stacked = sum(jnp.stack([part[name] for name in names]) for part in measures)
+    summed, arrived, norms = jax.lax.psum((stacked, totals.arrived, totals.norms), AXIS)
+    aggregate = rule.finish(rule.merge(totals.aggregator))
+    check_shapes(f"{rule.name}'s result", update.layout.of(server.messages, aggregate), server.messages)
 
-    metrics = {"cohort": size} | dict(zip(names, sums / size, strict=True))
-    if totals.norms is not None:
-        metrics |= {f"upload_norm_q{q}": x for q, x in zip(QUANTILES, norm_quantiles(totals.norms), strict=True)}
-    return tuple(updated), with_noise(method, totals, size, state.stream(NOISE).key()), metrics
+    metrics = {"cohort": server.cohort} | dict(zip(names, summed / server.cohort, strict=True))
+    if "upload_norm" in names:
+        metrics |= {f"upload_norm_q{q}": x for q, x in zip(QUANTILES, norm_quantiles(norms), strict=True)}
+    return replace(state, clients=tuple(clients)), aggregate, arrived, metrics

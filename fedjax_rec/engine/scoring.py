@@ -1,24 +1,20 @@
-"""Score the whole catalogue for each client, a chunk of clients at a time, and rank the held-out items."""
-
-from functools import partial
-from typing import Any
+"""Score the whole catalogue for a client, and rank its held-out items."""
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jax import Array
-from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine.batching.blocks import take
-from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE
-from fedjax_rec.engine.batching.layout import Layout
+from fedjax_rec.engine.batching.blocks import put, take
+from fedjax_rec.engine.batching.devices import AXIS
 from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.client_update import ClientUpdate
+from fedjax_rec.engine.hardware import budgets
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.local.loops import largest
 from fedjax_rec.engine.ranking import count_ahead
-from fedjax_rec.engine.simulator import Simulator
-from fedjax_rec.engine.state import STATE_SPEC, ClientState, State
+from fedjax_rec.engine.state import ClientState, State
+from fedjax_rec.errors import InputError
 from fedjax_rec.key import declare
 
 TABLE = declare(
@@ -30,40 +26,9 @@ TABLE = declare(
 )
 
 
-def catalogue_scores(method: Method, items: int, state: State, own: ClientState, slot: Array) -> Array:
-    """One client's `[items]` scores. They leave out `history` rows, whose items are never ranked."""
-    layout = Layout(method)
-    private = {name: layout.private[name].whole(x, slot, items) for name, x in own.private.items()}
-    if TABLE(method.config) != "local":
-        return method.score(state.shared | private)
-
-    copy, last_round = take((own.copy, own.last_round), slot)
-    kept = max((len(tables) for tables in state.tables.values()), default=None)
-    # A client that never took part, or whose table is no longer kept, has only the server's.
-    has_copy = (last_round >= 0) & (True if kept is None else state.round - last_round <= kept)
-    began_with = {name: x[0] if kept == 1 else x[last_round % kept] for name, x in state.tables.items()}
-    untrained = method.score(copy.params | began_with | private)
-    trained = method.score(copy.params | layout.gather(own.private, slot, copy.ids))
-    return jnp.where(has_copy, untrained.at[copy.ids].set(trained, mode="drop"), method.score(state.shared | private))
-
-
-def user_scores(sim: Simulator, state: State, user: int) -> np.ndarray:
-    """The `[items]` scores of one user of the data set."""
-    for group, own in zip(sim.classes, state.clients, strict=True):
-        if len(slots := np.flatnonzero(process_allgather(group.users, tiled=True) == user)):
-            return np.asarray(_one_user(sim, state, own, slots[0]))
-    raise IndexError(user)
-
-
-@jax.jit
-def _one_user(sim: Simulator, state: State, own: ClientState, slot: Array) -> Array:
-    scores = catalogue_scores(sim.configured(sim.hyper), sim.items, state, own, slot)
-    return jax.lax.with_sharding_constraint(scores, jax.NamedSharding(sim.mesh, EVERYWHERE))
-
-
 @struct.dataclass
 class Queries:
-    """The evaluated clients of one size class, as `[chunks, chunk, ...]`."""
+    """What is asked of one client. Lists are padded with the catalogue's size."""
 
     slots: Array
     held_out: Array
@@ -71,18 +36,57 @@ class Queries:
     candidates: Array
 
 
-@jax.jit
-def rank_queries(sim: Simulator, state: State, queries: list[Queries]) -> list[tuple[Array, Array]]:
-    def ranks(method: Method, classes: tuple[SizeClass, ...], state: State, queries: list[Queries]) -> list[Any]:
-        def answer(group: SizeClass, own: ClientState, asked: Queries) -> tuple[Array, Array]:
-            scores = catalogue_scores(method, sim.items, state, own, asked.slots)
-            known = jnp.concatenate([take(group.history, asked.slots), asked.also_known])
-            turns = largest((asked.held_out < sim.items).sum())
-            return count_ahead(scores, asked.held_out, known, asked.candidates, turns)
+class Scorer:
+    """One state, on one device."""
 
-        return [
-            jax.lax.map(jax.vmap(partial(answer, group, own)), asked)
-            for group, own, asked in zip(classes, state.clients, queries, strict=True)
-        ]
+    def __init__(self, method: Method, clients: int, items: int, state: State) -> None:
+        self._update = ClientUpdate.of(method, (), clients, items, state)
+        self.layout, self.state, self.items = self._update.layout, state, items
 
-    return sim._on_devices(ranks, [STATE_SPEC, BY_CLIENT], BY_CLIENT, sim.hyper, state, queries)
+    @property
+    def chunk(self) -> int:
+        """How many clients to score at once."""
+        return max(budgets().scores_at_once // (1 + self.layout.hidden_bytes // 16) // self.items, 1)
+
+    def catalogue(self, group: SizeClass, own: ClientState, slot: Array) -> Array:
+        """One client's `[items]` scores. They leave out `history` rows, whose items are never ranked."""
+        layout, state, score = self.layout, self.state, self.layout.method.score
+        stored, user = layout.of(layout.own, own.private), take(group.users, slot)
+        private = {name: layout.private[name].whole(x, slot, self.items) for name, x in stored.items()}
+        current = layout.received(self._update.sent, state.shared, user) | private
+        scores = score(current)
+        if jnp.shape(scores) != (self.items,):
+            raise InputError(
+                f"{layout.method.name}'s score must give one number a row, not the shape {jnp.shape(scores)}."
+            )
+        if TABLE(layout.config) != "local":
+            return scores
+
+        copy, last_round = take((own.copy, own.last_round), slot)
+        kept = max((len(tables) for tables in state.tables.values()), default=None)
+        # A client that never took part, or whose table is no longer kept, has only the server's.
+        has_copy = (last_round >= 0) & (True if kept is None else state.round - last_round <= kept)
+        began_with = {name: x[0] if kept == 1 else x[last_round % kept] for name, x in state.tables.items()}
+        untrained = score(current | copy.params | began_with)
+        rows = layout.received(self._update.sent, state.shared, user, copy.ids) | layout.gather(stored, slot, copy.ids)
+        return jnp.where(has_copy, untrained.at[copy.ids].set(score(rows | copy.params), mode="drop"), scores)
+
+    def ahead(self, group: SizeClass, own: ClientState, asked: Queries) -> tuple[Array, Array]:
+        """How many candidates, and how many items in all, come before each of one client's held-out items."""
+        known = jnp.concatenate([take(group.history, asked.slots), asked.also_known])
+        turns = largest((asked.held_out < self.items).sum())
+        return count_ahead(self.catalogue(group, own, asked.slots), asked.held_out, known, asked.candidates, turns)
+
+    def of_users(self, classes: tuple[SizeClass, ...], users: Array) -> Array:
+        """`[users, items]`, on every device."""
+        clients = self._update.server.clients
+        scores, found = jnp.zeros((len(users), self.items)), jnp.zeros(len(users))
+        for group, own in zip(classes, self.state.clients, strict=True):
+            places = put(jnp.full(clients, -1), group.users, jnp.arange(len(group.users)))
+            slots = jnp.where((users >= 0) & (users < clients), take(places, users), -1)
+            here = jax.lax.map(
+                lambda slot, g=group, own=own: self.catalogue(g, own, slot), slots, batch_size=self.chunk
+            )
+            scores, found = jnp.where((slots >= 0)[:, None], here, scores), found + (slots >= 0)
+        scores, found = jax.lax.psum((scores, found), AXIS)
+        return jnp.where(found[:, None] > 0, scores, jnp.nan)

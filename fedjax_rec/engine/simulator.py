@@ -1,6 +1,7 @@
 """The simulator: a pytree whose leaves are the clients' data, with a pure `init` and `round`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,17 +12,20 @@ from flax import struct
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh
+from jax.typing import ArrayLike
 
 from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.engine.batching.blocks import for_each
 from fedjax_rec.engine.batching.devices import BY_CLIENT, DEVICES, EVERYWHERE, make_mesh, place
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, class_bounds
-from fedjax_rec.engine.client_update import Metrics
+from fedjax_rec.engine.client_update import ClientUpdate, Metrics
+from fedjax_rec.engine.held_out import HeldOut, held_out_metrics
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.local.random import Stream
 from fedjax_rec.engine.probes.probe import Probe
 from fedjax_rec.engine.round import run_round
-from fedjax_rec.engine.server import server_optimizer
+from fedjax_rec.engine.scoring import Scorer
 from fedjax_rec.engine.state import INITIAL, STATE_SPEC, State, initial_clients, key_words
 from fedjax_rec.errors import InputError, nearest
 
@@ -123,15 +127,34 @@ class Simulator:
             placed[key] = value
         return placed
 
-    def configured(self, hyper: Hyper) -> Method:
-        """The method, with the structure and these numbers as its `config`."""
-        return self.method(dict(self.structure) | hyper)
+    def configured(self, hyper: Hyper, round: Array | int = 0) -> Method:
+        """The method, with the structure, these numbers, and each schedule's value in that `round` as its `config`."""
+        structure = dict(self.structure)
+        scheduled = {key: jnp.asarray(schedule(round), float) for key, schedule in structure["schedules"]}
+        return self.method(structure | hyper | scheduled | {"round": round})
+
+    def scores(self, state: State, users: ArrayLike) -> Array:
+        """The `[users, items]` scores of these users, by their numbers in the data set. It is pure.
+
+        A number that is no user's gets NaN.
+        """
+        return _scores(self, state, jnp.atleast_1d(jnp.asarray(users, jnp.int32)))
+
+    def evaluate(self, state: State, data: Dataset | HeldOut, part: str = "validation", k: int = 10) -> Metrics:
+        """The metrics of `fr.evaluate` as JAX scalars. It is pure, and so works inside `jit`, `scan` and `vmap`.
+
+        A data set is compiled in as a constant. For a large one, pass `fr.HeldOut.of(data, part)` as an argument.
+        """
+        if isinstance(data, Dataset) and not isinstance(self._fingerprint, jax.core.Tracer):
+            self.check_data(data)
+        return _evaluate(self, state, HeldOut.of(data, part) if isinstance(data, Dataset) else data, k)
 
     def _on_devices(self, work: Callable[..., Any], specs: Any, out_specs: Any, hyper: Hyper, *arguments: Any) -> Any:
-        """`work(method, classes, *arguments)` on each device, with its shard of the clients."""
+        """`work(method, classes, *arguments)` on each device, with its shard of the clients. A state comes first."""
 
         def shard(classes: tuple[SizeClass, ...], hyper: Hyper, *arguments: Any) -> Any:
-            return work(self.configured(hyper), classes, *arguments)
+            round = arguments[0].round if isinstance(arguments[0], State) else 0
+            return work(self.configured(hyper, round), classes, *arguments)
 
         # Without check_vma, a gradient for a replicated input stays on its device and is not summed over all.
         specs = BY_CLIENT, EVERYWHERE, *specs
@@ -156,18 +179,20 @@ def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
         shared = {name: kind.draw(stream, sim.items) for name, kind in layout.shared.items()}
         private = {name: kind.initial(stream, sim.items, classes) for name, kind in layout.private.items()}
         copied = shared if sim.kept_tables or sim.probes else None
-        return State(
-            round=jnp.zeros((), jnp.int32),
-            key=key_data,
-            shared=shared,
-            optimizer=server_optimizer(layout.config).init(shared),
-            tables={n: jnp.zeros((sim.kept_tables, *shared[n].shape)) for n in layout.tables if sim.kept_tables},
-            probes=tuple(probe.server_memory(sim.items) for probe in sim.probes),
-            clients=tuple(
-                initial_clients(layout, sim.probes, group, {name: x[i] for name, x in private.items()}, copied)
-                for i, group in enumerate(classes)
-            ),
-        )
+        shared = shared | {n: for_each(sim.clients, kind.draw(stream, sim.items)) for n, kind in layout.records.items()}
+        tables = {n: jnp.zeros((sim.kept_tables, *shared[n].shape)) for n in layout.tables if sim.kept_tables}
+        memory = tuple(probe.server_memory(sim.items) for probe in sim.probes)
+        state = State(jnp.zeros((), jnp.int32), key_data, shared, method.server_state(shared), tables, memory, ())
+        clients = []
+        for i, group in enumerate(classes):
+            width = (
+                group.width
+                if copied is None
+                else ClientUpdate.of(method, (), sim.clients, sim.items, state).width(group)
+            )
+            own = {name: x[i] for name, x in private.items()}
+            clients.append(initial_clients(layout, sim.probes, group, width, own, copied))
+        return replace(state, clients=tuple(clients))
 
     return sim._on_devices(initial, [EVERYWHERE], STATE_SPEC, hyper, key_words(key))
 
@@ -176,3 +201,19 @@ def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
 def _round(sim: Simulator, state: State, hyper: Hyper) -> tuple[State, Metrics]:
     work = partial(run_round, probes=sim.probes, clients=sim.clients, items=sim.items)
     return sim._on_devices(work, [STATE_SPEC], (STATE_SPEC, EVERYWHERE), hyper, state)
+
+
+@jax.jit
+def _scores(sim: Simulator, state: State, users: Array) -> Array:
+    def scores(method: Method, classes: tuple[SizeClass, ...], state: State, users: Array) -> Array:
+        return Scorer(method, sim.clients, sim.items, state).of_users(classes, users)
+
+    return sim._on_devices(scores, [STATE_SPEC, EVERYWHERE], EVERYWHERE, sim.hyper, state, users)
+
+
+@partial(jax.jit, static_argnames="k")
+def _evaluate(sim: Simulator, state: State, held_out: HeldOut, k: int) -> Metrics:
+    def metrics(method: Method, classes: tuple[SizeClass, ...], state: State, held_out: HeldOut) -> Metrics:
+        return held_out_metrics(Scorer(method, sim.clients, sim.items, state), classes, held_out, k)
+
+    return sim._on_devices(metrics, [STATE_SPEC, EVERYWHERE], EVERYWHERE, sim.hyper, state, held_out)

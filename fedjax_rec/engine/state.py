@@ -17,7 +17,7 @@ from fedjax_rec.engine.local.negatives import NEGATIVES, RESAMPLE, Samples
 from fedjax_rec.engine.local.random import Stream
 from fedjax_rec.engine.probes.probe import Probe, Values
 
-INITIAL, COHORT, CLIENTS, NOISE = range(4)  # stored runs rely on the numbers of these streams
+INITIAL, COHORT, CLIENTS, NOISE, NAMED = range(5)  # stored runs rely on the numbers of these streams
 
 
 def key_words(key: Array) -> Array:
@@ -83,14 +83,14 @@ STATE_SPEC = State(_ALL, _ALL, _ALL, _ALL, _ALL, _ALL, BY_CLIENT)  # type: ignor
 
 
 def initial_clients(
-    layout: Layout, probes: tuple[Probe, ...], group: SizeClass, private: Params, copied: Params | None
+    layout: Layout, probes: tuple[Probe, ...], group: SizeClass, width: int, private: Params, copied: Params | None
 ) -> ClientState:
     """`copied` is the shared parameters, if the clients are to keep copies of them."""
     zero, longest, copy = jnp.zeros((), jnp.int32), group.history.shape[1], None
     if copied is not None:
-        ids = jnp.zeros(group.width, jnp.int32)
+        ids = jnp.zeros(width, jnp.int32)
         rows = jnp.zeros(longest * (1 + NEGATIVES(layout.config)), jnp.int32)
         block = jax.tree.map(jnp.zeros_like, layout.gather(copied, None, ids))
-        copy = LocalCopy(ids, block, Samples(ids, rows, jnp.zeros(group.width), zero, zero) if probes else None)
+        copy = LocalCopy(ids, block, Samples(ids, rows, jnp.zeros(width), zero, zero) if probes else None)
     memory = tuple(probe.client_memory(longest) for probe in probes)
     return ClientState(private | group.fitted, *for_each(len(group.users), (zero, zero - 1, copy, memory)))

@@ -8,7 +8,6 @@ import numpy as np
 from fedjax_rec.data.candidates import candidates
 from fedjax_rec.data.dataset import Dataset, ItemLists
 from fedjax_rec.data.hashing import mix
-from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 
 _SAMPLE = 2
@@ -27,14 +26,10 @@ class EvaluationSet:
     @classmethod
     def of(cls, data: Dataset, part: str, sample: int = 0) -> Self:
         """`sample` is the number of users, chosen by the data's seed; 0 takes all."""
-        if part not in ("validation", "test"):
-            raise InputError(f"The part must be 'validation' or 'test', not {part!r}.")
-        held_out = getattr(data, part)
+        held_out, also_known = data.held_out(part)
         users = np.flatnonzero(held_out.sizes)
         if 0 < sample < len(users):
             users = np.sort(users[np.argsort(mix(data.seed, _SAMPLE, users))[:sample]])
-        nothing = ItemLists(np.zeros(data.users + 1, np.int64), np.zeros(0, np.int32))
-        also_known = data.validation if part == "test" else nothing
         return cls(data, users, held_out, also_known, candidates(data, part, users))
 
     def popularity(self) -> Ranks:

@@ -1,16 +1,21 @@
 """An evaluation set laid out on a simulator's devices, so that a state can be ranked on it."""
 
 import math
+from functools import partial
 
+import jax
 import numpy as np
+from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.engine.batching.devices import BY_CLIENT, place
 from fedjax_rec.engine.batching.layout import Layout
+from fedjax_rec.engine.batching.size_classes import SizeClass
 from fedjax_rec.engine.hardware import budgets, jit_by_work
-from fedjax_rec.engine.scoring import Queries, rank_queries
+from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.scoring import Queries, Scorer
 from fedjax_rec.engine.simulator import Simulator
-from fedjax_rec.engine.state import State
+from fedjax_rec.engine.state import STATE_SPEC, State
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.metrics import Ranks
 
@@ -56,3 +61,14 @@ class Evaluator:
             owners = np.broadcast_to(users[:, None], real.shape)
             columns.append([x.reshape(real.shape)[real] for x in (owners, held_out, sampled, full)])
         return Ranks.from_counts(*map(np.concatenate, zip(*columns, strict=True)))
+
+
+@jax.jit
+def rank_queries(sim: Simulator, state: State, queries: list[Queries]) -> list[tuple[Array, Array]]:
+    """`queries` has those of each size class, as `[chunks, chunk, ...]`."""
+
+    def ranks(method: Method, classes: tuple[SizeClass, ...], state: State, queries: list[Queries]) -> list:
+        scorer, cases = Scorer(method, sim.clients, sim.items, state), zip(classes, state.clients, queries, strict=True)
+        return [jax.lax.map(jax.vmap(partial(scorer.ahead, group, own)), asked) for group, own, asked in cases]
+
+    return sim._on_devices(ranks, [STATE_SPEC, BY_CLIENT], BY_CLIENT, sim.hyper, state, queries)

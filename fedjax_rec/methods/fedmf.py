@@ -60,8 +60,11 @@ class FedMF(Method):
         return local, parts.change(params, local)
 
     def shared_optimizers(self) -> parts.Optimizers:
+        return {name: self.optimizer(rate) for name, rate in self.shared_rates().items()}
+
+    def shared_rates(self) -> dict[str, Array]:
         rates = {"Q": self.config["client.lr"], "W": self.config["client.lr"] * self.config.get("model.lr_scale", 1)}
-        return {name: self.optimizer(rate) for name, rate in rates.items() if name in self.parameters()}
+        return {name: rate for name, rate in rates.items() if name in self.parameters()}
 
     def user_optimizer(self) -> optax.GradientTransformation:
         rate = self.config["client.lr"] * self.config["private.lr_scale"]

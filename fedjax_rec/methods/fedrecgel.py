@@ -34,7 +34,6 @@ class FedRecGEL(FedMF):
             "client.optimizer": "adam",
             "client.lr": 0.1,
             "client.batch_size": 128,
-            "client.resample": False,
             "private.weight_decay": 0.0,
             "sam.rho_shared": 0.02,
             "sam.rho_private": 0.02,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 import flax.linen as nn
+import jax
 import optax
 from jax import Array
 from jax.nn.initializers import normal, zeros
@@ -51,6 +52,11 @@ def low_rank_buffer(config: Settings) -> dict[str, Parameter]:
         raise InputError(f"buffer.rank={rank} is above model.dim={DIM(config)}.")
     buffer = {"A": Parameter(zeros, (rank,), rows=BUFFER_ROWS(config)), "B": Parameter(normal(1.0), (rank, length))}
     return buffer if rank else {}
+
+
+def linear_layer(dim: int) -> Parameter:
+    """A private layer's weights, with its bias last. Every client has the same at first, drawn as in PyTorch."""
+    return Parameter(lambda key, shape: jax.random.uniform(key, shape, minval=-1) / dim**0.5, (dim + 1,), common=True)
 
 
 def plain_score(model: nn.Module, params: Params) -> Array:

@@ -1,12 +1,12 @@
 """PFedRec: "Dual Personalization on Federated Recommendation", IJCAI 2023."""
 
-import jax
 from jax import Array
 from jax.nn.initializers import normal
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
 from fedjax_rec.key import Key
+from fedjax_rec.methods.parts import linear_layer
 
 
 class PFedRec(Method):
@@ -42,13 +42,8 @@ class PFedRec(Method):
 
     def parameters(self) -> dict[str, Parameter]:
         dim = self.config["model.dim"]
-
-        def layer(key: Array, shape: tuple[int, ...]) -> Array:
-            """PyTorch's start for a linear layer."""
-            return jax.random.uniform(key, shape, minval=-1, maxval=1) / dim**0.5
-
         table = Parameter(normal(self.config["model.init_scale"]), (dim,), shared=True, rows="all")
-        return {"Q": table, "p": Parameter(layer, (dim + 1,), common=True)}
+        return {"Q": table, "p": linear_layer(dim)}
 
     def score(self, params: Params) -> Array:
         return params["Q"] @ params["p"][:-1] + params["p"][-1]

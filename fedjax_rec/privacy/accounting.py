@@ -44,23 +44,25 @@ def noise_scale(config: Mapping[str, Any], most_rounds: int) -> float:
     return config.get("privacy.noise", 0.0)
 
 
-def check_noise(config: Mapping[str, Any], rounds: int, leak: str | None) -> None:
-    """`leak` is a setting under which the server would learn from a client more than its noisy upload."""
+def check_noise(config: Mapping[str, Any], rounds: int, obstacle: str | None) -> None:
+    """`obstacle` is the reason, if any, why the run's parts cannot have noise."""
     budget = next((key for key in NOISE_KEYS[1:] if key in config), None)
     if budget and CLIP(config) == 0:
         raise InputError(f"{budget} needs a bound on uploads: set privacy.clip, or set privacy.noise instead.")
     noise = noise_scale(config, rounds)
     if (noise > 0 or budget) and not _SMALLEST_NOISE <= noise <= _LARGEST_NOISE:
         raise InputError(f"{budget or NOISE.name} gives a noise scale of {noise:.3g}, which float32 cannot carry.")
-    if noise > 0 and leak:
-        raise InputError(
-            f"{leak} tells the server about each client's history, so it cannot go with noise. "
-            "Set privacy.noise=0 as well."
-        )
+    if noise > 0 and obstacle:
+        raise InputError(f"{obstacle}, so it cannot go with noise. Set privacy.noise=0 as well.")
 
 
-def account(config: Mapping[str, Any], noise: float, most_rounds: int, federated: bool = True) -> dict[str, Any]:
-    """The `privacy` object of a result. `most_rounds` is the most rounds that any client took part in."""
+def account(
+    config: Mapping[str, Any], noise: float, most_rounds: int, federated: bool = True, void: str | None = None
+) -> dict[str, Any]:
+    """The `privacy` object of a result. `most_rounds` is the most rounds that any client took part in.
+
+    `void` names a part of the round that does not say that it keeps the guarantee.
+    """
     mechanism, clip, delta = mechanism_of(config), config.get("privacy.clip"), config.get("privacy.delta", 0.0)
     if not federated:
         return _none("No privacy guarantee: a centralised reference sees all the training data.")
@@ -70,6 +72,8 @@ def account(config: Mapping[str, Any], noise: float, most_rounds: int, federated
         return _none("No privacy guarantee: uploads carry no noise, and show each client's history.")
     if clip == 0:
         return _none("No privacy guarantee: uploads carry noise but are not clipped.")
+    if void:
+        return _none(f"No privacy guarantee: uploads carry noise, but {void} does not set keeps_guarantee.")
 
     # Ten digits hide the rounding of the way from a budget to the noise and back.
     one, total = (float(f"{mechanism.epsilon(mechanism.span * clip / noise, n, delta):.10g}") for n in (1, most_rounds))

@@ -20,13 +20,17 @@ def clip_l1(upload: Tree, bound: ArrayLike) -> tuple[Tree, Array]:
 def clip_l2(upload: Tree, bound: ArrayLike) -> tuple[Tree, Array]:
     """Likewise for the L2 norm."""
     square = sum((jnp.vdot(leaf, leaf, precision="highest") for leaf in jax.tree.leaves(upload)), jnp.zeros(()))
-    return _scaled(upload, jnp.sqrt(square), bound)
+    return _scaled(upload, jnp.sqrt(jnp.where(square == 0, 1, square)) * (square != 0), bound)
+
+
+def shrinkage(norm: Array, bound: ArrayLike) -> Array:
+    """The factor that brings `norm` within `bound`, where 0 is no bound."""
+    over = (jnp.asarray(bound) > 0) & (norm > bound)
+    return jnp.where(over, bound / jnp.where(over, norm, 1), 1)
 
 
 def _scaled(upload: Tree, norm: Array, bound: ArrayLike) -> tuple[Tree, Array]:
-    over = (jnp.asarray(bound) > 0) & (norm > bound)
-    scale = jnp.where(over, bound / jnp.where(over, norm, 1), 1)
-    return jax.tree.map(lambda leaf: leaf * scale, upload), norm
+    return jax.tree.map(lambda leaf: leaf * shrinkage(norm, bound), upload), norm
 
 
 def mean_direction(table: Array) -> Array:

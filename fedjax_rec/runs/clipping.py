@@ -12,7 +12,7 @@ from fedjax_rec.privacy.accounting import mechanism_of
 
 def clipping(config: Mapping[str, Any], history: pd.DataFrame) -> dict[str, Any] | None:
     """The share of uploads clipped, and each quantile of their norms as its median over the rounds."""
-    if "privacy.clip" not in config:
+    if "privacy.clip" not in config or "clipped" not in history:
         return None
     norms = {f"q{q}": history[f"upload_norm_q{q}"].median() for q in QUANTILES}
     return {

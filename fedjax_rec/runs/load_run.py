@@ -7,12 +7,12 @@ from pathlib import Path
 import flax.linen as nn
 import pandas as pd
 
-from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.config.resolver import ConfigSource
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.runs.journal import holding
-from fedjax_rec.runs.prepare import gather_layers, make_simulator
+from fedjax_rec.runs.prepare import MethodSource, gather_layers, make_simulator
 from fedjax_rec.runs.result import Result
 from fedjax_rec.runs.result_files import HISTORY, SUMMARY, read_ranks
 from fedjax_rec.runs.resume import Begun
@@ -20,17 +20,23 @@ from fedjax_rec.storage.folder import UNREADABLE
 
 
 def load_run(
-    path: str | os.PathLike[str], *, method: type[Method] | None = None, model: nn.Module | None = None
+    path: str | os.PathLike[str],
+    *,
+    method: MethodSource = None,
+    model: nn.Module | None = None,
+    config: ConfigSource = None,
 ) -> Result:
     """The result of the finished run in a folder, with the weights of its best round. It needs no other file.
 
-    A folder holds no code, so a run of your own `method` or `model` needs it again.
+    A folder holds no code, so a run of your own `method` or `model` needs it again. `config` takes any
+    other keys whose values were objects, such as a rule or an optimiser.
     """
     begun = Begun.read(Path(path))
     mend = f"Run it again with --out {begun.path} --resume."
     if not (begun.path / SUMMARY).exists():
         raise InputError(f"The run in {begun.path} has not finished. {mend}")
-    config, data = begun.finished(gather_layers(method, None, None, {"model": model} if model else {})), begun.data()
+    layers = gather_layers(method, None, config, {"model": model} if model else {})
+    resolved, data = begun.finished(layers), begun.data()
     try:
         summary = json.loads((begun.path / SUMMARY).read_bytes())
         history = pd.read_csv(begun.path / HISTORY)
@@ -43,19 +49,19 @@ def load_run(
     except UNREADABLE as error:
         raise InputError(f"A result in {begun.path} is damaged ({error}). {mend}") from error
 
-    sim, state = make_simulator(config.replace({"devices": 0}), data, begun.record["size_classes"]), None
+    sim, state = make_simulator(resolved.replace({"devices": 0}), data, begun.record["size_classes"]), None
     if (best := summary["best_round"]) is not None:
         if (checkpoint := holding(begun.path, best)) is None:
             raise InputError(f"No good checkpoint in {begun.path} holds round {best}, the best. {mend}")
         state = checkpoint.state(sim, best)
     return Result(
-        config=config.values,
+        config=resolved.values,
         data=data,
         history=history,
         sim=sim,
         state=state,
         status=summary["status"],
         _ranks=ranks if len(users) else None,
-        _popularity=EvaluationSet.of(data, "test", config["eval.users"]).popularity(),
+        _popularity=EvaluationSet.of(data, "test", resolved["eval.users"]).popularity(),
         **stored,
     )

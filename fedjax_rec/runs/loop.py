@@ -20,7 +20,6 @@ from fedjax_rec.engine.state import State
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.privacy.accounting import account
 from fedjax_rec.runs.clipping import clipping
 from fedjax_rec.runs.interrupts import deferred
 from fedjax_rec.runs.journal import Journal, Progress
@@ -162,7 +161,7 @@ class _Run:
         ranks = None if progress.best is None else evaluate(self.sim, progress.best)
         ranks = ranks if ranks and ranks.finite else None
         most_rounds = max(int(process_allgather(own.rounds, tiled=True).max()) for own in last.clients)
-        privacy = account(config.values, self._noise, min(most_rounds, len(history)), config.method.federated)
+        privacy = config.privacy(self._noise, min(most_rounds, len(history)))
         return Result(
             config=config.values,
             data=self._evaluators.data,

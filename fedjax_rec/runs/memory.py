@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import jax
@@ -77,6 +78,10 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     sharded = clients * (8 + layout.bytes(False, items, history_rows / clients))
     copies = 4 * working_rows + clients * layout.bytes(True, working_rows / clients)
     replicated = 5 * layout.bytes(True, items) + kept * items * sum(layout[name].unit_bytes for name in layout.tables)
+    whole = sum(kind.unit_bytes * kind.count(items, 0) for kind in layout.messages.values())
+    replicated += clients * sum(kind.unit_bytes * kind.count(items, 0) for kind in layout.records.values())
+    share, sent_row = config["participation"], sum(layout.messages[name].unit_bytes for name in layout.sent_tables)
+    scratch += 3 * whole + layout.aggregator.memory(share * clients, share * working_rows, sent_row, whole)
     if batch := config["client.batch_size"]:
         samples = int(bounds[-1]) * (1 + config["client.negatives"]) + batch
         scratch += 8.0 * max(block, 2 * samples) * config["client.epochs"]
@@ -139,5 +144,8 @@ def _remedies(config: Config, fits: Callable[[Mapping[str, Any]], bool]) -> Iter
         if key in config.values and fits({key: least}):
             ladder = [step * 10**power for power in range(9, -1, -1) for step in (8, 4, 2, 1)]
             changes.append({key: next(x for x in ladder if x < config[key] and fits({key: x}))})
+    if config.parts.aggregator.keeps_uploads:
+        shares = (step / 10**power for power in range(1, 7) for step in (5, 2, 1))
+        changes += islice(({"participation": x} for x in shares if fits({"participation": x})), 1)
     for change in changes:
         yield " and ".join(f"{key}={value}" for key, value in change.items())

@@ -8,6 +8,7 @@ import pandas as pd
 import scipy
 
 from fedjax_rec.config.config import Config
+from fedjax_rec.config.objects import imported
 from fedjax_rec.config.resolver import ConfigSource, Layer, as_layer, data_part, merged, resolve, resolve_data
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC, open_source
@@ -18,6 +19,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.runs.memory import check_generator_memory, check_memory
+from fedjax_rec.runs.vetting import warn_of_mistakes
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray, spmatrix
@@ -48,6 +50,7 @@ def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, 
     stored, named = as_layer(config), as_layer(keys)
     if method is not None:
         named["method"] = method
+    named = {key: imported(key, value) for key, value in named.items()}
     if isinstance(data, Dataset):
         stored.pop("data.source", None)
         return [dict(data.config), stored, named]
@@ -85,6 +88,7 @@ def prepare(layers: Sequence[Layer], source: DataSource, saved: bool = False) ->
 
 
 def make_simulator(config: Config, data: Dataset, bounds: Sequence[int] | None = None, runs: int = 1) -> Simulator:
+    warn_of_mistakes(config, data)
     settings, kept = config.settings(data.users), config.kept_tables(data.users)
     return Simulator.create(
         config.method, data, settings, config.traced(), kept, config.probes, bounds, runs * config["rounds"]

@@ -11,7 +11,6 @@ import pandas as pd
 from fedjax_rec.config.keys import KEYS
 from fedjax_rec.data.candidates import CANDIDATES
 from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.scoring import user_scores
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError
@@ -86,7 +85,7 @@ class Result(Report):
         number = int(np.searchsorted(self.data.user_ids, str(user)))
         if number == self.data.users or self.data.user_ids[number] != str(user):
             raise InputError(f"No user {str(user)!r} in the data, or they have fewer than data.min_interactions items.")
-        scores = user_scores(self.sim, self.state, number)
+        scores = np.asarray(self.sim.scores(self.state, number))[0]
         new = np.setdiff1d(np.arange(self.data.items), self.data.touched[number])
         best = new[np.argsort(-scores[new], kind="stable")[:k]]
         return pd.DataFrame({"item": self.data.item_ids[best], "score": scores[best]})
@@ -166,7 +165,9 @@ class Result(Report):
     def _divergence(self) -> str:
         """It names the learning rates that are above the preset's, or else all of them."""
         preset = self.sim.method.presets[self.config["preset"]]
-        rates = [key for key, x in self.config.items() if key.endswith((".lr", "lr_scale")) and x]
+        rates = [
+            key for key, x in self.config.items() if key.endswith((".lr", "lr_scale")) and isinstance(x, float) and x
+        ]
         raised = [key for key in rates if self.config[key] > preset.get(key, KEYS[key].default if key in KEYS else 0)]
         advice = " or ".join(f"{key} (now {self.config[key]:g})" for key in raised or rates)
         note = f"Diverged in round {len(self.history)}: a loss or a score is not finite. Lower {advice or 'the steps'}."

@@ -18,7 +18,6 @@ from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.stored import load_dataset, save_dataset
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
-from fedjax_rec.privacy.accounting import account
 from fedjax_rec.runs.prepare import DataSource, open_data
 from fedjax_rec.runs.result_files import SUMMARY
 from fedjax_rec.storage.environment import environment
@@ -96,7 +95,9 @@ class Begun:
         """The stored keys, with what is given on top. Those of the data are left as they were stored."""
         given, keys = merged(layers), dict(self.identity.keys)
         if (own := self.identity.code["class"]) and isinstance(given.get("method", ""), str):
-            raise InputError(f"The run in {self.path} was made with the class {own}. Pass it again, as method=.")
+            raise InputError(
+                f"The run in {self.path} was made with the class {own}. Pass it again, as method= or --method."
+            )
         # Under another of these, other keys apply, and an error about one of them would hide the cause.
         roots = {
             key: x for key in ("preset", "model.name", "privacy.mechanism") if isinstance(x := given.get(key), str)
@@ -149,7 +150,7 @@ class Begun:
         if self.record["format"] == 1 and (stated := self.summary().get("privacy")):
             config = config.replace(self.identity.keys)
             noise = config.settings(self.record["data"]["users"]).get("privacy.noise", 0)
-            implied = account(config.values, noise, stated.get("most_rounds", 1), config.method.federated)
+            implied = config.privacy(noise, stated.get("most_rounds", 1))
             old, new = stated["epsilon_per_round"], implied["epsilon_per_round"]
             if not math.isclose(old or 0, new or 0, rel_tol=1e-6):
                 raise InputError(

@@ -23,19 +23,24 @@ _UNCOUNTED = {"presets", "mechanism_presets", "keys", "source"}
 _WRITES = ("STORE_GLOBAL", "STORE_DEREF")
 
 
-def describe(method: type | None, model: Any, probes: Sequence[Any]) -> dict[str, Any]:
+def describe(method: type | None, model: Any, probes: Sequence[Any], classes: Sequence[type] = ()) -> dict[str, Any]:
     """`method` is None for a built-in one."""
     functions = [getattr(probe, "function", type(probe)) for probe in probes]
     names = [getattr(x, "__name__", type(probe).__name__) for x, probe in zip(functions, probes, strict=True)]
     parts: dict[str, Any] = {}
-    for x in (method, None if model is None else type(model), *functions):
+    for x in (method, *classes, None if model is None else type(model), *functions):
         if isinstance(x, type):
             parts |= dict(_members(x))
         elif x is not None:
             parts[getattr(x, "__name__", "a probe")] = x
-    digests = {name: hashlib.sha256(_text(x, _package(x), []).encode()).hexdigest()[:16] for name, x in parts.items()}
+    digests = {name: digest(x) for name, x in parts.items()}
     python = "{}.{}".format(*sys.version_info)
     return {"class": method and method.__name__, "probes": names, "python": python, "digests": digests}
+
+
+def digest(x: Any) -> str:
+    package = _package(getattr(x, "func", x))
+    return hashlib.sha256(_text(x, "" if package == "optax" else package, []).encode()).hexdigest()[:16]
 
 
 def _package(x: Any) -> str:
@@ -60,7 +65,7 @@ def _text(x: Any, package: str, seen: list[int]) -> str:
     if x is None or isinstance(x, int | float | str | bytes):
         return repr(x)
     if isinstance(x, tuple | frozenset):
-        return str(list(map(inner, x)) if isinstance(x, tuple) else sorted(map(inner, x)))
+        return str(list(map(inner, x)) if not isinstance(x, frozenset) else sorted(map(inner, x)))
     if isinstance(x, np.ndarray | np.generic | jax.Array) and not jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
         return hashlib.sha256(np.asarray(x).tobytes()).hexdigest()
     if isinstance(x, partial):
@@ -68,6 +73,11 @@ def _text(x: Any, package: str, seen: list[int]) -> str:
     if isinstance(x, CodeType):
         return str([(op.opname, inner(op.argval)) for op in dis.get_instructions(x) if op.opname != "NOP"])
     x = inspect.unwrap(x) if callable(x) else x
+    if isinstance(x, FunctionType) and _package(x) == "optax" and id(x) not in seen:  # its settings, but not its code
+        seen.append(id(x))
+        cells = (cell.cell_contents for cell in x.__closure__ or ())
+        frozen = (tuple(c.items()) if isinstance(c, dict) else tuple(c) if isinstance(c, list) else c for c in cells)
+        return inner((x.__qualname__, *frozen))
     if not isinstance(x, FunctionType | type) or _package(x) != package or id(x) in seen:
         return str(getattr(x, "__name__", ""))
     seen.append(id(x))
@@ -87,3 +97,10 @@ def _names(code: CodeType, operations: Sequence[str]) -> Iterator[str]:
             yield op.argval
         elif isinstance(op.argval, CodeType):
             yield from _names(op.argval, operations)
+
+
+def names_in(member: Any) -> Iterator[str]:
+    """The attributes that a class's member reads, if it is a function."""
+    function = getattr(member, "fget", getattr(member, "__func__", member))
+    if code := getattr(function, "__code__", None):
+        yield from _names(code, ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"))

@@ -102,7 +102,7 @@ def audit(
 
 def _check(config: Config) -> None:
     method = config.method
-    if not (method.federated and config.layout().tables):
+    if not (method.federated and config.layout().sent_tables):
         raise InputError(f"The audit does not apply to {method.name}: its clients upload no item table to a server.")
 
 
@@ -114,7 +114,7 @@ def _attack(result: Result) -> dict[str, Any]:
     users = _victims(data)
     matrix = data.train.matrix(data.items)
     history, counts = matrix[users].toarray(), np.bincount(data.train.items, minlength=data.items)
-    tables = Layout(sim.configured(sim.hyper)).tables
+    tables = Layout(sim.configured(sim.hyper)).sent_tables
 
     def clues(upload: Params) -> np.ndarray:
         return upload_features(np.hstack([np.reshape(upload[name], (data.items, -1)) for name in tables]))
@@ -123,7 +123,7 @@ def _attack(result: Result) -> dict[str, Any]:
         if mechanism_of(result.config).local:
             seen = {user: clues(upload) for user, upload in observed_uploads.uploads(sim, state, users)}
         else:
-            seen = dict.fromkeys(users, clues(observed_uploads.noisy_sum(sim, state)))
+            seen = dict.fromkeys(users, clues(observed_uploads.aggregate(sim, state)))
         found = attack(np.stack([seen[user] for user in users]), history, counts)
         return found | {"audited_round": int(state.round) + 1, "audited_clients": len(users)}
 

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import zeros
@@ -25,6 +27,8 @@ def with_aggregation_schedule(method: type[Method]) -> type[Method]:
     """`method`, with each client starting round t from α·(the server's table) + (1 - α)·(its own last copy).
 
     α is 0 before round `aggregation.start`, and then `aggregation.anneal` to the power of the rounds since.
+    The server's optimiser steers the table that clients listen to, so its step has the weight α too. The rest is
+    plain averaging, under which the table is the mean of the clients' copies.
     Every client keeps a whole table, and is scored on it.
     """
     if not (method.uploads and method.federated):
@@ -38,19 +42,31 @@ def with_aggregation_schedule(method: type[Method]) -> type[Method]:
         def parameters(self) -> dict[str, Parameter]:
             declared = super().parameters()
             own = {
-                f"own {n}": replace(d, shared=False, trained=False, copy_of=n) for n, d in declared.items() if d.shared
+                f"own {n}": replace(d, shared=False, trained=False, copy_of=n)
+                for n, d in declared.items()
+                if d.shared and not d.per_client
             }
             return declared | own
 
         def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-            since = client.round + 1 - self.config["aggregation.start"]
-            alpha = jnp.where(since >= 0, self.config["aggregation.anneal"] ** jnp.maximum(since, 0), 0)
-            kept = {f"own {name}": name for name, d in self.parameters().items() if d.shared}
+            alpha = self._alpha()
+            kept = {f"own {name}": name for name, d in self.parameters().items() if d.shared and not d.per_client}
             start = {name: x for name, x in params.items() if name not in kept}
             for own, name in kept.items():
                 start[name] = tree.add_scale(tree.scale(alpha, params[name]), 1 - alpha, params[own])
             local, upload = super().update(start, client)
             return local | {own: local[name] for own, name in kept.items()}, upload
+
+        def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
+            stepped, new_state = super().server_update(shared, state, aggregate)
+            alpha = self._alpha()
+            averaged = shared | {name: tree.add(x, aggregate[name]) for name, x in shared.items() if name in aggregate}
+            mixed = jax.tree.map(lambda a, b: jnp.where(alpha == 1, a, alpha * a + (1 - alpha) * b), stepped, averaged)
+            return mixed, tree.where(alpha > 0, new_state, state)
+
+        def _alpha(self) -> Array:
+            since = self.config["round"] + 1 - self.config["aggregation.start"]
+            return jnp.where(since >= 0, self.config["aggregation.anneal"] ** jnp.maximum(since, 0), 0)
 
     return Scheduled
 

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from helpers import SMALL
+from helpers import SMALL, user_scores
 
 import fedjax_rec as fr
-from fedjax_rec.engine.scoring import user_scores
 
 
 def as_lists(frame, order=list):

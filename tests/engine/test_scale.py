@@ -14,9 +14,8 @@ from helpers import SMALL, every_method, settings, small
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
-from fedjax_rec.engine.scoring import rank_queries
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
-from fedjax_rec.evaluation.evaluator import Evaluator
+from fedjax_rec.evaluation.evaluator import Evaluator, rank_queries
 from fedjax_rec.runs import memory
 from fedjax_rec.runs.programs import _advance
 

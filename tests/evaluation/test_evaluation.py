@@ -1,13 +1,12 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL, trained
+from helpers import SMALL, trained, user_scores
 from scipy import stats
 
 import fedjax_rec as fr
 from fedjax_rec.data.candidates import candidates
 from fedjax_rec.engine.ranking import count_ahead
-from fedjax_rec.engine.scoring import user_scores
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import Ranks

@@ -6,12 +6,11 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, every_method, parameters, small, trained
+from helpers import SMALL, assert_close, every_method, parameters, small, trained, user_scores
 from twin import Twin, flat
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import as_layer, resolve
-from fedjax_rec.engine.scoring import user_scores
 from fedjax_rec.methods import METHODS
 from fedjax_rec.theory import Gamma, Sharpness, Skew
 
@@ -124,21 +123,29 @@ def test_is_traced_once_whatever_the_numbers(tiny, method):
             return super().update(params, client)
 
     sim = fr.build(Counted, tiny, small(method))
+    calls.clear()  # those of the check for padding
     state, _ = sim.round(sim.init(jax.random.key(0)), sim.hyper)
     assert len(calls) == 1
     numbers = {key: np.float64(0.01) for key in sim.hyper}
     for participation, cohort in ((0.5, 6), (0.01, 1), (1, 13)):
-        state, metrics = sim.round(state, numbers | {"participation": participation})
-        assert metrics["cohort"] == cohort
+        state, metrics = sim.round(
+            state, numbers | ({"participation": participation} if "participation" in numbers else {})
+        )
+        assert metrics["cohort"] == cohort or "participation" not in numbers
     other = fr.build(Counted, tiny, small(method) | {"seed": 4})
     other.round(other.init(jax.random.key(5)), other.hyper)
     assert len(calls) == 1
 
 
+@every_method("calibrated-sam", "gpfedrec")
+def test_passes_the_check(method):
+    assert fr.check(method) is None
+
+
 @pytest.mark.parametrize("method", FEDERATED)
 def test_absent_clients_do_not_change(tiny, method):
-    sim = fr.build(data=tiny, config=small(method))
-    before, after = (flat(sim.private(trained(sim, rounds, {"participation": 0.3}))) for rounds in (0, 1))
+    sim = fr.build(data=tiny, config=small(method) | {"participation": 0.3})
+    before, after = (flat(sim.private(trained(sim, rounds))) for rounds in (0, 1))
     changed = [(before[name] != after[name]).reshape(tiny.users, -1).any(axis=1) for name in before]
     assert np.any(changed, axis=0).sum() == (before["p"] != after["p"]).any(axis=1).sum() == 4
 

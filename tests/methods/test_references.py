@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from helpers import assert_close
+from helpers import assert_close, user_scores
 
 import fedjax_rec as fr
-from fedjax_rec.engine.scoring import user_scores
 
 
 def test_popularity_as_a_method_is_the_baseline_of_every_result(tiny):

@@ -1,5 +1,6 @@
 """Who takes part in a round, and the loop over them in chunks."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -25,6 +26,11 @@ def cohort_size(participation: ArrayLike, clients: int) -> Array:
     return jnp.clip(jnp.round(participation * clients).astype(jnp.int32), 1, clients)
 
 
+def room_for(count: int, share: float) -> int:
+    """Room for those of `count` clients who are in a cohort of this share, but for a chance below 10⁻¹²."""
+    return min(count, math.ceil(count * share + 8 * math.sqrt(count * share) + 20))
+
+
 def in_cohort(stream: Stream, users: Array, size: Array, clients: int) -> Array:
     """Which of `users` are in a uniform sample of exactly `size` of all the clients. It needs no other user."""
     return (users >= 0) & (permute(stream, users, clients, _COHORT_ROUNDS) < size)
@@ -41,14 +47,16 @@ def most_rounds(key: Array, participation: ArrayLike, clients: int, rounds: int)
     return jax.lax.fori_loop(0, rounds, count, jnp.zeros(clients, jnp.int32)).max()
 
 
-def for_chunks(chosen: Array, chunk: int, visit: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+def for_chunks(
+    chosen: Array, chunk: int, visit: Callable[[Array, Carry], Carry], carry: Carry, static: bool = False
+) -> Carry:
     """Call `visit(slots, carry)` on the chosen positions, `chunk` at a time. Padding is `len(chosen)`.
 
-    The number of calls is traced, so a small cohort costs little and compiles nothing new.
+    Unless it is `static`, the number of calls is traced, so a small cohort costs little and compiles nothing new.
     """
     count = len(chosen)
     room = count + -count % chunk
     queue, slots = running_count(chosen), jnp.arange(count, dtype=jnp.int32)
     order = put(jnp.full(room, count, jnp.int32), jnp.where(chosen, queue - 1, room), slots).reshape(-1, chunk)
-    trips = largest((queue[-1] + chunk - 1) // chunk)
+    trips = len(order) if static else largest((queue[-1] + chunk - 1) // chunk)
     return jax.lax.fori_loop(0, trips, lambda i, carry: visit(order[i], carry), carry)

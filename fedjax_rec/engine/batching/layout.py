@@ -1,10 +1,10 @@
-"""Where each parameter is stored. A `Parameter`'s flags are decoded here, into one of five kinds."""
+"""Where each parameter is stored. A `Parameter`'s flags are decoded here, into one of a few kinds."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -32,6 +32,7 @@ class SharedDense:
     shared: ClassVar[bool] = True
     by_item: ClassVar[bool] = False
     history_only: ClassVar[bool] = False
+    per_client: ClassVar[bool] = False
 
     def draw(self, stream: Stream, items: int) -> Any:
         """One initial value. A key by name gives a parameter the same one in every method that has it."""
@@ -43,6 +44,10 @@ class SharedDense:
     def gather(self, stored: Any, slot: Array | None, ids: Array) -> Any:
         """What the client in `slot` works on. `ids` is its `[rows]` working set."""
         return stored
+
+    def shapes(self, rows: int) -> Any:
+        """The parameter's shapes, with so many rows if it has any."""
+        return jax.eval_shape(lambda: self.draw(Stream(jnp.uint32(0), jnp.uint32(0)), rows))
 
     def count(self, items: float, history: float) -> float:
         """How many of `unit` one holder has."""
@@ -66,6 +71,20 @@ class SharedTable(SharedDense):
 
     def gather(self, stored: Any, slot: Array | None, ids: Array) -> Any:
         return take(stored, ids)
+
+
+class ServerRecord(SharedDense):
+    """`[clients, ...]` on the server, of which a client downloads its own entry."""
+
+    per_client = True
+
+    def gather(self, stored: Any, slot: Array | None, ids: Array) -> Any:
+        """Here `slot` is the client's number in the data set."""
+        return take(stored, (slot, ids) if self.by_item else slot)
+
+
+class ServerRecordTable(ServerRecord):
+    by_item = True
 
 
 class PrivateDense(SharedDense):
@@ -131,30 +150,94 @@ class HistoryRows(PrivateDense):
         return history
 
 
-_KINDS: dict[tuple[bool, Any], type[SharedDense]] = {
-    (True, None): SharedDense,
-    (True, "all"): SharedTable,
-    (False, None): PrivateDense,
-    (False, "all"): PrivateTable,
-    (False, "history"): HistoryRows,
+# By `shared`, `per_client` and `rows`.
+_KINDS: dict[tuple[bool, bool, Any], type[SharedDense]] = {
+    (True, False, None): SharedDense,
+    (True, False, "all"): SharedTable,
+    (True, True, None): ServerRecord,
+    (True, True, "all"): ServerRecordTable,
+    (False, False, None): PrivateDense,
+    (False, False, "all"): PrivateTable,
+    (False, False, "history"): HistoryRows,
 }
 
 
+def _kinds(owner: object, declared: Any) -> dict[str, SharedDense]:
+    subject, kinds = type(owner).__name__, {}
+    if not isinstance(declared, Mapping):
+        raise InputError(f"{subject} must declare its parameters in a dictionary, not a {type(declared).__name__}.")
+    for name, x in declared.items():
+        if not isinstance(name, str) or not isinstance(x, Parameter):
+            raise InputError(f"{subject}'s {name!r} must be a fr.Parameter, under a name that is text.")
+        if (flags := (bool(x.shared), bool(x.per_client), x.rows or None)) not in _KINDS:
+            raise InputError(
+                f"{subject}'s {name!r} is impossible: rows is None, 'all' or, if it is private, 'history'; "
+                "and only a shared parameter is per_client."
+            )
+        kinds[name] = _KINDS[flags](name, x)
+    return kinds
+
+
 class Layout(dict[str, SharedDense]):
-    """The storage of each of a method's parameters, by name."""
+    """The storage of each parameter of a method and of its upload transforms, by name."""
 
     def __init__(self, method: Method) -> None:
-        self.config, self.whole_table = method.config, method.whole_table
-        for name, declared in method.parameters().items():
-            if not isinstance(declared, Parameter) or (bool(declared.shared), declared.rows or None) not in _KINDS:
-                raise InputError(
-                    f"{method.name}'s {name!r} must be a fr.Parameter whose rows are None, 'all' or, "
-                    "if it is private, 'history'."
-                )
-            self[name] = _KINDS[bool(declared.shared), declared.rows or None](name, declared)
-        self.shared = {name: kind for name, kind in self.items() if kind.shared}
+        super().__init__(_kinds(method, method.parameters()))
+        self.method, self.config, self.whole_table = method, method.config, method.whole_table
+        self.own = list(self)
+        declared = method.messages()
+        self.messages = _kinds(
+            method, {n: replace(x, shared=True) if isinstance(x, Parameter) else x for n, x in declared.items()}
+        )
+        self.aggregator = self.config["parts"].aggregator(self.config)
+        chain = [transform(self.config) for transform in self.config["parts"].transforms]
+        self.transforms = [transform for transform in chain if self.messages and transform.active()]
+        self.states: list[dict[str, str]] = []  # for each transform, the stored name of each part of its state
+        for transform in self.transforms:
+            state = {n: replace(x, shared=False, trained=False) for n, x in transform.parameters(declared).items()}
+            self.states.append({name: f"{type(transform).__name__}: {name}" for name in state})
+            self.update(_kinds(transform, {self.states[-1][name]: x for name, x in state.items()}))
+        self.shared = {name: kind for name, kind in self.items() if kind.shared and not kind.per_client}
+        self.records = {name: kind for name, kind in self.items() if kind.per_client}
         self.private = {name: kind for name, kind in self.items() if isinstance(kind, PrivateDense)}
         self.tables = [name for name, kind in self.shared.items() if kind.by_item]
+        self.sent_tables = tuple(name for name, kind in self.messages.items() if kind.by_item)
+
+    def __missing__(self, name: str) -> SharedDense:
+        """Whatever a broadcast adds reaches a client whole."""
+        return SharedDense(name, Parameter(jax.nn.initializers.zeros, shared=True))
+
+    def check(self) -> None:
+        """Raise `InputError` for a parameter that cannot be made."""
+        for name, kind in (*self.items(), *self.messages.items()):
+            subject, source = f"{self.method.name}'s {name!r}", kind.declared.copy_of
+            try:
+                shapes, row = [leaf.shape for leaf in kind.unit], (1, *kind.declared.shape) if kind.by_item else None
+            except Exception as error:
+                raise InputError(
+                    f"{subject} cannot be made: init(key, shape) gave {type(error).__name__}: {error}"
+                ) from error
+            if row and shapes != [row]:
+                raise InputError(
+                    f"{subject} has rows, so init(key, {row}) must give one array of that shape, not {shapes}."
+                )
+            if source and (source not in self or [leaf.shape for leaf in self[source].unit] != shapes):
+                raise InputError(
+                    f"{subject} is a copy_of {source!r}, but there is no parameter of that name and shape."
+                )
+
+    def received(self, sent: Params, shared: Params, user: Array, ids: Array | None = None) -> Params:
+        """One client's download, from the broadcast `sent`. Its tables hold the rows `ids`, or else all."""
+        if ids is None:
+            return self.method.download(sent, {name: take(shared[name], user) for name in self.records})
+        return self.method.download(self.gather(sent, None, ids), self.gather(self.of(self.records, shared), user, ids))
+
+    def broadcast(self, shared: Params) -> Params:
+        return self.method.broadcast(self.of(self.shared, shared))
+
+    @staticmethod
+    def of(names: Iterable[str], params: Params) -> Params:
+        return {name: params[name] for name in names if name in params}
 
     def gather(self, stored: Params, slot: Array | None, ids: Array) -> Params:
         """One client's block of the `stored` parameters."""
@@ -164,16 +247,22 @@ class Layout(dict[str, SharedDense]):
         return {name: self.private[name].scatter(x, slots, ids, blocks[name]) for name, x in private.items()}
 
     def trained(self, shared: bool) -> list[str]:
-        return [name for name, kind in self.items() if kind.shared == shared and kind.declared.trained]
+        return [
+            name
+            for name, kind in self.items()
+            if kind.shared == shared and kind.declared.trained and not kind.per_client
+        ]
 
     def bytes(self, shared: bool, items: float, history: float = 0) -> float:
         """The size of the server's parameters, or of those of a client with so long a history."""
-        return sum(kind.unit_bytes * kind.count(items, history) for kind in self.values() if kind.shared == shared)
+        return sum(
+            kind.unit_bytes * kind.count(items, history) for kind in (self.shared if shared else self.private).values()
+        )
 
     @property
     def row_bytes(self) -> int:
-        """One item's rows."""
-        return sum(kind.unit_bytes for kind in self.values() if kind.by_item)
+        """One item's rows, or its messages if those are larger."""
+        return max(sum(kind.unit_bytes for kind in kinds.values() if kind.by_item) for kinds in (self, self.messages))
 
     @property
     def dense_bytes(self) -> int:

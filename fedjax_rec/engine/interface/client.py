@@ -9,16 +9,20 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from fedjax_rec.engine.batching.blocks import masked
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.hardware import by_device
-from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.local.loops import largest
+from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine.interface.protocols import Server
+from fedjax_rec.engine.local.loops import STATIC, largest
 from fedjax_rec.engine.local.losses import LOSS, LOSSES
 from fedjax_rec.engine.local.minibatches import fits_one_batch, minibatches, summed_batches, whole_batch
 from fedjax_rec.engine.local.negatives import NEGATIVES, Samples
-from fedjax_rec.engine.local.optimizers import Linear
+from fedjax_rec.engine.local.optimizers import Elementwise, Linear
 from fedjax_rec.engine.local.random import Stream
 from fedjax_rec.engine.local.sam import sam_gradient, separate_sam_gradients
+from fedjax_rec.engine.server import weight
+from fedjax_rec.errors import InputError
 from fedjax_rec.key import declare
 
 Score = Callable[[Params], Array]
@@ -44,30 +48,76 @@ class Client:
     The client has drawn this round's samples: its training items as positives, and sampled negatives. Their
     distinct items are its working set, and parameters with a row for each item hold those `[rows]` alone.
 
-    `round` counts from 0, and `items` is the catalogue's size. `positive` and `counts` are `[rows]`: each row's
-    label and number of samples. The positives lie within the first `history_rows` rows.
+    Its attributes are read-only, except that `update` may put scalars in `measures`, which land in the history.
+
+    Attributes:
+        user: its number in the data set.
+        round: the round, from 0.
+        items: the catalogue's size.
+        ids: `[rows]`, the item of each row. Padding is `items`.
+        real: `[rows]`, false for padding. A sum or a mean over rows must leave those out, as `mean` does.
+        positive: `[rows]`, whether the row's item is in its history. Those lie within the first `history_rows`.
+        counts: `[rows]`, each row's number of samples.
+        weight: its weight in the server's mean.
+        server: what is public in this round. `client.server.key(name)` is a key that the whole cohort shares.
     """
 
     def __init__(
         self,
-        method: Method,
+        layout: Layout,
+        server: Server,
         samples: Samples,
         stream: Stream,
-        round: Array,
-        items: int,
-        clipped: Callable[[Params], Params] = dict,
+        user: Array,
+        clipped: Callable[["Client", Params], Params] | None = None,
     ) -> None:
-        self.clipped = clipped  # what is left of an upload after the clip, for a client that must remember it
-        self.round, self.items = round, items
-        self.measures: dict[str, Array] = {}  # scalars that `update` puts here land in the history
+        self.user, self.round, self.items, self.server = user, server.round, server.items, server
+        self.ids, self.real, self.counts = samples.ids, samples.ids < server.items, samples.counts
         self.positive = jnp.arange(len(samples.ids)) < samples.positives
-        self.counts = samples.counts
-        self.history_rows = len(samples.row) // (1 + NEGATIVES(method.config))
-        self._method, self._config, self._layout = method, method.config, Layout(method)
+        self.history_rows = len(samples.row) // (1 + NEGATIVES(layout.config))
+        self.weight = weight(layout.config, samples.positives, user >= 0)
+        self._method, self._config, self._layout = layout.method, layout.config, layout
         self._loss = LOSSES[LOSS(self._config)](samples, self._config, stream.branch(PAIRS))
-        self._stream = stream
+        self._stream, self._clipped = stream, clipped
         self._epochs_so_far = 0
         self._products: list[Product] = []
+        self.measures: dict[str, Array] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "measures" in vars(self) and name not in ("measures", "_epochs_so_far"):
+            raise AttributeError(
+                f"client.{name} cannot be set. Keep state in a parameter, and scalars in client.measures."
+            )
+        super().__setattr__(name, value)
+
+    @property
+    def steps_per_epoch(self) -> Array:
+        size = BATCH_SIZE(self._config)
+        return (self._loss.examples + size - 1) // size if size else jnp.ones((), jnp.int32)
+
+    @property
+    def steps(self) -> Array:
+        """The batches that it has been through in this round, in calls that were given no `first_epoch`."""
+        return self._epochs_so_far * self.steps_per_epoch
+
+    def key(self, name: str) -> Array:
+        """A key for `jax.random`, which is another for each client, round and name.
+
+        Draw for item rows with `row_keys`, since a draw of shape `[rows]` would depend on the padding.
+        """
+        return self.server.key(name, self.user)
+
+    def row_keys(self, name: str) -> Array:
+        """`[rows]` keys for `jax.vmap`, each of which depends on the row's item and not on its place."""
+        return jax.vmap(Stream.key)(self.server.stream(name, self.user).fold(self.ids))
+
+    def mean(self, rows: Array) -> Array:
+        """The mean of `[rows, ...]` over all numbers of the real rows."""
+        return masked(self.real, rows).sum() / jnp.maximum(self.real.sum() * (rows.size // len(rows)), 1)
+
+    def clipped(self, upload: Params) -> Params:
+        """What is left of an upload after damping and the clip, for a client that must remember what it sent."""
+        return self._clipped(self, upload) if self._clipped else upload
 
     def loss(self, params: Params, score: Score | None = None) -> Array:
         """The mean loss over all of this round's samples, under the method's score or another."""
@@ -90,7 +140,7 @@ class Client:
 
         Under SAM, the shared parameters are moved alone for their gradient, and the private ones for theirs.
         """
-        weights = summed_batches(self._loss, self._shuffle(0), BATCH_SIZE(self._config))
+        weights = summed_batches(self._loss, self._shuffle(self._epochs_so_far), BATCH_SIZE(self._config))
         self._epochs_so_far += 1
         moving = {name: params[name] for name in names}
         return separate_sam_gradients(
@@ -105,29 +155,37 @@ class Client:
         score: Score | None = None,
         penalty: Callable[[Params], Array] | None = None,
         in_turn: bool = False,
+        first_epoch: Array | int | None = None,
+        sample_penalty: Score | None = None,
     ) -> Params:
         """Train the parameters that `optimizers` names, from fresh optimiser state, and freeze the rest.
 
         Steps follow `client.loss`, `client.batch_size` and the SAM radii; `epochs` defaults to
         `client.epochs`. Rows outside the working set do not move, so give item rows no weight decay.
         `penalty` is added to each batch's loss. With `in_turn`, the parameters step one after another on
-        each batch, and each takes a fresh gradient.
+        each batch, and each takes a fresh gradient. `sample_penalty` gives a number for each row, whose mean
+        over the batch's samples is added too; it needs `client.loss=bce`.
+
+        Each call goes on to new shuffles. Inside `lax.scan` that count cannot advance, so pass `first_epoch`.
         """
         epochs = EPOCHS(self._config) if epochs is None else epochs
         if epochs == 0:
             return params
-        size = BATCH_SIZE(self._config)
+        if sample_penalty and LOSS(self._config) != "bce":
+            raise InputError(f"{self._method.name} has a penalty on each sample, so it needs client.loss=bce.")
+        size, first = BATCH_SIZE(self._config), self._epochs_so_far if first_epoch is None else first_epoch
         one_batch = fits_one_batch(self._loss, size)
         if one_batch:
             batch, steps = (lambda _: whole_batch(self._loss)), epochs
         else:
-            batch, steps = minibatches(self._loss, self._shuffle(jnp.arange(epochs)), size)
+            batch, steps = minibatches(self._loss, self._shuffle(first + jnp.arange(epochs)), size)
         # Steps run faster on `[dim, rows]`. A step or two do not repay the transposition, unless dim is tiny.
         few = one_batch and epochs <= _FEW_STEPS
         tables = {
             name
             for name, x in params.items()
             if self._layout[name].by_item
+            and isinstance(optimizers.get(name), Elementwise | None)
             and (not few or (x.size < _NARROW * len(x) and isinstance(optimizers.get(name), Linear)))
         }
 
@@ -138,7 +196,8 @@ class Client:
 
         def objective(weights: Array, held: Params, moving: Params) -> Array:
             x = turn(turned | held | moving)
-            return self._loss(self.scores(x, score), weights) + (penalty(x) if penalty else 0)
+            loss = self._loss(self.scores(x, score), weights) + (penalty(x) if penalty else 0)
+            return loss + weights @ sample_penalty(x) if sample_penalty else loss
 
         @jax.jit
         @jax.named_scope("steps")
@@ -149,9 +208,8 @@ class Client:
                 group = {name: moving[name] for name in names}
                 gradient = sam_gradient(partial(objective, weights, moved), group, self._radii(names))
                 for name in names:
-                    updates, stepped[name] = optax.with_extra_args_support(optimizers[name]).update(
-                        gradient[name], states[name], moving[name], rows_last=name in tables
-                    )
+                    hint = {"rows_last": name in tables} if isinstance(optimizers[name], Elementwise) else {}
+                    updates, stepped[name] = optimizers[name].update(gradient[name], states[name], moving[name], **hint)
                     moved[name] = optax.apply_updates(moving[name], updates)
             return moved, stepped
 
@@ -161,7 +219,10 @@ class Client:
             return self._if_live(t < steps, moved, carry[0]), states
 
         def looped() -> Params:
-            return jax.lax.fori_loop(0, steps if one_batch else largest(steps), step_if_live, start)[0]
+            most = steps if one_batch else epochs * -(-len(self._loss.entry) // size)
+            return jax.lax.fori_loop(
+                0, most if one_batch or STATIC(self._config) else largest(steps), step_if_live, start
+            )[0]
 
         def unrolled() -> Params:
             return jax.lax.fori_loop(0, steps, step, start, unroll=True)[0]
@@ -174,7 +235,7 @@ class Client:
             moving = unrolled()
         else:
             moving = by_device(cpu=looped, accelerator=unrolled)
-        self._epochs_so_far += epochs
+        self._epochs_so_far += epochs if first_epoch is None else 0
         return params | turn(moving)
 
     def outer(self, column: Array, vector: Array) -> Array:
@@ -182,9 +243,19 @@ class Client:
         self._products.append(Product(jnp.outer(column, vector), column, vector))
         return self._products[-1].rows
 
+    def _factors(self, rows: Array) -> Product | None:
+        return next((product for product in self._products if product.rows is rows), None)
+
+    def _scaled(self, rows: Array, scale: Array) -> Array:
+        """Each of `[rows, ...]` times its scale, which leaves a product a product. A scale of 0 wipes out a NaN too."""
+        if product := self._factors(rows):
+            return self.outer(jnp.where(scale == 0, 0, product.column * scale), product.vector)
+        scale = jnp.expand_dims(scale, range(jnp.ndim(scale), rows.ndim))
+        return jnp.where(scale == 0, 0, rows * scale)
+
     def _shuffle(self, epoch: Array | int) -> Stream:
-        """What orders the examples in an epoch, counted from the coming one."""
-        return self._stream.branch(SHUFFLES + self._epochs_so_far + epoch)
+        """What orders the examples in an epoch."""
+        return self._stream.branch(SHUFFLES + epoch)
 
     def _if_live(self, live: Array, moved: Params, before: Params) -> Params:
         """Undo a step that only the larger clients of the chunk need. Such steps come last."""

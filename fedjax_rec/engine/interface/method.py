@@ -10,7 +10,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine.local.optimizers import OPTIMIZERS, adam_along, named_optimizer
+from fedjax_rec.engine.local.loops import STATIC
+from fedjax_rec.engine.local.optimizers import OPTIMIZERS, adam_along, chosen_optimizer
+from fedjax_rec.engine.server import server_optimizer
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, declare
 
@@ -18,10 +20,14 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     from fedjax_rec.engine.interface.client import Client
+    from fedjax_rec.engine.interface.protocols import Aggregator
 
 Params = dict[str, Any]
 OPTIMIZER = declare(
-    "client.optimizer", "sgd", "the clients' optimiser, fresh each round; momentum is 0.9", choices=tuple(OPTIMIZERS)
+    "client.optimizer",
+    "sgd",
+    "the clients' optimiser, fresh each round; momentum is 0.9. In Python, one of optax's too",
+    choices=tuple(OPTIMIZERS),
 )
 LR = declare("client.lr", 1.0, "the clients' learning rate")
 
@@ -40,16 +46,18 @@ class Parameter:
     shape: tuple[int, ...] = ()
     shared: bool = False
     rows: Literal["all", "history"] | None = None
-    trained: bool = True  # False for bookkeeping, which the theory's measures pass over
+    trained: bool = True  # False for bookkeeping, on which the server takes no step and which probes pass over
     copy_of: str | None = None  # the shared parameter that this private one starts equal to
     common: bool = False
+    per_client: bool = False  # with `shared`: the server holds one for each client, as `[clients, ...]`
 
 
 class Method:
     """A federated method, written for one client. Subclass it and pass the class where a method's name goes.
 
     `config` maps dotted keys to values. Python may not branch on those that are traced: see `Key`.
-    A parameter with a row for each item arrives as `[rows, ...]`, holding only the rows that are needed.
+    A parameter with a row for each item arrives as `[rows, ...]`, holding only the client's working set.
+    Some of those rows are padding, which `client.real` marks. `fr.check` finds a result that depends on them.
     """
 
     name: ClassVar[str] = "custom"
@@ -63,6 +71,7 @@ class Method:
     without: ClassVar[tuple[str, ...]] = ()  # keys that start so are refused, and stay as the preset has them
     buffer: ClassVar[tuple[str, ...]] = ()  # the private parameters that calibrate; at zero they do nothing
     whole_table: ClassVar[bool] = False  # whether `update` needs every item's row, not only the sampled ones
+    aggregator: ClassVar[type[Aggregator] | None] = None  # one of its own, in place of `server.rule`
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = config
@@ -86,7 +95,7 @@ class Method:
         raise NotImplementedError
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        """One client's round: its new parameters, and its upload, a change to each shared parameter."""
+        """One client's round: its new parameters, and its upload, with an entry for each of `messages`."""
         raise NotImplementedError
 
     def measure(self, params: Params, client: Client) -> dict[str, Array]:
@@ -97,17 +106,53 @@ class Method:
         """Scalars for the history, from the shared parameters before and after the server's step."""
         return {}
 
+    def extra_rows(self, client: Client) -> ArrayLike:
+        """A fixed number of items whose rows join the working set, at its end unless they are in it already."""
+        return ()  # type: ignore[return-value]
+
+    def messages(self) -> dict[str, Parameter]:
+        """The shape of each part of an upload. By default a client sends a change to each shared parameter."""
+        return {name: x for name, x in self.parameters().items() if x.shared and not x.per_client}
+
+    def broadcast(self, shared: Params) -> Params:
+        """What the server sends to every client, computed once a round: the shared parameters, and perhaps more."""
+        return shared
+
+    def download(self, sent: Params, record: Params) -> Params:
+        """What one client receives, from the broadcast and its own entry of each `per_client` parameter."""
+        return sent | record
+
+    def server_state(self, shared: Params) -> Any:
+        """What the server keeps from round to round beside its parameters: by default, its optimiser's state."""
+        return server_optimizer(self.config).init(self._stepped(shared))
+
+    def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
+        """The server's new parameters and state, from the mean upload or what `server.rule` gives in its place.
+
+        By default `server.optimizer` steps on minus that mean. A parameter that is not `trained` has it added.
+        """
+        trained = self._stepped(shared)
+        gradient = optax.tree.scale(-1, {name: aggregate[name] for name in trained})
+        steps, state = server_optimizer(self.config).update(gradient, state, trained)
+        steps = {name: aggregate[name] for name in shared if name in aggregate} | steps
+        return shared | {name: optax.apply_updates(shared[name], step) for name, step in steps.items()}, state
+
+    def _stepped(self, shared: Params) -> Params:
+        declared, messages = self.parameters(), self.messages()
+        return {name: x for name, x in shared.items() if declared[name].trained and name in messages}
+
     def optimizer(self, rate: ArrayLike, weight_decay: ArrayLike | None = None) -> optax.GradientTransformation:
-        """The optimiser that `client.optimizer` names, with `weight_decay`·θ added to the gradient."""
-        return named_optimizer(OPTIMIZER(self.config), rate, weight_decay)
+        """The optimiser of `client.optimizer` at this learning rate, with `weight_decay`·θ added to the gradient."""
+        return chosen_optimizer(OPTIMIZER(self.config), rate, weight_decay, LR(self.config), STATIC(self.config))
 
     def optimizer_along(self, rate: ArrayLike, vector: Array) -> optax.GradientTransformation:
         """The same steps, sooner, for item rows whose gradients are all multiples of `vector`."""
-        return adam_along(rate, vector) if OPTIMIZER(self.config) == "adam" else self.optimizer(rate)
+        fast = OPTIMIZER(self.config) == "adam" and not STATIC(self.config)
+        return adam_along(rate, vector) if fast else self.optimizer(rate)
 
 
-def own_keys(method: type[Method]) -> dict[str, Key]:
-    """The keys that a method and its base classes declare."""
+def own_keys(method: type) -> dict[str, Key]:
+    """The keys that a method or a part and its base classes declare."""
     tables = [table for owner in method.__mro__[::-1] if isinstance(table := vars(owner).get("keys"), Mapping)]
     keys = {name: key for table in tables for name, key in table.items()}
     for name, key in keys.items():

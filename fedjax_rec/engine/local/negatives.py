@@ -84,3 +84,13 @@ def with_other_rows(samples: Samples) -> Samples:
     other = jnp.full(items, samples.positives > 0).at[samples.ids].set(False, mode="drop")
     row = jnp.where(other, items - running_count(other), items)
     return replace(samples, ids=samples.ids.at[row].set(jnp.arange(items, dtype=jnp.int32), mode="drop"))
+
+
+def with_extra_rows(samples: Samples, extra: Array, items: int) -> Samples:
+    """With a row at the end for each of `extra`. It is padding if the item has a row already, or is none."""
+    repeated = jnp.tril(extra[:, None] == extra[None], -1).any(axis=1) | (extra[:, None] == samples.ids[None]).any(
+        axis=1
+    )
+    new = jnp.where(repeated | (extra < 0) | (extra >= items) | (samples.positives == 0), items, extra)
+    row = jnp.where(samples.row < len(samples.ids), samples.row, len(samples.ids) + len(extra))
+    return replace(samples, ids=jnp.append(samples.ids, new), row=row, counts=jnp.pad(samples.counts, (0, len(extra))))

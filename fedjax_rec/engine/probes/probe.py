@@ -10,9 +10,9 @@ from jax import Array
 
 from fedjax_rec.engine.batching.devices import AXIS
 from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.contracts import scalars
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.errors import InputError
 
 Values = dict[str, Array]
 
@@ -90,7 +90,4 @@ class FunctionProbe(Probe):
     function: Callable[[View], Mapping[str, Any]]
 
     def look(self, view: View, memory: Values) -> tuple[Values, Values]:
-        values = self.function(view)
-        if not isinstance(values, Mapping) or any(jnp.ndim(x) for x in values.values()):
-            raise InputError("A probe must return scalars in a dictionary, such as {'size': jnp.linalg.norm(p)}.")
-        return dict(values), memory
+        return scalars("A probe", self.function(view)), memory

@@ -10,10 +10,10 @@ from jax import Array
 
 from fedjax_rec.engine.batching.blocks import put, take
 from fedjax_rec.engine.batching.cohort import for_chunks
-from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.client_update import ClientUpdate
 from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method, Params
+from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.engine.probes.probe import Probe, Survey, Values, View
 from fedjax_rec.engine.state import ClientState, State
 from fedjax_rec.errors import InputError
@@ -22,9 +22,10 @@ Seen = tuple[list[Values], list[Values]]  # each probe's values, and its memory
 
 
 def run_probes(
-    method: Method, probes: Sequence[Probe], classes: Sequence[SizeClass], items: int, before: State, after: State
+    update: ClientUpdate, probes: Sequence[Probe], classes: Sequence[SizeClass], after: State
 ) -> tuple[State, Values]:
     """`after` with the probes' new memory, and their scalars."""
+    method, before, items = update.layout.method, update.state, update.server.items
     client_memory = [list(own.probes) for own in after.clients]
     server_memory = list(after.probes)
     metrics: Values = {}
@@ -33,7 +34,7 @@ def run_probes(
         due = [i for i, probe in enumerate(probes) if probe.every == every]
         seen = []
         for group, own, memory in zip(classes, after.clients, client_memory, strict=True):
-            look = partial(_look, method, [probes[i] for i in due], items, before, after.shared, group, own)
+            look = partial(_look, update, [probes[i] for i in due], after.shared, group, own)
             chosen = (own.last_round == before.round) & (after.round % every == 0)
             values, remembered = _visit(look, chosen, group.chunk, [memory[i] for i in due])
             seen.append(dict(zip(due, values, strict=True)))
@@ -67,22 +68,20 @@ def _visit(look: partial[Seen], chosen: Array, chunk: int, memory: list[Values])
 
 
 def _look(
-    method: Method,
+    update: ClientUpdate,
     probes: list[Probe],
-    items: int,
-    before: State,
     shared: Params,
     group: SizeClass,
     own: ClientState,
     slot: Array,
     memory: list[Values],
 ) -> Seen:
-    layout, copy = Layout(method), take(own.copy, slot)
-    stream = before.client_stream(method).fold(take(group.users, slot))
-    client = Client(method, copy.samples, stream, before.round, items)
-    private = layout.gather(own.private, slot, copy.ids)
-    server = layout.gather(shared, slot, copy.ids)
-    view = View(method, client, private | copy.params, private | server, group.history.shape[1])
+    layout, (copy, user) = update.layout, take((own.copy, group.users), slot)
+    client = Client(layout, update.server, copy.samples, update.stream.fold(user), user)
+    private = layout.gather(layout.of(layout.own, own.private), slot, copy.ids)
+    local = layout.received(update.sent, update.state.shared, user, copy.ids) | copy.params
+    server = layout.received(layout.broadcast(shared), shared, user, copy.ids)
+    view = View(layout.method, client, private | local, private | server, group.history.shape[1])
     seen = [probe.look(view, remembered) for probe, remembered in zip(probes, memory, strict=True)]
     values = jax.tree.map(lambda x: jnp.asarray(x, float), [values for values, _ in seen])
     return values, [remembered for _, remembered in seen]

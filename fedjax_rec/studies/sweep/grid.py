@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fedjax_rec.config.config import Config
+from fedjax_rec.config.objects import imported
 from fedjax_rec.config.resolver import Layer, as_layer, data_part, resolve
 from fedjax_rec.errors import InputError
 
@@ -21,7 +22,7 @@ def expand(layers: Sequence[Layer], grid: Mapping[str, Any]) -> tuple[list[str],
             raise InputError("The seed is not a grid key: give the number of seeds with --seeds, or seeds= in Python.")
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise InputError(f"The grid needs a list of values for {key}, not {values!r}.")
-        axes[key] = list(values)
+        axes[key] = [imported(key, value) for value in values]
         if not axes[key]:
             raise InputError(f"The grid has no values for {key}.")
     points = list(itertools.islice(itertools.product(*axes.values()), _MOST_RUNS + 1))
@@ -49,7 +50,7 @@ def compile_groups(configs: Sequence[Config]) -> list[list[int]]:
     """The settings that differ only in traced numbers. Groups on the same data come one after another."""
     by_data: dict[Any, dict[Any, list[int]]] = {}
     for i, config in enumerate(configs):
-        traced = {name for name, key in config.keys.items() if key.traced}
+        traced = config.may_vary()
         structure = tuple((key, None if key in traced else value) for key, value in config.settings().items())
         groups = by_data.setdefault(data_keys(config), {})
         groups.setdefault((config.method, config["eval.users"], structure), []).append(i)

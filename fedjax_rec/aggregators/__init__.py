@@ -1,0 +1,13 @@
+"""How the server combines uploads. A rule's name, or a user's own class, goes in the key `server.rule`."""
+
+from fedjax_rec.aggregators.kept import Cohort, Kept
+from fedjax_rec.aggregators.mean import Mean
+from fedjax_rec.engine.interface.protocols import Aggregator, Server
+from fedjax_rec.key import declare
+
+RULES: dict[str, type[Aggregator]] = {"mean": Mean}
+RULE = declare(
+    "server.rule", "mean", "how the server combines uploads. In Python, a class too", "uploads", choices=tuple(RULES)
+)
+
+__all__ = ["Aggregator", "Cohort", "Kept", "Mean", "Server"]

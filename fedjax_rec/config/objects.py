@@ -1,0 +1,73 @@
+"""Keys whose value may be a Python object: a part, an optimiser or a schedule. A file holds only its label."""
+
+import importlib
+import re
+from typing import Any
+
+import optax
+
+from fedjax_rec.engine.interface.protocols import Aggregator, UploadTransform
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key, declare
+from fedjax_rec.storage.code import digest
+
+TRANSFORMS = declare(
+    "upload.transforms",
+    "",
+    "upload transforms of your own: in Python a list of classes, on the command line `module:Class+module:Class`",
+    "uploads",
+    optional=True,
+)
+CLASS_KEYS: dict[str, type] = {"server.rule": Aggregator, TRANSFORMS.name: UploadTransform}
+_OPTIMIZER_KEYS = ("client.optimizer", "server.optimizer")
+_UNSCHEDULED = ("privacy.", "participation", "network.", "attack.", "data.")  # ε and shapes rest on these
+
+
+def as_object(name: str, value: Any, key: Key | None) -> Any:
+    """The checked object, or None if `value` is plain."""
+    if name in CLASS_KEYS and not isinstance(value, str):
+        classes = tuple(value) if name == TRANSFORMS.name and isinstance(value, list | tuple) else (value,)
+        for x in classes:
+            if not (isinstance(x, type) and issubclass(x, CLASS_KEYS[name])):
+                raise InputError(f"{name} takes a subclass of {CLASS_KEYS[name].__name__}, and no instance. Not {x!r}.")
+        if len({x.__name__ for x in classes}) < len(classes):
+            raise InputError(f"{name} has two classes of one name.")
+        return classes if name == TRANSFORMS.name else value
+    if name in _OPTIMIZER_KEYS and (callable(value) or isinstance(value, optax.GradientTransformation)):
+        if callable(value) and not isinstance(value(1.0), optax.GradientTransformation):
+            raise InputError(f"{name} takes an optax optimiser, or a function from a learning rate to one.")
+        return value
+    if callable(value) and key and key.traced:
+        if name.startswith(_UNSCHEDULED):
+            raise InputError(f"{name} cannot follow a schedule.")
+        key.check(name, float(value(0)))
+        return value
+    return None
+
+
+def object_label(value: Any) -> str:
+    if isinstance(value, type) or type(value) is tuple:
+        return f"<class {', '.join(x.__name__ for x in (value if isinstance(value, tuple) else [value]))}>"
+    return f"<{getattr(value, '__name__', type(value).__name__).strip('<>')} {digest(value)[:8]}>"
+
+
+def is_label(value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"<class .*>|<\w+ [0-9a-f]{8}>", value) is not None
+
+
+def imported(name: str, value: Any) -> Any:
+    """The class that `package.module:Class` names. Only a caller's own words come here, and never a file's."""
+    if name not in ("method", *CLASS_KEYS) or not isinstance(value, str) or ":" not in value:
+        return value
+    if name == TRANSFORMS.name:
+        return [imported("method", part) for part in value.split("+")]
+    module, _, attribute = value.partition(":")
+    if not all(word.isidentifier() for word in (*module.split("."), attribute)):
+        raise InputError(f"Write a class as package.module:Class, not {value!r}.")
+    try:
+        found = importlib.import_module(module)
+    except (ImportError, SyntaxError) as error:
+        raise InputError(f"Cannot import {module}: {error}.") from error
+    if not isinstance(getattr(found, attribute, None), type):
+        raise InputError(f"The module {module} has no class {attribute}.")
+    return getattr(found, attribute)

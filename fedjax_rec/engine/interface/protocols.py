@@ -1,0 +1,211 @@
+"""The parts of a round beside the method: what happens to an upload, and how the server combines uploads."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fedjax_rec.engine.batching.blocks import add_rows
+from fedjax_rec.engine.batching.devices import AXIS
+from fedjax_rec.engine.local.random import Stream
+from fedjax_rec.key import Key, Settings
+
+if TYPE_CHECKING:
+    from fedjax_rec.engine.interface.client import Client
+    from fedjax_rec.engine.interface.method import Parameter, Params
+
+
+class Upload(NamedTuple):
+    """What one client sends. It is sparse: a table holds only the `[rows]` of the client's working set.
+
+    An aggregator gets a chunk of clients at once, with a first axis `[clients]` on every field.
+    """
+
+    values: Params  # by the name of each message
+    ids: Array  # [rows], the item of each row; padding is the catalogue's size
+    touched: Array  # [rows], whether the client trained or changed the row
+    weight: Array  # the client's weight in the mean; 0 if nothing arrives
+    user: Array  # its number in the data set
+
+
+class Size(NamedTuple):
+    """One message as it travels. A message that is no table counts as one row."""
+
+    table: bool
+    rows: float
+    numbers: float  # in a row
+    bits: float  # of a number
+    extra: float = 0  # bytes beside the numbers, such as indices and scales
+
+    @property
+    def bytes(self) -> float:
+        return np.ceil(self.rows * self.numbers * self.bits / 8) + self.extra
+
+
+@dataclass(frozen=True)
+class Server:
+    """What is public in one round. A part has it as `self.server`, and a client as `client.server`."""
+
+    round: Array  # from 0
+    items: int
+    clients: int
+    cohort: Array  # how many clients were chosen
+    population: Array  # the weight of all clients together
+    shared: Params  # the server's parameters at the round's start
+    messages: Params  # the shape of each message in full, as the sum over clients has it
+    tables: tuple[str, ...]  # the messages with a row for each item
+    room: tuple[int, int]  # the most clients, and the most rows, that one device gives an aggregator
+    noisy: Callable[[Params, Array], Params]  # from a sum and its number of uploads, the sum with their noise
+    _stream: Stream
+    _noise: Stream
+
+    def key(self, name: str, user: Array | None = None) -> Array:
+        """A key for `jax.random`, new in each round and for each name. Without a `user` the whole cohort shares it."""
+        return self.stream(name, user).key()
+
+    def stream(self, name: str, user: Array | None = None) -> Stream:
+        stream = self._stream.fold(np.uint32(zlib.crc32(name.encode())))
+        return stream if user is None else stream.fold(user)
+
+    def zeros(self) -> Params:
+        """An empty sum of every message."""
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self.messages)
+
+    def add(self, sums: Params, uploads: Upload) -> Params:
+        """`sums` plus a chunk's uploads, each times its weight."""
+
+        def table(total: Array, rows: Array) -> Array:
+            return add_rows(total, uploads.ids, rows * jnp.expand_dims(uploads.weight, range(1, rows.ndim)))
+
+        def dense(total: Array, x: Array) -> Array:  # a product is faster on a CPU than a reduction
+            return total + jnp.tensordot(uploads.weight.astype(x.dtype), x, 1, precision="highest")
+
+        return {n: jax.tree.map(table if n in self.tables else dense, x, uploads.values[n]) for n, x in sums.items()}
+
+
+class Part:
+    """What transforms and aggregators share. Pass the class, not an instance: the engine makes one for each round.
+
+    `keys` declares its own keys, as a method's does, and `config` holds the values of all keys.
+    A run has an ε only if every part sets `keeps_guarantee`. A subclass of a built-in part must set it anew.
+    """
+
+    keys: ClassVar[dict[str, Key]] = {}
+    keeps_guarantee: ClassVar[bool] = False
+    server: Server  # during a round
+
+    def __init__(self, config: Settings) -> None:
+        self.config = config
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return type(self).__name__
+
+    def check(self) -> None:
+        """Raise `InputError` if the keys do not go together. Here every value of `config` is a plain Python value."""
+
+    def begin(self) -> None:
+        """Compute what all clients of a round share, from `self.server`, and keep it on `self`."""
+
+    def against_noise(self) -> str | None:
+        """Why a run with this part cannot have noise, if it cannot."""
+        return None
+
+
+class UploadTransform(Part):
+    """A change to each upload, made on its client. List the classes in the key `upload.transforms`.
+
+    It keeps the guarantee if it reads no other client's data, and its output's size shows nothing of this client's.
+
+    >>> class Sign(fr.uploads.UploadTransform):
+    ...     def apply(self, upload, state, client):
+    ...         return upload._replace(values=jax.tree.map(jnp.sign, upload.values)), state
+    """
+
+    after_clip: ClassVar[bool] = False  # whether it comes after the clip of `privacy.clip`, and not before
+    remembered: ClassVar[bool] = False  # whether `client.clipped` applies it too
+
+    def active(self) -> bool:
+        """False leaves it out of the program."""
+        return True
+
+    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+        """Its own private state on each client, such as a carried error."""
+        return {}
+
+    def apply(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:
+        """One client's new upload, and its new state. Rows of padding arrive as 0."""
+        raise NotImplementedError
+
+    def size(self, size: Size) -> Size:
+        """What a message of this size becomes."""
+        return size
+
+    def pooled(self, sums: Params, count: Array) -> Params:
+        """For noise on every coordinate, too costly to draw for each client: add that of `count` uploads at once."""
+        return sums
+
+    def observed(self, values: Params, user: Array) -> Params:
+        """The same noise on one whole upload, as the audit's server sees it."""
+        return values
+
+    def against_noise(self) -> str | None:
+        return f"{self.name} comes after the clip and is not linear in the noise" if self.after_clip else None
+
+
+class Aggregator(Part):
+    """How the server combines a round's uploads. Name it, or pass the class, in the key `server.rule`.
+
+    It keeps the guarantee if `add` is `server.add`, and `finish` reads the sums only through `server.noisy`.
+
+    >>> class Sum(fr.aggregators.Aggregator):
+    ...     def finish(self, total):
+    ...         return total
+    """
+
+    keeps_uploads: ClassVar[bool] = False  # whether it holds single uploads, so that the cohort's size is compiled in
+
+    def zero(self) -> Any:
+        """What it has accumulated before any upload: a pytree of arrays."""
+        return self.server.zeros()
+
+    def add(self, total: Any, uploads: Upload) -> Any:
+        """With one more chunk of uploads. Those of weight 0 must change nothing."""
+        return self.server.add(total, uploads)
+
+    def merge(self, total: Any) -> Any:
+        """The total of all devices, from that of one."""
+        return jax.lax.psum(total, AXIS)
+
+    def finish(self, total: Any) -> Params:
+        """What `Method.server_update` gets: for each message, something like its mean."""
+        raise NotImplementedError
+
+    def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
+        """The bytes that it needs for a cohort with so many rows, where a whole upload has `whole_bytes`."""
+        return 0
+
+    def against_noise(self) -> str | None:
+        return None if vouched_for(self) else f"{self.name} does not keep the guarantee, as it is not a noisy sum"
+
+
+def vouched_for(part: Part) -> bool:
+    """Whether it keeps the guarantee. A user's class inherits no such word from one of ours."""
+    ours = [owner.__module__.startswith("fedjax_rec.") for owner in type(part).__mro__]
+    said = ["keeps_guarantee" in vars(owner) for owner in type(part).__mro__].index(True)
+    return part.keeps_guarantee and (ours[0] or not ours[said])
+
+
+class Parts(NamedTuple):
+    """The classes of one run. They reach the round among its settings, as `parts`."""
+
+    transforms: tuple[type[UploadTransform], ...]
+    aggregator: type[Aggregator]

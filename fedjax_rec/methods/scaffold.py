@@ -1,0 +1,62 @@
+"""SCAFFOLD: Karimireddy et al., "Stochastic Controlled Averaging for Federated Learning", ICML 2020."""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+from jax import Array
+from optax import tree
+
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.methods.fedmf import FedMF
+from fedjax_rec.methods.parts import change, shared_part
+
+
+class Scaffold(FedMF):
+    """FedMF, with each client's drift corrected by control variates: c on the server, and cᵤ on the client.
+
+    1. Take K steps of SGD at the rate η, with c - cᵤ added to the gradient, to get a change Δ.
+    2. Set cᵤ to cᵤ - c - Δ/(Kη). Upload Δ, and the change in cᵤ.
+    3. The server steps on the mean Δ, and adds to c the sum of those changes over the number of all clients.
+    """
+
+    name = "scaffold"
+    source = "SCAFFOLD, ICML 2020"
+    whole_table = True  # the correction moves rows that have no sample
+    without = ("client.optimizer", "server.average", "server.weights")
+    presets = {
+        # The paper has no recommender: these are FedMF's sizes, with SGD and plain averaging.
+        "paper": {
+            "model.name": "dot",
+            "model.dim": 16,
+            "client.lr": 0.1,
+            "client.epochs": 3,
+            "client.batch_size": 256,
+            "private.lr_scale": 1.0,
+            "private.weight_decay": 0.01,
+        },
+        "tuned": FedMF.presets["tuned"]
+        | {"client.lr": 5.0, "client.epochs": 2, "server.lr": 250.0, "server.weight_decay": 6e-5},
+    }
+
+    def parameters(self) -> dict[str, Parameter]:
+        declared = super().parameters()
+        for name, shared in shared_part(declared).items():
+            zero = replace(shared, init=lambda *args, init=shared.init: tree.zeros_like(init(*args)), trained=False)
+            declared |= {f"c {name}": zero, f"cu {name}": replace(zero, shared=False, common=True)}
+        return declared
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        c, own = ({name: params[f"{kind} {name}"] for name in shared_part(params)} for kind in ("c", "cu"))
+        correction = tree.sub(c, own)
+
+        def drift(x: Params) -> Array:
+            return tree.vdot(correction, shared_part(x))
+
+        local = client.train(params, self.shared_optimizers() | {"p": self.user_optimizer()}, penalty=drift)
+        upload, share = change(params, local), client.server.cohort / client.server.clients
+        for name, rate in self.shared_rates().items():
+            distance = jnp.where(rate * client.steps > 0, rate * client.steps, 1)
+            upload[f"c {name}"] = tree.scale(-share, tree.add_scale(c[name], 1 / distance, upload[name]))
+        sent = client.clipped(upload)
+        return local | {f"cu {name}": tree.add_scale(own[name], 1 / share, sent[f"c {name}"]) for name in own}, upload

@@ -1,0 +1,54 @@
+"""`fr.check`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedjax_rec.config.resolver import ConfigSource
+from fedjax_rec.data.dataset import Dataset, ItemLists
+from fedjax_rec.errors import InputError
+from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, prepare
+from fedjax_rec.runs.vetting import differences, misspelt_hooks, outcome, padding_fault
+
+_TINY = {"data.clients": 12, "data.items": 400}
+
+
+def check(method: MethodSource = None, data: DataSource = None, config: ConfigSource = None, **keys: Any) -> None:
+    """Run a method for two rounds on tiny data, and raise `InputError` if its result depends on what it must not.
+
+    It looks for a dependence on padding, on how clients are grouped into chunks and devices, and on the held-out
+    items, and for a misspelt hook. The arguments are `fr.run`'s, so it checks your own parts too.
+
+    >>> fr.check(MyMethod)
+    """
+    resolved, dataset = prepare([{} if data is not None else _TINY, *gather_layers(method, data, config, keys)], data)
+    if fault := " ".join(misspelt_hooks(resolved)):
+        raise InputError(fault)
+    bounds, name = [int(dataset.train.sizes.max())], resolved["method"]
+    plain = outcome(resolved, dataset, bounds)
+    if changed := differences(plain, outcome(resolved, dataset, bounds)):
+        raise InputError(f"{name} gives another {changed} each time. Draw random numbers from client.key(name).")
+    if changed := differences(plain, outcome(resolved, _with_other_held_out(dataset), bounds)):
+        raise InputError(
+            f"{name}'s {changed} depends on the held-out items. Use protocol=strict, and read no data but `fit`'s."
+        )
+    if fault := padding_fault(resolved, dataset) or "":
+        raise InputError(fault)
+    if changed := differences(
+        plain, outcome(resolved.replace({"engine.chunk_rows": 1, "devices": 1}), dataset, bounds)
+    ):
+        raise InputError(
+            f"{name}'s {changed} depends on how clients are grouped into chunks and devices. An aggregator's `add` "
+            "must add up, in any order, and pass over uploads of weight 0. Draw random numbers from client.key(name)."
+        )
+
+
+def _with_other_held_out(data: Dataset) -> Dataset:
+    """Each user holds out two other items that are not in their history."""
+    rng, users = np.random.default_rng(0), np.arange(data.users)
+    other = np.array(
+        [rng.permutation(np.setdiff1d(np.arange(data.items), data.train[user]))[:2] for user in range(data.users)]
+    )
+    validation, test = (ItemLists.from_pairs(users, column, data.users) for column in other.T)
+    return replace(data, validation=validation, test=test, candidates={})
