@@ -206,6 +206,8 @@ class Twin:
         for step, batch in enumerate(draws.batches(config["client.epochs"], config["client.batch_size"])):
             g = self.loss_and_gradients(x, batch, draws.history)[1]
             share = np.bincount(batch[:, 0], minlength=self.data.items)[:, None] / len(batch) / dim
+            if config["rap.penalty"] == "table":
+                share = np.tanh((self.rounds + 1) / 10) / x["Q"].size
             apart = 2 * config["rap.difference"] * share * (x["D"] - x["Q"])
             g["Q"], g["D"] = g["Q"] + config["rap.sparsity"] * share * np.sign(x["Q"]) + apart, g["D"] - apart
             shrink = config["rap.step_decay"] ** step * config["rap.round_decay"] ** self.rounds

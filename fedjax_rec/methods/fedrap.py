@@ -15,19 +15,25 @@ class FedRAP(Method):
     """The score is a private linear layer p on qᵢ + dᵢ, where D is a private table as large as the shared Q.
 
     1. Train p, D and the copy of Q together by SGD, with weight decay on the whole tables. The loss adds
-       μ·mean|qᵢ| - λ·mean(dᵢ - qᵢ)² over the batch. Learning rates shrink with each step and each round.
+       μ·mean|qᵢ| - λ·mean(dᵢ - qᵢ)², as `rap.penalty` says. Learning rates shrink with each step and each round.
     2. Upload the copy's change. A client is scored on the server's Q plus its D.
     """
 
     name = "fedrap"
     source = "FedRAP, ICLR 2024"
     whole_table = True
-    without = ("client.optimizer", "client.loss")
+    without = ("client.optimizer",)
     keys = {
         "rap.table_lr": Key(1000.0, "learning rate of the copy of Q; `client.lr` is the layer's"),
         "rap.private_scale": Key(1.0, "D's learning rate and initial size, as a multiple of Q's"),
         "rap.sparsity": Key(0.001, "μ, the weight of mean|qᵢ|"),
         "rap.difference": Key(0.1, "λ, the reward for mean(dᵢ − qᵢ)²"),
+        "rap.penalty": Key(
+            "table",
+            "μ and λ act on the whole tables and grow as tanh(round/10), as in the paper; or on the batch's rows, "
+            "as in its code",
+            choices=("table", "batch"),
+        ),
         "rap.weight_decay": Key(1e-6, "this times each table is added to its gradient"),
         "rap.step_decay": Key(0.95, "the learning rates shrink by this factor with each step of a round", most=1),
         "rap.round_decay": Key(
@@ -85,5 +91,9 @@ class FedRAP(Method):
             "Q": sgd(config["rap.table_lr"], config["rap.weight_decay"]),
             "D": sgd(config["rap.table_lr"] * config["rap.private_scale"], config["rap.weight_decay"]),
         }
-        local = client.train(params, optimizers, sample_penalty=penalty)
+        if config["rap.penalty"] == "batch":
+            local = client.train(params, optimizers, sample_penalty=penalty)
+        else:
+            ramp = jnp.tanh((client.round + 1) / 10)
+            local = client.train(params, optimizers, penalty=lambda x: ramp * penalty(x).mean())
         return local, {"Q": local["Q"] - params["Q"]}

@@ -53,3 +53,14 @@ def test_central_gaussian_at_epsilon_8_beats_popularity_with_no_other_setting(re
     result = run({"data": "ml-100k", "privacy.mechanism": "central-gaussian", "privacy.epsilon_total": 8})
     assert result["test"]["hr@10"] >= 0.50
     assert (result["privacy"]["epsilon_total"], result["privacy"]["delta"]) == (8, 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["scaffold", "fedrap", "gpfedrec"])
+def test_a_baseline_learns_under_strict(real_data, run, method):
+    assert run({"method": method, "data": "ml-100k"})["test"]["hr@10"] >= 0.55
+
+
+@pytest.mark.slow
+def test_fedrap_gives_its_published_figure_when_the_protocol_leaks(real_data, run):
+    assert run({"method": "fedrap", "data": "ml-100k", "preset": "paper", "protocol": "published"})["test"]["hr@10"] >= 0.9

@@ -44,6 +44,7 @@ CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM} | {
     | {"sam.rho_shared": 0.1, "sam.rho_private": 0.2},
     "fedmf, LDP on a small cohort": GENTLE
     | {"method": "fedmf", "privacy.clip": 0.05, "privacy.epsilon": 20, "participation": 0.3},
+    "fedrap, penalties on the batch": small("fedrap") | {"rap.penalty": "batch"},
     "local, SAM": {"method": "local", "client.lr": 1.0, "sam.rho_private": 0.2},
     "calibrated-sam, MLP": LAYERS | {"model": "mlp", "client.lr": 0.3, "buffer.lr": 0.3},
     "feddecomp, NeuMF": small("feddecomp") | LAYERS | {"model": "neumf", "model.mlp_dim": 3, "buffer.rows": "history"},
