@@ -25,6 +25,7 @@ class Key:
     a plain 0, so that its work can be left out of the program.
 
     A number lies from `least` to `most`, and above 0 if `positive`. Text is one of `choices`, if there are any.
+    A traced key that only scoring reads may have `auto`, some values to try after its default.
 
     >>> keys = {"prox.mu": Key(0.01, "the pull towards the server's table", most=1)}
     """
@@ -38,6 +39,7 @@ class Key:
     most: float | None = None
     positive: bool = False
     choices: tuple[str, ...] = ()
+    auto: tuple[float, ...] = ()  # what the value "auto" tries on validation after training, in turn
     optional: bool = False  # whether it is left out unless it is given
     never: bool = False  # whether "never" stands for the largest whole number
     incidental: bool = False  # whether it changes where and how fast a run goes, and its result only by rounding
@@ -65,6 +67,8 @@ class Key:
                 wanted = f"one of {', '.join(self.choices)}" if self.choices else "text"
                 raise InputError(f"{name} must be {wanted}, not {value!r}.")
             return str(value)
+        if self.auto and value == "auto":
+            return value
         if self.never and value == "never":
             return float(LARGEST_WHOLE)
         whole = isinstance(self.default, int) and not self.traced

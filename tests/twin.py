@@ -75,6 +75,13 @@ class Twin:
             weights = np.where(second, 1, weight) / np.mean([1] + [weight] * negatives)
             loss = weights * (np.logaddexp(0, scores[first]) - second * scores[first])
             np.add.at(slope, first, weights * (expit(scores[first]) - second) / len(batch))
+        elif self.config["client.loss"] == "softmax":
+            negatives = self.draws.items[len(history) :]
+            others = np.exp(scores[negatives]) * self.config["client.negative_weight"] / len(negatives)
+            totals = np.exp(scores[first]) + others.sum()
+            loss = np.log(totals) - scores[first]
+            np.add.at(slope, first, (np.exp(scores[first]) / totals - 1) / len(batch))
+            np.add.at(slope, negatives, others * (1 / totals).mean())
         else:
             loss = np.logaddexp(0, scores[second] - scores[first])
             pull = expit(scores[second] - scores[first]) / len(batch)
@@ -244,7 +251,7 @@ class Twin:
         weight = data.train.sizes if config.get("server.weights") == "size" else np.ones(data.users)
         totals, touched = dict.fromkeys(self.shared, 0), np.zeros((data.items, 1))
         for user in cohort:
-            draws = Draws(state, data, config, user)
+            draws = self.draws = Draws(state, data, config, user)
             x, upload = getattr(self, self.name.replace("-", "_"))(self.shared | self.private[user], draws, user)
             self.measures["loss"].append(self.loss_and_gradients(x, draws.examples, draws.history)[0])
             self.private[user] = {name: x[name] for name in self.private[user]}

@@ -41,6 +41,8 @@ class Draws:
         drawn = self.items[len(self.history) :]
         if config["client.loss"] == "bce":
             self.examples = np.stack([self.items, np.arange(total) < len(self.history)], axis=1)
+        elif config["client.loss"] == "softmax":
+            self.examples = np.stack([self.history, self.history], axis=1)
         else:
             self.examples = np.stack([self.history[self.places(PAIRS, len(drawn)) // negatives], drawn], axis=1)
 

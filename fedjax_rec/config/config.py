@@ -13,6 +13,7 @@ from flax.traverse_util import unflatten_dict
 from fedjax_rec.aggregators import RULE, RULES
 from fedjax_rec.config.keys import RUN_KEYS
 from fedjax_rec.config.objects import TRANSFORMS
+from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.cohort import most_rounds
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.interface.method import Method
@@ -78,13 +79,18 @@ class Config:
         settings = {
             key: x for key, x in values.items() if key not in _OUTSIDE_THE_ROUND and not key.startswith("data.")
         }
+        settings |= {key: float(self.keys[key].default) for key in self.automatic()}
         schedules = tuple((key, x) for key, x in self.objects.items() if self.keys[key].traced)
         settings |= {key: float(schedule(0)) for key, schedule in schedules}
         return (
             settings
-            | {"parts": self.parts, "schedules": schedules, "round": 0}
+            | {"parts": self.parts, "schedules": schedules, "round": 0, "clients": 1}
             | ({"model": self.model} if self.model else {})
         )
+
+    def automatic(self) -> list[str]:
+        """The keys whose values a run chooses on validation."""
+        return [name for name, key in self.keys.items() if key.auto and self.values.get(name) == "auto"]
 
     def against_noise(self) -> str | None:
         """Why this run can have no noise, if it cannot."""
@@ -119,6 +125,9 @@ class Config:
             return 0
         share = max(round(self["participation"] * clients), 1) / clients
         return 1 if share == 1 else min(self["rounds"], math.ceil(math.log(1e-6 / clients) / math.log1p(-share)))
+
+    def data_identity(self, data: Dataset) -> str:
+        return data.identity(with_order=bool(self.values.get("client.half_life")))
 
     def own_parts(self) -> list[type]:
         return [

@@ -46,7 +46,7 @@ def _gathered() -> dict[str, Key]:
     places = {section: i for i, section in enumerate(_SECTIONS)}
     keys = dict(sorted(keys.items(), key=lambda item: places.get(item[0].rpartition(".")[0], len(places))))
     for owner in METHODS.values():
-        keys |= method.own_keys(owner)
+        keys |= {name: key for name, key in method.own_keys(owner).items() if name not in keys}
     return keys | theory.schedules.AGGREGATION_KEYS | theory.schedules.CALIBRATION_KEYS
 
 

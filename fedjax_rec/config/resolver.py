@@ -83,10 +83,13 @@ def resolve(layers: Sequence[Layer]) -> Config:
     if model is not None:
         declared |= {key: KEYS[key] for key in keys_of(model)}
         refusals |= {key: f"{method.name} with model {label(model)}" for key in MODEL_KEYS if key not in keys_of(model)}
-    keys = {key: x for key, x in declared.items() if key not in refusals and not key.startswith(method.without)}
+    refused = {key for key in declared if key.startswith(method.without)} - {
+        key for key, x in own_keys(method).items() if x.name
+    }
+    keys = {key: x for key, x in declared.items() if key not in refusals and key not in refused}
 
     defaults = {key: spec.check(key, spec.default) for key, spec in declared.items() if not spec.optional}
-    fixed = {key: x for key, x in (defaults | preset).items() if key.startswith(method.without)}
+    fixed = {key: x for key, x in (defaults | preset).items() if key in refused}
     values = {key: x for key, x in defaults.items() if key in keys}
     for layer in (*({key: x for key, x in preset.items() if key in keys} for preset in presets), *layers):
         if len(noises := [key for key in NOISE_KEYS if key in layer]) > 1:

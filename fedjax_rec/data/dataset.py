@@ -53,12 +53,13 @@ class ItemLists:
             (np.ones(len(self.items), bool), self.items, self.starts), shape=(len(self.sizes), items)
         )
 
-    def padded(self, users: np.ndarray, width: int, fill: int) -> np.ndarray:
-        """The lists of `users` as `[users, width]`. User -1 has an empty list."""
+    def padded(self, users: np.ndarray, width: int, fill: int, values: np.ndarray | None = None) -> np.ndarray:
+        """The lists of `users` as `[users, width]`. User -1 has an empty list. `values` stand in for the items."""
+        values = self.items if values is None else values
         real = np.arange(width) < np.where(users >= 0, self.sizes[users], 0)[:, None]
         rows, columns = np.nonzero(real)
-        table = np.full(real.shape, fill, np.int32)
-        table[real] = self.items[self.starts[users][rows] + columns]
+        table = np.full(real.shape, fill, values.dtype)
+        table[real] = values[self.starts[users][rows] + columns]
         return table
 
 
@@ -75,6 +76,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # how the source was read, and what was merged or dropped
     config: Mapping[str, Any] = field(default_factory=dict)  # the `data.*` keys that made it
     candidates: Mapping[str, ItemLists] = field(default_factory=dict)  # for a part whose files bring their own
+    order: np.ndarray | None = None  # for each of `train.items`, how many of its user's training items are earlier
 
     @property
     def users(self) -> int:
@@ -103,6 +105,23 @@ class Dataset:
             digest.update(part.starts.astype("<i8").tobytes())
             digest.update(part.items.astype("<i4").tobytes())
         return digest.hexdigest()[:16]
+
+    def identity(self, with_order: bool) -> str:
+        """The fingerprint, with a hash of the order for a run that reads it."""
+        if not with_order or self.order is None:
+            return self.fingerprint
+        return f"{self.fingerprint}, order {hashlib.sha256(self.order.astype('<i4').tobytes()).hexdigest()[:16]}"
+
+    def ages(self) -> np.ndarray:
+        """For each of `train.items`, how many of its user's training items are later. Ties share their mean."""
+        if self.order is None:
+            raise InputError(
+                "Recency needs the order of each user's items, and this data has no times. Name a column in "
+                "data.time_column, or set it to rows if the file is in time order."
+            )
+        owners = self.train.owners()
+        moment = self.train.starts[owners] + self.order
+        return (self.train.sizes[owners] - self.order - (np.bincount(moment)[moment] + 1) / 2).astype(np.float32)
 
     def held_out(self, part: str) -> tuple[ItemLists, ItemLists]:
         """The items of `validation` or `test`; and those, beside the training items, that are not ranked with them."""

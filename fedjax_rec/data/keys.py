@@ -22,7 +22,12 @@ KEYS = (
     declare("data.user_column", "", "the column of users: its name, or its number from 1", "table"),
     declare("data.item_column", "", "the column of items: its name, or its number from 1", "table"),
     declare("data.rating_column", "", "the column that `data.min_rating` reads: its name or its number", "table"),
-    declare("data.time_column", "", "the column of times: its name, its number, or `none`", "table"),
+    declare(
+        "data.time_column",
+        "",
+        "the column of times: its name, its number, `none`, or `rows` if the rows are in time order",
+        "table",
+    ),
     declare(
         "data.date_order", "auto", "how to read a date such as 01/02/2024", "table", choices=("auto", *DATE_ORDERS)
     ),

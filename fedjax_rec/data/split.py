@@ -1,5 +1,6 @@
 """From a log of interactions to a leave-one-out split that does not depend on row order."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -90,7 +91,27 @@ def split(log: Log, min_interactions: int, seed: int, min_item_interactions: int
         ItemLists.from_pairs(users[part], items[part], len(user_ids))
         for part in (~(test | validation), validation, test)
     )
-    return Dataset(user_ids, item_ids, train_lists, validation_lists, test_lists, seed, tuple(notes))
+    train = ~(test | validation)
+    order = None if log.times is None else _order(train_lists, times[train])
+    return Dataset(user_ids, item_ids, train_lists, validation_lists, test_lists, seed, tuple(notes), order=order)
+
+
+def _order(lists: ItemLists, times: np.ndarray) -> np.ndarray | None:
+    """For each entry, how many of its user's entries are earlier. None if no user has two different times."""
+    owners = lists.owners()
+    whole = times.dtype.kind in "iu" or not (times % 1).any()
+    small = whole and float(times.max()) - float(times.min()) < 2**32
+    ranks = (times - times.min()).astype(np.int64) if small else np.unique(times, return_inverse=True)[1]
+    order = np.empty(len(times), np.int32)
+    # A few users at a time, whose keys sort within the cache and leave room for their places.
+    cuts = np.unique(
+        np.append(lists.starts[np.searchsorted(lists.starts, np.arange(0, len(times), 2**15))], len(times))
+    )
+    for start, end in itertools.pairwise(cuts):
+        keys, places = _sorted(((owners[start:end] - owners[start]).astype(np.int64) << 32) | ranks[start:end])
+        first_tied = np.maximum.accumulate(np.where(np.diff(keys, prepend=-1) > 0, np.arange(start, end), 0))
+        order[start + places] = first_tied - lists.starts[owners[start:end]]
+    return order if order.any() else None
 
 
 def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ _PARTS = ("train", "validation", "test")
 def save_dataset(data: Dataset, file: BinaryIO) -> None:
     lists = {part: getattr(data, part) for part in _PARTS} | {f"{p}_candidates": x for p, x in data.candidates.items()}
     arrays = {f"{name}_{field}": getattr(x, field) for name, x in lists.items() for field in ("starts", "items")}
+    arrays |= {} if data.order is None else {"order": data.order}
     facts = {"users": data.user_ids.tolist(), "items": data.item_ids.tolist(), "seed": data.seed, "notes": data.notes}
     arrays["facts"] = np.frombuffer(json.dumps(facts | {"config": dict(data.config)}).encode(), np.uint8)
     np.savez(file, **arrays)
@@ -22,12 +23,14 @@ def save_dataset(data: Dataset, file: BinaryIO) -> None:
 def load_dataset(path: Path) -> Dataset:
     with np.load(path) as arrays:
         facts = json.loads(arrays["facts"].tobytes())
+        order = arrays.get("order")
         names = [name.removesuffix("_starts") for name in arrays if name.endswith("_starts")]
         lists = {name: ItemLists(arrays[f"{name}_starts"], arrays[f"{name}_items"]) for name in names}
     return Dataset(
         np.array(facts["users"], object),
         np.array(facts["items"], object),
         **{part: lists.pop(part) for part in _PARTS},
+        order=order,
         seed=facts["seed"],
         notes=tuple(facts["notes"]),
         config=facts["config"],

@@ -104,7 +104,10 @@ class ClientUpdate:
         samples = draw_samples(stream.branch(SAMPLES), history, size * real, avoid, negatives, items, group.width)
         if method.whole_table:
             return with_other_rows(samples), user
-        extra = jnp.asarray(method.extra_rows(Client(self.layout, self.server, samples, stream, user)), jnp.int32)
+        extra = jnp.asarray(
+            method.extra_rows(Client(self.layout, self.server, samples, stream, user, take(group.ages, slot))),
+            jnp.int32,
+        )
         return with_extra_rows(samples, extra.ravel(), items) if extra.size else samples, user
 
     def width(self, group: SizeClass) -> int:
@@ -119,7 +122,7 @@ class ClientUpdate:
         """One client's samples, new parameters, upload and measures."""
         layout, method, stream = self.layout, self.layout.method, take(streams, slot)
         samples, user = self.samples(group, stream, slot)
-        client = Client(layout, self.server, samples, stream, user, self._clipped)
+        client = Client(layout, self.server, samples, stream, user, take(group.ages, slot), self._clipped)
         stored = layout.gather(private, slot, samples.ids)
         own = Layout.of(layout.own, stored)
         result = method.update(layout.received(self.sent, self.state.shared, user, samples.ids) | own, client)

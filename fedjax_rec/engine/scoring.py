@@ -10,8 +10,10 @@ from fedjax_rec.engine.batching.devices import AXIS
 from fedjax_rec.engine.batching.size_classes import SizeClass
 from fedjax_rec.engine.client_update import ClientUpdate
 from fedjax_rec.engine.hardware import budgets
-from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.local.loops import largest
+from fedjax_rec.engine.local.negatives import draw_samples
 from fedjax_rec.engine.ranking import count_ahead
 from fedjax_rec.engine.state import ClientState, State
 from fedjax_rec.errors import InputError
@@ -54,6 +56,8 @@ class Scorer:
         stored, user = layout.of(layout.own, own.private), take(group.users, slot)
         private = {name: layout.private[name].whole(x, slot, self.items) for name, x in stored.items()}
         current = layout.received(self._update.sent, state.shared, user) | private
+        if type(layout.method).personalise is not Method.personalise:
+            current = current | self._personalised(group, stored, slot)
         scores = score(current)
         if jnp.shape(scores) != (self.items,):
             raise InputError(
@@ -70,6 +74,14 @@ class Scorer:
         untrained = score(current | copy.params | began_with)
         rows = layout.received(self._update.sent, state.shared, user, copy.ids) | layout.gather(stored, slot, copy.ids)
         return jnp.where(has_copy, untrained.at[copy.ids].set(score(rows | copy.params), mode="drop"), scores)
+
+    def _personalised(self, group: SizeClass, stored: Params, slot: Array) -> Params:
+        layout, update = self.layout, self._update
+        user, history, size, ages = take((group.users, group.history, group.sizes, group.ages), slot)
+        stream = update.stream.fold(user)
+        samples = draw_samples(stream, history, size, None, 0, self.items, len(history))
+        params = layout.received(update.sent, self.state.shared, user, history) | layout.gather(stored, slot, history)
+        return layout.method.personalise(params, Client(layout, update.server, samples, stream, user, ages))
 
     def ahead(self, group: SizeClass, own: ClientState, asked: Queries) -> tuple[Array, Array]:
         """How many candidates, and how many items in all, come before each of one client's held-out items."""

@@ -21,6 +21,7 @@ from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, class_bounds
 from fedjax_rec.engine.client_update import ClientUpdate, Metrics
 from fedjax_rec.engine.held_out import HeldOut, held_out_metrics
+from fedjax_rec.engine.interface.client import HALF_LIFE
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.local.random import Stream
 from fedjax_rec.engine.probes.probe import Probe
@@ -67,7 +68,7 @@ class Simulator:
         mesh, layout = make_mesh(DEVICES(settings)), Layout(method(settings))
         structure = tuple(sorted(item for item in settings.items() if item[0] not in traced))
         hyper = {key: place(np.asarray(settings[key], np.float32), mesh, EVERYWHERE) for key in traced}
-        fitted = {} if method.fit is Method.fit else method(dict(structure)).fit(data.train.matrix(data.items))
+        fitted = {} if method.fit is Method.fit else method(dict(structure)).fit(_weighted(data, dict(structure)))
         bounds = bounds or class_bounds(data.train.sizes, data.items, layout, rounds=rounds)
         classes = batch_clients(data, layout, mesh, fitted, bounds)
         fingerprint = place(_words(data.fingerprint), mesh, EVERYWHERE)
@@ -131,7 +132,7 @@ class Simulator:
         """The method, with the structure, these numbers, and each schedule's value in that `round` as its `config`."""
         structure = dict(self.structure)
         scheduled = {key: jnp.asarray(schedule(round), float) for key, schedule in structure["schedules"]}
-        return self.method(structure | hyper | scheduled | {"round": round})
+        return self.method(structure | hyper | scheduled | {"round": round, "clients": self.clients})
 
     def scores(self, state: State, users: ArrayLike) -> Array:
         """The `[users, items]` scores of these users, by their numbers in the data set. It is pure.
@@ -166,6 +167,13 @@ class Simulator:
             f"Simulator({self.method.name}, {self.clients:,} clients in {len(self.classes)} size classes, "
             f"{self.items:,} items, {self.mesh.size} devices)"
         )
+
+
+def _weighted(data: Dataset, structure: Mapping[str, Any]) -> Any:
+    matrix = data.train.matrix(data.items)
+    if half_life := HALF_LIFE(structure):
+        matrix.data = np.maximum(0.5 ** (data.ages() / half_life), 1e-30)  # so that no entry becomes a 0
+    return matrix
 
 
 def _words(fingerprint: str) -> np.ndarray:

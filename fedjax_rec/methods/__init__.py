@@ -5,6 +5,7 @@ from fedjax_rec.methods.calibrated_sam import CalibratedSAM as CalibratedSAM
 from fedjax_rec.methods.central_mf import CentralMF as CentralMF
 from fedjax_rec.methods.closed_form import EASE as EASE
 from fedjax_rec.methods.closed_form import Popularity as Popularity
+from fedjax_rec.methods.fcf import FCF as FCF
 from fedjax_rec.methods.fedalt import FedAlt as FedAlt
 from fedjax_rec.methods.fedalt import FedSim as FedSim
 from fedjax_rec.methods.fedapm import FedAPM as FedAPM
@@ -15,6 +16,7 @@ from fedjax_rec.methods.fedprox import FedProx as FedProx
 from fedjax_rec.methods.fedrap import FedRAP as FedRAP
 from fedjax_rec.methods.fedrecgel import FedRecGEL as FedRecGEL
 from fedjax_rec.methods.gpfedrec import GPFedRec as GPFedRec
+from fedjax_rec.methods.ials import IALS as IALS
 from fedjax_rec.methods.local import Local as Local
 from fedjax_rec.methods.pfedclr import PFedCLR as PFedCLR
 from fedjax_rec.methods.pfedrec import PFedRec as PFedRec

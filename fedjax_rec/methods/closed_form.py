@@ -1,13 +1,14 @@
 """The centralised references that need no gradient: popularity and EASE."""
 
 import inspect
+from dataclasses import replace
 
 import numpy as np
 import scipy
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.client import HALF_LIFE, Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
 from fedjax_rec.key import Key
 
@@ -43,27 +44,35 @@ class EASE(_ClosedForm):
     """Steck, "Embarrassingly Shallow Autoencoders for Sparse Data", WWW 2019.
 
     The scores are XB, where B = I - P/diag(P) and P = (XᵀX + λI)⁻¹, for the training matrix X.
+    Recency weighs the X in front, and leaves B as it is.
     """
 
     name = "ease"
     source = "reference: EASE, WWW 2019"
     uploads = False
-    keys = {"ease.l2": Key(250.0, "the ridge penalty λ", positive=True, traced=False)}
+    keys = {
+        "ease.l2": Key(250.0, "the ridge penalty λ", positive=True, traced=False),
+        HALF_LIFE.name: replace(HALF_LIFE, traced=False),
+    }
     presets = {"paper": {"rounds": 1, "ease.l2": 500}, "tuned": {"rounds": 1, "ease.l2": 250}}
 
     def parameters(self) -> dict[str, Parameter]:
         return {"scores": Parameter(zeros, rows="all", trained=False)}
 
     def fit(self, train: "scipy.sparse.csr_array") -> Params:
-        X, l2 = train.astype(np.float32), self.config["ease.l2"]
+        weighted, l2 = train.astype(np.float32), self.config["ease.l2"]
+        X = (weighted > 0).astype(np.float32)
         if X.shape[1] <= X.shape[0]:
             P = _ridge_inverse(X.T @ X, l2)
-            XP, diagonal = X @ P, P.diagonal()
+            XP, diagonal = weighted @ P, P.diagonal()
         else:  # by Woodbury's identity, with the smaller inverse
             XP = (X.T @ _ridge_inverse(X @ X.T, l2)).T
             diagonal = (1 - X.multiply(XP).sum(axis=0)) / l2
+            if self.config["client.half_life"]:
+                XP = (weighted @ X.T).toarray() @ XP / -l2
+                XP[X.nonzero()] += weighted[X.nonzero()] / l2
         XP /= -diagonal
-        XP[X.nonzero()] += 1
+        XP[X.nonzero()] += weighted[X.nonzero()]
         return {"scores": XP}
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:

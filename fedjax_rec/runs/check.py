@@ -23,6 +23,10 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     >>> fr.check(MyMethod)
     """
     resolved, dataset = prepare([{} if data is not None else _TINY, *gather_layers(method, data, config, keys)], data)
+    if data is None:  # any order will do for a method that reads ages
+        dataset = replace(
+            dataset, order=np.arange(len(dataset.train.items)) - dataset.train.starts[dataset.train.owners()]
+        )
     if fault := " ".join(misspelt_hooks(resolved)):
         raise InputError(fault)
     bounds, name = [int(dataset.train.sizes.max())], resolved["method"]

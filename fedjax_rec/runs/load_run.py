@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import flax.linen as nn
@@ -58,7 +59,8 @@ def load_run(
         config=resolved.values,
         data=data,
         history=history,
-        sim=sim,
+        chosen=summary.get("chosen", {}),
+        sim=replace(sim, hyper=sim.placed(summary.get("chosen", {}))),
         state=state,
         status=summary["status"],
         _ranks=ranks if len(users) else None,

@@ -155,8 +155,23 @@ class _Run:
             progress.best = _copy(state) if will_be_donated else state
             progress.best_round, progress.validation = round, scores
 
+    def _choose(self) -> dict[str, float]:
+        """For each key that is "auto", try its values on the best round until two in a row validate worse."""
+        config, progress, chosen = self._config, self.progress, {}
+        for name in config.automatic() if progress.best is not None else ():
+            chosen[name], worse = float(config.keys[name].default), 0
+            for value in config.keys[name].auto:
+                sim = replace(self.sim, hyper=self.sim.placed({name: value}))
+                scores = self._evaluators.validate(sim, progress.best).means(config["eval.k"])  # type: ignore[arg-type]
+                if scores[config.selection] > progress.validation[config.selection]:
+                    chosen[name], worse, self.sim, progress.validation = value, 0, sim, scores
+                elif (worse := worse + 1) == 2:
+                    break
+        return chosen
+
     def finish(self, last: State, compile_s: float) -> Result:
         config, progress, history = self._config, self.progress, pd.DataFrame(self.progress.history)
+        chosen = self._choose()
         evaluate, popularity = self._evaluators.test
         ranks = None if progress.best is None else evaluate(self.sim, progress.best)
         ranks = ranks if ranks and ranks.finite else None
@@ -168,6 +183,7 @@ class _Run:
             history=history,
             best_round=progress.best_round,
             validation=progress.validation,
+            chosen=chosen,
             privacy=privacy | {"clipping": clipping(config.values, history)},
             bytes=traffic(config, self._evaluators.data),
             timing={"compile_s": compile_s, "round_s": float(np.median(progress.round_times))},

@@ -37,6 +37,7 @@ class Result(Report):
     history: pd.DataFrame
     best_round: int | None
     validation: dict[str, float]
+    chosen: dict[str, float]  # the value of each key that was "auto"
     privacy: dict[str, Any]
     bytes: Traffic
     timing: dict[str, float]
@@ -112,6 +113,7 @@ class Result(Report):
             "test": or_null(self.test),
             "standard_error": or_null(self.standard_error),
             "validation": self.validation,
+            "chosen": self.chosen,
             "baselines": self.baselines,
             "privacy": self.privacy,
             "bytes": self.bytes,
@@ -139,6 +141,7 @@ class Result(Report):
         notes = [PROTOCOLS[self.config["protocol"]], self.privacy["statement"]]
         if self.status != "ok":
             notes.insert(0, self._divergence())
+        notes += [f"Validation chose {key}={value:g}." for key, value in self.chosen.items()]
         evaluated = np.unique(self._popularity.users)
         if len(evaluated) < np.count_nonzero(self.data.test.sizes):
             notes.append(f"Evaluated on a fixed sample of {len(evaluated):,} of the {self.data.users:,} users.")

@@ -32,7 +32,7 @@ def begin(
 ) -> None:
     """The record keeps every environment that was used."""
     used = earlier.record["environments"] if earlier else []
-    record: dict[str, Any] = {"data": data.summary(), "identity": asdict(config.identity(data.fingerprint))}
+    record: dict[str, Any] = {"data": data.summary(), "identity": asdict(config.identity(config.data_identity(data)))}
     record |= {"environments": used + [now for now in [environment(sim.mesh.size)] if now not in used]}
     output.write_record(RUN, record | {"size_classes": sim._bounds, "ended": ended})
     output.write(DATA, partial(save_dataset, data))
@@ -87,8 +87,8 @@ class Begun:
             data = load_dataset(self.path / DATA)
         except UNREADABLE as error:
             raise InputError(f"{self.path / DATA} is damaged ({error}). {mend}") from error
-        if data.fingerprint != self.identity.data:
-            raise InputError(f"{self.path / DATA} has fingerprint {data.fingerprint}, not {self.identity.data}. {mend}")
+        if (found := data.identity(bool(self.identity.keys.get("client.half_life")))) != self.identity.data:
+            raise InputError(f"{self.path / DATA} has fingerprint {found}, not {self.identity.data}. {mend}")
         return data
 
     def config(self, layers: Sequence[Layer]) -> Config:
@@ -135,7 +135,9 @@ class Begun:
         # The keys that say how to read one source need not fit another.
         fitting = resolver.data_keys_of((stored | given)["data.source"])
         data = open_data(resolver.resolve_data({key: x for key, x in stored.items() if key in fitting} | given), source)
-        if difference := Identity({}, data=self.identity.data).difference(Identity({}, data=data.fingerprint), KEYS):
+        if difference := Identity({}, data=self.identity.data).difference(
+            Identity({}, data=config.data_identity(data)), KEYS
+        ):
             self._refuse(
                 "; ".join(filter(None, [difference, Identity(stored).difference(Identity(data.config), KEYS)]))
             )

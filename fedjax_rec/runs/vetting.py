@@ -83,7 +83,8 @@ def warn_of_mistakes(config: Config, data: Dataset) -> None:
     warnings: list[str | None] = [*misspelt_hooks(config)]
     users = np.sort(np.argsort(data.train.sizes, kind="stable")[:_CLIENTS])
     parts: dict[str, Any] = {part: _of_users(getattr(data, part), users) for part in ("train", "validation", "test")}
-    few = replace(data, user_ids=data.user_ids[users], candidates={}, **parts)
+    order = None if data.order is None else _of_users(replace(data.train, items=data.order), users).items
+    few = replace(data, user_ids=data.user_ids[users], candidates={}, order=order, **parts)
     with suppress(Exception):  # the code may need the whole data. Any real error comes again in the run itself
         warnings.append(padding_fault(config.replace({"participation": 1.0}), few))
     for warning in filter(None, warnings):

@@ -63,4 +63,14 @@ def test_a_baseline_learns_under_strict(real_data, run, method):
 
 @pytest.mark.slow
 def test_fedrap_gives_its_published_figure_when_the_protocol_leaks(real_data, run):
-    assert run({"method": "fedrap", "data": "ml-100k", "preset": "paper", "protocol": "published"})["test"]["hr@10"] >= 0.9
+    assert (
+        run({"method": "fedrap", "data": "ml-100k", "preset": "paper", "protocol": "published"})["test"]["hr@10"] >= 0.9
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("data", "least"), {"ml-100k": 0.077, "filmtrust": 0.545, "lastfm-2k": 0.135, "amazon-video": 0.075}.items()
+)
+def test_fcf_is_near_ease_on_the_whole_catalogue(real_data, run, data, least):
+    assert run({"method": "fcf", "data": data})["test"]["full_ndcg@10"] >= least

@@ -15,10 +15,11 @@ from fedjax_rec.methods import METHODS
 from fedjax_rec.theory import Gamma, Sharpness, Skew
 
 CLOSED_FORM = ["popularity", "ease"]  # their twins are in test_references.py
+SOLVING = ["fcf", "ials"]  # and theirs in test_als.py
 FEDERATED = [name for name, method in METHODS.items() if method.federated]
 GENTLE = {"client.lr": 1.0, "client.epochs": 2, "server.lr": 2.0}
 LAYERS = {"model.layers": "5-3", "model.lr_scale": 0.5, "model.init_scale": 0.5}
-CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM} | {
+CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLVING} | {
     "calibrated-sam, all parts on": {
         "method": "calibrated-sam",
         "engine.classes": 3,
@@ -45,6 +46,7 @@ CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM} | {
     "fedmf, LDP on a small cohort": GENTLE
     | {"method": "fedmf", "privacy.clip": 0.05, "privacy.epsilon": 20, "participation": 0.3},
     "fedrap, penalties on the batch": small("fedrap") | {"rap.penalty": "batch"},
+    "fedmf, softmax": small("fedmf") | {"client.loss": "softmax", "client.negative_weight": 3, "client.batch_size": 4},
     "local, SAM": {"method": "local", "client.lr": 1.0, "sam.rho_private": 0.2},
     "calibrated-sam, MLP": LAYERS | {"model": "mlp", "client.lr": 0.3, "buffer.lr": 0.3},
     "feddecomp, NeuMF": small("feddecomp") | LAYERS | {"model": "neumf", "model.mlp_dim": 3, "buffer.rows": "history"},
@@ -154,7 +156,7 @@ def test_absent_clients_do_not_change(tiny, method):
 @every_method("calibrated-sam", "fedapm", "ease")
 def test_a_sweep_equals_single_runs(tiny, method):
     keys = small(method)
-    rates = [] if method in CLOSED_FORM else [0.01, 0.05]
+    rates = [] if method in CLOSED_FORM + SOLVING else [0.01, 0.05]
     together = 2 if method in ("fedrecgel", "fedapm", "ease") else 1  # vmapping is one more compilation
     grid = {"client.lr": rates} if rates else {}
     table = fr.sweep(data=tiny, config=keys, grid=grid, seeds=2, together=together, rounds=3)
@@ -176,7 +178,7 @@ def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_ref
     state, metrics = measured.round(trained(measured, 2), {})
     assert_close(parameters(measured, state), parameters(plain, trained(plain, 3)), 1e-6)
     expected = ["skew_mean", "gamma_median"] * gap + ["eigenvalue_private"] * (method not in CLOSED_FORM)
-    assert all(np.isfinite(metrics[name]) and metrics[name] != 0 for name in expected)
+    assert all(np.isfinite(metrics[name]) and (metrics[name] != 0 or method in SOLVING) for name in expected)
 
 
 @every_method("calibrated-sam", "fedrecgel", "fedapm", "ease")

@@ -66,7 +66,9 @@ def find_columns(sample: pd.DataFrame, name: str, config: Mapping[str, Any], fir
     for role, groups in _USUAL_NAMES.items():
         key = f"data.{role}_column"
         given = config[key]
-        if (role, given) == ("time", "none") or (role == "rating" and "data.min_rating" not in config):
+        if (role == "time" and given in ("none", "rows") and (given == "none" or given not in labels)) or (
+            role == "rating" and "data.min_rating" not in config
+        ):
             continue
         if given in labels and given and not unnamed:
             matches = [i for i, label in enumerate(labels) if label == given]

@@ -64,6 +64,9 @@ def table_to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, 
     elif "year" in rest:
         year, month, day = (values.numbers(rest[part], part, where) for part in DATE_PARTS)
         times = (year * 100.0 + month) * 100 + day
+    elif config["data.time_column"] == "rows":
+        times = np.arange(len(users))
+        notes.append("time: the order of the rows")
     else:
         notes.append("no time column: the held-out items are chosen by a seeded hash")
     if "rating" in rest:

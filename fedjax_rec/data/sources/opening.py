@@ -27,6 +27,8 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
     """Read and split the source that the `data.*` keys describe. `given` is the DataFrame or the matrix."""
     source = config["data.source"]
     if given is not None:
+        if config["data.time_column"] == "rows" and not isinstance(given, pd.DataFrame):
+            raise InputError("data.time_column=rows does not apply to a matrix, whose entries have no order.")
         table = read_frame(given) if isinstance(given, pd.DataFrame) else read_matrix(given)
         log = table_to_log(table, find_columns(table.sample, table.name, config), config)
     elif source in (DATAFRAME, MATRIX):

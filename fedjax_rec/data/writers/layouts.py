@@ -12,12 +12,20 @@ from fedjax_rec.data.readers.folders import CANDIDATES_SUFFIX, IDS_SUFFIX
 _PARTS = {"train": "train", "validation": "valid", "test": "test"}
 
 
+def _times(data: Dataset, part: str) -> np.ndarray | int:
+    """Numbers that keep the order of each user's training items, and put the held-out items after them."""
+    later = list(_PARTS).index(part)
+    if data.order is None:
+        return later
+    return data.order if part == "train" else int(data.order.max()) + later
+
+
 def as_ncf(data: Dataset) -> dict[str, str]:
     """Each file's text, by the end of its name. NCF needs ids that count from 0, so the real ones go in a list."""
     files = {IDS_SUFFIX: json.dumps({"users": data.user_ids.tolist(), "items": data.item_ids.tolist()})}
-    for time, (part, name) in enumerate(_PARTS.items()):
+    for part, name in _PARTS.items():
         lists = getattr(data, part)
-        rows = pd.DataFrame({"user": lists.owners(), "item": lists.items, "rating": 1, "time": time})
+        rows = pd.DataFrame({"user": lists.owners(), "item": lists.items, "rating": 1, "time": _times(data, part)})
         files[f"{name}.rating"] = rows.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
         if part != "train":
             users = np.flatnonzero(lists.sizes)
@@ -35,8 +43,11 @@ def as_recbole(data: Dataset) -> dict[str, str]:
     for part, name in _PARTS.items():
         lists = getattr(data, part)
         rows = pd.DataFrame({"user": data.user_ids[lists.owners()], "item": data.item_ids[lists.items]})
+        header = "user_id:token\titem_id:token"
+        if data.order is not None:
+            rows["time"], header = _times(data, part), f"{header}\ttimestamp:float"
         text = rows.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
-        files[f"{name}.inter"] = "user_id:token\titem_id:token\n" + text
+        files[f"{name}.inter"] = f"{header}\n{text}"
     return files
 
 

@@ -14,7 +14,7 @@ from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.devices import BY_CLIENT, place
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.hardware import budgets
-from fedjax_rec.engine.interface.client import BATCH_SIZE, EPOCHS
+from fedjax_rec.engine.interface.client import BATCH_SIZE, EPOCHS, HALF_LIFE
 from fedjax_rec.engine.interface.method import OPTIMIZER, Params
 from fedjax_rec.engine.local.negatives import NEGATIVES
 from fedjax_rec.key import declare
@@ -25,6 +25,7 @@ PROTOCOL = declare(
 CLASSES = declare("engine.classes", 0, "the most size classes; 0 chooses up to six", most=16, incidental=True)
 CHUNK_ROWS = declare("engine.chunk_rows", 0, "rows in one vmapped chunk; 0 chooses by the device", incidental=True)
 _MOST_CLASSES = 6
+_USUAL_ROW_BYTES = 128  # that the budget of rows was measured with
 _STEPS_TO_FETCH_A_ROW = 8  # what drawing, gathering and uploading a row costs, in steps on it
 
 
@@ -35,6 +36,7 @@ class SizeClass:
     users: Array  # [clients], each client's number in the data set; -1 is padding
     sizes: Array  # [clients], the length of each history
     history: Array  # [clients, longest]
+    ages: Array | None  # [clients, longest], if the data has an order
     avoid: Array | None  # [clients, ...], what negatives avoid, if that is more than the history
     fitted: Params  # [clients, ...], what the method's `fit` gave
     width: int = struct.field(pytree_node=False)  # rows of a working set
@@ -52,6 +54,8 @@ def chunk_clients(width: int, layout: Layout) -> int:
         OPTIMIZER(layout.config) == "sgd" and not layout.hidden_bytes
     )  # no moments or layers' outputs beside the rows
     rows = CHUNK_ROWS(layout.config) or budgets().chunk_rows // (1 if bare else 2)
+    if not CHUNK_ROWS(layout.config) and layout.messages.keys() != layout.shared.keys():
+        rows = min(rows, rows * _USUAL_ROW_BYTES // max(layout.row_bytes, 1))
     # XLA's kernels for a batch of one are slower than those for two.
     return max(rows // (width + layout.dense_bytes // max(layout.row_bytes + layout.hidden_bytes, 1)), 2)
 
@@ -92,7 +96,7 @@ def batch_clients(
     sizes = data.train.sizes
     by_size = np.argsort(sizes, kind="stable")
     ends = np.searchsorted(sizes[by_size], bounds[:-1], side="right")
-    classes = []
+    classes, ages = [], data.ages() if data.order is not None or HALF_LIFE(layout.config) else None
     for bound, members in zip(bounds, np.split(by_size, ends), strict=True):
         # Dealt in turn, so that every device gets a like shard, still in order of size.
         users = np.pad(members, (0, -len(members) % mesh.size), constant_values=-1)
@@ -105,6 +109,7 @@ def batch_clients(
             "users": users,
             "sizes": lengths,
             "history": data.train.padded(users, bound, data.items),
+            "ages": None if ages is None else data.train.padded(users, bound, 0, ages),
             "avoid": avoid,
             "fitted": jax.tree.map(itemgetter(users), fitted),
         }

@@ -29,6 +29,13 @@ Score = Callable[[Params], Array]
 SAMPLES, PAIRS, SHUFFLES = range(3)  # a client's random streams
 EPOCHS = declare("client.epochs", 1, "local passes over the samples", least=1)
 BATCH_SIZE = declare("client.batch_size", 0, "examples in a local step; 0 is all")
+HALF_LIFE = declare(
+    "client.half_life",
+    0.0,
+    "a client is scored with each training item weighted by 0.5^(age/this); 0 is off",
+    "preset",
+    off_at_zero=True,
+)
 RHO_SHARED = declare(
     "sam.rho_shared", 0.0, "SAM radius of the shared parameters; 0 is off", "uploads", off_at_zero=True
 )
@@ -69,6 +76,7 @@ class Client:
         samples: Samples,
         stream: Stream,
         user: Array,
+        ages: Array | None = None,
         clipped: Callable[["Client", Params], Params] | None = None,
     ) -> None:
         self.user, self.round, self.items, self.server = user, server.round, server.items, server
@@ -78,7 +86,7 @@ class Client:
         self.weight = weight(layout.config, samples.positives, user >= 0)
         self._method, self._config, self._layout = layout.method, layout.config, layout
         self._loss = LOSSES[LOSS(self._config)](samples, self._config, stream.branch(PAIRS))
-        self._stream, self._clipped = stream, clipped
+        self._stream, self._ages, self._clipped = stream, ages, clipped
         self._epochs_so_far = 0
         self._products: list[Product] = []
         self.measures: dict[str, Array] = {}
@@ -89,6 +97,22 @@ class Client:
                 f"client.{name} cannot be set. Keep state in a parameter, and scalars in client.measures."
             )
         super().__setattr__(name, value)
+
+    @property
+    def age(self) -> Array:
+        """`[rows]`: for an item of its history, how many of its training items are later. Other rows have 0."""
+        if self._ages is None:
+            raise InputError("client.age needs data with times. See data.time_column.")
+        ages = self._ages[: len(self.ids)]
+        return jnp.pad(ages, (0, len(self.ids) - len(ages))) * self.positive
+
+    @property
+    def recency(self) -> Array:
+        """`[rows]`: the weight that `client.half_life` gives each item of its history. Other rows have 0."""
+        half_life = HALF_LIFE(self._config)
+        if not may_be_on(half_life):
+            return 1.0 * self.positive
+        return jnp.where(half_life > 0, 0.5 ** (self.age / jnp.where(half_life > 0, half_life, 1)), 1) * self.positive
 
     @property
     def steps_per_epoch(self) -> Array:

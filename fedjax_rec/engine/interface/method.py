@@ -87,6 +87,7 @@ class Method:
         """Private parameters, `[clients, ...]`, that start from a computation on the host and not from `init`.
 
         `train` is the `[clients, items]` matrix of training interactions. Here `config` has no traced keys.
+        If `client.half_life` is among the others, the entries are its weights.
         """
         return {}
 
@@ -97,6 +98,13 @@ class Method:
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         """One client's round: its new parameters, and its upload, with an entry for each of `messages`."""
         raise NotImplementedError
+
+    def personalise(self, params: Params, client: Client) -> Params:
+        """Private parameters to score one client with, in place of its stored ones. They may not have rows.
+
+        `params` has the server's newest parameters, on the rows of the client's history.
+        """
+        return {}
 
     def measure(self, params: Params, client: Client) -> dict[str, Array]:
         """Scalars taken after `update`. Their means over the cohort land in the history."""

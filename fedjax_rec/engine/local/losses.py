@@ -13,7 +13,11 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import declare
 
 SHUFFLE_ROUNDS = 12
-NEGATIVE_WEIGHT = declare("client.negative_weight", 1.0, "a negative's weight in `bce`, beside a positive's 1")
+NEGATIVE_WEIGHT = declare(
+    "client.negative_weight",
+    1.0,
+    "beside a positive's 1: a negative's weight in `bce`, and that of all negatives in `softmax`",
+)
 
 # JAX differentiates softplus through a logarithm and two exponentials; the sigmoid needs one exponential.
 _softplus = jax.custom_jvp(jax.nn.softplus)
@@ -52,9 +56,29 @@ class Pairwise:
         return weights @ _softplus(scores[self._negative] - scores[self._positive])
 
 
-Loss = CrossEntropy | Pairwise
-LOSSES: dict[str, type[Loss]] = {"bce": CrossEntropy, "bpr": Pairwise}
-LOSS = declare("client.loss", "bce", "the training loss: cross-entropy or pairwise", choices=tuple(LOSSES))
+class Softmax:
+    """The mean of -log softmax. Each positive is one example, and competes with all the client's negatives."""
+
+    def __init__(self, samples: Samples, config: Mapping[str, Any], stream: Stream) -> None:
+        positive = jnp.arange(len(samples.ids)) < samples.positives
+        # Whatever their number, the negatives together weigh as much as `client.negative_weight` of them.
+        negatives = jnp.where(positive, 0, samples.counts)
+        self._shares = negatives * (NEGATIVE_WEIGHT(config) / jnp.maximum(negatives.sum(), 1))
+        self.examples, self.everything = samples.positives, positive.astype(jnp.float32)
+        places = jnp.arange(len(samples.row) // (1 + NEGATIVES(config)), dtype=jnp.int32)
+        self.entry = jnp.where(places < samples.positives, places, len(samples.ids))
+
+    def __call__(self, scores: Array, weights: Array) -> Array:
+        top = jax.lax.stop_gradient(jnp.where(self._shares > 0, scores, -1e30).max())
+        total = self._shares @ jnp.exp(jnp.minimum(scores - top, 0))
+        return weights @ _softplus(top + jnp.log(total + 1e-30) - scores)
+
+
+Loss = CrossEntropy | Pairwise | Softmax
+LOSSES: dict[str, type[Loss]] = {"bce": CrossEntropy, "bpr": Pairwise, "softmax": Softmax}
+LOSS = declare(
+    "client.loss", "bce", "the training loss: cross-entropy, pairwise, or a sampled softmax", choices=tuple(LOSSES)
+)
 
 
 def check_loss(config: Mapping[str, Any]) -> None:

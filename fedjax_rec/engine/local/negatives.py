@@ -42,6 +42,12 @@ def draw_samples(
 
     `history` and `avoid` are sorted and padded with `items`. Without `avoid`, negatives avoid the history.
     """
+    if negatives == 0:
+        ids, rows = history[:width], jnp.arange(len(history), dtype=jnp.int32)
+        own = rows[:width] < positives
+        return Samples(
+            jnp.where(own, ids, items), jnp.where(rows < positives, rows, width), 1.0 * own, positives, positives
+        )
     avoid, free = (history, items - positives) if avoid is None else (avoid, items - (avoid < items).sum())
     drawn = jnp.where(free > 0, positives * negatives, 0)
     draws, new = _ordered_draws(stream, roomy(len(history) * negatives), drawn, free)

@@ -77,7 +77,7 @@ def _look(
     memory: list[Values],
 ) -> Seen:
     layout, (copy, user) = update.layout, take((own.copy, group.users), slot)
-    client = Client(layout, update.server, copy.samples, update.stream.fold(user), user)
+    client = Client(layout, update.server, copy.samples, update.stream.fold(user), user, take(group.ages, slot))
     private = layout.gather(layout.of(layout.own, own.private), slot, copy.ids)
     local = layout.received(update.sent, update.state.shared, user, copy.ids) | copy.params
     server = layout.received(layout.broadcast(shared), shared, user, copy.ids)

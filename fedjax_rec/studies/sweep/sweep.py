@@ -84,7 +84,7 @@ def run_sweep(
     seeds = seed_list(seeds, configs[0]["seed"])
     groups = compile_groups(configs)
     files = _open_files([covering([configs[i] for i in group]) for group in groups], data, inspection)
-    fingerprints = [files[data_keys(c)].fingerprint if data_keys(c) in files else None for c in configs]
+    fingerprints = [c.data_identity(files[data_keys(c)]) if data_keys(c) in files else None for c in configs]
     code = [config.identity().code for config in configs]
     plan = Plan(names, [c.values for c in configs], fingerprints, code, seeds, inspection.name if inspection else "")
 
@@ -132,6 +132,8 @@ def _open_files(configs: Sequence[Config], source: DataSource, inspection: Inspe
         make_mesh(config["devices"])
         if config["data.source"] != SYNTHETIC and keys not in files:
             files[keys] = open_data(config.values, source)
+        if config.values.get("client.half_life"):
+            (files.get(keys) or open_data(config.values | {"data.clients": 1}, None)).ages()
         items = files[keys].items if keys in files else config["data.items"]
         check_memory(config, files.get(keys), extra=inspection.bytes(config, items) if inspection else 0)
         if config["data.source"] == SYNTHETIC:

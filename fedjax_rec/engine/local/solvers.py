@@ -1,0 +1,53 @@
+"""Small symmetric systems, without LAPACK: with a device on every core, its batched calls can deadlock."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_batching import sequential_vmap
+
+_NEGLIGIBLE = 1e-6  # of the largest eigenvalue, below which float32 knows nothing
+
+
+def spectrum(matrix: Array, differentiable: bool = False) -> tuple[Array, Array]:
+    """The eigenvalues, none below 0, and the eigenvectors of a matrix's symmetric part. It is never batched."""
+    values, vectors = (jnp.linalg.eigh if differentiable else sequential_vmap(lambda x: tuple(jnp.linalg.eigh(x))))(
+        matrix
+    )
+    return jnp.maximum(values, 0), vectors
+
+
+def inverse(diagonal: Array) -> Array:
+    """1/x along the last axis, and 0 where x is negligible, so that a singular system has its least solution."""
+    sound = diagonal > _NEGLIGIBLE * diagonal.max(axis=-1, keepdims=True) + 1e-30
+    return jnp.where(sound, 1 / jnp.where(sound, diagonal, 1), 0)
+
+
+def conjugate_gradients(
+    own: Callable[[Array], Array], residual: Array, vectors: Array, diagonal: Array, bound: Array, steps: int
+) -> Array:
+    """Solve (A + V diag Vᵀ)x = `residual`, where `own(x)` is Ax, and A is at most V diag(`bound`) Vᵀ.
+
+    The second term preconditions. In ALS, A sums some of the outer products that V diagonalises the sum of, so the
+    condition number is at most 1 + 1/α and a few steps suffice.
+    """
+    scale = inverse(diagonal + 0.01 * bound)
+
+    def step(_: Array, carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        x, r, direction, size = carry
+        product = own(vectors @ direction) @ vectors + diagonal * direction
+        length = _ratio(size, direction @ product)
+        x, r = x + length * direction, r - length * product
+        smaller = r @ (scale * r)
+        # Once the residual is only rounding, further steps would amplify it.
+        smaller = jnp.where(smaller > 1e-13 * first, smaller, 0)
+        return x, r, scale * r + _ratio(smaller, size) * direction, smaller
+
+    r = residual @ vectors
+    first = r @ (scale * r)
+    return vectors @ jax.lax.fori_loop(0, steps, step, (jnp.zeros_like(r), r, scale * r, first))[0]
+
+
+def _ratio(a: Array, b: Array) -> Array:
+    return jnp.where(b > 1e-30, a / jnp.where(b > 1e-30, b, 1), 0)
