@@ -18,6 +18,7 @@ try:
     from fedjax_rec.engine.simulator import Simulator
     from fedjax_rec.engine.state import State
     from fedjax_rec.errors import InputError
+    from fedjax_rec.evaluation.ranking import Ranking
     from fedjax_rec.key import Key
     from fedjax_rec.runs.check import check
     from fedjax_rec.runs.export import export
@@ -27,9 +28,11 @@ try:
     from fedjax_rec.runs.run import run
     from fedjax_rec.studies.audit import audit as _audit
     from fedjax_rec.studies.counterfactuals import counterfactuals
+    from fedjax_rec.studies.report import report
     from fedjax_rec.studies.skew import skew
     from fedjax_rec.studies.sweep.sweep import load_sweep, sweep
     from fedjax_rec.studies.sweep.table import SweepTable
+    from fedjax_rec.studies.tune.tune import tune
     from fedjax_rec.vertical.comparison import unlearn
 finally:
     if _collecting:
@@ -48,6 +51,7 @@ __all__ = [
     "Method",
     "Parameter",
     "Probe",
+    "Ranking",
     "Result",
     "Simulator",
     "State",
@@ -64,11 +68,13 @@ __all__ = [
     "methods",
     "models",
     "privacy",
+    "report",
     "run",
     "sam_gradient",
     "skew",
     "sweep",
     "theory",
+    "tune",
     "unlearn",
     "uploads",
     "use_all_cores",

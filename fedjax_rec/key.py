@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 from fedjax_rec.errors import InputError
@@ -40,6 +40,7 @@ class Key:
     positive: bool = False
     choices: tuple[str, ...] = ()
     auto: tuple[float, ...] = ()  # what the value "auto" tries on validation after training, in turn
+    several: bool = False  # whether it also takes a list, or values between commas
     optional: bool = False  # whether it is left out unless it is given
     never: bool = False  # whether "never" stands for the largest whole number
     incidental: bool = False  # whether it changes where and how fast a run goes, and its result only by rounding
@@ -58,6 +59,14 @@ class Key:
 
     def check(self, name: str, value: Any) -> Any:
         """`value`, which may be text from a command line, in this key's type."""
+        if self.several and (isinstance(value, list | tuple) or "," in str(value)):
+            values = [
+                replace(self, several=False).check(name, x)
+                for x in (value.split(",") if isinstance(value, str) else value)
+            ]
+            if not values or len(set(values)) < len(values):
+                raise InputError(f"{name} must list different values, not {value!r}.")
+            return values if len(values) > 1 else values[0]
         if isinstance(self.default, bool):
             if str(value).lower() not in ("true", "false"):
                 raise InputError(f"{name} must be true or false, not {value!r}.")
@@ -103,3 +112,8 @@ def shorthand(default: Any, given: Any) -> Key:
         except InputError:
             return shorthand(float(default), given)
     return key
+
+
+def as_list(value: Any) -> list[Any]:
+    """The value of a key that takes `several`."""
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -6,6 +6,7 @@ from contextlib import redirect_stderr, redirect_stdout
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from fedjax_rec.cli.main import execute
@@ -42,6 +43,11 @@ def trained(sim, rounds, hyper=None, seed=0):
 def parameters(sim, state):
     """Every parameter in the users' order, whatever the layout."""
     return jax.device_get(state.shared) | sim.private(state)
+
+
+def history_of(folder):
+    """Without the one column that differs from run to run."""
+    return pd.read_csv(folder / "history.csv").drop(columns="seconds", errors="ignore")
 
 
 def user_scores(sim, state, user):

@@ -13,19 +13,16 @@ import pandas as pd
 import typer
 
 from fedjax_rec import __version__
-from fedjax_rec.cli import options, training
+from fedjax_rec.cli import options, results, training
 from fedjax_rec.cli.bench import bench_command
 from fedjax_rec.cli.output import say, show_table
-from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.cli.unlearn import unlearn_command
 from fedjax_rec.config.objects import imported
 from fedjax_rec.config.resolver import Layer, find_method, resolve
 from fedjax_rec.errors import InputError
 from fedjax_rec.methods import METHODS
 from fedjax_rec.runs.export import export
-from fedjax_rec.runs.load_run import load_run
 from fedjax_rec.runs.prepare import load
-from fedjax_rec.runs.result import PROTOCOLS
 
 app = typer.Typer(
     help="Simulate federated recommendation, a whole round as one compiled function.",
@@ -53,6 +50,9 @@ app.command("run")(training.run_command)
 app.command("skew")(training.skew_command)
 app.command("sweep")(training.sweep_command)
 app.command("audit")(training.audit_command)
+app.command("tune")(training.tune_command)
+app.command("report")(results.report_command)
+app.command("recommend")(results.recommend_command)
 app.command("unlearn")(unlearn_command)
 app.command("bench")(bench_command)
 
@@ -86,24 +86,6 @@ def export_command(
     """Write a data set's split for another tool."""
     for file in export(load(source, options.assignments(pairs, "--set")), out, layout):
         say(file)
-
-
-@app.command("recommend")
-def recommend_command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a finished run.")],
-    user: Annotated[str, typer.Option(metavar="ID", help="As in the data.")],
-    k: Annotated[int, typer.Option("-k", help="How many items.")] = 10,
-    method: options.MethodName = None,
-    pairs: options.Set = None,
-) -> None:
-    """List the best items that a user has never touched, by the run's best round."""
-    start_jax(None, {}, None)
-    result = load_run(folder, method=method, config={k: imported(k, x) for k, x in options.given_keys(pairs).items()})
-    best = result.recommend(user, k)
-    show_table(best.assign(score=best["score"].map("{:.4f}".format)))
-    say(f"For user {user}, by {result.config['method']} at round {result.best_round}.")
-    if result.config["protocol"] != "strict":
-        say(PROTOCOLS[result.config["protocol"]])
 
 
 @app.command("methods")

@@ -33,15 +33,35 @@ def given_keys(pairs: list[str] | None, **named: str | None) -> dict[str, Any]:
         key = full_name(name)
         if value is not None and keys.setdefault(key, value) != value:
             raise InputError(f"--{name} {value} contradicts --set {key}={keys[key]}.")
-    for option in {"config", "out", "progress", "grid", "seeds", "resume", "together", "probes"} & set(keys):
+    for option in {
+        "config",
+        "out",
+        "progress",
+        "grid",
+        "seeds",
+        "resume",
+        "together",
+        "probes",
+        "callback",
+        "settings",
+        "space",
+        "trials",
+    } & set(keys):
         raise InputError(f"Unknown key {option!r}. See --help for the command's own options.")
     return keys
 
 
+def axes(pairs: list[str] | None, keys: dict[str, Any], option: str) -> dict[str, str]:
+    found = as_layer(assignments(pairs, option))
+    if len(found) < len(pairs or []):
+        raise InputError(f"{option} names a key twice. Give all its values at once, between commas.")
+    for key in set(found) & set(keys):
+        raise InputError(f"{key} is both in the {option[2:]} and set to {keys[key]}. Give it once.")
+    return found
+
+
 def grid_axes(pairs: list[str] | None, keys: dict[str, Any]) -> dict[str, list[str]]:
-    axes = as_layer(assignments(pairs, "--grid"))
-    if len(axes) < len(pairs or []):
-        raise InputError("--grid names a key twice. Give all its values at once, between commas.")
-    for key in set(axes) & set(keys):
-        raise InputError(f"{key} is both in the grid and set to {keys[key]}. Give it once.")
-    return {key: [value.strip() for value in values.split(",")] if values else [] for key, values in axes.items()}
+    return {
+        key: [x.strip() for x in values.split(",")] if values else []
+        for key, values in axes(pairs, keys, "--grid").items()
+    }

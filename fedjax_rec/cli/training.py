@@ -1,4 +1,4 @@
-"""The commands that train: `run`, `skew`, `sweep` and `audit`."""
+"""The commands that train: `run`, `skew`, `sweep`, `audit` and `tune`."""
 
 import inspect
 from collections.abc import Callable
@@ -17,6 +17,7 @@ from fedjax_rec.runs.run import planned, run
 from fedjax_rec.studies.audit import audit
 from fedjax_rec.studies.skew import skew
 from fedjax_rec.studies.sweep.sweep import sweep
+from fedjax_rec.studies.tune.tune import tune
 
 Arguments = dict[str, Any]
 
@@ -106,6 +107,26 @@ def _grid_command(study: Callable[..., Any], summary: str) -> Callable[..., None
 
     action.__doc__ = f"{summary} Exits 1 if every run diverges."
     return with_common_options(action)
+
+
+@with_common_options
+def tune_command(
+    call: Arguments,
+    keys: Arguments,
+    space: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=LOW..HIGH", help="Also LOW..HIGH:log, or A,B,C. May be repeated. Default: the method's own."
+        ),
+    ] = None,
+    trials: Annotated[int, Option(metavar="N", help="Trials in all, the resumed ones included.")] = 20,
+    seeds: Annotated[int, Option(metavar="N", help="Fresh seeds on which the winner is tested.")] = 3,
+) -> bool:
+    """Search for the keys that validate best, and test only the winner."""
+    axes = options.axes(space, keys, "--space")
+    tuning = tune(**call, space=axes or None, trials=trials, seeds=seeds, **keys)
+    show_report(tuning, call["out"])
+    return (tuning.results["status"] == "ok").any()
 
 
 sweep_command = _grid_command(sweep, "Run a grid of settings with several seeds.")

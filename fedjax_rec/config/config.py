@@ -12,14 +12,15 @@ from flax.traverse_util import unflatten_dict
 
 from fedjax_rec.aggregators import RULE, RULES
 from fedjax_rec.config.keys import RUN_KEYS
-from fedjax_rec.config.objects import TRANSFORMS
+from fedjax_rec.config.objects import METRICS, TRANSFORMS
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.cohort import most_rounds
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.interface.protocols import Parts, vouched_for
 from fedjax_rec.engine.probes.probe import Probe
-from fedjax_rec.key import Key
+from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
+from fedjax_rec.key import Key, as_list
 from fedjax_rec.methods import METHODS
 from fedjax_rec.privacy.accounting import DELTA, NOISE, NOISE_KEYS, account, noise_scale
 from fedjax_rec.storage import code
@@ -50,8 +51,15 @@ class Config:
 
     @property
     def selection(self) -> str:
-        """The validation metric that picks the best round."""
-        return f"{self['eval.select']}@{self['eval.k']}"
+        return selection(self.values)
+
+    @property
+    def extra_metrics(self) -> list[Metric]:
+        asked = as_list(self.objects.get(METRICS.name) or self[METRICS.name])
+        asked = (
+            [*EXTRA_METRICS, *asked] if "all" in asked else [*asked, *(["mrr"] if "mrr" in self["eval.select"] else [])]
+        )
+        return [x if callable(x) else EXTRA_METRICS[x] for x in dict.fromkeys(asked) if x not in ("none", "all")]
 
     def noise(self, clients: int | None = None) -> float:
         """The noise's scale. A budget for the run is shared among the rounds of the most-chosen of `clients`."""
@@ -140,6 +148,11 @@ class Config:
 
     def to_toml(self) -> str:
         return as_toml(unflatten_dict(self.values, sep="."))
+
+
+def selection(values: Mapping[str, Any]) -> str:
+    """The validation metric that picks the best round."""
+    return f"{values['eval.select']}@{as_list(values['eval.k'])[0]}"
 
 
 def as_toml(keys: Mapping[str, Any]) -> str:

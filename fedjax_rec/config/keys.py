@@ -19,13 +19,15 @@ RUN_KEYS = (
     declare("rounds", 100, "rounds of training", least=1),
     declare("seed", 0, "seed of the initialisation, the cohorts, the negatives and the noise"),
     declare("eval.every", 5, "rounds between validations; the last round is always one", least=1),
-    declare("eval.k", 10, "the cut-off of HR and NDCG", least=1),
+    declare("eval.k", 10, "the cut-off of the metrics, or several between commas", least=1, several=True),
     declare(
         "eval.select",
         "ndcg",
-        "the validation metric that picks the best round",
-        choices=("hr", "ndcg", "full_hr", "full_ndcg"),
+        "the validation metric that picks the best round, at the first cut-off",
+        choices=("hr", "ndcg", "full_hr", "full_ndcg", "mrr", "full_mrr"),
     ),
+    declare("eval.patience", 0, "stop after this many validations with no better score; 0 never stops"),
+    objects.METRICS,
     declare("eval.users", 0, "evaluate on a fixed sample of this many users; 0 is all"),
     declare(
         "checkpoint.every", 0, "rounds between checkpoints; 0 saves as often as takes 5% of the time", incidental=True

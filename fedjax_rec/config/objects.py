@@ -8,6 +8,7 @@ import optax
 
 from fedjax_rec.engine.interface.protocols import Aggregator, UploadTransform
 from fedjax_rec.errors import InputError
+from fedjax_rec.evaluation.ranking import EXTRA_METRICS
 from fedjax_rec.key import Key, declare
 from fedjax_rec.storage.code import digest
 
@@ -18,6 +19,13 @@ TRANSFORMS = declare(
     "uploads",
     optional=True,
 )
+METRICS = declare(
+    "eval.metrics",
+    "none",
+    "further metrics, between commas. In Python, functions of a `fr.Ranking` too",
+    choices=("none", "all", *EXTRA_METRICS),
+    several=True,
+)
 CLASS_KEYS: dict[str, type] = {"server.rule": Aggregator, TRANSFORMS.name: UploadTransform}
 _OPTIMIZER_KEYS = ("client.optimizer", "server.optimizer")
 _UNSCHEDULED = ("privacy.", "participation", "network.", "attack.", "data.")  # ε and shapes rest on these
@@ -25,6 +33,8 @@ _UNSCHEDULED = ("privacy.", "participation", "network.", "attack.", "data.")  # 
 
 def as_object(name: str, value: Any, key: Key | None) -> Any:
     """The checked object, or None if `value` is plain."""
+    if name == METRICS.name and any(map(callable, metrics := value if isinstance(value, list | tuple) else [value])):
+        return tuple(x if callable(x) else METRICS.check(name, x) for x in metrics)
     if name in CLASS_KEYS and not isinstance(value, str):
         classes = tuple(value) if name == TRANSFORMS.name and isinstance(value, list | tuple) else (value,)
         for x in classes:
@@ -46,6 +56,8 @@ def as_object(name: str, value: Any, key: Key | None) -> Any:
 
 
 def object_label(value: Any) -> str:
+    if type(value) is tuple and not all(isinstance(x, type) for x in value):
+        return f"<metrics {digest(tuple(digest(x) + getattr(x, '__name__', '') for x in value))[:8]}>"
     if isinstance(value, type) or type(value) is tuple:
         return f"<class {', '.join(x.__name__ for x in (value if isinstance(value, tuple) else [value]))}>"
     return f"<{getattr(value, '__name__', type(value).__name__).strip('<>')} {digest(value)[:8]}>"

@@ -27,7 +27,16 @@ from fedjax_rec.privacy.accounting import DELTA, MECHANISM, NOISE_KEYS, check_no
 
 Layer = dict[str, Any]
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
+SECTIONS = ("settings", "grid", "space")  # tables of a file that hold no keys of one run
 _SHORT_NAMES = {"data": "data.source", "model": "model.name"}
+
+
+class NotApplicable(InputError):
+    """A key that this method, model or data does not take."""
+
+    def __init__(self, key: str, message: str = "") -> None:
+        super().__init__(message)
+        self.key = key
 
 
 def as_layer(source: ConfigSource) -> Layer:
@@ -43,7 +52,7 @@ def as_layer(source: ConfigSource) -> Layer:
             raise InputError(f"{source} is not valid TOML: {error}.") from error
     layer: Layer = {}
     for key, value in source.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and key not in SECTIONS:
             layer |= as_layer({f"{key}.{inner}": x for inner, x in value.items()})
         else:
             layer[full_name(key)] = value
@@ -198,5 +207,7 @@ def _find_key(key: str, keys: Mapping[str, Key], subject: str) -> Key:
     if key in keys:
         return keys[key]
     if key in KEYS:
-        raise InputError(f"{key} does not apply to {subject}.")
-    raise InputError(f"Unknown key {key!r}. {nearest(key, {*KEYS, *keys})}")
+        raise NotApplicable(key, f"{key} does not apply to {subject}.")
+    if key in SECTIONS:
+        raise InputError(f"[{key}] belongs to `{'tune' if key == 'space' else 'sweep'}`, and not to this command.")
+    raise NotApplicable(key, f"Unknown key {key!r}. {nearest(key, {*KEYS, *keys})}")

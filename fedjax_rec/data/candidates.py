@@ -5,16 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.dataset import Dataset, ItemLists
+from fedjax_rec.data.dataset import CANDIDATES, Dataset, ItemLists
 from fedjax_rec.data.hashing import uniform
 from fedjax_rec.data.split import VALIDATION, Log
 
-CANDIDATES = 99
 _USERS_AT_ONCE = 2048
 
 
 def candidates(data: Dataset, part: str, users: np.ndarray) -> np.ndarray:
-    """`[users, 99]` distinct items that each user never touched, drawn uniformly; or the data's own.
+    """`[users, data.sampled]` distinct items that each user never touched, drawn uniformly; or the data's own.
 
     A user with fewer untouched items gets all of them, and then `data.items` as padding.
     Validation and test have separate draws, and a user's draw depends on no other user's.
@@ -27,18 +26,20 @@ def candidates(data: Dataset, part: str, users: np.ndarray) -> np.ndarray:
     touched, owners = data.touched, data.touched.owners()
     below = touched.items - (np.arange(len(owners)) - touched.starts[owners])
     below += owners.astype(np.int64) << 32
-    table = np.empty((len(users), CANDIDATES), np.min_scalar_type(data.items))
+    table = np.empty((len(users), data.sampled), np.min_scalar_type(data.items))
     for start in range(0, len(users), _USERS_AT_ONCE):
         block = users[start : start + _USERS_AT_ONCE].astype(np.int64)
         free = (data.items - touched.sizes[block])[:, None]
-        ranks = _distinct_ranks(data.seed, salt, block[:, None], free)
+        ranks = _distinct_ranks(data.seed, salt, block[:, None], free, data.sampled)
         skipped = np.searchsorted(below, (block[:, None] << 32) + ranks, "right") - touched.starts[block, None]
         table[start : start + len(block)] = np.where(ranks < free, ranks + skipped, data.items)
     return table
 
 
 def with_given_candidates(data: Dataset, log: Log) -> Dataset:
-    """`data` with the candidates that its files list. As in NCF's code, a repeat or the held-out item is no rival."""
+    """`data` with the candidates in its files. As in NCF's code, a repeat or the held-out item does not count."""
+    if log.candidates and data.sampled != CANDIDATES:
+        return replace(data, notes=(*data.notes, f"drew {data.sampled} candidates, in place of the files' own"))
     kept, notes = {}, list(data.notes)
     for number, given in log.candidates.items():
         part = "validation" if number == VALIDATION else "test"
@@ -50,27 +51,28 @@ def with_given_candidates(data: Dataset, log: Log) -> Dataset:
         asked = (users >= 0) & (held_out.sizes[users] > 0)
         keys, counts = np.unique((users[asked].astype(np.int64) << 32) | items[asked], return_counts=True)
         itself, false = (np.isin(keys, lists.keys()) for lists in (held_out, data.touched))
-        rivals = keys[~itself]
-        lists = ItemLists.from_pairs(rivals >> 32, rivals.astype(np.int32), data.users)
+        negatives = keys[~itself]
+        lists = ItemLists.from_pairs(negatives >> 32, negatives.astype(np.int32), data.users)
 
-        examined = np.flatnonzero(held_out.sizes)
+        evaluated = np.flatnonzero(held_out.sizes)
         notes.append(
-            f"kept the {part} candidates of {len(examined):,} users: {len(np.unique(keys[counts > 1] >> 32)):,} lists "
-            f"repeat an item, which counts once; {itself.sum():,} include the held-out item, which is not its own "
-            f"rival; {(false & ~itself).sum():,} candidates are other items of their user, and stay"
+            f"kept the {part} candidates of {len(evaluated):,} users: {len(np.unique(keys[counts > 1] >> 32)):,} lists "
+            f"repeat an item, which counts once; {itself.sum():,} include the held-out item, "
+            "which does not compete with "
+            f"itself; {(false & ~itself).sum():,} candidates are other items of their user, and stay"
         )
-        drawn = candidates(data, part, examined)
-        if not np.array_equal((drawn < data.items).sum(axis=1), lists.sizes[examined]) or not np.array_equal(
+        drawn = candidates(data, part, evaluated)
+        if not np.array_equal((drawn < data.items).sum(axis=1), lists.sizes[evaluated]) or not np.array_equal(
             drawn[drawn < data.items], lists.items
         ):
             kept[part] = lists  # those of our own export need no keeping, and leave the fingerprint as it was
     return replace(data, candidates=kept, notes=tuple(notes))
 
 
-def _distinct_ranks(seed: int, salt: int, users: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """A sorted uniform subset of `range(max(free, 99))` for each user, by Floyd's algorithm."""
-    tops = (np.maximum(free, CANDIDATES) - CANDIDATES + np.arange(CANDIDATES)).T.astype(np.int32, order="C")
-    ranks = (uniform(seed, salt, users.T, np.arange(CANDIDATES)[:, None]) * (tops + 1)).astype(np.int32)
-    for i in range(1, CANDIDATES):
+def _distinct_ranks(seed: int, salt: int, users: np.ndarray, free: np.ndarray, count: int) -> np.ndarray:
+    """A sorted uniform subset of `range(max(free, count))` for each user, by Floyd's algorithm."""
+    tops = (np.maximum(free, count) - count + np.arange(count)).T.astype(np.int32, order="C")
+    ranks = (uniform(seed, salt, users.T, np.arange(count)[:, None]) * (tops + 1)).astype(np.int32)
+    for i in range(1, count):
         ranks[i] = np.where((ranks[:i] == ranks[i]).any(axis=0), tops[i], ranks[i])
     return np.sort(ranks.T, axis=1)

@@ -12,6 +12,8 @@ import scipy
 
 from fedjax_rec.errors import InputError
 
+CANDIDATES = 99
+
 
 @dataclass(frozen=True)
 class ItemLists:
@@ -76,6 +78,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # how the source was read, and what was merged or dropped
     config: Mapping[str, Any] = field(default_factory=dict)  # the `data.*` keys that made it
     candidates: Mapping[str, ItemLists] = field(default_factory=dict)  # for a part whose files bring their own
+    sampled: int = CANDIDATES  # the negatives that are drawn for a held-out item
     order: np.ndarray | None = None  # for each of `train.items`, how many of its user's training items are earlier
 
     @property
@@ -98,7 +101,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the ids, the split, and the candidates or their seed: all that a result depends on."""
-        header = json.dumps([self.user_ids.tolist(), self.item_ids.tolist(), self.seed])
+        sampled = [] if self.sampled == CANDIDATES else [self.sampled]
+        header = json.dumps([self.user_ids.tolist(), self.item_ids.tolist(), self.seed, *sampled])
         digest = hashlib.sha256(header.encode())
         digest.update(" ".join(self.candidates).encode())
         for part in (self.train, self.validation, self.test, *self.candidates.values()):

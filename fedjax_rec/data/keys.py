@@ -1,8 +1,13 @@
 """The keys that say what to read, and how to split it. Several readers share each."""
 
+from typing import Any
+
+from fedjax_rec.data.dataset import CANDIDATES
+from fedjax_rec.data.holding_out import SPLITS
 from fedjax_rec.data.readers.values import DATE_ORDERS
 from fedjax_rec.key import declare
 
+_SHARE: dict[str, Any] = {"positive": True, "most": 1, "traced": False}
 KEYS = (
     declare("data.source", "synthetic", "`synthetic`, a name or a path; the same as `--data`"),
     declare("data.seed", 0, "seed of the split, the candidates and the generator"),
@@ -16,6 +21,19 @@ KEYS = (
         least=-1e38,
         traced=False,
         optional=True,
+    ),
+    declare(
+        "data.split",
+        "last",
+        "hold out each user's last items, all after one time, or a share of each user's",
+        choices=SPLITS,
+    ),
+    declare(
+        "data.validation_share", 0.1, "under `time` or `ratio`, the share of the interactions for validation", **_SHARE
+    ),
+    declare("data.test_share", 0.1, "under `time` or `ratio`, the share of the interactions for the test", **_SHARE),
+    declare(
+        "data.candidates", CANDIDATES, "sampled negatives that a held-out item is ranked against", least=1, most=10_000
     ),
     declare("data.clients", 2000, "users of `synthetic`", "synthetic", least=1),
     declare("data.items", 1000, "items of `synthetic`", "synthetic", least=20),

@@ -1,12 +1,14 @@
-"""From a log of interactions to a leave-one-out split that does not depend on row order."""
+"""From a log of interactions to a split that does not depend on row order."""
 
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.data import holding_out
 from fedjax_rec.data.dataset import Dataset, ItemLists
 from fedjax_rec.data.hashing import hash_ids, mix
 from fedjax_rec.errors import InputError
@@ -24,16 +26,20 @@ class Log:
     notes: tuple[str, ...] = ()
     parts: np.ndarray | None = None  # TRAIN, VALIDATION or TEST for each row, if the data is already split
     candidates: Mapping[int, "Log"] = field(default_factory=dict)  # a part's own, as (user, candidate) pairs
+    one_clock: bool = True  # whether the times of different users can be compared
 
 
-def split(log: Log, min_interactions: int, seed: int, min_item_interactions: int = 1) -> Dataset:
-    """Merge repeated pairs, drop small users and rare items, and hold out each user's last two items.
+def split(log: Log, config: Mapping[str, Any]) -> Dataset:
+    """Merge repeated pairs, drop small users and rare items, and hold out the pairs that `data.split` names.
 
     Data that is already split keeps its test part. Without a validation part, each user's last training item
     becomes one.
     """
     if not len(log.users):
         raise InputError(f"No interaction is left: {'; '.join(log.notes)}.")
+    seed, rule = config["data.seed"], config["data.split"]
+    min_interactions, min_item_interactions = config["data.min_interactions"], config["data.min_item_interactions"]
+    shares = _shares(log, config)
     named = [given.items.categories for given in log.candidates.values()]
     user_ids, users = _in_id_order(log.users)
     item_ids, items = _in_id_order(
@@ -69,7 +75,7 @@ def split(log: Log, min_interactions: int, seed: int, min_item_interactions: int
     if added := (wanted & ~known).sum():
         notes.append(f"{added:,} items are only candidates; they join the catalogue")
     if not (large.all() and wanted.all() and keep.all()):
-        rare = f" or that fewer than {min_item_interactions} had" * (min_item_interactions > 1)
+        rare = f" or that fewer than {min_item_interactions} had" if min_item_interactions > 1 else ""
         notes.append(
             f"dropped {(~large).sum():,} users with fewer than {min_interactions} items or none to train on, "
             f"{(known & ~wanted).sum():,} items that only they had{rare}, and {(~keep).sum():,} interactions with them"
@@ -79,12 +85,23 @@ def split(log: Log, min_interactions: int, seed: int, min_item_interactions: int
         times, parts = times[keep], parts[keep]
 
     ties = mix(mix(seed, hash_ids(user_ids))[users], hash_ids(item_ids)[items])
-    test = _latest(users, times, ties, parts == TRAIN) if log.parts is None else parts == TEST
-    validation = parts == VALIDATION
-    if not validation.any():
-        validation = _latest(users, times, ties, ~test) & (np.bincount(users, ~test) > 1)[users]
-        if log.parts is not None:
-            notes.append("took one training item of each user for validation")
+    if rule == "time":
+        validation, test = holding_out.by_time(times, shares)
+        warm = np.bincount(users, ~(validation | test)) > 0
+        notes.append(
+            f"dropped {(~warm).sum():,} cold users, whose {(~warm[users]).sum():,} interactions are all held out"
+        )
+        items, times, validation, test = (x[warm[users]] for x in (items, times, validation, test))
+        user_ids, users = user_ids[warm], (np.cumsum(warm, dtype=np.int32) - 1)[users[warm[users]]]
+    elif rule == "ratio":
+        validation, test = holding_out.by_ratio(users, times, ties, shares)
+    else:
+        test = holding_out.latest(users, times, ties, parts == TRAIN) if log.parts is None else parts == TEST
+        validation = parts == VALIDATION
+        if not validation.any():
+            validation = holding_out.latest(users, times, ties, ~test) & (np.bincount(users, ~test) > 1)[users]
+            if log.parts is not None:
+                notes.append("took one training item of each user for validation")
     if not (test.any() and validation.any()):
         raise InputError("The split leaves nothing to test or to validate on. Do its files name the same users?")
     train_lists, validation_lists, test_lists = (
@@ -92,8 +109,27 @@ def split(log: Log, min_interactions: int, seed: int, min_item_interactions: int
         for part in (~(test | validation), validation, test)
     )
     train = ~(test | validation)
-    order = None if log.times is None else _order(train_lists, times[train])
-    return Dataset(user_ids, item_ids, train_lists, validation_lists, test_lists, seed, tuple(notes), order=order)
+    if rule != "last":
+        cold = np.bincount(train_lists.items, minlength=len(item_ids)) == 0
+        notes.append(
+            f"{cold.sum():,} items are cold, in nobody's training part, "
+            f"and hold {cold[items[test]].mean():.1%} of the test"
+        )
+    in_time = None if log.times is None else _order(train_lists, times[train])
+    return Dataset(user_ids, item_ids, train_lists, validation_lists, test_lists, seed, tuple(notes), order=in_time)
+
+
+def _shares(log: Log, config: Mapping[str, Any]) -> holding_out.Shares:
+    rule, shares = config["data.split"], (config["data.validation_share"], config["data.test_share"])
+    if rule != "last" and log.parts is not None:
+        raise InputError(f"data.split={rule} does not apply to data that is already split.")
+    if rule == "time" and (log.times is None or not log.one_clock):
+        raise InputError("data.split=time needs times, and this data has none. See data.time_column.")
+    if rule == "last" and shares != (0.1, 0.1):
+        raise InputError("data.validation_share and data.test_share apply only if data.split is time or ratio.")
+    if sum(shares) >= 1:
+        raise InputError("data.validation_share and data.test_share leave nothing to train on.")
+    return shares
 
 
 def _order(lists: ItemLists, times: np.ndarray) -> np.ndarray | None:
@@ -132,10 +168,11 @@ def _dense_core(users: np.ndarray, items: np.ndarray, parts: np.ndarray, of_user
         sizes = np.bincount(users, keep)
         large = (sizes >= of_user) & (np.bincount(users, keep & (parts == TRAIN)) > 0)
         if not large.any():
-            rare = f" with {of_item} users each" * (of_item > 1)
+            rare = f" with {of_item} users each" if of_item > 1 else ""
             raise InputError(
                 f"No user has {of_user} distinct items{rare} (the most is {sizes.max():.0f}). "
-                f"Lower data.min_interactions, which can go down to 3{', or data.min_item_interactions' * bool(rare)}, "
+                "Lower data.min_interactions, which can go down to "
+                f"3{', or data.min_item_interactions' if rare else ''}, "
                 "or check the user and item columns."
             )
         keep &= large[users]
@@ -151,11 +188,3 @@ def _in_id_order(column: pd.Categorical) -> tuple[np.ndarray, np.ndarray]:
     place = np.empty(len(order), np.int32)
     place[order] = np.arange(len(order))
     return column.categories.to_numpy(object)[order], place[column.codes]
-
-
-def _latest(users: np.ndarray, times: np.ndarray, ties: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Mark each user's last pair of those in `among`: by time, and then by hash. `users` is sorted."""
-    starts = np.flatnonzero(np.diff(users, prepend=-1))
-    for key in (times, ties):
-        among = among & (key == np.maximum.reduceat(np.where(among, key, key.min()), starts)[users])
-    return among

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fedjax_rec.data.dataset import Dataset, ItemLists
+from fedjax_rec.data.dataset import CANDIDATES, Dataset, ItemLists
 
 _PARTS = ("train", "validation", "test")
 
@@ -16,7 +16,9 @@ def save_dataset(data: Dataset, file: BinaryIO) -> None:
     arrays = {f"{name}_{field}": getattr(x, field) for name, x in lists.items() for field in ("starts", "items")}
     arrays |= {} if data.order is None else {"order": data.order}
     facts = {"users": data.user_ids.tolist(), "items": data.item_ids.tolist(), "seed": data.seed, "notes": data.notes}
-    arrays["facts"] = np.frombuffer(json.dumps(facts | {"config": dict(data.config)}).encode(), np.uint8)
+    arrays["facts"] = np.frombuffer(
+        json.dumps(facts | {"config": dict(data.config), "sampled": data.sampled}).encode(), np.uint8
+    )
     np.savez(file, **arrays)
 
 
@@ -30,6 +32,7 @@ def load_dataset(path: Path) -> Dataset:
         np.array(facts["users"], object),
         np.array(facts["items"], object),
         **{part: lists.pop(part) for part in _PARTS},
+        sampled=facts.get("sampled", CANDIDATES),
         order=order,
         seed=facts["seed"],
         notes=tuple(facts["notes"]),

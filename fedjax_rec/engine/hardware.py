@@ -70,14 +70,18 @@ def by_device(cpu: Callable[[], Value], accelerator: Callable[[], Value]) -> Val
     return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
 
 
-def jit_by_work(function: Callable[..., Any], numbers: float) -> jax.stages.Wrapped:
+def jit_by_work(function: Callable[..., Any], numbers: float, static: str | None = None) -> jax.stages.Wrapped:
     """`jax.jit` for a function that computes so many numbers in all its calls. Light work is not optimised."""
-    return _jit(function, numbers < budgets().light_work)
+    return _jit(function, numbers < budgets().light_work, static)
 
 
 @cache
-def _jit(function: Callable[..., Any], light: bool) -> Any:
+def _jit(function: Callable[..., Any], light: bool, static: str | None) -> Any:
     if not light:
-        return jax.jit(function, compiler_options=FULL_WIDTH)
+        return jax.jit(function, static_argnames=static, compiler_options=FULL_WIDTH)
     older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return jax.jit(function, compiler_options=FULL_WIDTH | {"xla_backend_optimization_level": 0} | older_emitters)
+    return jax.jit(
+        function,
+        static_argnames=static,
+        compiler_options=FULL_WIDTH | {"xla_backend_optimization_level": 0} | older_emitters,
+    )

@@ -36,7 +36,9 @@ class HeldOut:
         return cls(next(lists), next(lists), candidates(data, part, users))
 
 
-def held_out_metrics(scorer: Scorer, classes: tuple[SizeClass, ...], part: HeldOut, k: int) -> dict[str, Array]:
+def held_out_metrics(
+    scorer: Scorer, classes: tuple[SizeClass, ...], part: HeldOut, cuts: tuple[int, ...]
+) -> dict[str, Array]:
     """As `evaluation.metrics` defines them. They are NaN if a score is not finite."""
 
     def one(group: SizeClass, own: ClientState, slot: Array) -> dict[str, Array]:
@@ -53,8 +55,10 @@ def held_out_metrics(scorer: Scorer, classes: tuple[SizeClass, ...], part: HeldO
         def whole(k: int) -> tuple[Array, Array]:
             return (full <= k).sum() / held, gain(full, k) / gain(jnp.where(places < held, places + 1, jnp.inf), k)
 
-        metrics = {f"hr@{k}": (sampled <= k).sum() / held, f"ndcg@{k}": gain(sampled, k) / held}
-        metrics |= dict(zip((f"full_hr@{k}", f"full_ndcg@{k}"), whole(k), strict=True))
+        metrics: dict[str, Array] = {}
+        for k in cuts:
+            metrics |= {f"hr@{k}": (sampled <= k).sum() / held, f"ndcg@{k}": gain(sampled, k) / held}
+            metrics |= dict(zip((f"full_hr@{k}", f"full_ndcg@{k}"), whole(k), strict=True))
         if len(real) > 1:
             metrics |= dict(zip(("full_recall@20", "full_ndcg@20"), whole(20), strict=True))
         return {name: x + spoilt for name, x in metrics.items()} | {"users": real.any()}

@@ -89,6 +89,11 @@ class Scorer:
         turns = largest((asked.held_out < self.items).sum())
         return count_ahead(self.catalogue(group, own, asked.slots), asked.held_out, known, asked.candidates, turns)
 
+    def best(self, group: SizeClass, own: ClientState, asked: Queries, k: int) -> tuple[Array, Array]:
+        """The scores and the numbers of one client's `k` best items that are not known."""
+        known = jnp.concatenate([take(group.history, asked.slots), asked.also_known])
+        return tuple(jax.lax.top_k(put(self.catalogue(group, own, asked.slots), known, -jnp.inf), k))  # type: ignore[return-value]
+
     def of_users(self, classes: tuple[SizeClass, ...], users: Array) -> Array:
         """`[users, items]`, on every device."""
         clients = self._update.server.clients

@@ -29,6 +29,7 @@ from fedjax_rec.engine.round import run_round
 from fedjax_rec.engine.scoring import Scorer
 from fedjax_rec.engine.state import INITIAL, STATE_SPEC, State, initial_clients, key_words
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.key import as_list
 
 Hyper = dict[str, Array]
 
@@ -141,14 +142,16 @@ class Simulator:
         """
         return _scores(self, state, jnp.atleast_1d(jnp.asarray(users, jnp.int32)))
 
-    def evaluate(self, state: State, data: Dataset | HeldOut, part: str = "validation", k: int = 10) -> Metrics:
+    def evaluate(
+        self, state: State, data: Dataset | HeldOut, part: str = "validation", k: int | Sequence[int] = 10
+    ) -> Metrics:
         """The metrics of `fr.evaluate` as JAX scalars. It is pure, and so works inside `jit`, `scan` and `vmap`.
 
         A data set is compiled in as a constant. For a large one, pass `fr.HeldOut.of(data, part)` as an argument.
         """
         if isinstance(data, Dataset) and not isinstance(self._fingerprint, jax.core.Tracer):
             self.check_data(data)
-        return _evaluate(self, state, HeldOut.of(data, part) if isinstance(data, Dataset) else data, k)
+        return _evaluate(self, state, HeldOut.of(data, part) if isinstance(data, Dataset) else data, tuple(as_list(k)))
 
     def _on_devices(self, work: Callable[..., Any], specs: Any, out_specs: Any, hyper: Hyper, *arguments: Any) -> Any:
         """`work(method, classes, *arguments)` on each device, with its shard of the clients. A state comes first."""
@@ -220,7 +223,7 @@ def _scores(sim: Simulator, state: State, users: Array) -> Array:
 
 
 @partial(jax.jit, static_argnames="k")
-def _evaluate(sim: Simulator, state: State, held_out: HeldOut, k: int) -> Metrics:
+def _evaluate(sim: Simulator, state: State, held_out: HeldOut, k: tuple[int, ...]) -> Metrics:
     def metrics(method: Method, classes: tuple[SizeClass, ...], state: State, held_out: HeldOut) -> Metrics:
         return held_out_metrics(Scorer(method, sim.clients, sim.items, state), classes, held_out, k)
 

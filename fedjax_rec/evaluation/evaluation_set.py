@@ -13,6 +13,11 @@ from fedjax_rec.evaluation.metrics import Ranks
 _SAMPLE = 2
 
 
+def evaluated_users(data: Dataset, part: str, sample: int) -> np.ndarray:
+    users = np.flatnonzero(data.held_out(part)[0].sizes)
+    return np.sort(users[np.argsort(mix(data.seed, _SAMPLE, users))[:sample]]) if 0 < sample < len(users) else users
+
+
 @dataclass(frozen=True)
 class EvaluationSet:
     """The validation or the test part of a data set, for all users or a fixed sample of them."""
@@ -21,16 +26,31 @@ class EvaluationSet:
     users: np.ndarray  # sorted
     held_out: ItemLists
     also_known: ItemLists  # left out of the whole-catalogue ranking, beside the training items
-    candidates: np.ndarray  # [users, 99]
+    candidates: np.ndarray  # [users, sampled]
 
     @classmethod
     def of(cls, data: Dataset, part: str, sample: int = 0) -> Self:
         """`sample` is the number of users, chosen by the data's seed; 0 takes all."""
-        held_out, also_known = data.held_out(part)
-        users = np.flatnonzero(held_out.sizes)
-        if 0 < sample < len(users):
-            users = np.sort(users[np.argsort(mix(data.seed, _SAMPLE, users))[:sample]])
-        return cls(data, users, held_out, also_known, candidates(data, part, users))
+        users = evaluated_users(data, part, sample)
+        return cls(data, users, *data.held_out(part), candidates(data, part, users))
+
+    @classmethod
+    def everyone(cls, data: Dataset) -> Self:
+        """For lists of new items: nothing is held out, and every item that a user has touched is known."""
+        nothing = data.held_out("validation")[1]
+        return cls(
+            data, np.arange(data.users), nothing, data.validation | data.test, np.zeros((data.users, 0), np.int32)
+        )
+
+    def popular_lists(self, k: int) -> np.ndarray:
+        """`[users, k]`, the commonest items that each user does not have."""
+        data = self.data
+        order = np.argsort(-np.bincount(data.train.items, minlength=data.items), kind="stable")
+        known, lists = data.train | self.also_known, np.full((len(self.users), k), data.items)
+        for row, user in zip(lists, self.users, strict=True):
+            new = np.setdiff1d(order[: k + known.sizes[user]], known[user], assume_unique=True)[:k]
+            row[: len(new)] = new
+        return lists
 
     def popularity(self) -> Ranks:
         """The ranks when every user scores an item by its number of training interactions."""

@@ -1,7 +1,9 @@
 """An evaluation set laid out on a simulator's devices, so that a state can be ranked on it."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,12 +25,13 @@ from fedjax_rec.evaluation.metrics import Ranks
 class Evaluator:
     def __init__(self, sim: Simulator, part: EvaluationSet, scorings: float = math.inf) -> None:
         """`scorings` is about how many times a user will be scored, in all evaluations that share the program."""
-        self._items = sim.items
+        self.part, self._items = part, sim.items
         self._users: list[np.ndarray] = []
         self._held_out: list[np.ndarray] = []
         self._queries: list[Queries] = []
         cost = 1 + Layout(sim.configured(sim.hyper)).hidden_bytes // 16
         budget = budgets().scores_at_once // cost
+        self._list = jit_by_work(list_queries, scorings * sim.items * cost, "k")
         self._count = jit_by_work(rank_queries, scorings * sim.items * cost)
         for group in sim.classes:
             shards = process_allgather(group.users, tiled=True).reshape(sim.mesh.size, -1)
@@ -44,7 +47,7 @@ class Evaluator:
             )
             arrays = slots, held_out, also_known, part.candidates[np.searchsorted(part.users, users)]
             self._queries.append(
-                Queries(*(place(x.reshape(-1, chunk, *x.shape[1:]), sim.mesh, BY_CLIENT) for x in arrays))
+                Queries(*(place(x.reshape(len(x) // chunk, chunk, *x.shape[1:]), sim.mesh, BY_CLIENT) for x in arrays))
             )
             self._users.append(users)
             self._held_out.append(held_out)
@@ -62,13 +65,31 @@ class Evaluator:
             columns.append([x.reshape(real.shape)[real] for x in (owners, held_out, sampled, full)])
         return Ranks.from_counts(*map(np.concatenate, zip(*columns, strict=True)))
 
+    def top(self, sim: Simulator, state: State, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """`[users, k]`: each user's best new items, and their scores. Padding is the catalogue's size."""
+        found = process_allgather(self._list(sim, state, self._queries, k=min(k, self._items)), tiled=True)
+        users = np.concatenate(self._users)
+        rows = np.argsort(users)[(users < 0).sum() :]
+        scores, items = (
+            np.concatenate([x.reshape(-1, x.shape[-1]) for x in part])[rows] for part in zip(*found, strict=True)
+        )
+        return np.where(scores > -np.inf, items, self._items), scores
+
+
+def list_queries(sim: Simulator, state: State, queries: list[Queries], k: int) -> list[tuple[Array, Array]]:
+    return _for_queries(partial(Scorer.best, k=k), sim, state, queries)
+
 
 @jax.jit
 def rank_queries(sim: Simulator, state: State, queries: list[Queries]) -> list[tuple[Array, Array]]:
+    return _for_queries(Scorer.ahead, sim, state, queries)
+
+
+def _for_queries(answer: Callable[..., Any], sim: Simulator, state: State, queries: list[Queries]) -> list[Any]:
     """`queries` has those of each size class, as `[chunks, chunk, ...]`."""
 
-    def ranks(method: Method, classes: tuple[SizeClass, ...], state: State, queries: list[Queries]) -> list:
+    def answers(method: Method, classes: tuple[SizeClass, ...], state: State, queries: list[Queries]) -> list[Any]:
         scorer, cases = Scorer(method, sim.clients, sim.items, state), zip(classes, state.clients, queries, strict=True)
-        return [jax.lax.map(jax.vmap(partial(scorer.ahead, group, own)), asked) for group, own, asked in cases]
+        return [jax.lax.map(jax.vmap(partial(answer, scorer, group, own)), asked) for group, own, asked in cases]
 
-    return sim._on_devices(ranks, [STATE_SPEC, BY_CLIENT], BY_CLIENT, sim.hyper, state, queries)
+    return sim._on_devices(answers, [STATE_SPEC, BY_CLIENT], BY_CLIENT, sim.hyper, state, queries)

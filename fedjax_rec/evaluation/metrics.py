@@ -1,9 +1,14 @@
 """HR and NDCG, from the rank of each held-out item."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+
+from fedjax_rec.key import as_list
+
+CutOffs = int | Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Ranks:
         place = np.arange(len(users)) - np.searchsorted(users, users)
         return cls(users, items[order], sampled[order].astype(float) + 1, full[order].astype(float) + 1 + place)
 
-    def per_user(self, k: int) -> dict[str, np.ndarray]:
+    def per_user(self, k: CutOffs) -> dict[str, np.ndarray]:
         """Each metric for each user. With several held-out items, a user's hit rate is their recall."""
         _, owner, held = np.unique(self.users, return_inverse=True, return_counts=True)
         ideal = np.cumsum(1 / np.log2(np.arange(held.max()) + 2))
@@ -37,20 +42,18 @@ class Ranks:
         def full_ndcg(k: int) -> np.ndarray:
             return gain(self.full, k) / ideal[np.minimum(held, k) - 1]
 
-        metrics = {
-            f"hr@{k}": hits(self.sampled, k),
-            f"ndcg@{k}": gain(self.sampled, k) / held,
-            f"full_hr@{k}": hits(self.full, k),
-            f"full_ndcg@{k}": full_ndcg(k),
-        }
+        metrics: dict[str, np.ndarray] = {}
+        for cut in as_list(k):
+            metrics |= {f"hr@{cut}": hits(self.sampled, cut), f"ndcg@{cut}": gain(self.sampled, cut) / held}
+            metrics |= {f"full_hr@{cut}": hits(self.full, cut), f"full_ndcg@{cut}": full_ndcg(cut)}
         if held.max() > 1:  # as LightGCN defines them
             metrics |= {"full_recall@20": hits(self.full, 20), "full_ndcg@20": full_ndcg(20)}
         return metrics
 
-    def means(self, k: int) -> dict[str, float]:
+    def means(self, k: CutOffs) -> dict[str, float]:
         return {name: float(values.mean()) for name, values in self.per_user(k).items()}
 
-    def standard_errors(self, k: int) -> dict[str, float]:
+    def standard_errors(self, k: CutOffs) -> dict[str, float]:
         """The standard error of each mean over users."""
         return {
             name: float(values.std() / np.sqrt(max(len(values) - 1, 1))) for name, values in self.per_user(k).items()

@@ -33,6 +33,12 @@ class ALS(Method):
         "als.l2_count": Key(0.005, "ν, the further penalty for each of a vector's interactions"),
         "als.count_pairs": Key(False, "whether ν also counts α for each pair that a vector is in, as in iALS's paper"),
         "als.steps": Key(3, "steps of conjugate gradients in a solve, which starts from the last solution", least=1),
+        "als.shrink": Key(
+            1.0,
+            "the p that a client is scored with has this multiple of the penalty; `auto` chooses on validation",
+            positive=True,
+            auto=(3.0, 10.0, 30.0, 100.0),
+        ),
         "als.popularity": Key(
             0.0,
             "this times an item's share of the histories is added to its score; `auto` chooses on validation",
@@ -40,6 +46,7 @@ class ALS(Method):
         ),
         HALF_LIFE.name: HALF_LIFE,
     }
+    space = {"als.alpha": (0.02, 2.0, "log"), "als.l2": (0.3, 100.0, "log"), "als.l2_count": (0.0005, 0.3, "log")}
 
     def parameters(self) -> dict[str, Parameter]:
         dim = self.config["model.dim"]
@@ -57,17 +64,21 @@ class ALS(Method):
     def score(self, params: Params) -> Array:
         return params["Q"] @ params["p"] + self.config["als.popularity"] * params["share"]
 
-    def solve(self, params: Params, client: Client, weights: Array, steps: int) -> Array:
+    def solve(self, params: Params, client: Client, weights: Array, steps: int, shrink: Any = 1) -> Array:
         """p = (Σ wqqᵀ + αQᵀQ + ρI)⁻¹ Σ wq, with the sums over the history."""
         Q, p, V = params["Q"], params["p"], params["vectors"]
-        diagonal = self.config["als.alpha"] * params["values"] + self.penalty(weights.sum(), client.items)
+        diagonal = self.config["als.alpha"] * params["values"] + shrink * self.penalty(weights.sum(), client.items)
         residual = (weights * (1 - Q @ p)) @ Q - V @ (diagonal * (p @ V))
         return p + conjugate_gradients(
             lambda x: (weights * (Q @ x)) @ Q, residual, V, diagonal, params["values"], steps
         )
 
     def personalise(self, params: Params, client: Client) -> Params:
-        return {"p": self.solve(params, client, client.recency, max(self.config["als.steps"], _SCORING_STEPS))}
+        shrink, weights = self.config["als.shrink"], client.recency
+        p = self.solve(params, client, weights, max(self.config["als.steps"], _SCORING_STEPS), shrink)
+        # A larger penalty leaves only the chief directions of Q. The first keeps its size, beside the popularity's.
+        first, penalty = self.config["als.alpha"] * params["values"].max(), self.penalty(weights.sum(), client.items)
+        return {"p": p * (first + shrink * penalty + 1e-30) / (first + penalty + 1e-30)}
 
     def measure(self, params: Params, client: Client) -> dict[str, Array]:
         errors = client.counts @ (1 - params["Q"] @ params["p"]) ** 2

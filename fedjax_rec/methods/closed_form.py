@@ -50,6 +50,7 @@ class EASE(_ClosedForm):
     name = "ease"
     source = "reference: EASE, WWW 2019"
     uploads = False
+    space = {"ease.l2": (3.0, 10_000.0, "log")}
     keys = {
         "ease.l2": Key(250.0, "the ridge penalty λ", positive=True, traced=False),
         HALF_LIFE.name: replace(HALF_LIFE, traced=False),

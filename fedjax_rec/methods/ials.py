@@ -35,7 +35,8 @@ class IALS(ALS):
             "als.count_pairs": True,
             "als.steps": 16,
         },
-        "tuned": COMMON | {"rounds": 10, "model.dim": 32, "als.steps": 16, "als.popularity": "auto"},
+        "tuned": COMMON
+        | {"rounds": 10, "model.dim": 32, "als.steps": 16, "als.shrink": "auto", "als.popularity": "auto"},
     }
 
     def messages(self) -> dict[str, Parameter]:

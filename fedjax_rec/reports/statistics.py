@@ -1,4 +1,4 @@
-"""Student's t for a mean."""
+"""Student's t for a mean, paired tests, and numbers as text."""
 
 import numpy as np
 import scipy
@@ -28,3 +28,15 @@ def with_margin(mean: float, margin: float, form: str = ".4f") -> str:
     if np.isnan(mean):
         return "none"
     return f"{mean:{form}}" + ("" if np.isnan(margin) else f" ± {margin:{form.removeprefix('+')}}")
+
+
+def holm(p_values: ArrayLike) -> np.ndarray:
+    """P-values corrected for their number by Holm's method. A NaN is no test, and stays."""
+    p = np.array(p_values, float)
+    order = np.argsort(p)[: np.isfinite(p).sum()]
+    p[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)), 1)
+    return p
+
+
+def epsilon_text(epsilon: float) -> str:
+    return "none" if np.isnan(epsilon) else f"{epsilon:,.0f}" if 1e4 <= epsilon < 1e15 else f"{epsilon:,.4g}"

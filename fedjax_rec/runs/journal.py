@@ -35,9 +35,14 @@ class Progress:
     history: list[dict[str, Any]] = field(default_factory=list)
     round_times: list[float] = field(default_factory=list)
     diverged: bool = False
+    stopped: bool = False  # early, for want of progress or by a callback
     best_round: int | None = None
     validation: dict[str, float] = field(default_factory=dict)
     best: State | None = None
+
+    @property
+    def over(self) -> bool:
+        return self.diverged or self.stopped
 
 
 @dataclass(frozen=True)

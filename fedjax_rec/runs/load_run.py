@@ -10,11 +10,11 @@ import pandas as pd
 
 from fedjax_rec.config.resolver import ConfigSource
 from fedjax_rec.errors import InputError
-from fedjax_rec.evaluation.evaluation_set import EvaluationSet
+from fedjax_rec.evaluation.evaluation_set import evaluated_users
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.runs.journal import holding
 from fedjax_rec.runs.prepare import MethodSource, gather_layers, make_simulator
-from fedjax_rec.runs.result import Result
+from fedjax_rec.runs.result import Result, with_nan
 from fedjax_rec.runs.result_files import HISTORY, SUMMARY, read_ranks
 from fedjax_rec.runs.resume import Begun
 from fedjax_rec.storage.folder import UNREADABLE
@@ -44,9 +44,8 @@ def load_run(
         columns = read_ranks(begun.path, {"user": data.user_ids, "item": data.item_ids})
         users, items = columns["user_number"], columns["item_number"]
         ranks = Ranks(users, items, columns["rank"].astype(float), columns["full_rank"].astype(float))
-        stored = {
-            name: summary[name] for name in ("best_round", "validation", "privacy", "bytes", "timing", "environment")
-        }
+        stored = {name: summary[name] for name in ("status", "best_round", "privacy", "bytes", "timing", "environment")}
+        stored |= {name: with_nan(summary[name]) for name in ("test", "standard_error", "validation", "baselines")}
     except UNREADABLE as error:
         raise InputError(f"A result in {begun.path} is damaged ({error}). {mend}") from error
 
@@ -62,8 +61,8 @@ def load_run(
         chosen=summary.get("chosen", {}),
         sim=replace(sim, hyper=sim.placed(summary.get("chosen", {}))),
         state=state,
-        status=summary["status"],
         _ranks=ranks if len(users) else None,
-        _popularity=EvaluationSet.of(data, "test", resolved["eval.users"]).popularity(),
+        _evaluated=evaluated_users(data, "test", resolved["eval.users"]),
+        _resolved=resolved,
         **stored,
     )

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from fedjax_rec.config.config import Config
-from fedjax_rec.data.candidates import CANDIDATES
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.sources.synthetic import history_draws
 from fedjax_rec.engine.batching.host import host_memory
@@ -87,7 +86,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
         scratch += 8.0 * max(block, 2 * samples) * config["client.epochs"]
 
     evaluated = min(config["eval.users"] or clients, clients)
-    candidates = 2 * evaluated * CANDIDATES * np.min_scalar_type(items).itemsize
+    candidates = 2 * evaluated * config["data.candidates"] * np.min_scalar_type(items).itemsize
     lists = 4 * history_rows * (2 if config["protocol"] == "published" else 1)
     if config.method.fit is not Method.fit:
         lists += _COPIES_IN_A_FIT * sharded

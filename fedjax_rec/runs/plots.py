@@ -3,14 +3,15 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fedjax_rec.key import as_list
 from fedjax_rec.reports.figures import panels
 from fedjax_rec.runs.result import Result
 
 
 def learning_curve(result: Result) -> Figure:
-    history, k = result.history, result.config["eval.k"]
+    history, k = result.history, as_list(result.config["eval.k"])[0]
     figure, axes = panels(3, result.title(), result.config["protocol"])
-    shown = {f"hr@{k}": f"HR@{k} among 100", f"full_ndcg@{k}": f"NDCG@{k}, whole catalogue"}
+    shown = {f"hr@{k}": f"HR@{k} among {result.data.sampled + 1}", f"full_ndcg@{k}": f"NDCG@{k}, whole catalogue"}
     for axis, (metric, label) in zip(axes, shown.items(), strict=False):
         if f"val_{metric}" in history:
             points = history.dropna(subset=f"val_{metric}")

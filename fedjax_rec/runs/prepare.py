@@ -39,7 +39,9 @@ def build(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     return make_simulator(*prepare(gather_layers(method, data, config, keys), data))
 
 
-def evaluate(sim: Simulator, state: State, data: Dataset, part: str = "validation", k: int = 10) -> dict[str, float]:
+def evaluate(
+    sim: Simulator, state: State, data: Dataset, part: str = "validation", k: int | Sequence[int] = 10
+) -> dict[str, float]:
     """The metrics of `state` on the `validation` or `test` part of the data that `sim` was built from."""
     sim.check_data(data)
     return Evaluator(sim, EvaluationSet.of(data, part))(sim, state).means(k)
@@ -69,7 +71,7 @@ def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, 
 
 def open_data(config: Mapping[str, Any], source: DataSource) -> Dataset:
     """The data that the keys describe. A loaded data set is read again only if they differ from its own."""
-    if isinstance(source, Dataset) and source.config in ({}, data_part(config)):
+    if isinstance(source, Dataset) and (not source.config or resolve_data(dict(source.config)) == data_part(config)):
         return source
     if config["data.source"] == SYNTHETIC:
         check_generator_memory(config)

@@ -1,6 +1,7 @@
 """What a run gives back."""
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,14 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
-from fedjax_rec.data.candidates import CANDIDATES
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
-from fedjax_rec.errors import InputError
+from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.evaluation.activity import activity_groups
 from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.key import Key
 from fedjax_rec.reports.report import Figure, Report
+from fedjax_rec.reports.statistics import with_margin
+from fedjax_rec.runs import recommending
 from fedjax_rec.runs.clipping import describe_clipping
 from fedjax_rec.runs.traffic import Traffic, describe_traffic
 from fedjax_rec.storage.environment import devices_in_words
@@ -28,15 +33,32 @@ PROTOCOLS = {
 }
 
 
+def with_null(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """For JSON, which has no NaN."""
+    return {
+        name: with_null(x) if isinstance(x, Mapping) else x if math.isfinite(x) else None for name, x in metrics.items()
+    }
+
+
+def with_nan(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: with_nan(x) if isinstance(x, Mapping) else math.nan if x is None else x for name, x in metrics.items()
+    }
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Result(Report):
     """A finished run. `test`, `validation`, `ranks` and `state` belong to the round that validated best."""
 
+    status: str  # "ok" or "diverged"
     config: dict[str, Any]
     data: Dataset
     history: pd.DataFrame
     best_round: int | None
+    test: dict[str, float]  # NaN if the run diverged before it had a best round
+    standard_error: dict[str, float]  # of each test metric, over users
     validation: dict[str, float]
+    baselines: dict[str, dict[str, float]]  # popularity's test metrics
     chosen: dict[str, float]  # the value of each key that was "auto"
     privacy: dict[str, Any]
     bytes: Traffic
@@ -44,26 +66,9 @@ class Result(Report):
     environment: dict[str, Any]
     sim: Simulator
     state: State | None
-    status: str  # "ok" or "diverged"
     _ranks: Ranks | None
-    _popularity: Ranks
-
-    @cached_property
-    def baselines(self) -> dict[str, dict[str, float]]:
-        return {"popularity": self._popularity.means(self.config["eval.k"])}
-
-    @cached_property
-    def test(self) -> dict[str, float]:
-        """The test metrics; NaN if the run diverged before it had a best round."""
-        return self._ranks.means(self.config["eval.k"]) if self._ranks else self._no_metrics()
-
-    @cached_property
-    def standard_error(self) -> dict[str, float]:
-        """The standard error of each test metric over users."""
-        return self._ranks.standard_errors(self.config["eval.k"]) if self._ranks else self._no_metrics()
-
-    def _no_metrics(self) -> dict[str, float]:
-        return dict.fromkeys(self.baselines["popularity"], math.nan)
+    _evaluated: np.ndarray  # the users of the test
+    _resolved: Config
 
     @property
     def _test_ranks(self) -> Ranks:
@@ -77,19 +82,36 @@ class Result(Report):
         numbers = {"history": self.data.train.sizes[ranks.users], "rank": ranks.sampled, "full_rank": ranks.full}
         return pd.DataFrame(ids | {name: column.astype(np.int32) for name, column in numbers.items()})
 
-    def recommend(self, user: str | int, k: int = 10) -> pd.DataFrame:
-        """The `k` best-scored items that the user has never touched, with their scores."""
+    def recommend(
+        self, user: str | int | None = None, k: int = 10, *, items: Iterable[object] | None = None
+    ) -> pd.DataFrame:
+        """The `k` best-scored items that a user has never touched, with their scores.
+
+        Give a `user` of the data, or the `items` of someone new, the oldest first. With neither, it gives every
+        user's list, with the columns user, rank, item and score.
+        """
         if self.state is None:
             raise InputError("This run diverged before its first validation, so it has nothing to recommend.")
-        if k < 1:
-            raise InputError(f"k must be at least 1, not {k}.")
-        number = int(np.searchsorted(self.data.user_ids, str(user)))
-        if number == self.data.users or self.data.user_ids[number] != str(user):
-            raise InputError(f"No user {str(user)!r} in the data, or they have fewer than data.min_interactions items.")
-        scores = np.asarray(self.sim.scores(self.state, number))[0]
-        new = np.setdiff1d(np.arange(self.data.items), self.data.touched[number])
-        best = new[np.argsort(-scores[new], kind="stable")[:k]]
-        return pd.DataFrame({"item": self.data.item_ids[best], "score": scores[best]})
+        k = Key(1, least=1).check("k", k)
+        if isinstance(items, str) or (user is not None and items is not None):
+            raise InputError("Give either a user, or a list of the items of someone new.")
+        if items is not None:
+            return recommending.for_newcomer(self._resolved.replace(self.chosen), self.state, self.data, items, k)
+        if user is None:
+            return recommending.for_everyone(self.sim, self.state, self.data, k)
+        return recommending.for_user(self.sim, self.state, self.data, str(user), k)
+
+    def by_activity(
+        self, metric: str | None = None, groups: int = 4, bounds: Sequence[float] | None = None
+    ) -> pd.DataFrame:
+        """A test metric by the length of the training history, in about equal `groups` or up to each of `bounds`."""
+        if self._ranks is None:
+            raise InputError("This run diverged before its first validation, so it has no test.")
+        values = self._ranks.per_user(self.config["eval.k"])
+        if (metric := metric or next(iter(values))) not in values:
+            raise InputError(f"{metric!r} has no value for each user. {nearest(metric, values)}")
+        found = activity_groups(self.data.train.sizes[self._evaluated], groups, bounds)
+        return pd.DataFrame([row | {metric: values[metric][members].mean()} for members, row in found])
 
     def plot(self) -> Figure:
         """The learning curve: validation metrics and training loss by round."""
@@ -99,10 +121,6 @@ class Result(Report):
 
     def summary(self) -> dict[str, Any]:
         """The content of `summary.json`."""
-
-        def or_null(metrics: dict[str, float]) -> dict[str, float | None]:
-            return {name: None if math.isnan(value) else value for name, value in metrics.items()}
-
         return {
             "format": SUMMARY_FORMAT,
             "status": self.status,
@@ -110,11 +128,11 @@ class Result(Report):
             "protocol": self.config["protocol"],
             "best_round": self.best_round,
             "data": self.data.summary(),
-            "test": or_null(self.test),
-            "standard_error": or_null(self.standard_error),
-            "validation": self.validation,
+            "test": with_null(self.test),
+            "standard_error": with_null(self.standard_error),
+            "validation": with_null(self.validation),
             "chosen": self.chosen,
-            "baselines": self.baselines,
+            "baselines": with_null(self.baselines),
             "privacy": self.privacy,
             "bytes": self.bytes,
             "timing": self.timing,
@@ -130,7 +148,7 @@ class Result(Report):
 
     def table(self) -> pd.DataFrame:
         """The test metrics beside popularity's, as text."""
-        ours = [f"{self.test[m]:.4f} ± {self.standard_error[m]:.4f}" if self._ranks else "none" for m in self.test]
+        ours = [with_margin(self.test[name], self.standard_error[name]) for name in self.test]
         popularity = [f"{value:.4f}" for value in self.baselines["popularity"].values()]
         columns = {self.config["method"]: ours}
         columns.setdefault("popularity", popularity)
@@ -141,14 +159,18 @@ class Result(Report):
         notes = [PROTOCOLS[self.config["protocol"]], self.privacy["statement"]]
         if self.status != "ok":
             notes.insert(0, self._divergence())
+        elif len(self.history) < self.config["rounds"]:
+            notes.append(f"Stopped early, after round {len(self.history)}.")
         notes += [f"Validation chose {key}={value:g}." for key, value in self.chosen.items()]
-        evaluated = np.unique(self._popularity.users)
+        evaluated = self._evaluated
         if len(evaluated) < np.count_nonzero(self.data.test.sizes):
             notes.append(f"Evaluated on a fixed sample of {len(evaluated):,} of the {self.data.users:,} users.")
         if "test" in self.data.candidates:
             notes.append("The sampled metrics use the candidates in the data's own files.")
-        elif short := (self.data.items - self.data.touched.sizes[evaluated] < CANDIDATES).sum():
-            notes.append(f"{short:,} users have fewer than {CANDIDATES} untouched items, and so fewer candidates.")
+        elif short := (self.data.items - self.data.touched.sizes[evaluated] < self.data.sampled).sum():
+            notes.append(
+                f"{short:,} users have fewer than {self.data.sampled} untouched items, and so fewer candidates."
+            )
         return notes
 
     def details(self) -> list[str]:
@@ -162,7 +184,10 @@ class Result(Report):
         return self.title()
 
     def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
-        key = "± is the standard error over users. full_ ranks the whole catalogue; the others, 99 sampled items."
+        key = (
+            f"± is the standard error over users. hr and ndcg rank {self.data.sampled} sampled items; full_, "
+            "the catalogue."
+        )
         return self.table().reset_index(names="metric"), [key, *self.notes(), *self.details()]
 
     def _divergence(self) -> str:

@@ -16,6 +16,7 @@ from fedjax_rec.runs.progress import round_bar
 from fedjax_rec.runs.result import Result
 from fedjax_rec.runs.result_files import RESULT_FILES, save_result
 from fedjax_rec.runs.resume import DATA, RUN, Begun, begin, leftovers
+from fedjax_rec.runs.tracking import Callback
 from fedjax_rec.storage.folder import Folder, Output
 
 
@@ -27,6 +28,7 @@ def run(
     out: Folder | None = None,
     resume: bool = False,
     progress: bool | None = None,
+    callback: Callback | None = None,
     **keys: Any,
 ) -> Result:
     """Train one method, and test the round that validates best.
@@ -35,9 +37,10 @@ def run(
     mapping of dotted keys or a TOML file's path; keyword arguments such as `rounds=20` override it.
     `out` is a new folder for the run's files. With `resume`, the run that is there goes on, to more `rounds` if
     they are given; other arguments may be left out. A run that diverges returns with that `status`.
+    `callback` gets each round's row of the history as a dictionary, and stops the run if it returns True.
     """
     with Output.locked(out, resume) as output:
-        return run_in(output, gather_layers(method, data, config, keys), data, resume, progress)
+        return run_in(output, gather_layers(method, data, config, keys), data, resume, progress, callback)
 
 
 def planned(layers: Sequence[Layer], resumed: Path | None) -> Config:
@@ -55,6 +58,7 @@ def run_in(
     source: DataSource,
     resume: bool,
     progress: bool | None,
+    callback: Callback | None = None,
     reports: Sequence[str] = (),
 ) -> Result:
     """`reports` are the files that the caller makes from the result, which an extension outdates."""
@@ -83,9 +87,15 @@ def run_in(
             "Resuming %s %s.", begun.path, f"after round {journal.saved}" if journal.saved else "from the start"
         )
     with round_bar(config["rounds"], progress) as on_rounds:
-        [result] = train(
-            sim, [config], Evaluators(sim, data, [config]), on_rounds, journal=journal if output.path else None
+        [run] = train(
+            sim,
+            [config],
+            Evaluators(sim, data, [config]),
+            on_rounds,
+            journal=journal if output.path else None,
+            callback=callback,
         )
+    result = run.result()
     if output.mine:
         save_result(result, output, result.summary())
     return result

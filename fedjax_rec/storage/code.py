@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 # These are in the keys, or are only for reading.
-_UNCOUNTED = {"presets", "mechanism_presets", "keys", "source"}
+_UNCOUNTED = {"presets", "mechanism_presets", "keys", "source", "space"}
 _WRITES = ("STORE_GLOBAL", "STORE_DEREF")
 
 

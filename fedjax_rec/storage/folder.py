@@ -57,7 +57,7 @@ class Output:
 
     @classmethod
     @contextmanager
-    def locked(cls, out: Folder | None, resume: bool = False) -> Iterator[Self]:
+    def locked(cls, out: Folder | None, resume: bool = False, wait: bool = False) -> Iterator[Self]:
         """Be the only writer of a folder, which is made if need be. The system frees the lock if the process dies."""
         if resume and out is None:
             raise InputError("To resume, name the folder with --out.")
@@ -65,7 +65,7 @@ class Output:
         if not (path := output.mine):
             yield output
             return
-        made, lock = not os.path.exists(path), filelock.FileLock(path / _LOCK, blocking=False)
+        made, lock = not os.path.exists(path), filelock.FileLock(path / _LOCK, blocking=wait)
         with output.writing():
             path.mkdir(parents=True, exist_ok=True)
             try:
@@ -137,7 +137,7 @@ class Output:
         self.write(kind.record, {"format": kind.format, **record})
 
     def plot(self, name: str, draw: Callable[[], Any]) -> None:
-        self.write(name, lambda file: draw().savefig(file, format="png"))
+        self.write(name, lambda file: draw().savefig(file, format=Path(name).suffix[1:].lower()))
 
     def remove(self, *names: str) -> None:
         with self.writing():

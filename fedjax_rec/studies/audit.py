@@ -25,7 +25,7 @@ from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.result import PROTOCOLS, Result
 from fedjax_rec.storage.folder import Folder, Output
-from fedjax_rec.studies.sweep.grid import expand
+from fedjax_rec.studies.sweep.grid import Design
 from fedjax_rec.studies.sweep.sweep import Inspection, run_sweep
 from fedjax_rec.studies.sweep.table import SweepTable
 
@@ -44,7 +44,7 @@ class AuditReport(Report):
     @cached_property
     def table(self) -> pd.DataFrame:
         table = pd.DataFrame(self.runs).rename(columns={"epsilon_per_round": "epsilon"})
-        table = table.drop(columns=["round_s", "device", *table.filter(like="bytes_")])
+        table = table.drop(columns=["round_s", "device", "setting_id", *table.filter(like="bytes_")])
         return table.astype({"epsilon": float, "epsilon_total": float} | dict.fromkeys(_SHOWN, float))
 
     def plot(self) -> Figure:
@@ -55,7 +55,7 @@ class AuditReport(Report):
 
     def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
         table, plan = self.table, self.runs._plan
-        text = table[[*plan.keys, "seed"]].astype(str)
+        text = table[[*plan.columns, "seed"]].astype(str)
         text["epsilon"] = table["epsilon"].map(lambda x: "none" if np.isnan(x) else f"{x:,.5g}")
         for name in (self.runs._metric(None), *_SHOWN):
             text[name] = table[name].map(lambda x: "none" if np.isnan(x) else f"{x:.3f}")
@@ -78,6 +78,7 @@ def audit(
     config: ConfigSource = None,
     *,
     grid: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
     seeds: int | Iterable[int] = 1,
     out: Folder | None = None,
     resume: bool = False,
@@ -89,12 +90,12 @@ def audit(
 
     `out` also gets audit.csv and audit.png.
     """
-    layers = gather_layers(method, data, config, keys)
-    for setting in expand(layers, {} if grid is None else grid)[1]:
-        _check(setting)
+    design = Design(gather_layers(method, data, config, keys), grid, settings)
+    for setting in design.settings:
+        _check(setting.config)
     with Output.locked(out, resume) as output:
         inspection = Inspection("audit", _attack, _attack_bytes)
-        report = AuditReport(run_sweep(output, layers, data, grid, seeds, resume, together, progress, inspection))
+        report = AuditReport(run_sweep(output, design, data, seeds, resume, together, progress, inspection))
         output.write("audit.csv", to_csv(report.table))
         output.plot("audit.png", report.plot)
     return report

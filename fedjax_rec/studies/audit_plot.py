@@ -19,7 +19,7 @@ def accuracy_and_leakage(table: pd.DataFrame, runs: SweepTable) -> Figure:
     points = list(zip(epsilons, rank.where(np.isinf(epsilons), 0), strict=True))
     ticks = sorted(set(points))
     table = table.assign(place=list(map(ticks.index, points)))
-    others = [key for key in plan.keys if key not in NOISE_KEYS]
+    others = [key for key in plan.columns if key not in NOISE_KEYS]
     groups = table.groupby(others, sort=False) if others else [((), table)]
     for i, (fixed, rows) in enumerate(groups):
         name = plain(describe(dict(zip(others, fixed, strict=True))) if others else plan.settings[0]["method"])

@@ -110,5 +110,5 @@ def _follow(config: Config, data: Dataset, on_rounds: OnRounds) -> tuple[Result,
     def watch(state: State) -> None:
         path.append(sim.private(state, ["p"])["p"])
 
-    [result] = train(sim, [config], Evaluators(sim, data, [config]), on_rounds, watch=watch)
-    return result, np.stack(path)
+    [run] = train(sim, [config], Evaluators(sim, data, [config]), on_rounds, watch=watch)
+    return run.result(), np.stack(path)

@@ -103,7 +103,7 @@ def skew(
     )
     table, plot, verdict = files = "skew.csv", "skew.png", "contraction.json"
     with Output.locked(out, resume) as output:
-        report = SkewReport(run_in(output, layers, data, resume, progress, files))
+        report = SkewReport(run_in(output, layers, data, resume, progress, reports=files))
         output.write(table, report.table.to_csv(index=False))
         output.plot(plot, report.plot)
         output.write(verdict, {"format": SUMMARY_FORMAT} | report.contraction)

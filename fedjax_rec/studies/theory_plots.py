@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fedjax_rec.key import as_list
 from fedjax_rec.reports.figures import panels, plain
 from fedjax_rec.runs.result import Result
 
@@ -46,14 +47,15 @@ def distances(paths: Mapping[str, pd.Series], results: Mapping[str, Result], ref
     figure, (far, score) = panels(
         2, f"{config['method']} on the same random numbers", "published" if leaks else "strict"
     )
-    metric = f"val_hr@{config['eval.k']}"
+    k = as_list(config["eval.k"])[0]
+    metric = f"val_hr@{k}"
     for i, (name, result) in enumerate(results.items()):
         if name != reference:
             far.plot(paths[name], color=f"C{i}", label=plain(name))
         if metric in result.history:
             score.plot(result.history.set_index("round")[metric].dropna(), ".-", color=f"C{i}", label=plain(name))
     far.set(ylabel=plain(f"distance of p from '{reference}'"))
-    score.set(ylabel=f"validation HR@{config['eval.k']}")
+    score.set(ylabel=f"validation HR@{k}")
     _finish(figure)
     return figure
 

@@ -8,7 +8,7 @@ from helpers import command
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import as_layer, resolve
-from fedjax_rec.studies.sweep.grid import expand
+from fedjax_rec.studies.sweep.grid import Design
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,8 @@ def test_a_method_declares_and_checks_keys_of_its_own(tiny):
 
 
 def test_a_grid_tells_two_modules_of_one_class_apart():
-    _, configs = expand([{"method": "fedmf"}], {"model": [fr.models.MLP((4,)), fr.models.MLP((8,))]})
+    design = Design([{"method": "fedmf"}], {"model": [fr.models.MLP((4,)), fr.models.MLP((8,))]})
+    configs = [setting.config for setting in design.settings]
     assert [config["model.name"] for config in configs] == [f"<flax module MLP(layers=({n},))>" for n in (4, 8)]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, parameters, process, settings
+from helpers import SMALL, assert_close, history_of, parameters, process, settings
 
 import fedjax_rec as fr
 from fedjax_rec.storage import checkpoints
@@ -58,7 +58,7 @@ def copy(unbroken, tmp_path):
 
 
 def assert_same_run(out, expected):
-    assert (out / "history.csv").read_text() == (expected / "history.csv").read_text()
+    assert history_of(out).equals(history_of(expected))
     ours, theirs = (json.loads((path / "summary.json").read_text()) | {"timing": None} for path in (out, expected))
     assert ours == theirs
     assert_close(*(parameters(result.sim, result.state) for result in map(fr.load_run, (out, expected))), 0)
@@ -67,7 +67,7 @@ def assert_same_run(out, expected):
 MOMENTS = [
     ("storage.folder.os.replace", 2, None),  # while the folder is being set up
     ("storage.checkpoints.os.rename", 2, ["partial", "round-2"]),  # while the second checkpoint is being written
-    ("runs.loop._Run.validate", 2, ["round-2", "round-4"]),  # in round 6, between checkpoints
+    ("runs.tracking.Tracker.validate", 2, ["round-2", "round-4"]),  # in round 6, between checkpoints
     ("runs.result_files._write_ranks", 1, ["round-10", "round-11"]),  # before the summary
 ]
 
@@ -82,7 +82,7 @@ def test_a_run_that_is_killed_ends_as_an_unbroken_one(unbroken, tmp_path, moment
 
 
 def test_ctrl_c_saves_and_exits_cleanly(unbroken, tmp_path):
-    done = sabotaged(tmp_path, "runs.loop._Run.validate", 1, signal.SIGINT)
+    done = sabotaged(tmp_path, "runs.tracking.Tracker.validate", 1, signal.SIGINT)
     assert done.returncode == 130 and "saved after round 3" in done.stderr and "Traceback" not in done.stderr
     with pytest.raises(fr.InputError, match=r"has not finished.*--resume"):
         fr.load_run(tmp_path)
@@ -94,7 +94,7 @@ def test_a_finished_run_extends_as_if_it_had_never_stopped(unbroken, tmp_path):
     assert fr.run(config=KEYS, out=tmp_path, rounds=4).history["val_hr@10"].notna().sum() == 2
     extended, expected = fr.run(out=tmp_path, resume=True, rounds=11), fr.load_run(unbroken)
     # The shorter run kept fewer past tables, so it was another program, with other rounding.
-    pd.testing.assert_frame_equal(extended.history, expected.history, rtol=1e-5)
+    pd.testing.assert_frame_equal(history_of(tmp_path), history_of(unbroken), rtol=1e-5)
     assert (extended.best_round, extended.test) == (expected.best_round, expected.test) and saved(tmp_path) == saved(
         unbroken
     )
@@ -102,8 +102,8 @@ def test_a_finished_run_extends_as_if_it_had_never_stopped(unbroken, tmp_path):
 
 def test_a_run_goes_on_with_another_number_of_devices(unbroken, copy):
     shutil.rmtree(copy / "checkpoints" / "round-11")
-    history = fr.run(out=copy, resume=True, devices=1).history
-    pd.testing.assert_frame_equal(history, pd.read_csv(unbroken / "history.csv"), rtol=1e-4)
+    fr.run(out=copy, resume=True, devices=1)
+    pd.testing.assert_frame_equal(history_of(copy), history_of(unbroken), rtol=1e-4)
 
 
 @pytest.mark.parametrize("damage", [lambda x: x[: len(x) // 2], lambda x: x[:-40] + bytes(8) + x[-32:], None])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, command, process, settings, trained
+from helpers import SMALL, assert_close, command, history_of, process, settings, trained
 
 import fedjax_rec as fr
 
@@ -91,7 +91,7 @@ def test_the_command_saves_a_run_that_its_config_repeats_and_nothing_overwrites(
 
     fr.run(config=first / "config.toml", out=second)
     assert (second / "config.toml").read_bytes() == files["config.toml"]
-    pd.testing.assert_frame_equal(*(pd.read_csv(folder / "history.csv") for folder in (first, second)))
+    pd.testing.assert_frame_equal(*(history_of(folder) for folder in (first, second)))
 
     refused = command("run", "--out", first)
     assert refused.returncode == 2 and "already exists" in refused.stderr

@@ -189,7 +189,9 @@ def test_an_extension_that_diverges_keeps_the_result(tiny, tmp_path, every):
 
 def test_a_stopped_extension_leaves_no_outdated_result(tiny, tmp_path, monkeypatch):
     fr.skew("fedmf", tiny, SMALL | {"server.lr": 1}, rounds=2, out=tmp_path)
-    monkeypatch.setattr("fedjax_rec.runs.loop._Run.validate", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(
+        "fedjax_rec.runs.tracking.Tracker.validate", lambda *_, **__: signal.raise_signal(signal.SIGINT)
+    )
     with pytest.raises(KeyboardInterrupt):
         fr.skew(out=tmp_path, resume=True, rounds=9)
     assert sorted(os.listdir(tmp_path)) == ["checkpoints", "config.toml", "data.npz", "history.csv", "run.json"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import command
+from helpers import command, history_of
 
 import fedjax_rec as fr
 
@@ -36,7 +36,7 @@ def test_a_run_opens_whole_and_its_weights_give_its_metrics(name):
 def test_a_run_resumes_to_the_history_that_it_has(name, copy):
     shutil.rmtree(max((copy / "checkpoints").iterdir()))
     result = fr.skew(out=copy, resume=True).result if name.endswith("skew") else fr.run(out=copy, resume=True)
-    history = pd.read_csv(STORED / name / "history.csv")
+    history = history_of(STORED / name)
     pd.testing.assert_frame_equal(result.history[history.columns], history, rtol=1e-3, atol=1e-5)
     assert fr.load_run(copy).test == result.test
 

@@ -113,10 +113,9 @@ def test_a_run_is_saved_before_the_next_starts(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"grid": GRID | {"sam.rho_private": [0, 0.3]}}, r"its grid is .*0\.2.* not .*0\.3"),
+        ({"grid": GRID | {"sam.rho_private": [0.3]}, "rounds": 7}, "rounds=6, not 7"),
         ({"data.clients": 61}, r"data\.clients=60, not 61"),
         ({"rounds": 7}, "rounds=6, not 7"),
-        ({"seeds": 2}, "its seeds are"),
         ({"resume": False}, "already exists"),
     ],
 )

@@ -58,4 +58,6 @@ def read_lists(text: Text) -> Log:
     for key in (as_numbers, item.categories.argsort().argsort()):
         if (np.diff(key[item.codes])[within] >= 0).all():
             return Log(user, item, notes=("a line a user, sorted by item: no order in time", *notes))
-    return Log(user, item, np.arange(len(line_of)), ("a line a user, with the items in time order", *notes))
+    return Log(
+        user, item, np.arange(len(line_of)), ("a line a user, with the items in time order", *notes), one_clock=False
+    )

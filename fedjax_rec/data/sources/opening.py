@@ -46,5 +46,5 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
         log = read_path(path, config)
         source = str(path.absolute())
     keys = {key: value for key, value in config.items() if key.startswith("data.")}
-    data = split(log, config["data.min_interactions"], config["data.seed"], config["data.min_item_interactions"])
+    data = replace(split(log, config), sampled=config["data.candidates"])
     return replace(with_given_candidates(data, log), config=keys | {"data.source": source})

@@ -66,6 +66,7 @@ class Method:
     presets: ClassVar[dict[str, dict[str, Any]]] = {"tuned": {}}
     # Changes to a preset under another `privacy.mechanism`, by the mechanism and then the preset.
     mechanism_presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
+    space: ClassVar[dict[str, Any]] = {}  # what `fr.tune` searches by default, if not the learning rates and decays
     uploads: ClassVar[bool] = True
     federated: ClassVar[bool] = True  # False for a centralised reference, which has no traffic and no ε
     without: ClassVar[tuple[str, ...]] = ()  # keys that start so are refused, and stay as the preset has them

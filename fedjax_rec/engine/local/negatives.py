@@ -44,9 +44,9 @@ def draw_samples(
     """
     if negatives == 0:
         ids, rows = history[:width], jnp.arange(len(history), dtype=jnp.int32)
-        own = rows[:width] < positives
+        real = rows[:width] < positives
         return Samples(
-            jnp.where(own, ids, items), jnp.where(rows < positives, rows, width), 1.0 * own, positives, positives
+            jnp.where(real, ids, items), jnp.where(rows < positives, rows, width), 1.0 * real, positives, positives
         )
     avoid, free = (history, items - positives) if avoid is None else (avoid, items - (avoid < items).sum())
     drawn = jnp.where(free > 0, positives * negatives, 0)

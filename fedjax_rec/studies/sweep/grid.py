@@ -1,19 +1,80 @@
-"""From a grid to checked settings, and from those to groups that share one compilation."""
+"""From a grid and named settings to checked settings, and from those to groups that share one compilation."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.objects import imported
-from fedjax_rec.config.resolver import Layer, as_layer, data_part, resolve
+from fedjax_rec.config.resolver import Layer, NotApplicable, as_layer, data_part, merged, resolve
 from fedjax_rec.errors import InputError
 
 _MOST_RUNS = 100_000
 
 
-def expand(layers: Sequence[Layer], grid: Mapping[str, Any]) -> tuple[list[str], list[Config]]:
-    """The grid's keys, and the configuration of each combination. The last key changes fastest."""
+class Setting(NamedTuple):
+    name: str  # empty in a sweep with no named settings
+    config: Config
+
+
+class Design:
+    """What a sweep was asked for: common keys, named settings, and grids."""
+
+    def __init__(self, layers: Sequence[Layer], grid: Any = None, settings: Any = None) -> None:
+        given = merged(layers)
+        self._layers = [{key: x for key, x in layer.items() if key not in ("grid", "settings")} for layer in layers]
+        self._grid = _axes(given.get("grid", {})) | {
+            key: [imported(key, x) for x in values] for key, values in _axes({} if grid is None else grid).items()
+        }
+        named = given.get("settings") if settings is None else settings
+        if named is not None and not (
+            named and isinstance(named, Mapping) and all(isinstance(x, Mapping) for x in named.values())
+        ):
+            raise InputError(
+                f"Settings map each name to its keys, as in {{'no SAM': {{'sam.rho_shared': 0}}}}, not {named!r}."
+            )
+        self.named = {str(name): as_layer(keys) for name, keys in named.items()} if named else {"": {}}
+        self._grids = {name: self._grid | _axes(keys.pop("grid", {})) for name, keys in self.named.items()}
+        if named and ("" in self.named or any("seed" in keys for keys in self.named.values())):
+            raise InputError("A setting needs a name, and has no seed of its own: give --seeds.")
+        if settings is not None:
+            self.named = {name: {key: imported(key, x) for key, x in keys.items()} for name, keys in self.named.items()}
+        self.keys = list(dict.fromkeys(key for axes in self._grids.values() for key in axes))
+        self._unfit: dict[str, InputError] = {}
+        self.settings = [Setting(name, config) for name in self.named for config in self._expanded(name)]
+        for key, error in self._unfit.items():
+            if not any(key in setting.config.values for setting in self.settings):
+                raise InputError(f"{key} fits none of the settings. {error}")
+
+    def _expanded(self, name: str) -> list[Config]:
+        """The configuration of each combination. The last key changes fastest."""
+        axes = self._grids[name]
+        configs: dict[str, Config] = {}
+        points = list(itertools.islice(itertools.product(*axes.values()), _MOST_RUNS + 1))
+        if len(points) > _MOST_RUNS:
+            raise InputError(f"The grid has more than {_MOST_RUNS:,} settings.")
+        for point in points:
+            config = self.resolve(name, dict(zip(axes, point, strict=True)))
+            # A named setting passes over the axes that it sets itself or does not take.
+            used = {key: config[key] for key in axes if key in config.values and key not in self.named[name]}
+            if configs.setdefault(describe(used), config) is not config and len(used) == len(axes):
+                raise InputError(f"The grid repeats a value: {describe(used)} comes twice.")
+        return list(configs.values())
+
+    def resolve(self, name: str, point: Layer) -> Config:
+        """Among named settings, a common key applies to those that take it."""
+        common, own = [*self._layers[:-1], self._layers[-1] | point], self.named[name]
+        while True:
+            try:
+                return resolve([*common, own])
+            except NotApplicable as error:
+                if not name or error.key in own or error.key not in merged(common):
+                    raise (InputError(f"In the setting {name!r}: {error}") if name else error) from None
+                self._unfit[error.key] = error
+                common = [{key: x for key, x in layer.items() if key != error.key} for layer in common]
+
+
+def _axes(grid: Any) -> dict[str, list[Any]]:
     if not isinstance(grid, Mapping):
         raise InputError(f"A grid maps each key to a list of values, as in {{'client.lr': [0.1, 1]}}, not {grid!r}.")
     axes = {}
@@ -22,20 +83,10 @@ def expand(layers: Sequence[Layer], grid: Mapping[str, Any]) -> tuple[list[str],
             raise InputError("The seed is not a grid key: give the number of seeds with --seeds, or seeds= in Python.")
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise InputError(f"The grid needs a list of values for {key}, not {values!r}.")
-        axes[key] = [imported(key, value) for value in values]
+        axes[key] = list(values)
         if not axes[key]:
             raise InputError(f"The grid has no values for {key}.")
-    points = list(itertools.islice(itertools.product(*axes.values()), _MOST_RUNS + 1))
-    if len(points) > _MOST_RUNS:
-        raise InputError(f"The grid has more than {_MOST_RUNS:,} settings.")
-    configs = [resolve([*layers[:-1], layers[-1] | dict(zip(axes, point, strict=True))]) for point in points]
-    seen = set()
-    for config in configs:
-        point = tuple(config[key] for key in axes)
-        if point in seen:
-            raise InputError(f"The grid repeats a value: {describe(dict(zip(axes, point, strict=True)))} comes twice.")
-        seen.add(point)
-    return list(axes), configs
+    return axes
 
 
 def describe(setting: Mapping[str, Any]) -> str:

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.reports.figures import panels, plain
+from fedjax_rec.reports.statistics import mean_and_margin
 from fedjax_rec.studies.sweep.grid import describe
 from fedjax_rec.studies.sweep.store import Plan
 
@@ -14,13 +15,14 @@ def lines(summary: pd.DataFrame, plan: Plan, x: str | None, metric: str) -> Figu
     grid = plan.grid()
     numeric_first = sorted(grid, key=lambda key: (isinstance(grid[key][0], str), -len(grid[key])))
     x = _axis(x, numeric_first)
-    named = isinstance(grid[x][0], str)
+    named = any(isinstance(value, str) for value in grid[x])
     values = grid[x] if named else sorted(grid[x])
     # Numbers that span decades, 0 among them or not, read best evenly spaced.
     spaced = named or values[-1] > 20 * min((abs(value) for value in values if value), default=1)
     place = {value: i if spaced else value for i, value in enumerate(values)}
     figure, [axis] = panels(1, "Mean over seeds, with its 95% interval", plan.protocol())
-    others = [key for key in grid if key != x]
+    implied = ("method", "protocol") if "name" in grid else ()
+    others = [key for key in grid if key != x and (key in plan.keys or key not in implied)]
     for fixed, rows in summary.groupby(others, sort=False) if others else [((), summary)]:
         rows = rows.assign(place=rows[x].map(place)).sort_values("place")
         label = plain(describe(dict(zip(others, fixed, strict=True))) if others else plan.settings[0]["method"])
@@ -31,15 +33,18 @@ def lines(summary: pd.DataFrame, plan: Plan, x: str | None, metric: str) -> Figu
     if (floor.nunique() == 1).all():
         axis.plot(floor.first(), "_" if named else "_--", color="grey", markersize=12, label="popularity")
     axis.set_xticks(list(place.values()), list(map(plain, values)))
-    axis.set(xlabel=plain(x), ylabel=f"test {metric}")
+    if named and sum(len(str(value)) for value in values) > 50:
+        axis.tick_params("x", labelrotation=30)
+    axis.set(xlabel=plain(x), ylabel=plain(f"test {metric}"))
     axis.legend(frameon=False, fontsize="small")
     return figure
 
 
 def heatmap(summary: pd.DataFrame, plan: Plan, x: str | None, y: str | None, metric: str) -> Figure:
     grid = plan.grid()
-    y = _axis(y, [key for key in grid if key != x])
-    x = _axis(x, [key for key in grid if key != y])
+    order = [*plan.keys, *grid]
+    y = _axis(y, [key for key in order if key != x])
+    x = _axis(x, [key for key in order if key != y])
     chosen = summary.sort_values("validation", ascending=False).drop_duplicates([x, y])
     cells = chosen.pivot(index=y, columns=x, values=metric).reindex(index=grid[y], columns=grid[x]).to_numpy(float)
     title = f"Test {metric}, mean over seeds" + ("; other keys chosen on validation" if len(grid) > 2 else "")
@@ -53,6 +58,34 @@ def heatmap(summary: pd.DataFrame, plan: Plan, x: str | None, y: str | None, met
     axis.set(xlabel=plain(x), ylabel=plain(y))
     axis.grid(False)
     figure.colorbar(image)
+    return figure
+
+
+AGAINST = {
+    "rounds": ("round", "round"),
+    "seconds": ("seconds", "seconds of training"),
+    "bytes": ("bytes_uploaded", "bytes uploaded by all clients"),
+}
+
+
+def curves(panels_of: dict[str, dict[str, list[pd.DataFrame]]], against: str, metric: str, protocol: str) -> Figure:
+    """`panels_of` has, by data set and then by label, the curve of each seed."""
+    if against not in AGAINST:
+        raise InputError(f"A curve cannot be against {against!r}. {nearest(against, AGAINST)}")
+    (column, title), colours = AGAINST[against], {}  # type: ignore[var-annotated]
+    figure, axes = panels(len(panels_of), "Mean over seeds, with its 95% interval", protocol)
+    for axis, (data, labelled) in zip(axes, panels_of.items(), strict=True):
+        for label, seeds in labelled.items():
+            rounds = pd.concat(seeds).groupby("round", as_index=False)
+            x, colour = rounds.mean()[column], colours.setdefault(label, f"C{len(colours)}")
+            mean, margin = np.transpose([mean_and_margin(rows[f"val_{metric}"]) for _, rows in rounds])
+            if x.max() > 0:  # a centralised reference uploads nothing
+                axis.plot(x, mean, ".-", color=colour, label=" " + plain(label))
+                axis.fill_between(x, mean - margin, mean + margin, color=colour, alpha=0.2, linewidth=0)
+        axis.set(title=plain(data), xlabel=title, ylabel=plain(f"validation {metric}"))
+        if axis.lines:
+            axis.set_xscale("linear" if against == "rounds" else "log")
+            axis.legend(frameon=False, fontsize="small")
     return figure
 
 

@@ -15,8 +15,8 @@ def save_results(table: SweepTable, output: Output) -> None:
     output.write("results.csv", to_csv(table))
 
 
-def save_reports(table: SweepTable, output: Output, grid_keys: int) -> None:
-    summary = table.summary()
+def save_reports(table: SweepTable, output: Output) -> None:
+    summary, grid_keys = table.summary(), len(table._plan.columns)
     few = len(summary) <= _ALL_PAIRS_UP_TO
     pairs = [pair for pair in itertools.combinations(summary.index, 2) if few or summary["best"][list(pair)].any()]
     texts = {
@@ -33,5 +33,5 @@ def save_reports(table: SweepTable, output: Output, grid_keys: int) -> None:
         output.write(name, text)
     if grid_keys >= 1:
         output.plot("lines.png", table.plot_lines)
-    if grid_keys >= 2:
+    if len(table._plan.keys) >= 2:
         output.plot("heatmap.png", table.plot_heatmap)

@@ -1,12 +1,16 @@
 """A sweep's folder: its plan, and a run folder for each finished run."""
 
+import hashlib
+import itertools
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
@@ -14,63 +18,80 @@ from fedjax_rec.config.stored import CONFIG, unedited
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.runs.result import Result
-from fedjax_rec.runs.result_files import SUMMARY, read_ranks, save_result
+from fedjax_rec.runs.result_files import HISTORY, SUMMARY, read_ranks, save_result
 from fedjax_rec.storage.folder import UNREADABLE, Kind, Output
-from fedjax_rec.storage.identity import Identity, short_label
+from fedjax_rec.storage.identity import Identity
 
 SWEEP = Kind("a sweep", "sweep.json", 2)
-_FREE_ON_RESUME = {"seed", "data.source"}  # the fingerprint covers the source
+TUNING = Kind("a tuning", "tune.json", 1)
+_TELLING = ("method", "data.source", "protocol")
 
 RunId = tuple[int, int]  # the setting's place in the grid, and the seed
 
 
 @dataclass(frozen=True)
 class Plan:
-    keys: list[str]
-    settings: list[dict[str, Any]]  # every key of each setting
+    """A sweep's settings. They only ever grow in number, so each keeps its place."""
+
+    keys: list[str]  # those of the grids
+    names: list[str]  # of each setting, or empty
+    settings: list[dict[str, Any]]  # every key of each
     fingerprints: list[str | None]  # of each setting's data; `synthetic` is fixed by its keys
     code: list[Mapping[str, Any]]  # the user's own, in each setting
     seeds: list[int]
     inspection: str = ""  # what is measured of each run beside its accuracy, such as "audit"
 
-    def protocol(self) -> str:
-        return "published" if any(setting["protocol"] == "published" for setting in self.settings) else "strict"
-
-    def point(self, setting: int) -> dict[str, Any]:
-        return {key: self.settings[setting][key] for key in self.keys}
-
-    def grid(self) -> dict[str, list[Any]]:
-        return {key: list(dict.fromkeys(setting[key] for setting in self.settings)) for key in self.keys}
-
-    def runs(self) -> list[RunId]:
-        return [(setting, seed) for setting in range(len(self.settings)) for seed in self.seeds]
-
     @classmethod
     def read(cls, path: Path) -> Self:
         stored = SWEEP.read(path)
         try:
-            if stored.pop("format") == 1:  # it did not record the user's code
-                stored["code"] = [{} for _ in stored["settings"]]
+            stored.pop("format")
+            count = len(stored["settings"])
+            stored = {"code": [{}] * count, "names": [""] * count} | stored  # format 1 has neither
             return cls(**stored)
         except (TypeError, KeyError) as error:
             raise InputError(f"{path / SWEEP.record} is damaged ({error}).") from error
 
+    def protocol(self) -> str:
+        return "published" if any(setting["protocol"] == "published" for setting in self.settings) else "strict"
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """What tells the settings apart in a table."""
+        differing = [key for key in _TELLING if len({str(setting.get(key)) for setting in self.settings}) > 1]
+        return list(dict.fromkeys([*(["name"] if any(self.names) else []), *self.keys, *differing]))
+
+    def point(self, setting: int) -> dict[str, Any]:
+        values = self.settings[setting] | {"name": self.names[setting]}
+        return {key: ",".join(map(str, x)) if isinstance(x := values.get(key, ""), list) else x for key in self.columns}
+
+    def grid(self) -> dict[str, list[Any]]:
+        points = list(map(self.point, range(len(self.settings))))
+        return {key: list(dict.fromkeys(point[key] for point in points)) for key in self.columns}
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """A word for each setting, which is the same in any sweep that has it."""
+
+        def word(name: str, identity: Identity) -> str:
+            keys = {k: x for k, x in identity.keys.items() if k != "seed" and not (k in KEYS and KEYS[k].incidental)}
+            text = json.dumps([name, keys, identity.data, identity.code.get("digests") or None], sort_keys=True)
+            return "s" + hashlib.sha256(text.encode()).hexdigest()[:11]
+
+        return list(map(word, self.names, self.identities()))
+
     def identities(self) -> list[Identity]:
         return list(map(Identity, self.settings, self.code, self.fingerprints))
 
-    def difference(self, stored: "Plan") -> str | None:
-        """Why this plan cannot continue the stored one. More seeds can."""
-        if self.inspection != stored.inspection:
-            return f"it was made by `{stored.inspection or 'sweep'}`, not `{self.inspection or 'sweep'}`"
-        grids = [[(key, list(map(short_label, x))) for key, x in plan.grid().items()] for plan in (self, stored)]
-        if grids[0] != grids[1]:
-            return f"its grid is {stored.grid()}, not {self.grid()}"
-        for now, before in zip(self.identities(), stored.identities(), strict=True):
-            if difference := before.difference(now, KEYS, _FREE_ON_RESUME):
-                return difference
-        if not set(stored.seeds) <= set(self.seeds):
-            return f"its seeds are {stored.seeds}, not {self.seeds}"
-        return None
+    def joined(self, other: "Plan", places: Sequence[int | None]) -> tuple["Plan", list[int]]:
+        """With those of `other`'s settings that have no place here yet; and the place of each in the result."""
+        new, free = [i for i, place in enumerate(places) if place is None], itertools.count(len(self.settings))
+        lists = {
+            x: getattr(self, x) + [getattr(other, x)[i] for i in new]
+            for x in ("names", "settings", "fingerprints", "code")
+        }
+        lists |= {x: list(dict.fromkeys(getattr(self, x) + getattr(other, x))) for x in ("keys", "seeds")}
+        return replace(self, **lists), [next(free) if place is None else place for place in places]
 
 
 @dataclass(frozen=True)
@@ -80,12 +101,29 @@ class Record:
     summary: dict[str, Any]
     ranks: Ranks
     activity: np.ndarray
+    curve: pd.DataFrame  # the validated rounds of its history
 
     @classmethod
-    def of(cls, summary: dict[str, Any], columns: Mapping[str, Any]) -> Self:
+    def of(cls, summary: dict[str, Any], columns: Mapping[str, Any], history: pd.DataFrame) -> Self:
         users = columns["user_number"]
         ranks = Ranks(users, np.empty(0), columns["rank"], columns["full_rank"])
-        return cls(summary, ranks, columns["history"][np.diff(users, prepend=-1) != 0])
+        if "seconds" not in history:  # format 1
+            each = summary.get("bytes", {}).get("upload_per_client") or 0
+            history = history.assign(
+                seconds=history["round"] * summary["timing"]["round_s"],
+                bytes_uploaded=history["cohort"].cumsum() * each,
+            )
+        curve = history.filter(regex="^(round|seconds|bytes_uploaded|val_.*)$").dropna(thresh=4)
+        return cls(summary, ranks, columns["history"][np.diff(users, prepend=-1) != 0], curve)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            return cls.of(
+                json.loads((folder / SUMMARY).read_bytes()), read_ranks(folder), pd.read_csv(folder / HISTORY)
+            )
+        except UNREADABLE as error:
+            raise InputError(f"{folder} is damaged ({error}). Remove it, and --resume runs it again.") from error
 
 
 def _run_folder(path: Path, run: RunId) -> Path:
@@ -101,12 +139,8 @@ def save_run(path: Path, run: RunId, config: Config, result: Result, summary: di
 def read_runs(path: Path, plan: Plan) -> dict[RunId, Record]:
     """The runs that finished. One that a kill cut short has no `summary.json`."""
     records = {}
-    for run in plan.runs():
-        target = _run_folder(path, run)
-        if (target / SUMMARY).exists():
+    for run in itertools.product(range(len(plan.settings)), plan.seeds):
+        if ((target := _run_folder(path, run)) / SUMMARY).exists():
             unedited(target, plan.settings[run[0]] | {"seed": run[1]}, KEYS)
-            try:
-                records[run] = Record.of(json.loads((target / SUMMARY).read_bytes()), read_ranks(target))
-            except UNREADABLE as error:
-                raise InputError(f"{target} is damaged ({error}). Remove it, and --resume runs it again.") from error
+            records[run] = Record.read(target)
     return records

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.config.config import Config
-from fedjax_rec.config.resolver import ConfigSource, Layer, seed_list
+from fedjax_rec.config.resolver import ConfigSource, seed_list
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.sources.opening import SYNTHETIC
 from fedjax_rec.engine.batching.devices import make_mesh
@@ -18,17 +18,19 @@ from fedjax_rec.engine.hardware import budgets
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
-from fedjax_rec.runs.journal import log
 from fedjax_rec.runs.loop import Evaluators, OnRounds, train
 from fedjax_rec.runs.memory import check_generator_memory, check_memory, estimate
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
 from fedjax_rec.runs.progress import round_bar
 from fedjax_rec.runs.result import Result
-from fedjax_rec.runs.result_files import rank_columns
+from fedjax_rec.runs.result_files import SUMMARY, rank_columns
+from fedjax_rec.runs.resume import RUN, Begun
+from fedjax_rec.runs.tracking import Tracker
 from fedjax_rec.storage.folder import Folder, Output
-from fedjax_rec.studies.sweep.grid import compile_groups, covering, data_keys, expand
+from fedjax_rec.studies.sweep.grid import Design, compile_groups, covering, data_keys
+from fedjax_rec.studies.sweep.growing import grown
 from fedjax_rec.studies.sweep.reports import save_reports, save_results
-from fedjax_rec.studies.sweep.store import SWEEP, Plan, Record, RunId, read_runs, save_run
+from fedjax_rec.studies.sweep.store import SWEEP, TUNING, Plan, Record, RunId, read_runs, save_run
 from fedjax_rec.studies.sweep.table import SweepTable
 
 
@@ -46,6 +48,7 @@ def sweep(
     config: ConfigSource = None,
     *,
     grid: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
     seeds: int | Iterable[int] = 1,
     out: Folder | None = None,
     resume: bool = False,
@@ -55,20 +58,20 @@ def sweep(
 ) -> SweepTable:
     """Run every combination of the `grid`'s values with each seed. The other arguments are `fr.run`'s.
 
-    `seeds` is a count or a list. Each run is saved in `out` as it ends, and `resume` runs only those missing
+    `settings` maps names to keys, and each is crossed with the grid. They may differ in method, and may have a `grid`
+    of their own. `seeds` is a count or a list. Each run is saved in `out` as it ends. `resume` takes new values,
+    settings and seeds, and runs only what is missing
     there. `together` is the number of runs to vmap; 0 chooses by the device, the data and the memory.
     """
     with Output.locked(out, resume) as output:
-        return run_sweep(
-            output, gather_layers(method, data, config, keys), data, grid, seeds, resume, together, progress
-        )
+        design = Design(gather_layers(method, data, config, keys), grid, settings)
+        return run_sweep(output, design, data, seeds, resume, together, progress)
 
 
 def run_sweep(
     output: Output,
-    layers: Sequence[Layer],
+    design: Design,
     data: DataSource,
-    grid: Mapping[str, Any] | None,
     seeds: int | Iterable[int],
     resume: bool,
     together: int,
@@ -78,47 +81,59 @@ def run_sweep(
     together, resumed = Key(0).check("together", together), resume and output.has(SWEEP.record)
     if not resumed:
         output.check_unused([SWEEP.record] if resume else [])
-    names, configs = expand(layers, {} if grid is None else grid)
-    if data is not None and not isinstance(data, str | os.PathLike | Dataset) and "data.source" in names:
-        raise InputError("The grid names data sets, so a DataFrame or a matrix cannot be passed as well.")
+    configs = [setting.config for setting in design.settings]
+    renamed = "data.source" in design.keys or any("data.source" in keys for keys in design.named.values())
+    if renamed and data is not None and not isinstance(data, str | os.PathLike | Dataset):
+        raise InputError("The grid or a setting names a data set, so a DataFrame or a matrix cannot be passed as well.")
     seeds = seed_list(seeds, configs[0]["seed"])
     groups = compile_groups(configs)
     files = _open_files([covering([configs[i] for i in group]) for group in groups], data, inspection)
     fingerprints = [c.data_identity(files[data_keys(c)]) if data_keys(c) in files else None for c in configs]
     code = [config.identity().code for config in configs]
-    plan = Plan(names, [c.values for c in configs], fingerprints, code, seeds, inspection.name if inspection else "")
-
-    records = _resumed(output.path, plan) if output.path and resumed else {}
+    names, values = [setting.name for setting in design.settings], [config.values for config in configs]
+    plan = Plan(design.keys, names, values, fingerprints, code, seeds, inspection.name if inspection else "")
+    plan, places = grown(output.path, plan, design) if output.path and resumed else (plan, list(range(len(configs))))
+    records = read_runs(output.path, plan) if output.path and resumed else {}
     output.check_hosts_agree(len(records))
     output.write_record(SWEEP, asdict(plan))
 
-    missing = [run for run in plan.runs() if run not in records]
+    missing = [(i, seed) for i, place in enumerate(places) for seed in seeds if (place, seed) not in records]
     with round_bar(sum(configs[setting]["rounds"] for setting, _ in missing), progress) as on_rounds:
         for group in groups:
-            runs = {(i, seed): configs[i].replace({"seed": seed}) for i, seed in missing if i in group}
+            runs = {(places[i], seed): configs[i].replace({"seed": seed}) for i, seed in missing if i in group}
             if not runs:
                 continue
             cover = covering([configs[i] for i in group])
-            data = files.get(data_keys(cover)) or open_data(cover.values, data)
-            sim = make_simulator(cover, data, runs=len(group) * len(seeds))
-            for run, result in _train_group(sim, runs, cover, data, together, on_rounds):
+            dataset = files.get(data_keys(cover)) or open_data(cover.values, data)
+            sim = make_simulator(cover, dataset, runs=len(group) * len(seeds))
+            for run, result in _train_group(sim, runs, cover, dataset, together, on_rounds):
                 summary = result.summary() | ({inspection.name: inspection.measure(result)} if inspection else {})
-                records[run] = Record.of(summary, rank_columns(result))
+                records[run] = Record.of(summary, rank_columns(result), result.history)
                 if output.mine:
-                    save_run(output.mine, run, runs[run].replace(data.config), result, summary)
+                    save_run(output.mine, run, runs[run].replace(dataset.config), result, summary)
                     save_results(SweepTable._of(plan, records), output)
                 del result  # its state must not outlive it into the next run
             del sim
     table = SweepTable._of(plan, records)
     if output.mine:
-        save_reports(table, output, len(names))
+        save_reports(table, output)
     return table
 
 
 def load_sweep(path: str | os.PathLike[str]) -> SweepTable:
-    """The runs that a sweep has finished in this folder."""
-    plan = Plan.read(Path(path))
-    records = read_runs(Path(path), plan)
+    """The finished runs in the folder of a sweep. That of a single run, or of a tuning's winner, gives a table too."""
+    path = Path(path)
+    if (path / TUNING.record).exists():
+        if not (winner := TUNING.read(path).get("winner")):
+            raise InputError(f"The tuning in {path} has not finished. Run it again with --resume.")
+        return load_sweep(path / Path(winner).name)
+    if (path / RUN.record).exists():
+        run = Begun.read(path).identity
+        plan = Plan([], [""], [dict(run.keys)], [run.data], [run.code], [run.keys["seed"]])
+        records = {(0, run.keys["seed"]): Record.read(path)} if (path / SUMMARY).exists() else {}
+    else:
+        plan = Plan.read(path)
+        records = read_runs(path, plan)
     if not records:
         raise InputError(f"{path} has no finished run yet.")
     return SweepTable._of(plan, records)
@@ -141,14 +156,6 @@ def _open_files(configs: Sequence[Config], source: DataSource, inspection: Inspe
     return files
 
 
-def _resumed(path: Path, plan: Plan) -> dict[RunId, Record]:
-    if difference := plan.difference(stored := Plan.read(path)):
-        raise InputError(f"Cannot resume the sweep in {path}: {difference}.")
-    if not any(stored.code) and any(code["digests"] for code in plan.code):
-        log.warning("%s has format 1, which does not say whose code made its runs. Make sure that it was this.", path)
-    return read_runs(path, plan)
-
-
 def _train_group(
     sim: Simulator, runs: Mapping[RunId, Config], cover: Config, data: Dataset, together: int, on_rounds: OnRounds
 ) -> Iterator[tuple[RunId, Result]]:
@@ -162,7 +169,7 @@ def _train_group(
         for start in range(0, len(alike), size):
             batch = alike[start : start + size]
             configs = [runs[run] for run in batch]
-            yield from zip(batch, train(sim, configs, evaluators, on_rounds, size), strict=True)
+            yield from zip(batch, map(Tracker.result, train(sim, configs, evaluators, on_rounds, size)), strict=True)
 
 
 def _batch_size(sim: Simulator, config: Config, data: Dataset, runs: int, asked: int) -> int:

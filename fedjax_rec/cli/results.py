@@ -1,0 +1,75 @@
+"""The commands that read finished runs: `report` and `recommend`."""
+
+import csv
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fedjax_rec.cli import options
+from fedjax_rec.cli.output import say, show_table
+from fedjax_rec.cli.startup import start_jax
+from fedjax_rec.config.objects import imported
+from fedjax_rec.errors import InputError
+from fedjax_rec.reports.tables import to_csv
+from fedjax_rec.runs.load_run import load_run
+from fedjax_rec.runs.result import PROTOCOLS
+from fedjax_rec.storage.folder import Output
+from fedjax_rec.studies.report import report
+
+
+def _new_file(path: Path | None) -> Output:
+    if path and (path.exists() or path.is_symlink()):
+        raise InputError(f"{path} already exists, and nothing is ever overwritten. Name a new file.")
+    return Output(path and path.parent)
+
+
+def report_command(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="The --out of runs, sweeps and tunings.")],
+    format: Annotated[str, Option(metavar="markdown|csv|latex", help="How the table is printed.")] = "markdown",
+    metrics: Annotated[str | None, Option(metavar="A,B", help="Default: HR and NDCG, sampled and full.")] = None,
+    digits: Annotated[int, Option(metavar="N", help="After the point.")] = 4,
+    best: Annotated[bool, Option("--best", help="Show only each method's best grid point on validation.")] = False,
+    spread: Annotated[str, Option(metavar="ci|sd|none", help="What ± means: a 95% interval, or the deviation.")] = "ci",
+    figure: Annotated[Path | None, Option(metavar="FILE", help="A new .png, .pdf or .svg for the curves.")] = None,
+    against: Annotated[str, Option(metavar="rounds|seconds|bytes", help="The figure's horizontal axis.")] = "rounds",
+) -> None:
+    """Print one table of methods by data sets, and draw their curves."""
+    table, output = report(*folders, metrics=metrics, digits=digits, best=best, spread=spread), _new_file(figure)
+    text = table.text(format)
+    if figure:
+        if figure.suffix.lower() not in (".png", ".pdf", ".svg"):
+            raise InputError(f"--figure takes a .png, .pdf or .svg file, not {figure.name}.")
+        output.plot(figure.name, lambda: table.plot(against, metrics and metrics.split(",")[0]))
+    for line in text.splitlines():
+        say(line)
+
+
+def recommend_command(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The --out of a finished run.")],
+    user: Annotated[str | None, Option(metavar="ID", help="A user of the data.")] = None,
+    everyone: Annotated[bool, Option("--all", help="Every user of the data.")] = False,
+    items: Annotated[str | None, Option(metavar="A,B,C", help="The items of someone new, the oldest first.")] = None,
+    k: Annotated[int, Option("-k", help="How many items.")] = 10,
+    out: Annotated[Path | None, Option(metavar="FILE", help="A new CSV file for the lists.")] = None,
+    method: options.MethodName = None,
+    pairs: options.Set = None,
+) -> None:
+    """List the best items that a user has never touched, by the run's best round."""
+    if (user is not None) + everyone + (items is not None) != 1 or (everyone and not out):
+        raise InputError("Give one of --user ID, --items A,B,C, and --all --out FILE.")
+    output = _new_file(out)
+    start_jax(None, {}, None)
+    result = load_run(folder, method=method, config={k: imported(k, x) for k, x in options.given_keys(pairs).items()})
+    own = None if items is None else [x.strip() for x in next(csv.reader([items], skipinitialspace=True), [])]
+    best = result.recommend(user, k, items=own)
+    if out:
+        output.write(out.name, to_csv(best))
+    else:
+        show_table(best.assign(score=best["score"].map("{:.4f}".format)))
+    whom = "every user" if everyone else "someone new" if user is None else f"user {user}"
+    say(
+        f"For {whom}, by {result.config['method']} at round {result.best_round}." + (f" Saved in {out}." if out else "")
+    )
+    if result.config["protocol"] != "strict":
+        say(PROTOCOLS[result.config["protocol"]])

@@ -1,0 +1,87 @@
+"""A paper's table, with a row for each method and a column for each data set and metric, in three formats."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.reports.tables import latex_text, markdown_text, to_csv
+
+_WORDS = {"hr": "HR", "ndcg": "NDCG", "mrr": "MRR", "er": "ER"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: float = np.nan
+    spread: float = np.nan
+    place: int = 0  # in its column, from 1
+    p: float = np.nan  # against the best, corrected
+    worse: bool = False
+
+
+def header_of(metric: str) -> str:
+    """`full_ndcg@10` as Full NDCG@10."""
+    name, at, k = metric.partition("@")
+    words = " ".join(_WORDS.get(word, word) for word in name.split("_"))
+    return words[:1].upper() + words[1:] + at + k
+
+
+def plain_table(cells: pd.DataFrame) -> pd.DataFrame:
+    text = cells.map(lambda cell: cell.text + (" †" if cell.worse else ""))
+    return text.set_axis([" ".join(column) for column in cells.columns], axis=1).reset_index(names="Method")
+
+
+def as_markdown(cells: pd.DataFrame, notes: list[str]) -> str:
+    def shown(cell: Cell) -> str:
+        return {1: "**{}**", 2: "<u>{}</u>"}.get(cell.place, "{}").format(cell.text) + (" †" if cell.worse else "")
+
+    header = ["Method", *(markdown_text(" ".join(column)) for column in cells.columns)]
+    rows = [[markdown_text(label), *map(shown, row)] for label, row in cells.iterrows()]
+    lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
+    return "\n".join(lines) + "\n\n" + " ".join(map(markdown_text, notes)) + "\n"
+
+
+def as_csv(cells: pd.DataFrame, notes: list[str]) -> str:
+    """A line for each cell, with its numbers unrounded."""
+    rows = [
+        {
+            "method": label,
+            "data": data,
+            "metric": metric,
+            "mean": x.value,
+            "spread": x.spread,
+            "place": x.place,
+            "p": x.p,
+        }
+        for label, row in cells.iterrows()
+        for (data, metric), x in row.items()
+        if x.text
+    ]
+    return to_csv(pd.DataFrame(rows))
+
+
+def as_latex(cells: pd.DataFrame, notes: list[str]) -> str:
+    def shown(cell: Cell) -> str:
+        mean, _, rest = cell.text.partition(" ")
+        mean = {1: r"\textbf{%s}", 2: r"\underline{%s}"}.get(cell.place, "%s") % mean
+        return mean + (rf" {{\scriptsize {latex_text(rest)}}}" if rest else "") + (r"$^\dagger$" if cell.worse else "")
+
+    spans, rules, first = [""], "", 2
+    for data, columns in groupby(data for data, _ in cells.columns):
+        count = len(list(columns))
+        spans.append(rf"\multicolumn{{{count}}}{{c}}{{{latex_text(data)}}}")
+        rules, first = rules + rf"\cmidrule(lr){{{first}-{first + count - 1}}}", first + count
+    header = ["Method", *(latex_text(metric) for _, metric in cells.columns)]
+    rows = [" & ".join([latex_text(label), *map(shown, row)]) + r" \\" for label, row in cells.iterrows()]
+    lines = [
+        r"% \usepackage{booktabs,graphicx}",
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{latex_text(' '.join(notes))}}}",
+    ]
+    lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
+    lines += [rf"\begin{{tabular}}{{{'l' * len(header)}}}", r"\toprule", " & ".join(spans) + r" \\", rules]
+    lines += [" & ".join(header) + r" \\", r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""]
+    return "\n".join(lines)

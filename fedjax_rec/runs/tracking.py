@@ -1,0 +1,155 @@
+"""One run's history, its best round, and its result."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax.experimental.multihost_utils import process_allgather
+
+from fedjax_rec.config.config import Config
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.engine.batching.host import return_freed_memory
+from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.engine.state import State
+from fedjax_rec.evaluation.evaluation_set import EvaluationSet
+from fedjax_rec.evaluation.evaluator import Evaluator
+from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.evaluation.ranking import measured
+from fedjax_rec.runs.clipping import clipping
+from fedjax_rec.runs.journal import Progress
+from fedjax_rec.runs.result import Result
+from fedjax_rec.runs.traffic import traffic
+from fedjax_rec.storage.environment import environment
+
+Callback = Callable[[dict[str, float]], Any]  # gets each round's row of the history. True stops the run
+_copy = jax.jit(lambda state: jax.tree.map(jnp.copy, state))
+
+
+class Evaluators:
+    """The validation and the test of a data set, laid out for one simulator and shared by all its runs."""
+
+    def __init__(self, sim: Simulator, data: Dataset, configs: Sequence[Config]) -> None:
+        self.data, self._sim, self._sample = data, sim, configs[0]["eval.users"]
+        evaluations = sum(config["rounds"] // config["eval.every"] + 1 for config in configs)
+        self._scorings = evaluations * min(self._sample or data.users, data.users)
+        self.validate = Evaluator(sim, EvaluationSet.of(data, "validation", self._sample), self._scorings)
+
+    @cached_property
+    def test(self) -> tuple[Evaluator, Ranks]:
+        """The test's evaluator, and popularity's ranks in it."""
+        return_freed_memory()
+        part = EvaluationSet.of(self.data, "test", self._sample)
+        return Evaluator(self._sim, part, self._scorings), part.popularity()
+
+
+class Tracker:
+    def __init__(self, sim: Simulator, config: Config, evaluators: Evaluators) -> None:
+        numbers = {key: value for key, value in config.settings(sim.clients).items() if key in sim.hyper}
+        self._noise = numbers.get("privacy.noise", 0)
+        self.sim = replace(sim, hyper=sim.placed(numbers), probes=())
+        self.key = jax.random.key(config["seed"])
+        self.progress = Progress()
+        self.chosen: dict[str, float] = {}
+        self.most_rounds, self.compile_s = 0, 0.0
+        self._config, self._evaluators, self._bytes = config, evaluators, traffic(config, evaluators.data)
+
+    def resume(self, progress: Progress) -> None:
+        """Format 1 has no running totals, but all that they are made from."""
+        self.progress, totals = progress, {"bytes_uploaded": 0, "seconds": 0.0}
+        for row, seconds in zip(progress.history, progress.round_times, strict=False):
+            totals = self._totals(totals, row, seconds)
+            row |= totals | row
+
+    def _totals(self, before: dict[str, Any], row: dict[str, Any], seconds: float) -> dict[str, Any]:
+        sent = (self._bytes["upload_per_client"] or 0) * row.get("arrived", row["cohort"])
+        return {"bytes_uploaded": before.get("bytes_uploaded", 0) + sent, "seconds": before.get("seconds", 0) + seconds}
+
+    def record(self, metrics: dict[str, np.ndarray], count: int, seconds: float) -> None:
+        progress = self.progress
+        progress.rounds += count
+        progress.round_times += [seconds] * count
+        for i in range(count):
+            if not progress.over:
+                row = {"round": len(progress.history) + 1} | {name: metrics[name][i].item() for name in sorted(metrics)}
+                progress.history.append(
+                    row | self._totals(progress.history[-1] if progress.history else {}, row, seconds)
+                )
+                progress.diverged = not np.isfinite(row["loss"])
+
+    def validate(self, state: State, will_be_donated: bool) -> None:
+        progress, config = self.progress, self._config
+        if not progress.over:
+            self.consider(state, progress.rounds, will_be_donated)
+            waited = (progress.rounds - (progress.best_round or 0)) / config["eval.every"]
+            progress.stopped = not progress.diverged and 0 < config["eval.patience"] <= waited
+
+    def consider(self, state: State, round: int, will_be_donated: bool) -> None:
+        progress, chosen = self.progress, self._config.selection
+        if not (scores := self._scores(self._evaluators.validate, self.sim, state)[1]):
+            progress.diverged = True
+            return
+        progress.history[round - 1] |= {f"val_{name}": score for name, score in scores.items()}
+        if progress.best is None or scores[chosen] > progress.validation[chosen]:
+            progress.best = None  # freed before its successor is made
+            progress.best = _copy(state) if will_be_donated else state
+            progress.best_round, progress.validation = round, scores
+
+    def _scores(
+        self, evaluate: Evaluator, sim: Simulator, state: State | None
+    ) -> tuple[Any, dict[str, float], dict[str, float]]:
+        """The ranks, the metrics and their standard errors; or nothing if a score is not finite."""
+        if state is None or not (ranks := evaluate(sim, state)).finite:
+            return None, {}, {}
+        data, config = self._evaluators.data, self._config
+        return ranks, *measured(
+            data, ranks, lambda k: evaluate.top(sim, state, k)[0], config["eval.k"], config.extra_metrics
+        )
+
+    def end(self, last: State, compile_s: float) -> None:
+        """For each key that is "auto", try its values on the best round until two in a row validate worse."""
+        config, progress, self.compile_s = self._config, self.progress, compile_s
+        most = max(int(process_allgather(own.rounds, tiled=True).max()) for own in last.clients)
+        self.most_rounds = min(most, len(progress.history))
+        for name in config.automatic() if progress.best is not None else ():
+            self.chosen[name], worse = float(config.keys[name].default), 0
+            for value in config.keys[name].auto:
+                sim = replace(self.sim, hyper=self.sim.placed({name: value}))
+                scores = self._scores(self._evaluators.validate, sim, progress.best)[1]
+                if scores.get(config.selection, 0) > progress.validation[config.selection]:
+                    self.chosen[name], worse, self.sim, progress.validation = value, 0, sim, scores
+                elif (worse := worse + 1) == 2:
+                    break
+
+    def result(self) -> Result:
+        """Test the best round."""
+        config, progress, history = self._config, self.progress, pd.DataFrame(self.progress.history)
+        (evaluate, popularity), data = self._evaluators.test, self._evaluators.data
+        ranks, test, errors = self._scores(evaluate, self.sim, progress.best)
+        floor = measured(data, popularity, evaluate.part.popular_lists, config["eval.k"], config.extra_metrics)[0]
+        return Result(
+            status="ok" if ranks and not progress.diverged else "diverged",
+            config=config.values,
+            data=data,
+            history=history,
+            best_round=progress.best_round,
+            test=test or dict.fromkeys(floor, math.nan),
+            standard_error=errors or dict.fromkeys(floor, math.nan),
+            validation=progress.validation,
+            baselines={"popularity": floor},
+            chosen=self.chosen,
+            privacy=config.privacy(self._noise, self.most_rounds) | {"clipping": clipping(config.values, history)},
+            bytes=self._bytes,
+            timing={"compile_s": self.compile_s, "round_s": float(np.median(progress.round_times))},
+            environment=environment(self.sim.mesh.size),
+            sim=self.sim,
+            state=progress.best,
+            _ranks=ranks,
+            _evaluated=evaluate.part.users,
+            _resolved=config,
+        )

@@ -1,0 +1,74 @@
+"""A resumed sweep: which of its settings are stored already, and whether the new ones may stand beside them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fedjax_rec.config.keys import KEYS
+from fedjax_rec.config.resolver import data_part
+from fedjax_rec.errors import InputError
+from fedjax_rec.runs.journal import log
+from fedjax_rec.storage.identity import Identity, short_label
+from fedjax_rec.studies.sweep.grid import Design
+from fedjax_rec.studies.sweep.store import Plan
+
+_FREE = ("seed", "data.source")  # the fingerprint covers the source
+
+
+def grown(path: Path, asked: Plan, design: Design) -> tuple[Plan, list[int]]:
+    """The stored plan with the new settings, and the place in it of each setting that was asked for."""
+    stored = Plan.read(path)
+    keys = list(dict.fromkeys(stored.keys + asked.keys))
+
+    def points(plan: Plan, short: bool) -> list[str]:
+        values = (
+            [setting.get(key, KEYS[key].default if key in KEYS else None) for key in keys] for setting in plan.settings
+        )
+        return [
+            str([name, [short_label(x) if short else x for x in own]])
+            for name, own in zip(plan.names, values, strict=True)
+        ]
+
+    known = {point: i for i, point in enumerate(points(stored, False))}
+    of_format_1 = {point: i for point, i in known.items() if not stored.code[i]}
+    places = [known.get(a, of_format_1.get(b)) for a, b in zip(points(asked, False), points(asked, True), strict=True)]
+    if difference := next(filter(None, _differences(stored, asked, places, design, keys)), None):
+        raise InputError(f"Cannot resume the sweep in {path}: {difference}.")
+    if any(
+        place is not None and not stored.code[place] and code["digests"]
+        for place, code in zip(places, asked.code, strict=True)
+    ):
+        log.warning("%s has format 1, which does not say whose code made its runs. Make sure that it was this.", path)
+    return stored.joined(asked, places)
+
+
+def _differences(
+    stored: Plan, asked: Plan, places: list[int | None], design: Design, keys: list[str]
+) -> Iterator[str | None]:
+    if asked.inspection != stored.inspection:
+        yield f"it was made by `{stored.inspection or 'sweep'}`, not `{asked.inspection or 'sweep'}`"
+    before, now = stored.identities(), asked.identities()
+    for place, identity in zip(places, now, strict=True):
+        if place is not None:
+            yield before[place].difference(identity, KEYS, _FREE)
+    if None not in places:
+        return
+    # A new value of the grid must come with the same other keys and code as the stored values had.
+    for name, old in zip(stored.names, before, strict=True):
+        for new in [
+            x for x, own in zip(now, asked.names, strict=True) if own == name and x.keys["method"] == old.keys["method"]
+        ][:1]:
+            yield Identity({}, old.code).difference(Identity({}, new.code), KEYS) if "model.name" not in keys else None
+        if name in design.named:
+            with suppress(InputError):  # a value that was an object, and is not given again
+                again = design.resolve(name, {key: old.keys[key] for key in keys if key in old.keys})
+                yield Identity(old.keys).difference(Identity(again.values), KEYS, _FREE)
+
+    def reading(identity: Identity) -> str:
+        own: dict[str, Any] = {key: x for key, x in data_part(identity.keys).items() if x != KEYS[key].default}
+        return str([sorted(own.items()), bool(identity.keys.get("client.half_life"))])
+
+    fingerprints = {reading(old): old.data for old in before}
+    for new in now:
+        yield Identity({}, data=fingerprints.get(reading(new))).difference(Identity({}, data=new.data), KEYS)

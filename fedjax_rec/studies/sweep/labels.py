@@ -1,0 +1,38 @@
+"""Short names for settings, by which a reader can tell them apart."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from fedjax_rec.config.keys import KEYS
+from fedjax_rec.studies.sweep.store import Plan
+
+
+def labels(plan: Plan, settings: Sequence[int]) -> dict[int, tuple[str, str]]:
+    """For each setting, its data set, and its name or method with the keys in which it differs from its namesakes."""
+    paths = {plan.settings[i]["data.source"] for i in settings}
+    short = len({PurePath(path).name for path in paths}) == len(paths)
+    found = {}
+    for i in settings:
+        keys = plan.settings[i]
+        source = PurePath(keys["data.source"]).name if short else keys["data.source"]
+        varied = [
+            f"{key}={keys[key]}"
+            for key in plan.keys
+            if key.startswith("data.") and key != "data.source" and key in keys
+        ]
+        found[i] = ", ".join([source, *varied]), plan.names[i] or keys["method"]
+
+    def telling(i: int) -> list[str]:
+        keys, others = plan.settings[i], [plan.settings[j] for j in settings if found[j] == found[i]]
+        free = [
+            key
+            for key in keys
+            if key != "seed" and not key.startswith("data.") and not (key in KEYS and KEYS[key].incidental)
+        ]
+        differing = [key for key in free if any(other.get(key) != keys[key] for other in others)]
+        # A preset or a grid's key brings other differences with it.
+        chief = [key for key in differing if key in (*plan.keys, "preset", "protocol")]
+        enough = len({str([other.get(key) for key in chief]) for other in others}) == len(others)
+        return [f"{key}={keys[key]}" for key in (chief if enough else differing)]
+
+    return {i: (data, ", ".join([name, *telling(i)])) for i, (data, name) in found.items()}

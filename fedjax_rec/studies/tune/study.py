@@ -1,0 +1,91 @@
+"""An Optuna study in a folder, on which several processes may work. Its trials see validation scores alone."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import filelock
+import optuna
+import pandas as pd
+from optuna.storages.journal import JournalFileBackend
+from optuna.trial import TrialState
+
+from fedjax_rec.studies.tune.space import Space
+
+JOURNAL, _RUNNING = "optuna.log", "running"
+_RANDOM_TRIALS = 5
+_STATES = {TrialState.COMPLETE: "ok", TrialState.PRUNED: "pruned"}
+
+
+class Study:
+    def __init__(self, path: Path | None, space: Space, first: dict[str, Any], seed: int, rounds: int) -> None:
+        """`first` is the first trial's values."""
+        optuna.logging.set_verbosity(logging.WARNING)
+        self._path, self._space, self._seed, storage = path, space, seed, None
+        if path:
+            (path / _RUNNING).mkdir(exist_ok=True)
+            storage = optuna.storages.JournalStorage(JournalFileBackend(str(path / JOURNAL), self._lock("journal")))
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=_RANDOM_TRIALS, n_warmup_steps=rounds // 2)
+        with self.alone():
+            self._study = optuna.create_study(
+                storage=storage, pruner=pruner, study_name="tune", direction="maximize", load_if_exists=True
+            )
+            if not self._study.trials:
+                self._study.enqueue_trial(first)
+
+    def _lock(self, name: object) -> Any:
+        """The system frees it if its process is killed, which is how a dead trial is known."""
+        return filelock.FileLock(self._path / _RUNNING / f"{name}.lock") if self._path else nullcontext()
+
+    def alone(self) -> AbstractContextManager[Any]:
+        """While no other process starts a trial or tests the winner."""
+        return self._lock("study")
+
+    def running(self) -> list[int]:
+        """The trials of live processes. One whose process died is queued again."""
+        live = []
+        for trial in self._study.get_trials(states=[TrialState.RUNNING]):
+            try:
+                with self._lock(trial.number).acquire(blocking=False):
+                    if self._study.trials[trial.number].state == TrialState.RUNNING:
+                        self._study.tell(trial.number, state=TrialState.FAIL)
+                        self._study.enqueue_trial(trial.params)
+            except filelock.Timeout:
+                live.append(trial.number)
+        return live
+
+    def wait(self, number: int) -> None:
+        with self._lock(number):
+            pass
+
+    def finished(self) -> list[Any]:
+        return self._study.get_trials(states=list(_STATES))
+
+    @contextmanager
+    def next_trial(self, total: int) -> Iterator[Any]:
+        """A trial with its values drawn, or None if `total` are done or under way."""
+        with ExitStack() as held:
+            with self.alone(), warnings.catch_warnings():
+                warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+                trial, begun = None, len(self.running()) + len(self.finished())
+                if begun < total:
+                    # Seeded by the count, so that a resumed study draws what an unbroken one would.
+                    seed = (self._seed * 1_000_003 + begun) % 2**32
+                    self._study.sampler = optuna.samplers.TPESampler(
+                        n_startup_trials=_RANDOM_TRIALS, multivariate=True, seed=seed
+                    )
+                    trial = self._study.ask()
+                    held.enter_context(self._lock(trial.number))
+                    for name, axis in self._space.items():
+                        axis.suggest(trial, name)
+            yield trial
+
+    def tell(self, trial: Any, value: float, facts: dict[str, Any], pruned: bool) -> None:
+        trial.set_user_attr("facts", facts)
+        self._study.tell(trial, *([None, TrialState.PRUNED] if pruned else [value]))
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame([{"trial": x.number} | x.params | x.user_attrs["facts"] for x in self.finished()])
