@@ -25,6 +25,10 @@ class Mean(Aggregator):
 
     keeps_guarantee = True
 
+    @property
+    def _takes_factors(self) -> bool:  # type: ignore[override]
+        return type(self).add is Mean.add
+
     def zero(self) -> Any:
         rows = jnp.zeros(self.server.items) if AVERAGE(self.config) == "touched" else None
         return {"sums": self.server.zeros(), "weight": jnp.zeros(()), "count": jnp.zeros(()), "rows": rows}

@@ -143,7 +143,9 @@ class ClientUpdate:
             params = params | {stored_as: state[name] for name, stored_as in names.items()}
 
         arrives = (user >= 0) & (upload.weight > 0)
-        dense = {name: masked(arrives, x) for name, x in upload.values.items() if name not in layout.sent_tables}
+        dense = {name: x for name, x in upload.values.items() if name not in layout.sent_tables}
+        products = {name: client._factors(x) for name, x in dense.items() if layout.aggregator._takes_factors}
+        dense = masked(arrives, dense | {name: (x.column, x.vector) for name, x in products.items() if x})
         ids = jnp.where(arrives & client.real, upload.ids, client.items)
         upload = Upload(
             upload.values | dense, ids, upload.touched & (ids < client.items), masked(arrives, upload.weight), user

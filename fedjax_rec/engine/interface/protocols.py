@@ -84,7 +84,9 @@ class Server:
         def table(total: Array, rows: Array) -> Array:
             return add_rows(total, uploads.ids, rows * jnp.expand_dims(uploads.weight, range(1, rows.ndim)))
 
-        def dense(total: Array, x: Array) -> Array:  # a product is faster on a CPU than a reduction
+        def dense(total: Array, x: Any) -> Array:  # a product is faster on a CPU than a reduction
+            if isinstance(x, tuple):  # the two factors of an outer product
+                return total + jnp.matmul((x[0] * uploads.weight[:, None]).T, x[1], precision="highest")
             return total + jnp.tensordot(uploads.weight.astype(x.dtype), x, 1, precision="highest")
 
         return {n: jax.tree.map(table if n in self.tables else dense, x, uploads.values[n]) for n, x in sums.items()}
@@ -171,6 +173,7 @@ class Aggregator(Part):
     ...         return total
     """
 
+    _takes_factors = False  # whether `add` gives the values to `server.add` alone, which needs no dense product formed
     keeps_uploads: ClassVar[bool] = False  # whether it holds single uploads, so that the cohort's size is compiled in
 
     def zero(self) -> Any:
