@@ -7,7 +7,7 @@ from importlib.metadata import version
 _collecting = gc.isenabled()
 gc.disable()
 try:
-    from fedjax_rec import aggregators, methods, models, privacy, theory, uploads, vertical
+    from fedjax_rec import aggregators, attacks, methods, models, privacy, theory, uploads, vertical
     from fedjax_rec.data.dataset import Dataset
     from fedjax_rec.engine.batching.devices import use_all_cores
     from fedjax_rec.engine.held_out import HeldOut
@@ -57,6 +57,7 @@ __all__ = [
     "State",
     "SweepTable",
     "aggregators",
+    "attacks",
     "build",
     "check",
     "counterfactuals",

@@ -74,5 +74,12 @@ class Kept(Aggregator):
 
         return cohort.values | {name: spread(cohort.values[name]) for name in self.server.tables}
 
+    def gram(self, flat: Array) -> Array:
+        """The products of all pairs of `[clients, numbers]`. Each device takes a share of the numbers."""
+        share = -(-flat.shape[1] // jax.lax.axis_size(AXIS))
+        flat = jnp.pad(flat, [(0, 0), (0, -flat.shape[1] % jax.lax.axis_size(AXIS))])
+        own = jax.lax.dynamic_slice_in_dim(flat, jax.lax.axis_index(AXIS) * share, share, axis=1)
+        return jax.lax.psum(jnp.matmul(own, own.T, precision="highest"), AXIS)
+
     def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
         return 2 * rows * (row_bytes + 9)

@@ -7,10 +7,12 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import numpy as np
 import tomli_w
 from flax.traverse_util import unflatten_dict
 
 from fedjax_rec.aggregators import RULE, RULES
+from fedjax_rec.attacks import ATTACK, ATTACKS
 from fedjax_rec.config.keys import RUN_KEYS
 from fedjax_rec.config.objects import METRICS, TRANSFORMS
 from fedjax_rec.data.dataset import Dataset
@@ -18,6 +20,7 @@ from fedjax_rec.engine.batching.cohort import most_rounds
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.interface.protocols import Parts, vouched_for
+from fedjax_rec.engine.network import CHANCES
 from fedjax_rec.engine.probes.probe import Probe
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
 from fedjax_rec.key import Key, as_list
@@ -27,7 +30,7 @@ from fedjax_rec.storage import code
 from fedjax_rec.storage.identity import Identity
 from fedjax_rec.uploads import chain
 
-_OUTSIDE_THE_ROUND = {key.name for key in (*RUN_KEYS, DELTA)} | set(NOISE_KEYS)
+_OUTSIDE_THE_ROUND = {key.name for key in (*RUN_KEYS, DELTA)} | {*NOISE_KEYS, CHANCES.name}
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,8 @@ class Config:
     @property
     def parts(self) -> Parts:
         rule = self.method.aggregator or self.objects.get(RULE.name) or RULES[RULE(self.fixed | self.values)]
-        return Parts(chain(self.objects.get(TRANSFORMS.name, ())), rule)
+        attack = self.objects.get(ATTACK.name) or ATTACKS.get(ATTACK(self.values))
+        return Parts(chain(self.objects.get(TRANSFORMS.name, ())), rule, attack)
 
     def settings(self, clients: int | None = None) -> dict[str, Any]:
         """The keys that the round reads, with the noise as a scale and each schedule at its first value."""
@@ -92,7 +96,7 @@ class Config:
         settings |= {key: float(schedule(0)) for key, schedule in schedules}
         return (
             settings
-            | {"parts": self.parts, "schedules": schedules, "round": 0, "clients": 1}
+            | {"parts": self.parts, "schedules": schedules, "round": 0, "clients": 0, "items": 0}
             | ({"model": self.model} if self.model else {})
         )
 
@@ -134,12 +138,17 @@ class Config:
         share = max(round(self["participation"] * clients), 1) / clients
         return 1 if share == 1 else min(self["rounds"], math.ceil(math.log(1e-6 / clients) / math.log1p(-share)))
 
+    def chances(self, data: Dataset) -> np.ndarray | None:
+        return self.objects[CHANCES.name].of(data) if CHANCES.name in self.objects else None
+
     def data_identity(self, data: Dataset) -> str:
         return data.identity(with_order=bool(self.values.get("client.half_life")))
 
     def own_parts(self) -> list[type]:
         return [
-            x for x in (*self.parts.transforms, self.parts.aggregator) if not x.__module__.startswith("fedjax_rec.")
+            x
+            for x in (*self.parts.transforms, self.parts.aggregator, self.parts.attack)
+            if x and not x.__module__.startswith("fedjax_rec.")
         ]
 
     def identity(self, fingerprint: str | None = None) -> Identity:

@@ -1,9 +1,9 @@
 """The built-in keys: those of a run as a whole, and all that the lower layers declare beside their readers."""
 
-from fedjax_rec import aggregators, theory, uploads
+from fedjax_rec import aggregators, attacks, theory, uploads
 from fedjax_rec.config import objects
 from fedjax_rec.data.keys import KEYS as DATA_KEYS
-from fedjax_rec.engine import scoring, server
+from fedjax_rec.engine import network, scoring, server
 from fedjax_rec.engine.batching import cohort, devices, size_classes
 from fedjax_rec.engine.interface import client, method
 from fedjax_rec.engine.local import loops, losses, negatives
@@ -37,17 +37,35 @@ RUN_KEYS = (
     ),
 )
 _READERS = choice, method, client, losses, negatives, loops, parts, server, accounting, scoring
-_PARTS = aggregators, aggregators.mean, objects, uploads.privacy
+_PARTS = aggregators, aggregators.mean, objects, network, attacks, attacks.sign_flip
+_UPLOADS = uploads.compression, uploads.drop, uploads.privacy, uploads.row_clip
 _BATCHING = cohort, devices, size_classes
-_SECTIONS = ("", "data", "model", "client", "private", "buffer", "sam", "server", "upload", "privacy", "eval", "engine")
+_SECTIONS = (
+    "",
+    "data",
+    "model",
+    "client",
+    "private",
+    "buffer",
+    "sam",
+    "server",
+    "upload",
+    "privacy",
+    "network",
+    "attack",
+    "eval",
+    "engine",
+)
 
 
 def _gathered() -> dict[str, Key]:
-    declared = [x for module in (*_READERS, *_PARTS, *_BATCHING) for x in vars(module).values() if isinstance(x, Key)]
+    declared = [
+        x for module in (*_READERS, *_PARTS, *_UPLOADS, *_BATCHING) for x in vars(module).values() if isinstance(x, Key)
+    ]
     keys = {key.name: key for key in (*RUN_KEYS, *DATA_KEYS, *declared)}
     places = {section: i for i, section in enumerate(_SECTIONS)}
     keys = dict(sorted(keys.items(), key=lambda item: places.get(item[0].rpartition(".")[0], len(places))))
-    for owner in METHODS.values():
+    for owner in (*aggregators.RULES.values(), *attacks.ATTACKS.values(), *METHODS.values()):
         keys |= {name: key for name, key in method.own_keys(owner).items() if name not in keys}
     return keys | theory.schedules.AGGREGATION_KEYS | theory.schedules.CALIBRATION_KEYS
 

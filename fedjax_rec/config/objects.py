@@ -1,12 +1,17 @@
 """Keys whose value may be a Python object: a part, an optimiser or a schedule. A file holds only its label."""
 
 import importlib
+import math
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import optax
+import pandas as pd
 
-from fedjax_rec.engine.interface.protocols import Aggregator, UploadTransform
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.engine.interface.protocols import Aggregator, Attack, UploadTransform
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS
 from fedjax_rec.key import Key, declare
@@ -26,9 +31,24 @@ METRICS = declare(
     choices=("none", "all", *EXTRA_METRICS),
     several=True,
 )
-CLASS_KEYS: dict[str, type] = {"server.rule": Aggregator, TRANSFORMS.name: UploadTransform}
+CLASS_KEYS: dict[str, type] = {"server.rule": Aggregator, "attack.name": Attack, TRANSFORMS.name: UploadTransform}
 _OPTIMIZER_KEYS = ("client.optimizer", "server.optimizer")
 _UNSCHEDULED = ("privacy.", "participation", "network.", "attack.", "data.")  # ε and shapes rest on these
+
+
+class Chances(NamedTuple):
+    ids: tuple[str, ...] | None  # without them, the values are in the order of the data's users
+    values: tuple[float, ...]
+
+    def of(self, data: Dataset) -> np.ndarray:
+        if self.ids is None and len(self.values) != data.users:
+            raise InputError(
+                f"network.chances has {len(self.values):,} numbers, but the data has {data.users:,} users."
+            )
+        found = pd.Series(self.values, self.ids or data.user_ids).groupby(level=0).last().reindex(data.user_ids)
+        if found.isna().any():
+            raise InputError(f"network.chances has none for the user {found.isna().idxmax()!r}.")
+        return found.to_numpy()
 
 
 def as_object(name: str, value: Any, key: Key | None) -> Any:
@@ -43,6 +63,15 @@ def as_object(name: str, value: Any, key: Key | None) -> Any:
         if len({x.__name__ for x in classes}) < len(classes):
             raise InputError(f"{name} has two classes of one name.")
         return classes if name == TRANSFORMS.name else value
+    if name == "network.chances" and not isinstance(value, str):
+        try:
+            chances = pd.Series(value, dtype=float)
+        except (TypeError, ValueError):
+            chances = pd.Series([math.nan])
+        if not chances.between(0, 1).all():
+            raise InputError("network.chances must give each user a number from 0 to 1.")
+        by_id = isinstance(value, Mapping | pd.Series)
+        return Chances(tuple(map(str, chances.index)) if by_id else None, tuple(chances))
     if name in _OPTIMIZER_KEYS and (callable(value) or isinstance(value, optax.GradientTransformation)):
         if callable(value) and not isinstance(value(1.0), optax.GradientTransformation):
             raise InputError(f"{name} takes an optax optimiser, or a function from a learning rate to one.")

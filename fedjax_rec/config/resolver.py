@@ -9,6 +9,8 @@ from typing import Any
 
 import jax
 
+from fedjax_rec.aggregators import RULE, RULES
+from fedjax_rec.attacks import ATTACK, ATTACKS
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
 from fedjax_rec.config.objects import CLASS_KEYS, TRANSFORMS, as_object, is_label, object_label
@@ -24,6 +26,7 @@ from fedjax_rec.key import Key, shorthand
 from fedjax_rec.methods import METHODS
 from fedjax_rec.models.choice import MODEL, MODEL_KEYS, check_model, chosen_model, keys_of, label, make_model
 from fedjax_rec.privacy.accounting import DELTA, MECHANISM, NOISE_KEYS, check_noise
+from fedjax_rec.privacy.mechanisms import MECHANISMS
 
 Layer = dict[str, Any]
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
@@ -52,7 +55,7 @@ def as_layer(source: ConfigSource) -> Layer:
             raise InputError(f"{source} is not valid TOML: {error}.") from error
     layer: Layer = {}
     for key, value in source.items():
-        if isinstance(value, Mapping) and key not in SECTIONS:
+        if isinstance(value, Mapping) and key not in (*SECTIONS, "network.chances"):
             layer |= as_layer({f"{key}.{inner}": x for inner, x in value.items()})
         else:
             layer[full_name(key)] = value
@@ -78,15 +81,22 @@ def resolve(layers: Sequence[Layer]) -> Config:
     chosen = merged([*presets, given])
     classes = [as_object(key, chosen.get(key, ""), None) for key in CLASS_KEYS] + [method.aggregator]
     declared = _declared(method, merged(presets), given)
-    for part in jax.tree.leaves(classes):
+    named = RULES.get(str(RULE(chosen))), ATTACKS.get(str(ATTACK(chosen)))
+    for part in jax.tree.leaves([classes, named]):
         declared |= own_keys(part)
     objects = {key: found for key, x in chosen.items() if (found := as_object(key, x, declared.get(key))) is not None}
     for key, value in chosen.items():
-        if is_label(value) or (key == TRANSFORMS.name and key not in objects):
+        if is_label(value) or (key in (TRANSFORMS.name, "network.chances") and key not in objects):
             raise InputError(
                 f"This configuration was made with {key}={value}, which a file cannot hold. Pass it again."
             )
-    refusals = {} if mechanism != "laplace" else {DELTA.name: f"{method.name} under laplace, whose δ is 0"}
+    refusals = {DELTA.name: f"{method.name} under {mechanism}, whose δ is 0"} if MECHANISMS[mechanism].pure else {}
+    attack = objects.get(ATTACK.name) or named[1]
+    if not attack:
+        refusals |= dict.fromkeys(("attack.share", "attack.scale", "attack.target"), "a run with no attack.name")
+    elif not attack.width:
+        refusals["attack.target"] = "an attack that has no target"
+    refusals |= {key: "this server.rule" for rule in RULES.values() for key in rule.keys if key not in declared}
     if method.aggregator:
         refusals["server.rule"] = f"{method.name}, which has a rule of its own"
     if model is not None:
@@ -124,7 +134,7 @@ def resolve(layers: Sequence[Layer]) -> Config:
     config = Config(method, ordered, declared, fixed, objects, as_probes(given.get("probes", ())), module)
     check_noise(values, values["rounds"], config.against_noise())
     layout = Layout(configured := method(config.settings()))
-    for part in (configured, layout.aggregator, *layout.transforms):
+    for part in (configured, layout.aggregator, *layout.transforms, *filter(None, [layout.attack])):
         part.check()
     if method not in METHODS.values() or config.own_parts():
         layout.check()

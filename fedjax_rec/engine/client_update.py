@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.batching.blocks import masked, put, take
+from fedjax_rec.engine.batching.blocks import add_rows, masked, put, take
 from fedjax_rec.engine.batching.cohort import PARTICIPATION, cohort_size, for_chunks, room_for
 from fedjax_rec.engine.batching.devices import AXIS
 from fedjax_rec.engine.batching.layout import Layout
@@ -21,12 +21,24 @@ from fedjax_rec.engine.interface.protocols import Server, Upload
 from fedjax_rec.engine.local.loops import STATIC
 from fedjax_rec.engine.local.negatives import NEGATIVES, Samples, draw_samples, with_extra_rows, with_other_rows
 from fedjax_rec.engine.local.random import Stream
+from fedjax_rec.engine.network import DELAY, SHARE, fake_clients
 from fedjax_rec.engine.server import weight
 from fedjax_rec.engine.state import NAMED, NOISE, ClientState, LocalCopy, State
 from fedjax_rec.errors import InputError
 
 Metrics = dict[str, Array]
 Add = Callable[[Any, Upload, Metrics], Any]  # from a total, a chunk's uploads and its measures, the new total
+
+
+def with_past(state: State) -> Params:
+    """The shared parameters of this round and of those before, the latest first."""
+    return jax.tree.map(
+        lambda now, past: jnp.concatenate([now[None], past]), Layout.of(state.past, state.shared), state.past
+    )
+
+
+def _attack_state(private: Params) -> Params:
+    return {name.removeprefix("attack: "): x for name, x in private.items() if name.startswith("attack: ")}
 
 
 @dataclass(frozen=True)
@@ -38,18 +50,22 @@ class ClientUpdate:
     state: State
     sent: Params  # the broadcast
     stream: Stream
+    history: Params | None  # with a delay, the broadcasts of this round and of those before
 
     @classmethod
     def of(cls, method: Method, classes: tuple[SizeClass, ...], clients: int, items: int, state: State) -> Self:
         """`classes` are this device's. Without any, no aggregator can run."""
         layout, config = Layout(method), method.config
 
-        def noisy(sums: Params, count: Array) -> Params:
+        def noisy(sums: Params, count: Array, number: Array | None = None) -> Params:
             for transform in layout.transforms:
-                sums = transform.pooled(sums, count)
+                sums = transform.pooled(sums, count, number)
             return sums
 
-        weights = [weight(config, group.sizes, group.users >= 0).sum() for group in classes]
+        everyone = clients + (fake_clients(SHARE(config), clients) if any(group.fake for group in classes) else 0)
+        weights = [
+            weight(config, group.sizes, (group.users >= 0) & (group.users < everyone)).sum() for group in classes
+        ]
         server = Server(
             round=state.round,
             items=items,
@@ -61,15 +77,17 @@ class ClientUpdate:
             tables=layout.sent_tables,
             room=(0, 0),
             noisy=noisy,
+            kept=state.parts,
             _stream=state.stream(NAMED),
             _noise=state.stream(NOISE),
         )
-        update = cls(layout, server, state, layout.broadcast(state.shared), state.client_stream(method))
+        history = jax.vmap(layout.broadcast)(with_past(state)) if state.past else None
+        update = cls(layout, server, state, layout.broadcast(state.shared), state.client_stream(method), history)
         if layout.aggregator.keeps_uploads and classes:
             rooms = [-(-room_for(len(g.users), PARTICIPATION(config)) // g.chunk) * g.chunk for g in classes]
             rows = sum(room * update.width(group) for room, group in zip(rooms, classes, strict=True))
             update = replace(update, server=replace(server, room=(sum(rooms), rows)))
-        for part in (*layout.transforms, *([layout.aggregator] if classes else [])):
+        for part in (*layout.transforms, *([layout.aggregator] if classes else []), *filter(None, [layout.attack])):
             part.server = update.server
             part.begin()
         return update
@@ -85,6 +103,7 @@ class ClientUpdate:
             own, total, sums = carry
             samples, params, uploads, measures = update(own.private, slots)
             own = replace(own, private=self.layout.scatter(own.private, slots, samples.ids, params))
+            own = replace(own, rounds=add_rows(own.rounds, slots, (uploads.weight > 0).astype(own.rounds.dtype)))
             if own.copy is not None:
                 copy = LocalCopy(samples.ids, Layout.of(own.copy.params, params), own.copy.samples and samples)
                 own = replace(own, copy=put(own.copy, slots, copy))
@@ -93,7 +112,7 @@ class ClientUpdate:
         names = update.eval_shape(own.private, group.users[: group.chunk])[-1]
         start = own, total, jnp.zeros((group.chunk, len(names)))
         own, total, sums = for_chunks(chosen, group.chunk, chunk, start, STATIC(self.layout.config))
-        own = replace(own, rounds=own.rounds + chosen, last_round=jnp.where(chosen, self.state.round, own.last_round))
+        own = replace(own, last_round=jnp.where(chosen, self.state.round, own.last_round))
         return own, total, dict(zip(names, sums.sum(axis=0), strict=True))
 
     def samples(self, group: SizeClass, stream: Stream, slot: Array) -> tuple[Samples, Array]:
@@ -112,7 +131,7 @@ class ClientUpdate:
 
     def width(self, group: SizeClass) -> int:
         """The rows of a working set."""
-        if type(self.layout.method).extra_rows is Method.extra_rows:
+        if type(self.layout.method).extra_rows is Method.extra_rows or self._aims(group):
             return group.width
         return len(jax.eval_shape(lambda: self.samples(group, self.stream, jnp.int32(0)))[0].ids)
 
@@ -121,26 +140,32 @@ class ClientUpdate:
     ) -> tuple[Samples, Params, Upload, Metrics]:
         """One client's samples, new parameters, upload and measures."""
         layout, method, stream = self.layout, self.layout.method, take(streams, slot)
-        samples, user = self.samples(group, stream, slot)
+        samples, user = self._aimed(group, private, slot) if self._aims(group) else self.samples(group, stream, slot)
         client = Client(layout, self.server, samples, stream, user, take(group.ages, slot), self._clipped)
         stored = layout.gather(private, slot, samples.ids)
         own = Layout.of(layout.own, stored)
-        result = method.update(layout.received(self.sent, self.state.shared, user, samples.ids) | own, client)
+        start = self._download(user, samples.ids) | own
+        if group.fake and layout.attack:
+            *result, state = layout.attack.forge(method, start, _attack_state(stored), client)
+            stored |= {f"attack: {name}": x for name, x in state.items()}
+        else:
+            result = method.update(start, client)  # type: ignore[assignment]
         if not (isinstance(result, tuple | list) and len(result) == 2 and all(isinstance(x, dict) for x in result)):
             raise InputError(f"{method.name}'s update must return two dictionaries: its parameters and its upload.")
         params, values = result
         expected = {name: kind.shapes(len(samples.ids)) for name, kind in layout.messages.items()}
         check_shapes(f"{method.name}'s parameter", Layout.of(own, params), own)
         check_shapes(f"{method.name}'s upload", values, expected)
-        measured = scalars(f"{method.name}'s measure", method.measure(params, client))
+        measured = {} if group.fake else scalars(f"{method.name}'s measure", method.measure(params, client))
 
         upload = self._upload(client, values)
-        for transform, names in zip(layout.transforms, layout.states, strict=True):
+        chain = list(zip(layout.transforms, layout.states, strict=True))
+        for step, transform, names in [(x.apply, x, n) for x, n in chain] + [(x.decode, x, n) for x, n in chain[::-1]]:
             before = {name: stored[stored_as] for name, stored_as in names.items()}
-            upload, state = transform.apply(upload, before, client)
-            check_shapes(f"{transform.name}'s upload", upload.values, expected)
+            upload, state = step(upload, before, client)
             check_shapes(f"{transform.name}'s state", state, before)
-            params = params | {stored_as: state[name] for name, stored_as in names.items()}
+            stored |= {stored_as: state[name] for name, stored_as in names.items()}
+        check_shapes("After the transforms, the upload", upload.values, expected)
 
         arrives = (user >= 0) & (upload.weight > 0)
         dense = {name: x for name, x in upload.values.items() if name not in layout.sent_tables}
@@ -150,9 +175,36 @@ class ClientUpdate:
         upload = Upload(
             upload.values | dense, ids, upload.touched & (ids < client.items), masked(arrives, upload.weight), user
         )
-        measures = {"loss": client.loss(result[0])} | scalars("client.measures", client.measures) | measured
+        measures = (
+            {"loss": jnp.zeros(()) if group.fake else client.loss(params)}
+            | scalars("client.measures", client.measures)
+            | measured
+        )
+        measures |= {"_arrived": arrives}
         measures = {name: x if name == "loss" else jax.lax.stop_gradient(x) for name, x in measures.items()}
-        return samples, params, upload, masked(user >= 0, measures)
+        measures = {name: masked(arrives if name.startswith("_") else user >= 0, x) for name, x in measures.items()}
+        return samples, stored | params, upload, measures
+
+    def _download(self, user: Array, ids: Array) -> Params:
+        if self.history is None:
+            return self.layout.received(self.sent, self.state.shared, user, ids)
+        lag = self.server.stream("delay").uniform(user) * (1 + DELAY(self.layout.config))
+        return self.layout.received(self.history, self.state.shared, user, ids, lag.astype(jnp.int32))
+
+    def _aims(self, group: SizeClass) -> bool:
+        return bool(group.fake and self.layout.attack and self.layout.attack.width)
+
+    def _aimed(self, group: SizeClass, private: Params, slot: Array) -> tuple[Samples, Array]:
+        """The working set that a targeted attack names. Its one sample is the target."""
+        (history, user, state), real = (
+            take((group.history, group.users, _attack_state(private)), slot),
+            slot < len(group.users),
+        )
+        ids = jnp.where(real, self.layout.attack.rows(history[0], state), self.server.items)  # type: ignore[union-attr]
+        rows, one = jnp.zeros(1 + NEGATIVES(self.layout.config), jnp.int32), real.astype(jnp.int32)
+        return Samples(ids.astype(jnp.int32), rows, 1.0 * (ids < self.server.items), one, one), jnp.where(
+            real, user, -1
+        )
 
     def _upload(self, client: Client, values: Params) -> Upload:
         tables = {name: client._scaled(jnp.asarray(values[name]), client.real) for name in self.layout.sent_tables}

@@ -13,7 +13,7 @@ from fedjax_rec.data.candidates import candidates
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.blocks import take
 from fedjax_rec.engine.batching.devices import AXIS
-from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.batching.size_classes import SizeClass, honest
 from fedjax_rec.engine.scoring import Queries, Scorer
 from fedjax_rec.engine.state import ClientState
 
@@ -65,7 +65,7 @@ def held_out_metrics(
 
     parts = [
         jax.lax.map(partial(one, group, own), jnp.arange(len(group.users)), batch_size=scorer.chunk)
-        for group, own in zip(classes, jax.lax.stop_gradient(scorer.state.clients), strict=True)
+        for group, own in zip(honest(classes), scorer.state.clients, strict=False)
     ]
     sums = jax.lax.psum(jax.tree.map(lambda *xs: sum(x.sum() for x in xs), *parts), AXIS)
     users = sums.pop("users")

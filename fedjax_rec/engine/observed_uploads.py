@@ -12,7 +12,7 @@ from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.engine.batching.blocks import take
 from fedjax_rec.engine.batching.devices import EVERYWHERE
-from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.batching.size_classes import SizeClass, honest
 from fedjax_rec.engine.client_update import ClientUpdate
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.round import collect
@@ -28,7 +28,7 @@ def uploads(sim: Simulator, state: State, users: np.ndarray) -> Iterator[tuple[i
     Under a central mechanism a client adds no noise, and the server never sees these.
     """
     bare, server = jax.device_get((replace(sim, classes=()), replace(state, clients=())))
-    for group, own in zip(sim.classes, state.clients, strict=True):
+    for group, own in zip(honest(sim.classes), state.clients, strict=False):
         slots = np.flatnonzero(np.isin(process_allgather(group.users, tiled=True), users))
         picked = process_allgather(_take((group, own.private), slots), tiled=True)
         for start in range(0, len(slots), AT_ONCE):

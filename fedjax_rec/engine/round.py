@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.batching.cohort import in_cohort
+from fedjax_rec.engine.batching.cohort import PARTICIPATION, in_cohort
 from fedjax_rec.engine.batching.devices import AXIS
-from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.client_update import ClientUpdate, Metrics
+from fedjax_rec.engine.batching.size_classes import SizeClass, honest
+from fedjax_rec.engine.client_update import ClientUpdate, Metrics, with_past
 from fedjax_rec.engine.contracts import check_shapes, scalars
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.interface.protocols import Upload
+from fedjax_rec.engine.network import SHARE, fake_clients
 from fedjax_rec.engine.norms import QUANTILES, count_norms, no_norms, norm_quantiles
 from fedjax_rec.engine.probes.probe import Probe
 from fedjax_rec.engine.probes.probing import merged, run_probes
@@ -34,29 +35,29 @@ def run_round(
     method: Method, classes: tuple[SizeClass, ...], state: State, probes: tuple[Probe, ...], clients: int, items: int
 ) -> tuple[State, Metrics]:
     update = ClientUpdate.of(method, classes, clients, items, state)
-    after, aggregate, arrived, metrics = collect(update, classes)
+    after, aggregate, metrics = collect(update, classes)
     stepped = method.server_update(state.shared, state.optimizer, aggregate)
     check_shapes(f"{method.name}'s new shared parameter", stepped[0], state.shared)
     shared, optimizer = jax.tree.map(
-        lambda new, old: jnp.where(arrived > 0, new, old), tuple(stepped), (state.shared, state.optimizer)
+        lambda new, old: jnp.where(metrics["arrived"] > 0, new, old), tuple(stepped), (state.shared, state.optimizer)
     )
     tables = {name: x.at[state.round % len(x)].set(state.shared[name]) for name, x in state.tables.items()}
-    after = replace(after, round=state.round + 1, shared=shared, optimizer=optimizer, tables=tables)
+    past = jax.tree.map(lambda x: x[:-1], with_past(state))
+    after = replace(after, round=state.round + 1, shared=shared, optimizer=optimizer, tables=tables, past=past)
     after, probed = run_probes(update, probes, classes, after)
     measured = scalars(f"{method.name}'s measure_server", method.measure_server(state.shared, shared))
     return after, merged(merged(metrics, measured), probed)
 
 
-def collect(update: ClientUpdate, classes: tuple[SizeClass, ...]) -> tuple[State, Params, Array, Metrics]:
-    """The state with the clients' new parts, the aggregate of the uploads, their number, and the cohort's measures."""
+def collect(update: ClientUpdate, classes: tuple[SizeClass, ...]) -> tuple[State, Params, Metrics]:
+    """The state with the clients' new parts, the aggregate of the uploads, and the cohort's measures."""
     state, server, rule = update.state, update.server, update.layout.aggregator
-    users = [group.users for group in classes]
-    cohort = in_cohort(state.stream(COHORT), jnp.concatenate(users), server.cohort, server.clients)
-    cohorts = jnp.split(cohort, list(accumulate(map(len, users[:-1]))))
+    cohorts = _cohorts(update, classes)
 
     def add(totals: Totals, uploads: Upload, measures: Metrics) -> Totals:
         norms = measures.get("upload_norm")
-        histogram = totals.norms if norms is None else count_norms(totals.norms, norms, uploads.user >= 0)
+        real = (uploads.user >= 0) & (uploads.user < server.clients)
+        histogram = totals.norms if norms is None else count_norms(totals.norms, norms, real)
         return Totals(rule.add(totals.aggregator, uploads), totals.arrived + (uploads.weight > 0).sum(), histogram)
 
     totals, measures, clients = Totals(rule.zero(), jnp.zeros((), int), no_norms()), [], []
@@ -64,13 +65,34 @@ def collect(update: ClientUpdate, classes: tuple[SizeClass, ...]) -> tuple[State
         own, totals, sums = update.size_class(group, chosen, own, totals, add)
         clients.append(own)
         measures.append(sums)
-    names = list(measures[0])
-    stacked = sum(jnp.stack([part[name] for name in names]) for part in measures)
-    summed, arrived, norms = jax.lax.psum((stacked, totals.arrived, totals.norms), AXIS)
+    names, count = list(measures[0]), len(honest(classes))
+    stacked = sum(jnp.stack([part[name] for name in names]) for part in measures[:count])
+    chosen = sum(mask.sum() for mask in cohorts[:count])
+    summed, chosen, arrived, norms = jax.lax.psum((stacked, chosen, totals.arrived, totals.norms), AXIS)
     aggregate = rule.finish(rule.merge(totals.aggregator))
     check_shapes(f"{rule.name}'s result", update.layout.of(server.messages, aggregate), server.messages)
 
-    metrics = {"cohort": server.cohort} | dict(zip(names, summed / server.cohort, strict=True))
+    sums = dict(zip(names, summed, strict=True))
+    kept = {name: x for transform in update.layout.transforms for name, x in transform.server_update(sums).items()}
+    metrics = {"cohort": chosen} | {
+        name: x / jnp.maximum(chosen, 1) for name, x in sums.items() if not name.startswith("_")
+    }
     if "upload_norm" in names:
         metrics |= {f"upload_norm_q{q}": x for q, x in zip(QUANTILES, norm_quantiles(norms), strict=True)}
-    return replace(state, clients=tuple(clients)), aggregate, arrived, metrics
+    return replace(state, clients=tuple(clients), parts=state.parts | kept), aggregate, metrics | {"arrived": arrived}
+
+
+def _cohorts(update: ClientUpdate, classes: tuple[SizeClass, ...]) -> list[Array]:
+    """Who of each size class takes part. Fake clients are chosen apart, so the honest cohort is the plain run's."""
+    server, config = update.server, update.layout.config
+    users = [group.users for group in honest(classes)]
+    cohort = in_cohort(update.state.stream(COHORT), jnp.concatenate(users), server.cohort, server.clients)
+    masks = jnp.split(cohort, list(accumulate(map(len, users[:-1]))))
+    for i, group in enumerate(classes):
+        if group.fake:
+            count, number = fake_clients(SHARE(config), server.clients), group.users - server.clients
+            size = jnp.round(PARTICIPATION(config) * count)
+            masks.append(in_cohort(server.stream("fake clients"), number, size, count) & (number < count))
+        elif group.chances is not None:
+            masks[i] &= server.stream("chances").uniform(group.users) < group.chances
+    return masks

@@ -7,7 +7,7 @@ from jax import Array
 
 from fedjax_rec.engine.batching.blocks import put, take
 from fedjax_rec.engine.batching.devices import AXIS
-from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.batching.size_classes import SizeClass, honest
 from fedjax_rec.engine.client_update import ClientUpdate
 from fedjax_rec.engine.hardware import budgets
 from fedjax_rec.engine.interface.client import Client
@@ -98,7 +98,7 @@ class Scorer:
         """`[users, items]`, on every device."""
         clients = self._update.server.clients
         scores, found = jnp.zeros((len(users), self.items)), jnp.zeros(len(users))
-        for group, own in zip(classes, self.state.clients, strict=True):
+        for group, own in zip(honest(classes), self.state.clients, strict=False):
             places = put(jnp.full(clients, -1), group.users, jnp.arange(len(group.users)))
             slots = jnp.where((users >= 0) & (users < clients), take(places, users), -1)
             here = jax.lax.map(

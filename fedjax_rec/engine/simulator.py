@@ -18,12 +18,13 @@ from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.blocks import for_each
 from fedjax_rec.engine.batching.devices import BY_CLIENT, DEVICES, EVERYWHERE, make_mesh, place
 from fedjax_rec.engine.batching.layout import Layout
-from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, class_bounds
+from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, class_bounds, honest
 from fedjax_rec.engine.client_update import ClientUpdate, Metrics
 from fedjax_rec.engine.held_out import HeldOut, held_out_metrics
 from fedjax_rec.engine.interface.client import HALF_LIFE
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.local.random import Stream
+from fedjax_rec.engine.network import DELAY, SHARE
 from fedjax_rec.engine.probes.probe import Probe
 from fedjax_rec.engine.round import run_round
 from fedjax_rec.engine.scoring import Scorer
@@ -60,18 +61,23 @@ class Simulator:
         probes: tuple[Probe, ...],
         bounds: Sequence[int] | None = None,
         rounds: float = np.inf,
+        chances: np.ndarray | None = None,
     ) -> Self:
         """Batch the clients and place them on the devices. The `traced` among `settings` become `hyper`.
 
         `bounds` are those of an earlier simulator, whose state this one is to take. Without them,
         the size classes are chosen for about so many `rounds`.
         """
-        mesh, layout = make_mesh(DEVICES(settings)), Layout(method(settings))
+        mesh, layout = (
+            make_mesh(DEVICES(settings)),
+            Layout(method({**settings, "clients": data.users, "items": data.items})),
+        )
+        layout.aggregator.check()
         structure = tuple(sorted(item for item in settings.items() if item[0] not in traced))
         hyper = {key: place(np.asarray(settings[key], np.float32), mesh, EVERYWHERE) for key in traced}
         fitted = {} if method.fit is Method.fit else method(dict(structure)).fit(_weighted(data, dict(structure)))
         bounds = bounds or class_bounds(data.train.sizes, data.items, layout, rounds=rounds)
-        classes = batch_clients(data, layout, mesh, fitted, bounds)
+        classes = batch_clients(data, layout, mesh, fitted, bounds, chances)
         fingerprint = place(_words(data.fingerprint), mesh, EVERYWHERE)
         return cls(hyper, classes, fingerprint, method, probes, structure, data.users, data.items, kept_tables, mesh)
 
@@ -83,7 +89,7 @@ class Simulator:
     @property
     def _bounds(self) -> list[int]:
         """The longest history of each size class."""
-        return [group.history.shape[1] for group in self.classes]
+        return [group.history.shape[1] for group in honest(self.classes)]
 
     @property
     def rows(self) -> int:
@@ -100,7 +106,7 @@ class Simulator:
 
     def private(self, state: State, names: Sequence[str] | None = None) -> Params:
         """The private parameters as NumPy arrays `[users, ...]`. `history` rows are `[users, longest, ...]`."""
-        users = np.concatenate([process_allgather(group.users, tiled=True) for group in self.classes])
+        users = np.concatenate([process_allgather(group.users, tiled=True) for group in honest(self.classes)])
         order = np.argsort(users)[-self.clients :]
 
         def joined(*parts: Array) -> np.ndarray:
@@ -109,9 +115,8 @@ class Simulator:
             pads = [[(0, 0), *((0, b - a) for a, b in zip(x.shape[1:], longest, strict=True))] for x in arrays]
             return np.concatenate(list(map(np.pad, arrays, pads)))[order]
 
-        return jax.tree.map(
-            joined, *({name: own.private[name] for name in names or own.private} for own in state.clients)
-        )
+        owns = state.clients[: len(honest(self.classes))]
+        return jax.tree.map(joined, *({name: own.private[name] for name in names or own.private} for own in owns))
 
     def placed(self, hyper: Mapping[str, Any]) -> Hyper:
         """`self.hyper` with these numbers in place of its own, in the one form that compiles once."""
@@ -121,6 +126,12 @@ class Simulator:
                 raise InputError(f"{key} is compiled into this simulator. Build another, with {key}={value}.")
             if key not in placed:
                 raise InputError(f"{key!r} is not a traced number of this simulator. {nearest(key, placed)}")
+            if key == SHARE.name and not isinstance(value, jax.Array):
+                room = sum(len(group.users) for group in self.classes if group.fake)
+                if int(value * self.clients) > room:
+                    raise InputError(
+                        f"This simulator has room for {room} fake clients. Build another, with {key}={value}."
+                    )
             if isinstance(value, jax.core.Tracer):
                 value = value.astype(jnp.float32)
             elif getattr(getattr(value, "sharding", None), "mesh", None) != self.mesh:
@@ -133,7 +144,9 @@ class Simulator:
         """The method, with the structure, these numbers, and each schedule's value in that `round` as its `config`."""
         structure = dict(self.structure)
         scheduled = {key: jnp.asarray(schedule(round), float) for key, schedule in structure["schedules"]}
-        return self.method(structure | hyper | scheduled | {"round": round, "clients": self.clients})
+        return self.method(
+            structure | hyper | scheduled | {"round": round, "clients": self.clients, "items": self.items}
+        )
 
     def scores(self, state: State, users: ArrayLike) -> Array:
         """The `[users, items]` scores of these users, by their numbers in the data set. It is pure.
@@ -190,10 +203,14 @@ def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
         shared = {name: kind.draw(stream, sim.items) for name, kind in layout.shared.items()}
         private = {name: kind.initial(stream, sim.items, classes) for name, kind in layout.private.items()}
         copied = shared if sim.kept_tables or sim.probes else None
+        past = for_each(DELAY(method.config), shared) if DELAY(method.config) else {}
+        kept = {name: x for transform in layout.transforms for name, x in transform.server_state().items()}
         shared = shared | {n: for_each(sim.clients, kind.draw(stream, sim.items)) for n, kind in layout.records.items()}
         tables = {n: jnp.zeros((sim.kept_tables, *shared[n].shape)) for n in layout.tables if sim.kept_tables}
         memory = tuple(probe.server_memory(sim.items) for probe in sim.probes)
-        state = State(jnp.zeros((), jnp.int32), key_data, shared, method.server_state(shared), tables, memory, ())
+        state = State(
+            jnp.zeros((), jnp.int32), key_data, shared, method.server_state(shared), tables, memory, (), past, kept
+        )
         clients = []
         for i, group in enumerate(classes):
             width = (
@@ -202,7 +219,9 @@ def _init(sim: Simulator, key: Array, hyper: Hyper) -> State:
                 else ClientUpdate.of(method, (), sim.clients, sim.items, state).width(group)
             )
             own = {name: x[i] for name, x in private.items()}
-            clients.append(initial_clients(layout, sim.probes, group, width, own, copied))
+            if group.fake:
+                own |= {name: x.initial(stream, sim.items, [group])[0] for name, x in layout.attack_state.items()}  # type: ignore[attr-defined]
+            clients.append(initial_clients(layout, sim.probes, group, width, own, None if group.fake else copied))
         return replace(state, clients=tuple(clients))
 
     return sim._on_devices(initial, [EVERYWHERE], STATE_SPEC, hyper, key_words(key))

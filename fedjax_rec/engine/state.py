@@ -43,8 +43,8 @@ class ClientState:
     """The clients of one size class. Every leaf has a first axis over them."""
 
     private: Params
-    rounds: Array  # how many rounds each has taken part in
-    last_round: Array  # the latest of them, or -1
+    rounds: Array  # in how many rounds its upload has arrived
+    last_round: Array  # the latest in which it took part, or -1
     copy: LocalCopy | None
     probes: tuple[Values, ...]  # each probe's memory
 
@@ -60,6 +60,8 @@ class State:
     tables: Params  # [kept, items, ...]: round t began with entry t mod kept
     probes: tuple[Values, ...]
     clients: tuple[ClientState, ...]
+    past: Params  # [delay, ...]: the shared parameters of the rounds before, the latest first
+    parts: Params  # what upload transforms keep on the server
 
     def stream(self, purpose: int) -> Stream:
         """The random numbers of the coming round."""
@@ -79,7 +81,7 @@ class State:
 
 
 _ALL: Any = EVERYWHERE
-STATE_SPEC = State(_ALL, _ALL, _ALL, _ALL, _ALL, _ALL, BY_CLIENT)  # type: ignore[arg-type]
+STATE_SPEC = State(_ALL, _ALL, _ALL, _ALL, _ALL, _ALL, BY_CLIENT, _ALL, _ALL)  # type: ignore[arg-type]
 
 
 def initial_clients(

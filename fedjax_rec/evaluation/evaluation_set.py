@@ -8,6 +8,7 @@ import numpy as np
 from fedjax_rec.data.candidates import candidates
 from fedjax_rec.data.dataset import Dataset, ItemLists
 from fedjax_rec.data.hashing import mix
+from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 
 _SAMPLE = 2
@@ -41,6 +42,17 @@ class EvaluationSet:
         return cls(
             data, np.arange(data.users), nothing, data.validation | data.test, np.zeros((data.users, 0), np.int32)
         )
+
+    @classmethod
+    def exposure(cls, data: Dataset, part: "EvaluationSet", target: int) -> Self:
+        """The target as the held-out item of each of the part's users who does not have it. Its hit rate is ER@K."""
+        known = part.also_known | part.held_out
+        has = np.concatenate([lists.owners()[lists.items == target] for lists in (data.train, known)])
+        users = np.setdiff1d(part.users, has)
+        if not len(users):
+            raise InputError(f"Every user has the item {data.item_ids[target]!r}, so it cannot be attack.target.")
+        held_out = ItemLists.from_pairs(users, np.full(len(users), target), data.users)
+        return cls(data, users, held_out, known, np.full((len(users), 1), data.items))
 
     def popular_lists(self, k: int) -> np.ndarray:
         """`[users, k]`, the commonest items that each user does not have."""

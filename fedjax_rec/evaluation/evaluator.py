@@ -12,7 +12,7 @@ from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.engine.batching.devices import BY_CLIENT, place
 from fedjax_rec.engine.batching.layout import Layout
-from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.batching.size_classes import SizeClass, honest
 from fedjax_rec.engine.hardware import budgets, jit_by_work
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.scoring import Queries, Scorer
@@ -33,7 +33,7 @@ class Evaluator:
         budget = budgets().scores_at_once // cost
         self._list = jit_by_work(list_queries, scorings * sim.items * cost, "k")
         self._count = jit_by_work(rank_queries, scorings * sim.items * cost)
-        for group in sim.classes:
+        for group in honest(sim.classes):
             shards = process_allgather(group.users, tiled=True).reshape(sim.mesh.size, -1)
             asked = np.isin(shards, part.users)
             most = max(int(asked.sum(axis=1).max()), 1)
@@ -89,7 +89,10 @@ def _for_queries(answer: Callable[..., Any], sim: Simulator, state: State, queri
     """`queries` has those of each size class, as `[chunks, chunk, ...]`."""
 
     def answers(method: Method, classes: tuple[SizeClass, ...], state: State, queries: list[Queries]) -> list[Any]:
-        scorer, cases = Scorer(method, sim.clients, sim.items, state), zip(classes, state.clients, queries, strict=True)
+        scorer, cases = (
+            Scorer(method, sim.clients, sim.items, state),
+            zip(classes, state.clients, queries, strict=False),
+        )
         return [jax.lax.map(jax.vmap(partial(answer, scorer, group, own)), asked) for group, own, asked in cases]
 
     return sim._on_devices(answers, [STATE_SPEC, BY_CLIENT], BY_CLIENT, sim.hyper, state, queries)

@@ -57,6 +57,7 @@ class CalibratedSAM(PFedCLR):
     }
     mechanism_presets = {
         "gaussian": {"tuned": _UNDER_GAUSSIAN_NOISE},
+        "privunit": {"tuned": _UNDER_GAUSSIAN_NOISE | {"privacy.epsilon": 32.0}},
         "central-gaussian": {"tuned": _UNDER_GAUSSIAN_NOISE | {"privacy.epsilon_total": 8.0}},
     }
 

@@ -9,7 +9,7 @@ from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.engine.local.solvers import inverse
 from fedjax_rec.methods.als import ALS, COMMON
 
-_PRESET = COMMON | {"rounds": 15, "model.dim": 64, "als.shrink": "auto", "als.popularity": "auto"}
+_PRESET = COMMON | {"rounds": 15, "model.dim": 96, "als.shrink": "auto", "als.popularity": "auto"}
 
 
 class FCF(ALS):

@@ -27,7 +27,7 @@ class FedAPM(FedMF):
     name = "fedapm"
     source = "FedAPM, KDD 2025"
     whole_table = True
-    without = ("server.",)
+    without = ("server.optimizer", "server.lr", "server.weight", "server.beta", "server.epsilon", "server.average")
     keys = {
         "admm.penalty": Key(0.2, "R, the weight of the constraint x = u", positive=True),
         "admm.proximity": Key(0.0, "S, the pull of p towards its value at the round's start"),

@@ -25,7 +25,7 @@ class Graph(Kept):
         changes = self.whole(cohort)["Q"].reshape(len(real), -1)
         # From the changes alone, since float32 would lose them in the tables: for x = Q + Δ, the cosine distance
         # is (‖Δ - Δ'‖² - (‖x‖ - ‖x'‖)²) / 2‖x‖‖x'‖.
-        gram = jnp.matmul(changes, changes.T, precision="highest")
+        gram = self.gram(changes)
         own, base = gram.diagonal(), jnp.sqrt(Q @ Q)
         growth = 2 * changes @ Q + own
         lengths = jnp.sqrt(base**2 + growth)

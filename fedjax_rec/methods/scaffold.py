@@ -36,7 +36,7 @@ class Scaffold(FedMF):
             "private.weight_decay": 0.01,
         },
         "tuned": FedMF.presets["tuned"]
-        | {"client.lr": 5.0, "client.epochs": 2, "server.lr": 250.0, "server.weight_decay": 6e-5},
+        | {"client.lr": 5.0, "client.epochs": 2, "server.lr": 400.0, "server.weight_decay": 6e-5},
     }
 
     def parameters(self) -> dict[str, Parameter]:

@@ -3,23 +3,37 @@
 The server knows who takes part, and a cohort has a fixed size, so no amplification by sampling is claimed.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import declare
-from fedjax_rec.privacy.mechanisms import MECHANISMS, Mechanism
+from fedjax_rec.privacy.mechanisms import BIT_SHARE, MECHANISMS, Mechanism
 
 MECHANISM = declare("privacy.mechanism", "laplace", "the noise, and who adds it", "uploads", choices=tuple(MECHANISMS))
 CLIP = declare(
     "privacy.clip", 0.0, "bound C on an upload's norm, L1 for `laplace` and otherwise L2; 0 is none", "uploads"
 )
-NOISE = declare("privacy.noise", 0.0, "Laplace scale λ, or Gaussian σ; 0 is none", "uploads")
+NOISE = declare(
+    "privacy.noise",
+    0.0,
+    "Laplace scale λ, Gaussian σ, or the deviation of PrivUnitG's isotropic part; 0 is none",
+    "uploads",
+)
 EPSILON = declare("privacy.epsilon", 1.0, "ε a round, which sets the noise", "uploads", positive=True, optional=True)
 EPSILON_TOTAL = declare(
     "privacy.epsilon_total", 1.0, "ε for the whole run, which sets the noise", "uploads", positive=True, optional=True
 )
 DELTA = declare("privacy.delta", 1e-5, "δ of the Gaussian mechanisms", "uploads", least=1e-30, most=0.5, positive=True)
+QUANTILE = declare(
+    "privacy.clip_quantile",
+    0.0,
+    "let the clip follow this quantile of the uploads' norms, from `privacy.clip` on; 0 is a fixed clip",
+    "uploads",
+    most=0.999,
+    off_at_zero=True,
+)
 NOISE_KEYS = (NOISE.name, EPSILON.name, EPSILON_TOTAL.name)  # each sets the others
 _SMALLEST_NOISE, _LARGEST_NOISE = 1e-30, 1e30  # well within float32
 _WEAK_EPSILON = 10
@@ -34,12 +48,20 @@ def mechanism_of(config: Mapping[str, Any]) -> Mechanism:
     return MECHANISMS[MECHANISM(config)]
 
 
+def _with_bit(config: Mapping[str, Any]) -> tuple[float, float]:
+    """The factors by which adaptive clipping's bit raises the ratio, and ε."""
+    if not QUANTILE(config):
+        return 1, 1
+    return (1, 1 + BIT_SHARE) if mechanism_of(config).pure else (math.hypot(1, BIT_SHARE), 1)
+
+
 def noise_scale(config: Mapping[str, Any], most_rounds: int) -> float:
     """λ or σ, whether the configuration gives it directly or as a budget."""
     mechanism = mechanism_of(config)
     for key, rounds in (("privacy.epsilon", 1), ("privacy.epsilon_total", most_rounds)):
         if key in config:
-            ratio = mechanism.ratio(config[key], rounds, config.get("privacy.delta", 0))
+            of_ratio, of_epsilon = _with_bit(config)
+            ratio = mechanism.ratio(config[key] / of_epsilon, rounds, config.get("privacy.delta", 0)) / of_ratio
             return mechanism.span * config["privacy.clip"] / ratio
     return config.get("privacy.noise", 0.0)
 
@@ -49,7 +71,11 @@ def check_noise(config: Mapping[str, Any], rounds: int, obstacle: str | None) ->
     budget = next((key for key in NOISE_KEYS[1:] if key in config), None)
     if budget and CLIP(config) == 0:
         raise InputError(f"{budget} needs a bound on uploads: set privacy.clip, or set privacy.noise instead.")
+    if QUANTILE(config) and CLIP(config) == 0:
+        raise InputError("privacy.clip_quantile needs a clip to start from: set privacy.clip.")
     noise = noise_scale(config, rounds)
+    if noise > 0 and CLIP(config) == 0 and MECHANISM(config) == "privunit":
+        raise InputError("privunit needs a bound on uploads: set privacy.clip.")
     if (noise > 0 or budget) and not _SMALLEST_NOISE <= noise <= _LARGEST_NOISE:
         raise InputError(f"{budget or NOISE.name} gives a noise scale of {noise:.3g}, which float32 cannot carry.")
     if noise > 0 and obstacle:
@@ -76,7 +102,11 @@ def account(
         return _none(f"No privacy guarantee: uploads carry noise, but {void} does not set keeps_guarantee.")
 
     # Ten digits hide the rounding of the way from a budget to the noise and back.
-    one, total = (float(f"{mechanism.epsilon(mechanism.span * clip / noise, n, delta):.10g}") for n in (1, most_rounds))
+    of_ratio, of_epsilon = _with_bit(config)
+    spent = (
+        of_epsilon * mechanism.epsilon(of_ratio * mechanism.span * clip / noise, n, delta) for n in (1, most_rounds)
+    )
+    one, total = (float(f"{epsilon:.10g}") for epsilon in spent)
     statement = [
         f"{mechanism.title} for all that a client sends: ε = {_text(one)} a round, {_text(total)} in all"
         + (f", at δ = {delta:g}." if delta else "."),

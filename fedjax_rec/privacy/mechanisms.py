@@ -10,10 +10,13 @@ import scipy
 from jax import Array
 from jax.typing import ArrayLike
 
+from fedjax_rec.errors import InputError
+from fedjax_rec.privacy import privunit
 from fedjax_rec.privacy.clipping import clip_l1, clip_l2
 from fedjax_rec.privacy.laplace import laplace_noise, pooled_laplace_noise
 
 Shape = tuple[int, ...]
+BIT_SHARE = 0.25  # of the ε of a pure mechanism, and of the ratio of a Gaussian one
 
 
 class Mechanism:
@@ -23,6 +26,7 @@ class Mechanism:
     norm: str
     local = True
     span = 2
+    pure = True  # whether δ is 0
     threat_model = "The server sees each noisy upload and who sent it, and need not be trusted."
     neighbouring = "Neighbouring: any two histories of one client."
     clip: Callable[[Any, ArrayLike], tuple[Any, Array]]
@@ -34,6 +38,10 @@ class Mechanism:
     def pooled_noise(self, key: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
         """The noise in the sum of `clients` uploads."""
         raise NotImplementedError
+
+    def bit_noise(self, key: Array, ratio: Array, clients: Array) -> Array:
+        """The noise in the sum of adaptive clipping's bits of ±½. It spends `BIT_SHARE` of what an upload does."""
+        return self.pooled_noise(key, (), self.span / 2 / (BIT_SHARE * ratio), clients)
 
     def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
         raise NotImplementedError
@@ -63,7 +71,7 @@ class Laplace(Mechanism):
 class Gaussian(Mechanism):
     """T rounds at one ratio compose, exactly, to a single Gaussian mechanism at √T times that ratio."""
 
-    title, norm = "Gaussian LDP", "L2"
+    title, norm, pure = "Gaussian LDP", "L2", False
     clip = staticmethod(clip_l2)
 
     def noise(self, key: Array, shape: Shape, scale: ArrayLike) -> Array:
@@ -94,8 +102,26 @@ class CentralGaussian(Gaussian):
     span = 1
     threat_model = "The server sees only the noisy sum and who took part, as under secure aggregation."
     neighbouring = (
-        "Neighbouring: one user's uploads added to the sums or removed; the cohorts and their size are public."
+        "Neighbouring: one user's uploads added to the sums or removed; the cohorts and their size are public. "
+        "For any two histories, as in a local ε, the sensitivity is twice as large."
     )
+
+
+class PrivUnit(Gaussian):
+    """Its noise is the isotropic part alone. The client also multiplies its upload by `privunit.along`."""
+
+    title, pure, span = "PrivUnitG LDP", True, 1
+
+    def bit_noise(self, key: Array, ratio: Array, clients: Array) -> Array:
+        return pooled_laplace_noise(key, (), 1 / (BIT_SHARE * privunit.parameters(ratio, jnp)[0]), clients)
+
+    def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
+        return privunit.epsilon_of(ratio) * rounds
+
+    def ratio(self, epsilon: float, rounds: int, delta: float) -> float:
+        if not 2 * privunit.LEAST_EPSILON <= epsilon / rounds <= privunit.MOST_EPSILON / 2:
+            raise InputError(f"privunit takes an ε from 2e-6 to 5e8 a round, not {epsilon / rounds:g}.")
+        return privunit.ratio_for(epsilon / rounds)
 
 
 def _gaussian_delta(mu: float, z: float) -> float:
@@ -106,4 +132,9 @@ def _gaussian_delta(mu: float, z: float) -> float:
     return scipy.special.ndtr(-z) - math.exp(-z * z / 2) * scipy.special.erfcx((z + mu) / math.sqrt(2)) / 2
 
 
-MECHANISMS: dict[str, Mechanism] = {"laplace": Laplace(), "gaussian": Gaussian(), "central-gaussian": CentralGaussian()}
+MECHANISMS: dict[str, Mechanism] = {
+    "laplace": Laplace(),
+    "gaussian": Gaussian(),
+    "central-gaussian": CentralGaussian(),
+    "privunit": PrivUnit(),
+}

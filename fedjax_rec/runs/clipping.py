@@ -17,7 +17,7 @@ def clipping(config: Mapping[str, Any], history: pd.DataFrame) -> dict[str, Any]
     norms = {f"q{q}": history[f"upload_norm_q{q}"].median() for q in QUANTILES}
     return {
         "norm": mechanism_of(config).norm,
-        "clip": config["privacy.clip"] or None,
+        "clip": float(history["clip"].iloc[-1]) if "clip" in history else config["privacy.clip"] or None,
         "share_clipped": float(history["clipped"].mean()),
         "norm_quantiles": {name: float(x) if np.isfinite(x) else None for name, x in norms.items()},
         "outside_guarantee": True,

@@ -64,7 +64,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
         sizes = np.minimum(history_draws(np.arange(min(clients, _SAMPLE)), config["data.seed"]), items) - 2
     else:
         clients, items, sizes = data.users, data.items, data.train.sizes
-    layout, scale = config.layout(), clients / len(sizes)
+    layout, scale = config.layout(), clients / len(sizes) * (1 + config.values.get("attack.share", 0))
     bounds = np.array(class_bounds(sizes, items, layout, scale, config["rounds"]))
     padded = bounds[np.searchsorted(bounds, sizes)]
     widths = working_set_width(padded, items, layout)
@@ -77,6 +77,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     sharded = clients * (8 + layout.bytes(False, items, history_rows / clients))
     copies = 4 * working_rows + clients * layout.bytes(True, working_rows / clients)
     replicated = 5 * layout.bytes(True, items) + kept * items * sum(layout[name].unit_bytes for name in layout.tables)
+    replicated += 3 * config.values.get("network.delay", 0) * layout.bytes(True, items)
     whole = sum(kind.unit_bytes * kind.count(items, 0) for kind in layout.messages.values())
     replicated += clients * sum(kind.unit_bytes * kind.count(items, 0) for kind in layout.records.values())
     share, sent_row = config["participation"], sum(layout.messages[name].unit_bytes for name in layout.sent_tables)

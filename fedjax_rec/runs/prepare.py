@@ -93,5 +93,13 @@ def make_simulator(config: Config, data: Dataset, bounds: Sequence[int] | None =
     warn_of_mistakes(config, data)
     settings, kept = config.settings(data.users), config.kept_tables(data.users)
     return Simulator.create(
-        config.method, data, settings, config.traced(), kept, config.probes, bounds, runs * config["rounds"]
+        config.method,
+        data,
+        settings,
+        config.traced(),
+        kept,
+        config.probes,
+        bounds,
+        runs * config["rounds"],
+        config.chances(data),
     )

@@ -52,8 +52,18 @@ def for_newcomer(config: Config, state: State, data: Dataset, items: Iterable[ob
     nothing = ItemLists(np.zeros(others + 2, np.int64), np.zeros(0, np.int32))
     order = None if data.order is None else np.append(data.order[:pairs], np.argsort(numbers))
     joined = Dataset(np.append(data.user_ids[:others], ""), data.item_ids, train, nothing, nothing, order=order)
-    alone = {"participation": 1.0, "devices": 0, "attack.share": 0.0, "network.dropout": 0.0, "eval.table": "server"}
-    config = replace(config, probes=()).replace({key: x for key, x in alone.items() if key in config.values})
+    alone = {
+        "participation": 1.0,
+        "devices": 0,
+        "attack.share": 0.0,
+        "network.dropout": 0.0,
+        "network.delay": 0,
+        "server.rule": "mean",
+        "eval.table": "server",
+    }
+    config = replace(
+        config, probes=(), objects={key: x for key, x in config.objects.items() if key != "network.chances"}
+    ).replace({key: x for key, x in alone.items() if key in config.values})
     sim, layout = make_simulator(config, joined), config.layout()
     own = sim.init(jax.random.key(config["seed"]))
     # What the server would hold for the newcomer starts as the parameter that it is a copy of.

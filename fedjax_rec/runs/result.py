@@ -161,6 +161,9 @@ class Result(Report):
             notes.insert(0, self._divergence())
         elif len(self.history) < self.config["rounds"]:
             notes.append(f"Stopped early, after round {len(self.history)}.")
+        if (delta := self.privacy.get("delta")) and delta >= 1 / self.data.users:
+            notes.append(f"δ = {delta:g} is not below 1 over the {self.data.users:,} users. Lower privacy.delta.")
+        notes += filter(None, (part.note() for part in self._resolved.layout().transforms))
         notes += [f"Validation chose {key}={value:g}." for key, value in self.chosen.items()]
         evaluated = self._evaluated
         if len(evaluated) < np.count_nonzero(self.data.test.sizes):

@@ -15,12 +15,14 @@ from jax.experimental.multihost_utils import process_allgather
 from fedjax_rec.config.config import Config
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.host import return_freed_memory
+from fedjax_rec.engine.batching.size_classes import attack_target
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
-from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.evaluation.metrics import CutOffs, Ranks
 from fedjax_rec.evaluation.ranking import measured
+from fedjax_rec.key import as_list
 from fedjax_rec.runs.clipping import clipping
 from fedjax_rec.runs.journal import Progress
 from fedjax_rec.runs.result import Result
@@ -38,7 +40,19 @@ class Evaluators:
         self.data, self._sim, self._sample = data, sim, configs[0]["eval.users"]
         evaluations = sum(config["rounds"] // config["eval.every"] + 1 for config in configs)
         self._scorings = evaluations * min(self._sample or data.users, data.users)
+        attack, self._exposures = configs[0].parts.attack, {}  # type: ignore[var-annotated]
+        self._target = attack_target(data, configs[0].values) if attack and attack.width else None
         self.validate = Evaluator(sim, EvaluationSet.of(data, "validation", self._sample), self._scorings)
+
+    def exposure(self, beside: Evaluator, rank: Callable[[Evaluator], Ranks], k: CutOffs) -> dict[str, float]:
+        """ER@K, under a targeted attack: the share of users who do not have the target, and get it in their top K."""
+        if self._target is None:
+            return {}
+        if beside not in self._exposures:
+            part = EvaluationSet.exposure(self.data, beside.part, self._target)
+            self._exposures[beside] = Evaluator(self._sim, part, self._scorings)
+        ranks = rank(self._exposures[beside]).full
+        return {f"er@{cut}": float((ranks <= cut).mean()) for cut in as_list(k)}
 
     @cached_property
     def test(self) -> tuple[Evaluator, Ranks]:
@@ -107,14 +121,17 @@ class Tracker:
         if state is None or not (ranks := evaluate(sim, state)).finite:
             return None, {}, {}
         data, config = self._evaluators.data, self._config
-        return ranks, *measured(
-            data, ranks, lambda k: evaluate.top(sim, state, k)[0], config["eval.k"], config.extra_metrics
-        )
+        k, top = config["eval.k"], lambda k: evaluate.top(sim, state, k)[0]
+        means, errors = measured(data, ranks, top, k, config.extra_metrics)
+        exposure = self._evaluators.exposure(evaluate, lambda x: x(sim, state), k)
+        return ranks, means | exposure, errors | dict.fromkeys(exposure, math.nan)
 
     def end(self, last: State, compile_s: float) -> None:
         """For each key that is "auto", try its values on the best round until two in a row validate worse."""
         config, progress, self.compile_s = self._config, self.progress, compile_s
-        most = max(int(process_allgather(own.rounds, tiled=True).max()) for own in last.clients)
+        most = max(
+            int(process_allgather(own.rounds, tiled=True).max()) for own in last.clients[: len(self.sim._bounds)]
+        )
         self.most_rounds = min(most, len(progress.history))
         for name in config.automatic() if progress.best is not None else ():
             self.chosen[name], worse = float(config.keys[name].default), 0
@@ -132,6 +149,9 @@ class Tracker:
         (evaluate, popularity), data = self._evaluators.test, self._evaluators.data
         ranks, test, errors = self._scores(evaluate, self.sim, progress.best)
         floor = measured(data, popularity, evaluate.part.popular_lists, config["eval.k"], config.extra_metrics)[0]
+        floor |= self._evaluators.exposure(evaluate, lambda x: x.part.popularity(), config["eval.k"])
+        each = self._bytes["upload_per_client"]
+        arrived = {"upload_per_round": round(each * history["arrived"].mean())} if each and "arrived" in history else {}
         return Result(
             status="ok" if ranks and not progress.diverged else "diverged",
             config=config.values,
@@ -144,7 +164,7 @@ class Tracker:
             baselines={"popularity": floor},
             chosen=self.chosen,
             privacy=config.privacy(self._noise, self.most_rounds) | {"clipping": clipping(config.values, history)},
-            bytes=self._bytes,
+            bytes=self._bytes | arrived,
             timing={"compile_s": self.compile_s, "round_s": float(np.median(progress.round_times))},
             environment=environment(self.sim.mesh.size),
             sim=self.sim,

@@ -16,7 +16,7 @@ _NAMES = ("upload_per_client", "download_per_client", "upload_per_round", "downl
 def traffic(config: Config, data: Dataset) -> Traffic:
     """The `bytes` object of a result; all None for a centralised reference.
 
-    Whole tables travel, since the choice of rows would show the server a client's history.
+    Unless they are compressed, whole tables travel, since the choice of rows would show the server a client's history.
     """
     if not config.method.federated:
         return dict.fromkeys(_NAMES)
@@ -30,14 +30,14 @@ def traffic(config: Config, data: Dataset) -> Traffic:
 
 
 def upload_bytes(layout: Layout, items: int) -> float:
-    total = 0.0
+    total = indices = 0.0
     for kind in layout.messages.values():
         for leaf in kind.unit:
             size = Size(kind.by_item, kind.count(items, 0), leaf.size, 8 * leaf.dtype.itemsize)
             for transform in layout.transforms:
                 size = transform.size(size)
-            total += size.bytes
-    return total
+            total, indices = total + size.bytes, max(indices, 4 * size.rows if size.indexed else 0)
+    return total + indices
 
 
 def _download_bytes(layout: Layout, items: int) -> int:

@@ -19,7 +19,7 @@ Arrays = dict[str, np.ndarray]
 # The stored names of each class's fields, in their order. Stored runs rely on these, so a field may be renamed and
 # its entry may not. Below a field, a parameter has the name that its method gave it.
 _STORED = {
-    State: ("round", "key", "shared", "optimizer", "tables", "probes", "clients"),
+    State: ("round", "key", "shared", "optimizer", "tables", "probes", "clients", "past", "parts"),
     ClientState: ("private", "rounds", "last_round", "copy", "probes"),
     LocalCopy: ("ids", "params", "samples"),
     Samples: ("ids", "row", "counts", "positives", "total"),

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 from fedjax_rec.engine.interface.protocols import Size, Upload, UploadTransform
+from fedjax_rec.uploads.compression import Feedback, LowRank, Quantise, Top
+from fedjax_rec.uploads.drop import Drop
 from fedjax_rec.uploads.privacy import Clip, Damp, Noise
+from fedjax_rec.uploads.row_clip import RowClip
 
 # Each does nothing until its key turns it on.
-BUILT_IN: tuple[type[UploadTransform], ...] = (Damp, Clip, Noise)
+BUILT_IN: tuple[type[UploadTransform], ...] = (RowClip, Damp, Clip, Feedback, Top, LowRank, Quantise, Noise, Drop)
 
 
 def chain(own: Sequence[type[UploadTransform]]) -> tuple[type[UploadTransform], ...]:
@@ -15,4 +18,17 @@ def chain(own: Sequence[type[UploadTransform]]) -> tuple[type[UploadTransform], 
     return tuple(sorted([*(x for x in own if x not in ours), *ours], key=lambda x: x.after_clip))
 
 
-__all__ = ["Clip", "Damp", "Noise", "Size", "Upload", "UploadTransform"]
+__all__ = [
+    "Clip",
+    "Damp",
+    "Drop",
+    "Feedback",
+    "LowRank",
+    "Noise",
+    "Quantise",
+    "RowClip",
+    "Size",
+    "Top",
+    "Upload",
+    "UploadTransform",
+]

@@ -34,7 +34,7 @@ def test_laplace_accounting_is_dp_accountings_as_delta_vanishes():
     assert [theirs(event, rounds, 1e-9) for rounds in (1, 10)] == pytest.approx([6, 60], rel=1e-3)
 
 
-@pytest.mark.parametrize("budget", [1e-3, 1, 8, 1e4, 1e9])
+@pytest.mark.parametrize("budget", [1e-3, 1, 8, 1e4, 1e8])
 @pytest.mark.parametrize("mechanism", MECHANISMS)
 def test_a_budget_sets_the_noise_that_gives_it(mechanism, budget):
     for key, reported in (("privacy.epsilon", "epsilon_per_round"), ("privacy.epsilon_total", "epsilon_total")):

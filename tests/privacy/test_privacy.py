@@ -46,7 +46,10 @@ def sent(sim, state, hyper):
     return np.stack([np.concatenate([x.ravel() for x in jax.tree.leaves(seen[user])]) for user in range(sim.clients)])
 
 
-UPLOADING = [(name, "laplace") for name, method in fr.methods.METHODS.items() if method.uploads and method.federated]
+NOISY = [
+    name for name, method in fr.methods.METHODS.items() if method.uploads and method.federated and not method.aggregator
+]
+UPLOADING = [(name, "laplace") for name in NOISY]
 
 
 @pytest.mark.parametrize(("method", "mechanism"), [*UPLOADING, ("fedncf", "gaussian")])
@@ -90,7 +93,7 @@ def empirical_epsilon(mechanism, noise, delta, trials=400_000):
     return np.log(np.maximum(low - delta, 1e-300) / high).max()
 
 
-@pytest.mark.parametrize("name", MECHANISMS)
+@pytest.mark.parametrize("name", ["laplace", "gaussian", "central-gaussian"])  # PrivUnitG's is with the uploads
 def test_the_claimed_epsilon_survives_an_attack_that_catches_half_the_noise(name):
     keys = {"privacy.mechanism": name, "privacy.clip": 1, "privacy.epsilon": 1}
     config = resolve([keys | ({} if name == "laplace" else {"privacy.delta": 1e-3})])

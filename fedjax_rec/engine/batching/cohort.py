@@ -31,7 +31,7 @@ def room_for(count: int, share: float) -> int:
     return min(count, math.ceil(count * share + 8 * math.sqrt(count * share) + 20))
 
 
-def in_cohort(stream: Stream, users: Array, size: Array, clients: int) -> Array:
+def in_cohort(stream: Stream, users: Array, size: Array, clients: ArrayLike) -> Array:
     """Which of `users` are in a uniform sample of exactly `size` of all the clients. It needs no other user."""
     return (users >= 0) & (permute(stream, users, clients, _COHORT_ROUNDS) < size)
 

@@ -197,6 +197,12 @@ class Layout(dict[str, SharedDense]):
             state = {n: replace(x, shared=False, trained=False) for n, x in transform.parameters(declared).items()}
             self.states.append({name: f"{type(transform).__name__}: {name}" for name in state})
             self.update(_kinds(transform, {self.states[-1][name]: x for name, x in state.items()}))
+        attack = self.config["parts"].attack
+        self.attack = attack and attack(self.config)
+        state = self.attack.parameters(declared) if self.attack else {}
+        self.attack_state = _kinds(
+            self.attack, {f"attack: {name}": replace(x, shared=False) for name, x in state.items()}
+        )
         self.shared = {name: kind for name, kind in self.items() if kind.shared and not kind.per_client}
         self.records = {name: kind for name, kind in self.items() if kind.per_client}
         self.private = {name: kind for name, kind in self.items() if isinstance(kind, PrivateDense)}
@@ -204,8 +210,8 @@ class Layout(dict[str, SharedDense]):
         self.sent_tables = tuple(name for name, kind in self.messages.items() if kind.by_item)
 
     def __missing__(self, name: str) -> SharedDense:
-        """Whatever a broadcast adds reaches a client whole."""
-        return SharedDense(name, Parameter(jax.nn.initializers.zeros, shared=True))
+        """Fake clients alone have an attack's state. Whatever a broadcast adds reaches a client whole."""
+        return self.attack_state.get(name) or SharedDense(name, Parameter(jax.nn.initializers.zeros, shared=True))
 
     def check(self) -> None:
         """Raise `InputError` for a parameter that cannot be made."""
@@ -226,11 +232,20 @@ class Layout(dict[str, SharedDense]):
                     f"{subject} is a copy_of {source!r}, but there is no parameter of that name and shape."
                 )
 
-    def received(self, sent: Params, shared: Params, user: Array, ids: Array | None = None) -> Params:
-        """One client's download, from the broadcast `sent`. Its tables hold the rows `ids`, or else all."""
+    def received(
+        self, sent: Params, shared: Params, user: Array, ids: Array | None = None, lag: Array | None = None
+    ) -> Params:
+        """One client's download, from the broadcast `sent`. Its tables hold the rows `ids`, or else all.
+
+        With a `lag`, `sent` has a first axis over the broadcasts of the last rounds.
+        """
         if ids is None:
             return self.method.download(sent, {name: take(shared[name], user) for name in self.records})
-        return self.method.download(self.gather(sent, None, ids), self.gather(self.of(self.records, shared), user, ids))
+        if lag is not None:
+            sent = {name: take(x, (lag, ids) if name in self.tables else lag) for name, x in sent.items()}
+        return self.method.download(
+            self.gather(sent, None, ids) if lag is None else sent, self.gather(self.of(self.records, shared), user, ids)
+        )
 
     def broadcast(self, shared: Params) -> Params:
         return self.method.broadcast(self.of(self.shared, shared))
@@ -244,7 +259,8 @@ class Layout(dict[str, SharedDense]):
         return {name: self[name].gather(x, slot, ids) for name, x in stored.items()}
 
     def scatter(self, private: Params, slots: Array, ids: Array, blocks: Params) -> Params:
-        return {name: self.private[name].scatter(x, slots, ids, blocks[name]) for name, x in private.items()}
+        kinds: dict[str, Any] = self.private | self.attack_state
+        return {name: kinds[name].scatter(x, slots, ids, blocks[name]) for name, x in private.items()}
 
     def trained(self, shared: bool) -> list[str]:
         return [

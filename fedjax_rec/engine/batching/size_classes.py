@@ -1,6 +1,6 @@
 """Ragged clients as a few padded arrays, each dealt evenly to the devices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -11,12 +11,15 @@ from jax import Array
 from jax.sharding import Mesh
 
 from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data.hashing import mix
 from fedjax_rec.engine.batching.devices import BY_CLIENT, place
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.hardware import budgets
 from fedjax_rec.engine.interface.client import BATCH_SIZE, EPOCHS, HALF_LIFE
 from fedjax_rec.engine.interface.method import OPTIMIZER, Params
 from fedjax_rec.engine.local.negatives import NEGATIVES
+from fedjax_rec.engine.network import SHARE, TARGET, fake_clients
+from fedjax_rec.errors import InputError
 from fedjax_rec.key import declare
 
 PROTOCOL = declare(
@@ -25,6 +28,7 @@ PROTOCOL = declare(
 CLASSES = declare("engine.classes", 0, "the most size classes; 0 chooses up to six", most=16, incidental=True)
 CHUNK_ROWS = declare("engine.chunk_rows", 0, "rows in one vmapped chunk; 0 chooses by the device", incidental=True)
 _MOST_CLASSES = 6
+_COPIED = 4  # the hash that picks whose history a fake client copies
 _USUAL_ROW_BYTES = 128  # that the budget of rows was measured with
 _STEPS_TO_FETCH_A_ROW = 8  # what drawing, gathering and uploading a row costs, in steps on it
 
@@ -39,6 +43,8 @@ class SizeClass:
     ages: Array | None  # [clients, longest], if the data has an order
     avoid: Array | None  # [clients, ...], what negatives avoid, if that is more than the history
     fitted: Params  # [clients, ...], what the method's `fit` gave
+    chances: Array | None  # [clients], of taking part once chosen
+    fake: bool = struct.field(pytree_node=False)  # whether these are an attack's clients, whose class comes last
     width: int = struct.field(pytree_node=False)  # rows of a working set
     chunk: int = struct.field(pytree_node=False)  # clients in one vmap
 
@@ -90,30 +96,59 @@ def class_bounds(sizes: np.ndarray, items: int, layout: Layout, scale: float = 1
 
 
 def batch_clients(
-    data: Dataset, layout: Layout, mesh: Mesh, fitted: Params, bounds: Sequence[int]
+    data: Dataset, layout: Layout, mesh: Mesh, fitted: Params, bounds: Sequence[int], chances: np.ndarray | None
 ) -> tuple[SizeClass, ...]:
     """Under `strict`, nothing here reads a held-out item."""
-    sizes = data.train.sizes
-    by_size = np.argsort(sizes, kind="stable")
-    ends = np.searchsorted(sizes[by_size], bounds[:-1], side="right")
-    classes, ages = [], data.ages() if data.order is not None or HALF_LIFE(layout.config) else None
-    for bound, members in zip(bounds, np.split(by_size, ends), strict=True):
+    sizes, config = data.train.sizes, layout.config
+    ages = data.ages() if data.order is not None or HALF_LIFE(config) else None
+
+    def size_class(members: np.ndarray, models: np.ndarray, bound: int, target: int | None = None) -> SizeClass:
+        """Each of `members` has the data of the user in `models`, or else a history of the `target` alone."""
         # Dealt in turn, so that every device gets a like shard, still in order of size.
-        users = np.pad(members, (0, -len(members) % mesh.size), constant_values=-1)
-        users = users.reshape(-1, mesh.size).T.ravel().astype(np.int32)
-        avoid = None
-        if PROTOCOL(layout.config) == "published":
-            avoid = data.touched.padded(users, data.touched.sizes[members].max(), data.items)
-        lengths = np.where(users >= 0, sizes[users], 0).astype(np.int32)
+        users, rows = (
+            np.pad(x, (0, -len(x) % mesh.size), constant_values=-1).reshape(-1, mesh.size).T.ravel().astype(np.int32)
+            for x in (members, models)
+        )
+        fake, published = bool(members[0] >= data.users), PROTOCOL(config) == "published" and target is None
         arrays = {
             "users": users,
-            "sizes": lengths,
-            "history": data.train.padded(users, bound, data.items),
-            "ages": None if ages is None else data.train.padded(users, bound, 0, ages),
-            "avoid": avoid,
-            "fitted": jax.tree.map(itemgetter(users), fitted),
+            "sizes": np.where(users >= 0, sizes[rows] if target is None else 1, 0).astype(np.int32),
+            "history": data.train.padded(rows, bound, data.items)
+            if target is None
+            else np.full((len(users), 1), target, np.int32),
+            "ages": None if ages is None else data.train.padded(rows, bound, 0, ages),
+            "avoid": data.touched.padded(rows, data.touched.sizes[models].max(), data.items) if published else None,
+            "fitted": jax.tree.map(itemgetter(rows), fitted),
+            "chances": None if chances is None or fake else chances[rows].astype(np.float32),
         }
-        width = int(working_set_width(bound, data.items, layout))
+        width = (
+            int(working_set_width(bound, data.items, layout))
+            if target is None or not layout.attack
+            else layout.attack.width
+        )
         chunk = min(chunk_clients(width, layout), len(users) // mesh.size)
-        classes.append(SizeClass(**jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), arrays), width=width, chunk=chunk))
+        return SizeClass(
+            **jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), arrays), fake=fake, width=width, chunk=chunk
+        )
+
+    by_size = np.argsort(sizes, kind="stable")
+    groups = np.split(by_size, np.searchsorted(sizes[by_size], bounds[:-1], side="right"))
+    classes = [size_class(members, members, bound) for bound, members in zip(bounds, groups, strict=True)]
+    target = attack_target(data, config) if layout.attack and layout.attack.width else None
+    if layout.attack and (count := int(fake_clients(SHARE(config), data.users))):
+        models = (mix(data.seed, _COPIED, np.arange(count)) % np.uint64(data.users)).astype(np.int64)
+        bound = int(sizes[models].max()) if target is None else 1
+        classes.append(size_class(data.users + np.arange(count), models, bound, target))
     return tuple(classes)
+
+
+def attack_target(data: Dataset, config: Mapping[str, Any]) -> int:
+    if not TARGET(config):
+        return int(np.bincount(data.train.items, minlength=data.items).argmin())
+    if not len(found := np.flatnonzero(data.item_ids == TARGET(config))):
+        raise InputError(f"attack.target={TARGET(config)!r} is no item of the data.")
+    return int(found[0])
+
+
+def honest(classes: Sequence[SizeClass]) -> list[SizeClass]:
+    return [group for group in classes if not group.fake]

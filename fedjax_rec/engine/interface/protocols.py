@@ -1,4 +1,4 @@
-"""The parts of a round beside the method: what happens to an upload, and how the server combines uploads."""
+"""The parts of a round beside the method: upload transforms, the server's aggregator, and an attack."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from fedjax_rec.key import Key, Settings
 
 if TYPE_CHECKING:
     from fedjax_rec.engine.interface.client import Client
-    from fedjax_rec.engine.interface.method import Parameter, Params
+    from fedjax_rec.engine.interface.method import Method, Parameter, Params
 
 
 class Upload(NamedTuple):
@@ -42,7 +42,8 @@ class Size(NamedTuple):
     rows: float
     numbers: float  # in a row
     bits: float  # of a number
-    extra: float = 0  # bytes beside the numbers, such as indices and scales
+    extra: float = 0  # bytes beside the numbers, such as scales
+    indexed: bool = False  # whether its rows need their items' numbers, which all tables of an upload share
 
     @property
     def bytes(self) -> float:
@@ -62,7 +63,9 @@ class Server:
     messages: Params  # the shape of each message in full, as the sum over clients has it
     tables: tuple[str, ...]  # the messages with a row for each item
     room: tuple[int, int]  # the most clients, and the most rows, that one device gives an aggregator
-    noisy: Callable[[Params, Array], Params]  # from a sum and its number of uploads, the sum with their noise
+    # From a sum and its number of uploads, the sum with their noise. Several sums each pass a number of their own.
+    noisy: Callable[..., Params]
+    kept: Params  # what the transforms keep on the server
     _stream: Stream
     _noise: Stream
 
@@ -117,6 +120,10 @@ class Part:
     def begin(self) -> None:
         """Compute what all clients of a round share, from `self.server`, and keep it on `self`."""
 
+    def note(self) -> str | None:
+        """What a result must say of it."""
+        return None
+
     def against_noise(self) -> str | None:
         """Why a run with this part cannot have noise, if it cannot."""
         return None
@@ -147,11 +154,23 @@ class UploadTransform(Part):
         """One client's new upload, and its new state. Rows of padding arrive as 0."""
         raise NotImplementedError
 
+    def decode(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:
+        """If `apply` changed the shapes, change them back. After the last `apply`, these run in reverse order."""
+        return upload, state
+
+    def server_state(self) -> Params:
+        """What it keeps on the server from round to round. It finds that in `self.server.kept`."""
+        return {}
+
+    def server_update(self, sums: Params) -> Params:
+        """The new state. `sums` has each `client.measures` whose name starts with _, over the uploads that arrived."""
+        return {}
+
     def size(self, size: Size) -> Size:
         """What a message of this size becomes."""
         return size
 
-    def pooled(self, sums: Params, count: Array) -> Params:
+    def pooled(self, sums: Params, count: Array, number: Array | None = None) -> Params:
         """For noise on every coordinate, too costly to draw for each client: add that of `count` uploads at once."""
         return sums
 
@@ -200,6 +219,33 @@ class Aggregator(Part):
         return None if vouched_for(self) else f"{self.name} does not keep the guarantee, as it is not a noisy sum"
 
 
+class Attack(Part):
+    """What fake clients upload. Name it, or pass the class, in the key `attack.name`.
+
+    A fake client sees what any client does: `self.server.shared`, and the keys. Its upload passes the transforms.
+
+    >>> class Idle(fr.attacks.Attack):
+    ...     def forge(self, method, params, state, client):
+    ...         params, upload = method.update(params, client)
+    ...         return params, jax.tree.map(jnp.zeros_like, upload), state
+    """
+
+    # 0 gives each fake client a copy of a random honest client's history. A targeted attack names so many rows.
+    width: ClassVar[int] = 0
+
+    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+        """Each fake client's own state, which has no rows."""
+        return {}
+
+    def rows(self, target: Array, state: Params) -> Array:
+        """The `[width]` distinct items whose rows it uploads, the target first. Padding is the catalogue's size."""
+        return target[None]
+
+    def forge(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
+        """One fake client's new parameters, its upload, and its new state."""
+        raise NotImplementedError
+
+
 def vouched_for(part: Part) -> bool:
     """Whether it keeps the guarantee. A user's class inherits no such word from one of ours."""
     ours = [owner.__module__.startswith("fedjax_rec.") for owner in type(part).__mro__]
@@ -212,3 +258,4 @@ class Parts(NamedTuple):
 
     transforms: tuple[type[UploadTransform], ...]
     aggregator: type[Aggregator]
+    attack: type[Attack] | None

@@ -10,7 +10,7 @@ from jax import Array
 
 from fedjax_rec.engine.batching.blocks import put, take
 from fedjax_rec.engine.batching.cohort import for_chunks
-from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.batching.size_classes import SizeClass, honest
 from fedjax_rec.engine.client_update import ClientUpdate
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Params
@@ -26,14 +26,16 @@ def run_probes(
 ) -> tuple[State, Values]:
     """`after` with the probes' new memory, and their scalars."""
     method, before, items = update.layout.method, update.state, update.server.items
-    client_memory = [list(own.probes) for own in after.clients]
+    classes = honest(classes)
+    owns, fakes = after.clients[: len(classes)], after.clients[len(classes) :]
+    client_memory = [list(own.probes) for own in owns]
     server_memory = list(after.probes)
     metrics: Values = {}
     # Probes that look at the same rounds share one visit.
     for every in sorted({probe.every for probe in probes}):
         due = [i for i, probe in enumerate(probes) if probe.every == every]
         seen = []
-        for group, own, memory in zip(classes, after.clients, client_memory, strict=True):
+        for group, own, memory in zip(classes, owns, client_memory, strict=True):
             look = partial(_look, update, [probes[i] for i in due], after.shared, group, own)
             chosen = (own.last_round == before.round) & (after.round % every == 0)
             values, remembered = _visit(look, chosen, group.chunk, [memory[i] for i in due])
@@ -45,8 +47,8 @@ def run_probes(
             survey = Survey(method, before.shared, after.shared, items, classes, *found)
             scalars, server_memory[i] = probes[i].summarise(survey, server_memory[i])
             metrics = merged(metrics, scalars)
-    clients = tuple(replace(own, probes=tuple(m)) for own, m in zip(after.clients, client_memory, strict=True))
-    return replace(after, clients=clients, probes=tuple(server_memory)), metrics
+    clients = tuple(replace(own, probes=tuple(m)) for own, m in zip(owns, client_memory, strict=True))
+    return replace(after, clients=clients + fakes, probes=tuple(server_memory)), metrics
 
 
 def merged(metrics: Values, more: Values) -> Values:

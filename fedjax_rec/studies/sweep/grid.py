@@ -104,7 +104,9 @@ def compile_groups(configs: Sequence[Config]) -> list[list[int]]:
         traced = config.may_vary()
         structure = tuple((key, None if key in traced else value) for key, value in config.settings().items())
         groups = by_data.setdefault(data_keys(config), {})
-        groups.setdefault((config.method, config["eval.users"], structure), []).append(i)
+        groups.setdefault(
+            (config.method, config["eval.users"], config.values.get("network.chances"), structure), []
+        ).append(i)
     return [group for groups in by_data.values() for group in groups.values()]
 
 

@@ -1,0 +1,53 @@
+"""Multi-Krum: Blanchard et al., "Machine Learning with Adversaries", NeurIPS 2017."""
+
+import jax
+import jax.numpy as jnp
+
+from fedjax_rec.aggregators.kept import Cohort, Kept
+from fedjax_rec.aggregators.order import TRIM, check_trim, share_of
+from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key
+
+_TOO_LARGE = 1e30  # a squared norm past which distances would overflow
+
+
+class Krum(Kept):
+    """The mean of the whole uploads that lie closest to their neighbours. It is quadratic in the cohort.
+
+    Of n uploads, f = ⌊`server.trim` × n⌋ are taken to be fake. Each is scored by the sum of its squared distances
+    to the n - f - 2 nearest. An upload that is not finite counts as not sent.
+    """
+
+    name = "krum"
+    keys = {
+        TRIM.name: TRIM,
+        "server.keep": Key(0, "the uploads that `krum` averages; 0 is all but those taken to be fake"),
+    }
+
+    def check(self) -> None:
+        check_trim(TRIM(self.config))
+        cohort = max(round(self.config["participation"] * self.config["clients"]), 1)
+        if self.config["clients"] and cohort < (least := 2 * int(TRIM(self.config) * cohort) + 3):
+            raise InputError(f"krum needs at least {least} clients in a round at this server.trim, but has {cohort}.")
+
+    def against_noise(self) -> str:
+        return "server.rule=krum compares single uploads"
+
+    def finish(self, cohort: Cohort) -> Params:
+        whole = self.whole(cohort)
+        flat = jnp.concatenate([x.reshape(len(x), -1) for x in jax.tree.leaves(whole)], axis=1)
+        gram = self.gram(flat)
+        real = (cohort.weight > 0) & (gram.diagonal() < _TOO_LARGE)
+        count, places = real.sum(), jnp.arange(len(real))
+        fake = share_of(TRIM(self.config), count)
+        others = real[:, None] & real[None] & (places[:, None] != places[None])
+        distances = jnp.where(others, gram.diagonal()[:, None] + gram.diagonal()[None] - 2 * gram, jnp.inf)
+        nearest = places[None] < jnp.minimum(jnp.maximum(count - fake - 2, 1), count - 1)
+        scores = jnp.where(real, jnp.where(nearest, jnp.sort(distances, axis=1, stable=False), 0).sum(axis=1), jnp.inf)
+        kept = real & (jnp.argsort(jnp.lexsort((cohort.user, scores))) < (self.config["server.keep"] or count - fake))
+        shares = kept / jnp.maximum(kept.sum(), 1)
+        return jax.tree.map(lambda x: jnp.tensordot(shares, jnp.nan_to_num(x, posinf=0, neginf=0), 1), whole)
+
+    def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
+        return super().memory(cohort, rows, row_bytes, whole_bytes) + 3 * cohort * whole_bytes + 16 * cohort**2

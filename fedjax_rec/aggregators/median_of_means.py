@@ -1,0 +1,75 @@
+"""A robust rule that needs only sums, and so can have noise."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fedjax_rec.aggregators.mean import AVERAGE, Mean
+from fedjax_rec.engine.batching.blocks import add_rows, masked
+from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine.interface.protocols import Upload
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key
+
+
+class MedianOfMeans(Mean):
+    """Each round, put each client in one of a few buckets at random, and take each coordinate's median of their means.
+
+    It withstands fake clients only while most buckets have none. An upload that is not finite counts as not sent.
+    """
+
+    name = "median-of-means"
+    keys = {"server.buckets": Key(9, "the buckets of `median-of-means`", least=1, most=1000)}
+    keeps_guarantee = True  # a client is in one bucket, whatever its data, and each bucket's sum has its own noise
+
+    def check(self) -> None:
+        if AVERAGE(self.config) == "touched":
+            raise InputError("server.average=touched does not apply to median-of-means.")
+
+    def zero(self) -> Any:
+        buckets = self.config["server.buckets"]
+        sums = jax.tree.map(lambda x: jnp.zeros((buckets, *x.shape), x.dtype), self.server.messages)
+        return {"sums": sums, "weight": jnp.zeros(buckets), "count": jnp.zeros(buckets)}
+
+    def add(self, total: Any, uploads: Upload) -> Any:
+        buckets, items = self.config["server.buckets"], self.server.items
+        finite = sum(x.reshape(len(x), -1) @ jnp.ones(x[0].size, x.dtype) for x in jax.tree.leaves(uploads.values))
+        weight = jnp.where(jnp.isfinite(finite), uploads.weight, 0)
+        bucket = (self.server.stream("buckets").uniform(uploads.user) * buckets).astype(jnp.int32)
+        ids = jnp.where(
+            (uploads.ids < items) & (weight > 0)[:, None], bucket[:, None] * items + uploads.ids, buckets * items
+        )
+
+        def added(sums: Array, x: Array, table: bool) -> Array:
+            x = x * jnp.expand_dims(weight, range(1, x.ndim))
+            if table:
+                return add_rows(sums.reshape(-1, *sums.shape[2:]), ids, x).reshape(sums.shape)
+            return add_rows(sums, bucket, masked(weight > 0, x))
+
+        tables = self.server.tables
+        return {
+            "sums": {
+                n: jax.tree.map(lambda a, b, n=n: added(a, b, n in tables), x, uploads.values[n])
+                for n, x in total["sums"].items()
+            },
+            "weight": add_rows(total["weight"], bucket, weight),
+            "count": add_rows(total["count"], bucket, 1.0 * (weight > 0)),
+        }
+
+    def finish(self, total: Any) -> Params:
+        weight, numbers = total["weight"], jnp.arange(self.config["server.buckets"])
+        noisy = jax.lax.map(lambda x: self.server.noisy(*x), (total["sums"], total["count"], numbers))
+        used = jnp.maximum((weight > 0).sum(), 1)
+        share = weight.sum() / self.server.population if AVERAGE(self.config) == "population" else 1
+
+        def median(sums: Array) -> Array:
+            own = jnp.expand_dims(weight, range(1, sums.ndim))
+            means = jnp.sort(jnp.where(own > 0, sums / jnp.where(own > 0, own, 1), jnp.inf), axis=0, stable=False)
+            return jnp.where(weight.any(), share * (means[(used - 1) // 2] + means[used // 2]) / 2, 0)
+
+        return jax.tree.map(median, noisy)
+
+    def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
+        return 3 * self.config["server.buckets"] * whole_bytes

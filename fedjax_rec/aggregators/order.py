@@ -1,0 +1,164 @@
+"""The median and the trimmed mean: of each coordinate, over the clients that touched its row."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fedjax_rec.aggregators.kept import Cohort, Kept
+from fedjax_rec.aggregators.mean import AVERAGE
+from fedjax_rec.engine.batching.blocks import add_rows, put, take
+from fedjax_rec.engine.batching.devices import AXIS
+from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine.local.indexing import running_count
+from fedjax_rec.engine.server import WEIGHTS
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key
+
+TRIM = Key(
+    0.1,
+    "the share that `trimmed-mean` drops from each end, and that `krum` takes to be fake",
+    name="server.trim",
+    scope="preset",
+)
+_BLOCK = 16
+_LOWEST, _HIGHEST = -(2**31), 2**31 - 1
+
+
+def check_trim(trim: float) -> None:
+    if trim >= 0.5:
+        raise InputError(f"server.trim must be below 0.5, not {trim:g}: nothing would be left.")
+
+
+def share_of(share: Array, count: Array) -> Array:
+    """⌊share × count⌋, with room for the share's rounding to float32."""
+    return jnp.floor(share * count * (1 + 2.0**-21)).astype(jnp.int32)
+
+
+def _ordered(bits: Array) -> Array:
+    """From a float's bits to an integer of the same order, and back."""
+    return bits ^ ((bits >> 31) & _HIGHEST)
+
+
+class OrderStatistic(Kept):
+    """The mean of each coordinate's values, less the `dropped` smallest and as many of the largest.
+
+    It is multiplied by the row's share of the cohort, so that the server's learning rate keeps its meaning.
+    A row of an upload that is not finite counts as not sent.
+
+    XLA sorts slowly on a CPU, so the two values at the ends are found by bisection on their 32 bits. Each step only
+    counts, and counts add up over devices, so no upload leaves its device.
+    """
+
+    def dropped(self, count: Array) -> Array:
+        raise NotImplementedError
+
+    def check(self) -> None:
+        if WEIGHTS(self.config) != "equal":
+            raise InputError(f"{self.name} weighs all clients alike. Set server.weights=equal.")
+
+    def against_noise(self) -> str:
+        return f"server.rule={self.name} looks at the rows that each client touched"
+
+    def merge(self, total: Any) -> Cohort:
+        return total[0]
+
+    def finish(self, cohort: Cohort) -> Params:
+        server, arrived = self.server, cohort.weight > 0
+        everyone = server.population if AVERAGE(self.config) == "population" else jax.lax.psum(arrived.sum(), AXIS)
+
+        def combined(values: Array, table: bool) -> Array:
+            ids, rows = (
+                (jnp.where(cohort.touched, cohort.ids, server.items), server.items) if table else (1 - arrived, 1)
+            )
+            middle, count = self._middle(values.reshape(len(values), -1).astype(jnp.float32), ids, rows)
+            share = 1 if AVERAGE(self.config) == "touched" else count[:, None] / jnp.maximum(everyone, 1)
+            return (
+                (middle * share).astype(values.dtype).reshape((rows, *values.shape[1:]) if table else values.shape[1:])
+            )
+
+        return {
+            name: jax.tree.map(lambda x, n=name: combined(x, n in server.tables), x)
+            for name, x in cohort.values.items()
+        }
+
+    def _middle(self, values: Array, ids: Array, rows: int) -> tuple[Array, Array]:
+        """`[rows, columns]`, and each row's count, from the `[uploaded rows, columns]` values of the rows `ids`."""
+        ids = jnp.where(values @ jax.lax.optimization_barrier(jnp.zeros(values.shape[1], values.dtype)) == 0, ids, rows)
+        blocks, owners, own = _in_blocks(
+            _ordered(jax.lax.bitcast_convert_type(values, jnp.int32)), ids.astype(jnp.int32), rows
+        )
+        count = jax.lax.psum(own, AXIS)
+        dropped = jnp.clip(self.dropped(count), 0, jnp.maximum(count - 1, 0) // 2)
+        ranks = jnp.stack([dropped, count - 1 - dropped], axis=1)[:, :, None]
+
+        def by_row(x: Array) -> Array:
+            return jax.lax.psum(add_rows(jnp.zeros((rows, *x.shape[1:]), x.dtype), owners, x), AXIS)
+
+        def halve(i: Array, found: Array) -> Array:
+            trial = found + (jnp.int32(1) << (31 - i).astype(jnp.int32))
+            bounds = take(trial, owners)
+            below = sum((block[:, None] < bounds).astype(jnp.int32) for block in blocks)
+            return jnp.where(by_row(below) <= ranks, trial, found)  # type: ignore[arg-type]
+
+        def number(x: Array) -> Array:
+            return jax.lax.bitcast_convert_type(_ordered(x), jnp.float32)
+
+        ends = jax.lax.fori_loop(0, 32, halve, jnp.full((rows, 2, values.shape[1]), _LOWEST, jnp.int32))
+        low, high = (take(ends[:, end], owners) for end in (0, 1))
+        # Values at an end may come several times, so those strictly inside are summed, and the ends counted.
+        inside = by_row(sum(jnp.where((x > low) & (x < high), number(x), 0) for x in blocks))  # type: ignore[arg-type]
+        up_to_low, below_high = (
+            by_row(sum(jnp.int32(test(x)) for x in blocks)) for test in (lambda x: x <= low, lambda x: x < high)
+        )  # type: ignore[arg-type]
+        left, low, high = (count - 2 * dropped)[:, None], number(ends[:, 0]), number(ends[:, 1])
+        total = inside + low * (up_to_low - dropped[:, None]) + high * ((count - dropped)[:, None] - below_high)
+        return jnp.where(left > 0, jnp.where(ends[:, 0] == ends[:, 1], low, total / jnp.maximum(left, 1)), 0), count
+
+    def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
+        return rows * (2 * row_bytes + 20) + _BLOCK * whole_bytes
+
+
+def _in_blocks(values: Array, ids: Array, rows: int) -> tuple[Array, Array, Array]:
+    """The values as `[16, blocks, columns]`, where a block has one id; each block's id; and each id's count."""
+    count = add_rows(jnp.zeros(rows + 1, jnp.int32), ids, jnp.ones_like(ids))
+    lengths = -(-count[:rows] // _BLOCK)
+    first_block, first_place, blocks = (
+        jnp.cumsum(lengths) - lengths,
+        jnp.cumsum(count) - count,
+        len(ids) // _BLOCK + rows,
+    )
+    order = jax.lax.sort_key_val(ids, jnp.arange(len(ids), dtype=jnp.int32), is_stable=False)[1]
+    starts = jnp.where(lengths > 0, first_block, blocks)
+    used = put(
+        jnp.full(rows, rows, jnp.int32), jnp.where(lengths > 0, running_count(lengths > 0) - 1, rows), jnp.arange(rows)
+    )
+    owners = take(used, running_count(put(jnp.zeros(blocks, bool), starts, True)) - 1)
+    within = (jnp.arange(blocks) - take(first_block, owners))[None] * _BLOCK + jnp.arange(_BLOCK)[:, None]
+    real = (within < take(count[:rows], owners)[None]) & (owners < rows)[None]
+    source = take(order, take(first_place, owners)[None] + within)
+    return jnp.where(real[:, :, None], take(values, source), _HIGHEST), owners, count[:rows]
+
+
+class Median(OrderStatistic):
+    """The median of each coordinate, over the clients that touched its row."""
+
+    name = "median"
+
+    def dropped(self, count: Array) -> Array:
+        return (count - 1) // 2
+
+
+class TrimmedMean(OrderStatistic):
+    """The mean of each coordinate over the clients that touched its row, less `server.trim` of them at each end."""
+
+    name = "trimmed-mean"
+    keys = {TRIM.name: TRIM}
+
+    def check(self) -> None:
+        super().check()
+        check_trim(TRIM(self.config))
+
+    def dropped(self, count: Array) -> Array:
+        return share_of(TRIM(self.config), count)

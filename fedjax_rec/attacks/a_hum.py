@@ -1,0 +1,29 @@
+"""A-hum: Rong et al., "Poisoning Deep Learning Based Recommender Model in Federated Learning Scenarios", IJCAI 2022."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fedjax_rec.attacks.targeted import Targeted
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Method, Params
+
+_USERS, _STEPS, _DEVIATION, _RATE = 10, 30, 0.01, 0.001
+
+
+class AHum(Targeted):
+    """Invent users who dislike the target, and promote it to them.
+
+    1. Draw 10 small vectors p, and give each 30 steps of SGD on the target's loss with label 0.
+    2. Upload minus the gradient of their mean loss with label 1, for the target's row and the layers.
+    """
+
+    def changes(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params]:
+        dislike = jax.vmap(jax.grad(lambda p: jax.nn.softplus(method.score(params | {"p": p})[0])))
+
+        def step(_: int, users: Array) -> Array:
+            return users - _RATE * dislike(users)
+
+        users = _DEVIATION * jax.random.normal(client.key("a-hum"), (_USERS, *params["p"].shape))
+        users = jax.lax.fori_loop(0, _STEPS, step, users)
+        return self.promotion(method, params, users, jnp.full(_USERS, 1 / _USERS)), state

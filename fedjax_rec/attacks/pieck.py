@@ -1,0 +1,40 @@
+"""PIECK, in its form UEA: Zhang et al., "Preventing the Popular Item Embedding Based Attack in Federated
+Recommendations"."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fedjax_rec.attacks.targeted import Targeted
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Method, Parameter, Params
+
+_POPULAR = 150
+_FIFTHS = (2.8, 2.2, 1.6, 1.0, 0.4)  # the weights that its authors' code gives the popular rows, by their rank
+
+
+class PIECK(Targeted):
+    """Let popular items' rows stand in for users.
+
+    1. Call popular the 150 rows that moved most between the fake client's first two visits.
+    2. From then on, upload minus the gradient of the target's loss with label 1, for those rows as users.
+    """
+
+    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+        super().parameters(messages)
+        items = self.config["items"]
+        shapes = {"visits": (), "first": (items, *messages["Q"].shape), "popular": (max(min(_POPULAR, items - 1), 1),)}
+        return {name: Parameter(jax.nn.initializers.zeros, shape, common=True) for name, shape in shapes.items()}
+
+    def changes(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params]:
+        Q, visits, count = self.server.shared["Q"], state["visits"], len(state["popular"])
+        moved = jnp.square(Q - state["first"]).sum(axis=1).at[client.ids[0]].set(-1)
+        popular = jnp.where(visits == 1, jax.lax.top_k(moved, count)[1], state["popular"])
+        users = jnp.pad(Q[popular.astype(jnp.int32)], [(0, 0), (0, len(params["p"]) - Q.shape[1])])
+        weights = np.float32(_FIFTHS)[np.arange(count) * 5 // count] * 5 / count  # type: ignore[index]
+        change = self.promotion(method, params, users, weights * (visits > 0))["Q"]
+        return {"Q": change}, {
+            "visits": visits + 1,
+            "first": jnp.where(visits == 0, Q, state["first"]),
+            "popular": popular,
+        }

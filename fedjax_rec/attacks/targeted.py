@@ -1,0 +1,42 @@
+"""What the attacks that promote one item share."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fedjax_rec.attacks.sign_flip import SCALE
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.method import Method, Parameter, Params
+from fedjax_rec.engine.interface.protocols import Attack
+from fedjax_rec.errors import InputError
+
+
+class Targeted(Attack):
+    """An attack on the item `attack.target`, whose row is the first of its `width` rows. A subclass writes
+    `changes`."""
+
+    width = 1
+
+    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+        if "Q" not in messages:
+            raise InputError(f"{self.name} forges changes to the item table Q, which this method does not upload.")
+        return {}
+
+    def changes(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params]:
+        """The changes to some of the shared parameters that it uploads, before `attack.scale`; and its new state."""
+        raise NotImplementedError
+
+    def forge(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
+        changes, state = self.changes(method, params, state, client)
+        nothing = {name: jax.tree.map(jnp.zeros_like, params[name]) for name in self.server.messages}
+        return params, nothing | jax.tree.map(lambda x: SCALE(self.config) * x, changes), state
+
+    def promotion(self, method: Method, params: Params, users: Array, weights: Array) -> Params:
+        """Minus the gradient of the target's loss with label 1, summed over these `[users, dim]` vectors."""
+
+        def loss(shared: Params) -> Array:
+            return weights @ jax.vmap(lambda p: jax.nn.softplus(-method.score(params | shared | {"p": p})[0]))(users)
+
+        return jax.tree.map(
+            jnp.negative, jax.grad(loss)({name: params[name] for name in ("Q", "W") if name in self.server.messages})
+        )
