@@ -134,6 +134,11 @@ class Dataset:
         nothing = ItemLists(np.zeros(self.users + 1, np.int64), np.zeros(0, np.int32))
         return getattr(self, part), self.validation if part == "test" else nothing
 
+    def _samples(self) -> str:
+        """A few ids of each role, in words, which show at a glance if the two are swapped."""
+        users, items = (", ".join(repr(str(x)[:24]) for x in ids[:2]) for ids in (self.user_ids, self.item_ids))
+        return f"users such as {users} and items such as {items}"
+
     def summary(self) -> dict[str, Any]:
         """The `data` object of `summary.json`."""
         return {name: getattr(self, name) for name in ("users", "items", "interactions", "fingerprint")}

@@ -49,8 +49,22 @@ KEYS = (
     declare(
         "data.date_order", "auto", "how to read a date such as 01/02/2024", "table", choices=("auto", *DATE_ORDERS)
     ),
-    declare("data.file", "", "the file to read in a zip or a folder", "file"),
-    declare("data.layout", "auto", "a row a pair, or a line a user", "file", choices=("auto", "table", "lists")),
+    declare(
+        "data.missing", "", "ids that stand for no id, between commas; their rows are dropped", "table", optional=True
+    ),
+    declare(
+        "data.file",
+        "",
+        "the file to read in a zip or a folder, the sheet of an .xlsx, or the variable of a .mat",
+        "file",
+    ),
+    declare(
+        "data.layout",
+        "auto",
+        "a row an interaction, a line a user, or a row a user and a column an item",
+        "file",
+        choices=("auto", "table", "lists", "matrix"),
+    ),
     declare("data.separator", "", "what stands between a file's fields: any text, `tab` or `space`", "file"),
     declare("data.encoding", "utf-8", "the file's text encoding", "file"),
 )

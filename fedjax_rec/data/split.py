@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from fedjax_rec.data.hashing import hash_ids, mix
 from fedjax_rec.errors import InputError
 
 TRAIN, VALIDATION, TEST = range(3)
+CHECK = "check: "  # begins a note on something that the user may not have meant, which a run also prints
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ class Log:
     parts: np.ndarray | None = None  # TRAIN, VALIDATION or TEST for each row, if the data is already split
     candidates: Mapping[int, "Log"] = field(default_factory=dict)  # a part's own, as (user, candidate) pairs
     one_clock: bool = True  # whether the times of different users can be compared
+
+    def only(self, keep: np.ndarray) -> "Log":
+        """The marked rows of a log that is not yet split."""
+        if keep.all():
+            return self
+        users, items = (column[keep].remove_unused_categories() for column in (self.users, self.items))
+        return replace(self, users=users, items=items, times=None if self.times is None else self.times[keep])
 
 
 def split(log: Log, config: Mapping[str, Any]) -> Dataset:

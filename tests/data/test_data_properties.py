@@ -1,5 +1,6 @@
 """What must hold for any data. The examples are seeded."""
 
+import csv
 import gzip
 import io
 import tempfile
@@ -8,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from hypothesis import Phase, given, settings
+import scipy
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 import fedjax_rec as fr
@@ -16,7 +18,7 @@ import fedjax_rec as fr
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40, phases=[Phase.generate])
 KEYS = {"data.min_interactions": 3}
 awkward = st.sampled_from(
-    ["007", "7", "NA", "=1+1", "a b", 'say "a"', "a,b", "a\tb", "a\nb", "(0,1)", "#", "é", "user"]
+    ["007", "7", "NA", "=1+1", "a b", 'say "a"', "a,b", "a\tb", "a\nb", "(0,1)", "a\rb", "#", "é", "user"]
 )
 ids = st.lists(awkward | st.text("ab1.;|", min_size=1, max_size=3), min_size=5, max_size=9, unique=True)
 
@@ -50,7 +52,7 @@ def test_the_parts_are_disjoint_complete_and_in_time_order(frame):
 def test_row_order_never_matters_in_a_frame_or_a_file(frame, seed):
     shuffled = frame.sample(frac=1, random_state=seed)
     with tempfile.TemporaryDirectory() as folder:
-        shuffled.to_csv(path := Path(folder, "r.csv"), index=False)
+        shuffled.to_csv(path := Path(folder, "r.csv"), index=False, quoting=csv.QUOTE_NONNUMERIC)
         assert len({fr.load(source, KEYS).fingerprint for source in (frame, shuffled, path)}) == 1
 
 
@@ -61,6 +63,50 @@ def test_export_then_read_gives_the_same_fingerprint(frame, layout):
     with tempfile.TemporaryDirectory() as folder:
         fr.export(data, Path(folder, "my.test-split"), layout)
         assert fr.load(Path(folder, "my.test-split"), KEYS).fingerprint == data.fingerprint
+
+
+@settings(seeded, max_examples=25)
+@given(
+    logs(),
+    st.sampled_from([("user", "item"), ("UserID", "anime_id"), ("playlist_id", "track_id")]),
+    st.sampled_from(["timestamp", "event_timestamp", "listened_at"]),
+    st.permutations(range(5)),
+    st.booleans(),
+)
+def test_the_same_rows_have_one_fingerprint_in_every_format(frame, names, time, order, as_dates):
+    frame = frame[~frame["user_id"].str.contains("\r") & ~frame["item_id"].str.contains("\r")]  # XML drops them
+    assume(len(frame) and frame.groupby("user_id")["item_id"].nunique().max() >= 3)
+    expected, times = fr.load(frame, KEYS).fingerprint, frame["time"] * 86_400 + 1_600_000_000
+    kept = frame.assign(time=pd.to_datetime(times, unit="s") if as_dates else times, label=1, rating=2.5)
+    table = pd.concat([kept, kept.assign(label=0, item_id="other")]).set_axis([*names, time, "label", "rating"], axis=1)
+    table = table.iloc[:, list(order)]
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"r.{suffix}") for suffix in ("csv", "tsv.gz", "jsonl", "parquet", "xlsx")]
+        table.to_csv(paths[0], index=False)
+        table.to_csv(paths[1], sep="\t")
+        table.to_json(paths[2], orient="records", lines=True, date_format="iso")
+        table.to_parquet(paths[3])
+        table.replace("=1+1", " =1+1").to_excel(paths[4], index=False, startrow=2, startcol=1)  # or it is a formula
+        assert [fr.load(source, KEYS).fingerprint for source in (table, *paths)] == [expected] * 6
+
+
+@settings(seeded, max_examples=10)
+@given(st.integers(0, 999))
+def test_the_same_matrix_has_one_fingerprint_in_every_format(seed):
+    rng = np.random.default_rng(seed)
+    dense = rng.integers(0, 6, (9, 14)) * (rng.random((9, 14)) < 0.7)
+    matrix, (users, items) = scipy.sparse.csr_array(dense), np.nonzero(dense)
+    expected = fr.load(pd.DataFrame({"user": users, "item": items}), KEYS).fingerprint
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, name) for name in ("r.npz", "r.mtx", "sparse.mat", "dense.mat", "rows.mat")]
+        scipy.sparse.save_npz(paths[0], matrix)
+        scipy.io.mmwrite(paths[1], matrix)
+        for path, array in zip(paths[2:], (matrix, dense, np.c_[users, items, dense[users, items]] * 1.0), strict=True):
+            scipy.io.savemat(path, {"ratings": array, "count": 3})
+        assert [fr.load(source, KEYS).fingerprint for source in (matrix, *paths)] == [expected] * 6
+        np.savetxt(plain := Path(folder, "r.txt"), dense, "%d")
+        pd.DataFrame(dense).replace(0, None).to_csv(labelled := Path(folder, "r.csv"))
+        assert {fr.load(x, KEYS | {"data.layout": "matrix"}).fingerprint for x in (plain, labelled)} == {expected}
 
 
 def packed(name, content):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import requests
 
 import fedjax_rec as fr
 from fedjax_rec.data.sources.named import NAMED
@@ -25,6 +26,8 @@ def server(frame, tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.server.requests += 1
+            if self.server.fault == "cut off once" and self.server.requests == 1:
+                return
             self.send_response(404 if self.server.fault == "missing" else 200)
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
@@ -39,6 +42,7 @@ def server(frame, tmp_path, monkeypatch):
         url, checksum = f"http://127.0.0.1:{server.server_port}/ml-100k.zip", hashlib.sha256(content).hexdigest()
         monkeypatch.setitem(NAMED, "ml-100k", replace(NAMED["ml-100k"], url=url, checksum=f"sha256:{checksum}"))
         monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")
+        monkeypatch.setattr("time.sleep", lambda seconds: None)  # between attempts
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("FEDJAX_REC_DATA", raising=False)
         yield server
@@ -78,3 +82,19 @@ def test_a_failed_download_keeps_nothing_and_says_what_to_put_where(server, tmp_
     if fault != "no server":
         server.fault = None
         assert fr.load("ml-100k").fingerprint == tiny.fingerprint
+
+
+def test_a_download_is_tried_again(server, tiny, capsys):
+    server.fault = "cut off once"
+    assert fr.load("ml-100k").fingerprint == tiny.fingerprint and server.requests == 2
+    assert capsys.readouterr().err.count("commercial use") == 1
+
+
+def test_an_expired_certificate_is_named(server, monkeypatch):
+    def expired(*_, **__):
+        raise requests.exceptions.SSLError("[SSL: CERTIFICATE_VERIFY_FAILED] certificate verify failed: " + cause)
+
+    monkeypatch.setattr(requests, "get", expired)
+    for cause, message in (("certificate has expired",) * 2, ("self-signed certificate", "no secure connection")):  # noqa: B007
+        with pytest.raises(fr.InputError, match=message):
+            fr.load("ml-100k")

@@ -2,9 +2,13 @@ import gzip
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
+import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
+import scipy
 
 import fedjax_rec as fr
 from fedjax_rec.data.readers.limits import LIMITS
@@ -38,16 +42,22 @@ def test_files_past_the_real_limits_are_refused_under_a_cap_on_memory_and_time(t
 
 
 @pytest.mark.parametrize("limit", ["rows", "bytes when unpacked"])
-@pytest.mark.parametrize("name", ["r.csv.gz", "r.csv.zip", "r.parquet", "lists.gz"])
+@pytest.mark.parametrize(
+    "name", ["r.csv.gz", "r.csv.zip", "r.parquet", "lists.gz", "r.npz", "r.mtx", "r.mat", "r.xlsx"]
+)
 def test_every_reader_keeps_the_limits(tmp_path, frame, monkeypatch, name, limit):
     path = tmp_path / name
     if name == "lists.gz":
         path.write_bytes(gzip.compress(b"1 " + b" ".join(b"%d" % i for i in range(200))))
+    elif name in ("r.npz", "r.mtx", "r.mat"):
+        matrix = scipy.sparse.csr_array(np.ones((12, 12)))
+        write = {".npz": scipy.sparse.save_npz, ".mtx": partial(scipy.io.mmwrite, symmetry="general")}.get(path.suffix)
+        write(path, matrix) if write else scipy.io.savemat(path, {"x": matrix.toarray()}, do_compression=True)
     else:
-        frame.to_parquet(path) if name.endswith("parquet") else frame.to_csv(path)
+        {".parquet": frame.to_parquet, ".xlsx": frame.to_excel}.get(path.suffix, frame.to_csv)(path)
     fr.load(path)
     monkeypatch.setitem(LIMITS, limit, 100)
-    with pytest.raises(fr.InputError, match=f"more than 100 {limit}"):
+    with pytest.raises(fr.InputError, match=f"more than 100 ({limit}|cells)"):
         fr.load(path)
 
 
@@ -60,3 +70,11 @@ def test_a_huge_id_costs_no_more_than_a_small_one(tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert data.item_ids[-1] == "4000000000" and data.items == 5 and peaks[2] < peaks[1] + 100_000
+
+
+def test_a_small_workbook_with_one_far_cell_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1"] = book.active["A1048576"] = 1
+    book.save(tmp_path / "r.xlsx")
+    with pytest.raises(fr.InputError, match="more than 20,000,000 cells"):
+        fr.load(tmp_path / "r.xlsx")

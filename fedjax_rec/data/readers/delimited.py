@@ -25,9 +25,12 @@ _NUMERIC_ROLES = ("time", "rating", *DATE_PARTS)  # pandas may type these; all o
 def read_delimited(text: Text, config: Mapping[str, Any]) -> Table:
     shape = find_shape(text.sample, text.name, config)
     if shape.room > _MOST_COLUMNS:
-        raise InputError(f"{text.name} has more than {_MOST_COLUMNS:,} columns. A row must be one interaction.")
+        raise InputError(
+            f"{text.name} has more than {_MOST_COLUMNS:,} columns. A row must be one interaction, or else set "
+            "data.layout to matrix or lists."
+        )
     sample = pd.DataFrame(shape.rows, columns=shape.names or range(shape.width), dtype=object)
-    return Table(text.name, "line", sample, partial(_chunks, text, shape), shape.notes)
+    return Table(text.name, "line", sample, partial(_chunks, text, shape), shape.notes, shape.indexed)
 
 
 def _chunks(text: Text, shape: Shape, columns: Mapping[str, int]) -> Iterator[pd.DataFrame]:

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fedjax_rec.data.readers.columns import find_columns, has_no_names, is_header
+from fedjax_rec.data.readers import looks, matrices
+from fedjax_rec.data.readers.columns import has_no_names, is_header
 from fedjax_rec.data.readers.delimited import read_delimited
 from fedjax_rec.data.readers.folders import find_files
-from fedjax_rec.data.readers.frames import joined, table_to_log
+from fedjax_rec.data.readers.frames import joined, missing_ids, read_table
 from fedjax_rec.data.readers.lists import looks_like_lists, read_lists
 from fedjax_rec.data.readers.ncf import read_candidates, with_text_ids
 from fedjax_rec.data.readers.records import read_json_lines, read_parquet
+from fedjax_rec.data.readers.sheets import read_sheet
 from fedjax_rec.data.readers.table import Table
 from fedjax_rec.data.readers.text import File, Text
-from fedjax_rec.data.split import TRAIN, Log
+from fedjax_rec.data.split import CHECK, TRAIN, Log
 from fedjax_rec.errors import InputError
 
 _COLUMN_KEYS = ("data.user_column", "data.item_column", "data.time_column", "data.rating_column")
@@ -24,7 +26,7 @@ _COLUMN_KEYS = ("data.user_column", "data.item_column", "data.time_column", "dat
 
 def read_path(path: Path, config: Mapping[str, Any]) -> Log:
     found, reader = find_files(path, config["data.file"]), _Reader(config)
-    logs = {part: reader.read(file) for part, file in found.parts.items()}
+    logs = {part: reader.read(file, found.inner, part == TRAIN) for part, file in found.parts.items()}
     train = logs[TRAIN]
     if len(logs) == 1:
         return replace(train, notes=(*found.notes, *train.notes))
@@ -34,13 +36,10 @@ def read_path(path: Path, config: Mapping[str, Any]) -> Log:
     if times is not None:
         times = np.pad(times, (0, len(parts) - len(times)), constant_values=times.max(initial=0))
     names = [file.name for file in (*found.parts.values(), *found.candidates.values())]
-    notes = [f"kept the split in {', '.join(names)}", *train.notes]
-    for part, log in logs.items():
-        notes += [
-            f"{found.parts[part].name}: {note}"
-            for note in log.notes
-            if part and note.startswith(("dropped", "skipped"))
-        ]
+    notes = [f"kept the split in {', '.join(names)}", *found.notes, *train.notes]
+    for part, log in list(logs.items())[1:]:
+        losses = (note for note in log.notes if note.removeprefix(CHECK).startswith(("dropped", "skipped")))
+        notes += [f"{note} ({found.parts[part].name})" for note in losses]
     log = Log(
         joined([log.users for log in logs.values()]),
         joined([log.items for log in logs.values()]),
@@ -62,42 +61,82 @@ class _Reader:
         self._config, self._layout = config, config["data.layout"]
         self._index: int | None = None
 
-    def read(self, file: File) -> Log:
-        config = self._config
-        if file.name.lower().endswith((".parquet", ".pq")):
-            return self._read_table(read_parquet(file))
-        text = Text(file, config["data.encoding"])
-        if ".rating" in Path(file.name).suffixes:  # NCF's columns are fixed
+    def read(self, file: File, inner: str, training: bool) -> Log:
+        """`inner` is a sheet or a variable."""
+        config, suffixes = self._config, Path(file.name.lower()).suffixes
+        if ".rating" in suffixes:  # NCF's columns are fixed
             self._layout, self._index = "table", 0
-        starts = [line.lstrip()[:2] for line in text.sample if line.strip()]
-        if self._layout == "auto" and not config["data.separator"]:
-            if (
-                starts[:1] in (["["], ["[{"])
-                or sum(start in ('{"', "{ ", "{'", "{") for start in starts[:9]) > min(len(starts), 9) / 3
-            ):
-                return self._read_table(read_json_lines(text))
-            named = any(config[key] for key in _COLUMN_KEYS) or any(
-                is_header(x.split(), config) for x in text.sample[:9]
-            )
-            self._layout = "lists" if not named and looks_like_lists(text) else "table"
-        if self._layout != "lists":
-            return self._read_table(read_delimited(text, config))
-        for key in (key for key in (*_COLUMN_KEYS, "data.min_rating", "data.separator") if config.get(key, "") != ""):
-            raise InputError(f"{key} does not apply to {file}, which has a line a user.")
-        return read_lists(text)
+        match suffixes[-1:]:
+            case [".parquet" | ".pq"]:
+                table = read_parquet(file)
+            case [".npz"]:
+                table = matrices.read_npz(file, config)
+            case [".mat"]:
+                table = matrices.read_matlab(file, inner, config)
+            case [".xlsx"]:
+                return self._read_text(read_sheet(file, inner), training, "\t")
+            case _:
+                return self._read_text(Text(file, config["data.encoding"]), training, ncf=".rating" in suffixes)
+        return self._read_table(table, training)
 
-    def _read_table(self, table: Table) -> Log:
+    def _read_text(self, text: Text, training: bool, separator: str = "", ncf: bool = False) -> Log:
+        config = self._config
+        lines = [line for line in text.sample if line.strip()]
+        if lines and lines[0].lower().startswith("%%matrixmarket"):
+            return self._read_table(matrices.read_market(text, config), training)
+        if self._layout == "auto":
+            if not config["data.separator"] and _looks_like_json(lines):
+                return self._read_table(read_json_lines(text), training)
+            self._layout = self._find_layout(text, lines)
+        if self._layout == "table":
+            table = read_delimited(text, {**config, "data.separator": separator or config["data.separator"]})
+            # NCF's own reader drops the training rows that are rated 0.
+            rated = ncf and training and table.sample.shape[1] > 2 and "data.min_rating" not in config
+            return self._read_table(table, training, drop_zeros=rated)
+        what = "a line a user" if self._layout == "lists" else "a column an item"
+        refused = [*_COLUMN_KEYS, "data.separator", *(["data.min_rating"] if self._layout == "lists" else [])]
+        for key in (key for key in refused if config.get(key, "") != ""):
+            raise InputError(f"{key} does not apply to {text.name}, which has {what}.")
+        if self._layout == "matrix":
+            return self._read_table(matrices.read_dense(text, config), training)
+        log, missing = read_lists(text), missing_ids(config)
+        keep = ~(log.users.isin(missing) | log.items.isin(missing))
+        dropped = [] if keep.all() else [f"dropped {(~keep).sum():,} pairs with no user or no item"]
+        return replace(log.only(keep), notes=(*log.notes, *dropped))
+
+    def _find_layout(self, text: Text, lines: list[str]) -> str:
+        config = self._config
+        if any(config[key] for key in _COLUMN_KEYS[:2]) or any(is_header(matrices.cells(x), config) for x in lines[:9]):
+            return "table"
+        if looks.matrix(list(map(matrices.cells, lines))):
+            raise InputError(
+                f"{text.name} looks like a dense matrix, with a row a user and a column an item. If it is one, set "
+                "data.layout=matrix, which reads every entry but 0. If a row is one interaction, set data.layout=table."
+            )
+        keyed = any(config[key] for key in (*_COLUMN_KEYS, "data.separator"))
+        named = keyed or any(is_header(line.split(), config) for line in lines[:9])
+        return "lists" if not named and looks_like_lists(text) else "table"
+
+    def _read_table(self, table: Table, training: bool, drop_zeros: bool = False) -> Log:
         config = self._config
         if self._index is None:
             self._index = int(has_no_names(table.sample) and not config["data.user_column"] and _has_index(table))
-        log = table_to_log(table, find_columns(table.sample, table.name, config, self._index), config)
-        return replace(log, notes=(*log.notes, *["left out column 1, which numbers the rows"] * self._index))
+        return read_table(table, config, self._index, training, drop_zeros)
+
+
+def _looks_like_json(lines: list[str]) -> bool:
+    starts = [line.lstrip()[:2] for line in lines[:9]]
+    return starts[:1] in (["["], ["[{"]) or sum(x in ('{"', "{ ", "{'", "{") for x in starts) > len(starts) / 3
 
 
 def _has_index(table: Table) -> bool:
     """Whether the first of three or more columns has whole numbers that never repeat, so that it cannot be the user."""
     first = table.sample.iloc[:, 0].astype(str) if table.sample.shape[1] > 2 else None
-    if first is None or len(first) < 3 or not (first.str.isdecimal().all() and first.is_unique):
+    if first is None or len(first) < 3 or not first.str.isdecimal().all():
+        return False
+    if table.indexed and (first != first.shift()).mean() > 0.5:  # it restarts where tables were joined
+        return True
+    if not first.is_unique:
         return False
     seen = np.zeros(0, object)
     for chunk in table.chunks({"user": 0, "item": 1}):

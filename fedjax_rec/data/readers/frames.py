@@ -1,62 +1,66 @@
 """From a table to a log of text ids and times."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.readers import values
-from fedjax_rec.data.readers.columns import DATE_PARTS
-from fedjax_rec.data.readers.table import Table
-from fedjax_rec.data.split import Log
+from fedjax_rec.data.readers import roles, values
+from fedjax_rec.data.readers.columns import DATE_PARTS, IDS, find_columns
+from fedjax_rec.data.readers.table import Table, is_blank
+from fedjax_rec.data.split import CHECK, Log
 from fedjax_rec.errors import InputError
-
-_FORMATTED = r"\d+[.,]0+|\d{1,3}([., \xa0]\d{3})+|\d[.,]\d+E\+\d+"  # as a spreadsheet may have rewritten an id
 
 
 class Ids(NamedTuple):
     """A part of a column. Unlike a Categorical's, its categories may repeat, which spares a slow check."""
 
-    codes: np.ndarray
+    codes: np.ndarray  # -1 where a cell is empty
     categories: pd.Index
 
-    def equal(self, value: str) -> np.ndarray:
-        return (self.categories == value)[self.codes]
+    def among(self, values: Sequence[object]) -> np.ndarray:
+        return np.append(self.categories.isin(values), "" in values)[self.codes]
 
 
-def table_to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any]) -> Log:
-    """`columns` gives the position of each role."""
+def read_table(
+    table: Table, config: Mapping[str, Any], first: int = 0, training: bool = True, drop_zeros: bool = False
+) -> Log:
+    """Find the columns, check them, and read them. Those before `first` number the rows.
+
+    A part of a split that is not for `training` may be too short for the checks. With `drop_zeros`, the third
+    column is a rating, and a row rated 0 is no interaction.
+    """
+    columns = find_columns(table.sample, table.name, config, first)
+    if training:
+        roles.check_roles(table.sample, table.name, columns, config)
+    if drop_zeros and 2 not in columns.values():
+        columns["weight"] = 2
+    log = _to_log(table, columns, config)
+    if training:
+        roles.check_repeats(log, table.sample, table.name, columns, config)
+    index = ["left out column 1, which numbers the rows"] if first else []
+    return replace(log, notes=(*log.notes, *index, *roles.left_out(table.sample, columns, config, first)))
+
+
+def _to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any]) -> Log:
     where, labels = f"{table.name}, {table.unit}", table.sample.columns
     notes = [*table.notes]
     for role, i in columns.items():
         notes.append(f"{role}: column {i + 1}" + (f" ({labels[i]!r})" if isinstance(labels[i], str) else ""))
+    users, items, rest = _gather(table, columns, missing_ids(config), notes)
 
-    ids: dict[str, list[Ids]] = {"user": [], "item": []}
-    others: dict[str, list[pd.Series]] = {role: [] for role in columns if role not in ids}
-    headers = 0
-    for chunk in table.chunks(columns):
-        found = {role: _ids(chunk[role], role, where) for role in ids}
-        keep: Any = slice(None)
-        names = {role: labels[columns[role]] for role in ids}
-        if all(isinstance(name, str) and (found[role].categories == name).any() for role, name in names.items()):
-            keep = ~(found["user"].equal(names["user"]) & found["item"].equal(names["item"]))
-            found = {role: _ids(chunk[role][keep], role, where) for role in ids}
-            headers += (~keep).sum()
-        if len(found["user"].codes):
-            for role in columns:
-                (ids | others)[role].append(found[role] if role in ids else values.as_numbers(chunk[role][keep]))
-    if not ids["user"]:
-        raise InputError(f"{table.name} has no rows of data.")
-    notes += [f"dropped {headers:,} repeats of the header"] * bool(headers)
-    users, items = (joined(parts) for parts in ids.values())
-    for role, column in zip(ids, (users, items), strict=True):
-        if len(formatted := column.categories[column.categories.str.fullmatch(_FORMATTED)]):
-            notes.append(
-                f"{len(formatted):,} {role} ids such as {formatted[0]!r} look like formatted numbers; they stay as text"
-            )
-    rest = {role: pd.concat(parts) for role, parts in others.items()}
-
+    keep = np.ones(len(users), bool)
+    if "label" in rest:
+        keep = _positive(rest["label"], columns["label"], notes)
+    if "weight" in rest and not (keep := values.numbers(rest["weight"], "rating", where) > 0).all():
+        notes.append(f"{CHECK}dropped {(~keep).sum():,} rows rated 0, as NCF's reader does")
+    if "rating" in rest:
+        high = values.numbers(rest["rating"], "rating", where) >= config["data.min_rating"]
+        notes.append(f"dropped {(keep & ~high).sum():,} rows with a rating below {config['data.min_rating']:g}")
+        keep = keep & high
     times = None
     if "time" in rest:
         times, said = values.times(rest["time"], config["data.date_order"], where)
@@ -69,12 +73,57 @@ def table_to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, 
         notes.append("time: the order of the rows")
     else:
         notes.append("no time column: the held-out items are chosen by a seeded hash")
-    if "rating" in rest:
-        keep = values.numbers(rest["rating"], "rating", where) >= config["data.min_rating"]
-        notes.append(f"dropped {(~keep).sum():,} rows with a rating below {config['data.min_rating']:g}")
-        users, items = (column[keep].remove_unused_categories() for column in (users, items))
-        times = None if times is None else times[keep]
-    return Log(users, items, times, tuple(notes))
+    return Log(users, items, times, tuple(notes)).only(keep)
+
+
+def missing_ids(config: Mapping[str, Any]) -> list[str]:
+    return [word.strip() for word in config.get("data.missing", "").split(",") if word.strip()]
+
+
+def _gather(
+    table: Table, columns: Mapping[str, int], missing: list[str], notes: list[str]
+) -> tuple[pd.Categorical, pd.Categorical, dict[str, pd.Series]]:
+    """The users, the items and the other roles' values, less repeats of the header and rows that lack an id."""
+    where, header = f"{table.name}, {table.unit}", [table.sample.columns[columns[role]] for role in IDS]
+    ids: dict[str, list[Ids]] = {role: [] for role in IDS}
+    others: dict[str, list[pd.Series]] = {role: [] for role in columns if role not in ids}
+    dropped: Counter[str] = Counter()
+    for chunk in table.chunks(columns):
+        user, item = found = [_ids(chunk[role], role, where) for role in IDS]
+        reasons = {"rows with no user": user.among(["", *missing]), "rows with no item": item.among(["", *missing])}
+        if all(isinstance(name, str) and name in x.categories for name, x in zip(header, found, strict=True)):
+            reasons["repeats of the header"] = user.among(header[:1]) & item.among(header[1:])
+        keep = np.ones(len(chunk), bool)
+        for reason, marked in reasons.items():
+            dropped[reason] += int((marked & keep).sum())
+            keep &= ~marked
+        if not keep.all():
+            chunk = chunk[keep]
+            found = [_ids(chunk[role], role, where) for role in IDS]
+        if len(chunk):
+            for role, part in zip(IDS, found, strict=True):
+                ids[role].append(part)
+            for role, parts in others.items():
+                parts.append(values.as_numbers(chunk[role]))
+    for reason, count in (+dropped).items():
+        notes.append(f"{'' if 'header' in reason else CHECK}dropped {count:,} {reason}")
+    if not ids["user"]:
+        raise InputError(f"{table.name} has no rows of data{', with both a user and an item' if +dropped else ''}.")
+    return joined(ids["user"]), joined(ids["item"]), {role: pd.concat(parts) for role, parts in others.items()}
+
+
+def _positive(labels: pd.Series, place: int, notes: list[str]) -> np.ndarray:
+    """Mark the rows to keep. Only labels that are all 0 or 1 drop any."""
+    codes, distinct = pd.factorize(labels, use_na_sentinel=False)
+    text = pd.Series(distinct).astype(str).str.lower()
+    zero, one = (text.str.fullmatch(rf"{x}([.,]0+)?|{word}").to_numpy(bool) for x, word in ((0, "false"), (1, "true")))
+    key = f"data.rating_column={place + 1} with data.min_rating"
+    if not (zero | one | is_blank(pd.Series(distinct)).to_numpy(bool)).all():
+        notes.append(f"{CHECK}the labels are not all 0 or 1, so every row counts. {key} drops the low ones")
+        return np.ones(len(labels), bool)
+    if zero.any():
+        notes.append(f"{CHECK}dropped {zero[codes].sum():,} rows labelled 0. {key}=0 keeps them")
+    return ~zero[codes]
 
 
 def joined(parts: Sequence[Ids | pd.Categorical]) -> pd.Categorical:
@@ -94,9 +143,10 @@ def _ids(column: pd.Series, role: str, where: str) -> Ids:
         if (np.abs(distinct) > 2 ** (np.finfo(distinct.dtype).nmant + 1)).any():
             raise InputError(f"{where} {column.index[0]} on: the {role} ids are floats too large to be exact.")
         distinct = distinct.astype(np.int64)  # pandas turns whole numbers into floats beside a gap
-    ids = distinct.astype(str).str.strip()
-    broken = np.append((ids == "") | ids.str.contains("\0", regex=False), True)[codes]
-    if broken.any():
-        fault = "holds a NUL character" if "\0" in str(column.iloc[broken.argmax()]) else "is missing"
-        raise InputError(f"{where} {column.index[broken.argmax()]}: the {role} {fault}.")
+    text = distinct.astype(str)
+    ids = text.str.strip()
+    if (odd := text.str.contains(r"[\x00\r]")).any():
+        if (broken := np.append(text.str.contains("\0", regex=False), False)[codes]).any():
+            raise InputError(f"{where} {column.index[broken.argmax()]}: the {role} holds a NUL character.")
+        ids = ids.where(~odd, text.str.strip(" "))  # a quoted carriage return is part of its id
     return Ids(codes.astype(np.int32), ids)

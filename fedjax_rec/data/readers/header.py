@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedjax_rec.data.readers.columns import is_header, is_number, looks_like_time
+from fedjax_rec.data.readers.columns import has_usual_name, is_header, is_named_as_id
+from fedjax_rec.data.readers.looks import is_number, is_time
 from fedjax_rec.errors import InputError
 
 _SEPARATORS = ("::", "\t", ";", "|", ",", " ")
@@ -42,6 +43,7 @@ class Shape:
     width: int  # the fields that a row has
     room: int  # the same, with any empty ones after them
     notes: list[str]
+    indexed: bool  # whether it has pandas' header for an index and unnamed columns
 
 
 def find_shape(lines: list[str], name: str, config: Mapping[str, Any]) -> Shape:
@@ -69,7 +71,8 @@ def find_shape(lines: list[str], name: str, config: Mapping[str, Any]) -> Shape:
     room = max(len(row) for row in (top, *data) if not any(row[len(top) :]))
     width = max(i + 1 for row in (top, *data) for i, field in enumerate(row[: len(top)]) if field)
     names = None if header is None or _counts_columns(top) else top[:width]
-    return Shape(dialect, start, names, [(row + [""] * width)[:width] for row in data], width, room, notes)
+    indexed = header is not None and names is None and not top[0]
+    return Shape(dialect, start, names, [(row + [""] * width)[:width] for row in data], width, room, notes, indexed)
 
 
 def _find_dialect(lines: list[str], name: str, config: Mapping[str, Any]) -> Dialect:
@@ -122,10 +125,17 @@ def _counts_columns(row: list[str]) -> bool:
 
 
 def _is_label_row(first: list[str], rest: list[list[str]]) -> bool:
-    """Whether `first` has only words, one of them above a column of numbers or times; or is pandas' numbers."""
+    """Whether `first` has only words, which name ids or stand above numbers or times; or is pandas' numbers."""
     if _counts_columns(first):
-        return not first[0] or any(map(looks_like_time, rest[0] if rest else []))
-    columns = zip(*rest, strict=False)
-    return not any(is_number(field) or looks_like_time(field) for field in first) and any(
-        all(is_number(field) or looks_like_time(field) for field in column) for column in columns
+        return not first[0] or any(map(is_time, rest[0] if rest else []))
+    if any(is_number(field) or is_time(field) for field in first):
+        return False
+    columns = list(zip(*rest, strict=False))
+    if any(all(is_number(field) or is_time(field) for field in column) for column in columns):
+        return True
+    # Above columns of text, only the names themselves show a header.
+    names = [field if field not in column else "" for field, column in zip(first, columns, strict=False)]
+    moved = any(
+        has_usual_name(x, role) for at, role in enumerate(("user", "item")) for x in names[:at] + names[at + 1 :]
     )
+    return moved or sum(map(is_named_as_id, names)) > 1

@@ -1,4 +1,4 @@
-"""Text with a line a user: the user's id, and then their items, between spaces."""
+"""Text with a line a user: the user's id or the number of their items, and then the items, between spaces."""
 
 import re
 
@@ -8,7 +8,7 @@ import pandas as pd
 from fedjax_rec.data.readers.frames import joined
 from fedjax_rec.data.readers.limits import check_limit
 from fedjax_rec.data.readers.text import Text
-from fedjax_rec.data.split import Log
+from fedjax_rec.data.split import CHECK, Log
 from fedjax_rec.errors import InputError
 
 _WIDEST_TABLE = 5  # an index, the user, the item, the rating and the time
@@ -23,13 +23,18 @@ def _title_lines(sample: list[str]) -> int:
 
 
 def looks_like_lists(text: Text) -> bool:
-    """Whether no first word repeats, as it must in a table, and most lines have three words or more."""
+    """Whether most lines have three words or more, and the first word counts the others or else never repeats."""
     lines = [line for line in text.sample[_title_lines(text.sample) :] if line.strip()]
     widths = [len(line.split()) for line in lines]
     if not lines or any(re.search(r"[,;|]|::", line) for line in lines) or np.median(widths) < 3:
         return False
     if len(set(widths)) == 1 and widths[-1] <= _WIDEST_TABLE:
         return False
+    if all(_counts_its_items(line.split()) for line in lines) and len(set(widths)) > 1:
+        return True
+    fields = [line.strip().split("\t") for line in lines]
+    if min(map(len, fields)) > 2 and any(" " in field.strip() for row in fields for field in row):
+        return False  # a table with spaces in its fields
     seen: set[str] = set()
     for _, block in text.blocks():
         for found in re.finditer(r"^[ \t]*(\S+)", block, re.MULTILINE):
@@ -39,18 +44,30 @@ def looks_like_lists(text: Text) -> bool:
     return True
 
 
+def _counts_its_items(words: list[str]) -> bool:
+    return words[0] == str(len(words) - 1)
+
+
 def read_lists(text: Text) -> Log:
     check_limit(text.name, "rows", sum(block.count(" ") + block.count("\t") for _, block in text.blocks()))
-    skip, users, items, counts = _title_lines(text.sample), [], [], []
+    skip, users, items, counts, counted = _title_lines(text.sample), [], [], [], True
     for line, block in text.blocks():
         lines = [words for words in map(str.split, block.split("\n")[skip if line == 1 else 0 :]) if words]
         counts += [len(words) - 1 for words in lines]
+        counted = counted and all(map(_counts_its_items, lines))
         users.append(pd.Categorical(np.array([words[0] for words in lines], object)))
         items.append(pd.Categorical(np.array([item for words in lines for item in words[1:]], object)))
     if not any(counts):
         raise InputError(f"{text.name} has users but no items.")
     line_of, item = np.repeat(np.arange(len(counts), dtype=np.int32), counts), joined(items)
-    user, notes = joined(users)[line_of], (f"skipped the text above line {skip + 1}",) * bool(skip)
+    owners, notes = joined(users), [f"skipped the text above line {skip + 1}"] if skip else []
+    repeats = len(owners) - len(owners.categories)
+    if counted and repeats:
+        owners = pd.Categorical(np.arange(len(owners)).astype(str))
+        notes.append("each line starts with its number of items, and the users are the lines, counted from 0")
+    elif repeats:
+        notes.append(f"{CHECK}{repeats:,} lines start with the id of an earlier line, and are joined to it")
+    user = owners[line_of]
 
     # Lines sorted by id, as numbers or as text, say nothing about time.
     within = np.diff(line_of) == 0

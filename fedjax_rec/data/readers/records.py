@@ -1,15 +1,13 @@
-"""Tables whose fields have names and types: JSON Lines, Parquet, DataFrames and sparse matrices."""
+"""Tables whose fields have names and types: JSON Lines, Parquet and DataFrames."""
 
 import itertools
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-import scipy
 
 from fedjax_rec.data.readers.limits import check_limit
 from fedjax_rec.data.readers.table import Table, by_role
@@ -35,6 +33,7 @@ def read_json_lines(text: Text) -> Table:
 
     def cell(record: dict[str, Any], key: str, number: int) -> str:
         value = record.get(key)
+        value = str(value) if isinstance(value, bool) else value
         if value is not None and not (isinstance(value, str) and value == value.encode(errors="replace").decode()):
             raise InputError(f"{text.name}, line {number}: {key!r} is neither text nor a number.")
         return value or ""
@@ -45,8 +44,11 @@ def read_json_lines(text: Text) -> Table:
             rows = {n: [cell(record, key, n) for key in keys] for n, record in records(first, block.split("\n"))}
             yield pd.DataFrame(list(rows.values()), list(rows), list(columns), dtype=object)
 
-    names = list(dict.fromkeys(itertools.chain.from_iterable(record for _, record in records(1, text.sample))))
-    return Table(text.name, "line", pd.DataFrame(columns=pd.Index(names, object)), chunks, ["JSON Lines"])
+    first = [record for _, record in records(1, text.sample)]
+    names = list(dict.fromkeys(itertools.chain.from_iterable(first)))
+    rows = [[x if isinstance(x, str) else None for x in map(record.get, names)] for record in first]
+    sample = pd.DataFrame(rows, columns=pd.Index(names, object), dtype=object)
+    return Table(text.name, "line", sample, chunks, ["JSON Lines"])
 
 
 def read_parquet(file: File) -> Table:
@@ -56,7 +58,7 @@ def read_parquet(file: File) -> Table:
                 source = pq.ParquetFile(stream)
                 check_limit(file, "rows", source.metadata.num_rows)
                 if names is None:
-                    yield pd.DataFrame(columns=source.schema_arrow.names)
+                    yield _first_rows(source, file)
                     return
                 groups = map(source.metadata.row_group, range(source.num_row_groups))
                 parts = [group.column(i) for group in groups for i in range(group.num_columns)]
@@ -78,6 +80,17 @@ def read_parquet(file: File) -> Table:
     return Table(str(file), "row", sample, chunks, ["Parquet"])
 
 
+def _first_rows(source: pq.ParquetFile, file: File) -> pd.DataFrame:
+    """With a column of lists or records left empty."""
+    schema = source.schema_arrow
+    if source.num_row_groups:
+        check_limit(file, "bytes when unpacked", source.metadata.row_group(0).total_byte_size)
+    flat = [x.name for x in schema if not pa.types.is_nested(x.type) and schema.names.count(x.name) == 1]
+    batch = next(source.iter_batches(_SAMPLE, columns=flat), None)
+    rows = pd.DataFrame() if batch is None else batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    return rows.reindex(columns=schema.names)
+
+
 def read_frame(frame: pd.DataFrame, name: str = "the DataFrame") -> Table:
     check_limit(name, "rows", len(frame))
     if any(label is not None and label not in frame for label in frame.index.names):
@@ -91,14 +104,3 @@ def _by_role(frame: pd.DataFrame, columns: Mapping[str, int], name: str) -> pd.D
         if column.dtype == object and not column.map(pd.api.types.is_scalar).all():
             raise InputError(f"The {role} column of {name} holds lists or records. A row must be one interaction.")
     return by_role(frame, columns)
-
-
-def read_matrix(matrix: Any) -> Table:
-    """A row for each user and a column for each item, whose numbers from 0 are the ids."""
-    if matrix.ndim != 2:
-        raise InputError(f"A sparse matrix must be users × items, not of shape {matrix.shape}.")
-    entries = scipy.sparse.coo_array(matrix)
-    frame = pd.DataFrame({"user": entries.row, "item": entries.col, "rating": entries.data.astype(float)})
-    table = read_frame(frame[frame["rating"] != 0], "the matrix")
-    zeros = (frame["rating"] == 0).sum()
-    return replace(table, notes=["a row a user, a column an item", *[f"left out {zeros:,} stored zeros"] * bool(zeros)])

@@ -15,6 +15,7 @@ class Table:
     sample: pd.DataFrame  # its columns are the header's names, or else 0, 1, ...
     chunks: Callable[[Mapping[str, int]], Iterable[pd.DataFrame]]
     notes: Collection[str] = ()
+    indexed: bool = False  # whether its header marks the first column as an index
 
 
 def is_blank(column: pd.Series) -> pd.Series:

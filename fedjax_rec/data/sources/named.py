@@ -11,7 +11,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TransferSpeedColu
 
 from fedjax_rec.errors import InputError
 
-_SECONDS_OF_SILENCE = 30
+_SECONDS_OF_SILENCE, _RETRIES = 30, 2
 _GROUPLENS = "https://files.grouplens.org/datasets"
 _MOVIELENS = (
     "GroupLens allows research use if you cite Harper and Konstan (2015). Redistribution and commercial use need "
@@ -21,6 +21,7 @@ _HETREC = (
     "HetRec 2011 data (Cantador, Brusilovsky and Kuflik) is for non-commercial use, and its source must be cited. "
     "The readme.txt in the zip has the terms in full."
 )
+_LASTFM = f"{_GROUPLENS}/hetrec2011/hetrec2011-lastfm-2k.zip", "md5:296d61afe4e8632b173fc2dd3be20ce2", _HETREC
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,8 @@ NAMED = {
         "sha256:a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20",
         _MOVIELENS,
     ),
-    "lastfm-2k": Named(
-        "lastfm-2k/user_artists.dat",
-        f"{_GROUPLENS}/hetrec2011/hetrec2011-lastfm-2k.zip",
-        "md5:296d61afe4e8632b173fc2dd3be20ce2",
-        _HETREC,
-    ),
+    "lastfm-2k": Named("lastfm-2k/user_artists.dat", *_LASTFM),
+    "lastfm-2k-tags": Named("lastfm-2k/user_taggedartists.dat", *_LASTFM),
     "hetrec2011": Named(
         "hetrec2011/user_ratedmovies-timestamps.dat",
         f"{_GROUPLENS}/hetrec2011/hetrec2011-movielens-2k-v2.zip",
@@ -96,6 +93,9 @@ def _cause(error: Exception) -> str:
 
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"the server answered {error.response.status_code}"
+    if isinstance(error, requests.exceptions.SSLError):
+        expired = "certificate has expired" in str(error)
+        return "the server's certificate has expired" if expired else "no secure connection could be verified"
     if isinstance(error, requests.ConnectionError | requests.Timeout):
         return "the server cannot be reached"
     if isinstance(error, requests.RequestException):
@@ -106,15 +106,16 @@ def _cause(error: Exception) -> str:
 def _download(name: str, named: Named) -> Path:
     import pooch  # slow to import
 
+    announcements = [f"Downloading {name} from {named.url}\n{named.terms}"]
+
     def fetch(url: str, target: str, owner: None) -> None:
-        print(f"Downloading {name} from {url}\n{named.terms}", file=sys.stderr)
+        print(announcements.pop() if announcements else "Trying again.", file=sys.stderr)
         with Progress(BarColumn(), DownloadColumn(), TransferSpeedColumn(), console=Console(stderr=True)) as progress:
             pooch.HTTPDownloader(_Bar(progress), 2**16, timeout=_SECONDS_OF_SILENCE)(url, target, owner)
 
     cache = platformdirs.user_cache_path("fedjax-rec") / "data" / name
-    store = pooch.create(
-        cache, "", registry={(file := named.url.rpartition("/")[2]): named.checksum}, urls={file: named.url}
-    )
+    file = named.url.rpartition("/")[2]
+    store = pooch.create(cache, "", registry={file: named.checksum}, urls={file: named.url}, retry_if_failed=_RETRIES)
     level = pooch.get_logger().level
     pooch.get_logger().setLevel("WARNING")
     try:

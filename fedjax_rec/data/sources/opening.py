@@ -10,10 +10,11 @@ import pandas as pd
 
 from fedjax_rec.data.candidates import with_given_candidates
 from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.data.readers.columns import find_columns
 from fedjax_rec.data.readers.files import read_path
-from fedjax_rec.data.readers.frames import table_to_log
-from fedjax_rec.data.readers.records import read_frame, read_matrix
+from fedjax_rec.data.readers.frames import read_table
+from fedjax_rec.data.readers.ids import id_notes
+from fedjax_rec.data.readers.matrices import read_matrix
+from fedjax_rec.data.readers.records import read_frame
 from fedjax_rec.data.sources.named import NAMED, locate
 from fedjax_rec.data.sources.synthetic import generate
 from fedjax_rec.data.split import split
@@ -27,16 +28,15 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
     """Read and split the source that the `data.*` keys describe. `given` is the DataFrame or the matrix."""
     source = config["data.source"]
     if given is not None:
-        if config["data.time_column"] == "rows" and not isinstance(given, pd.DataFrame):
-            raise InputError("data.time_column=rows does not apply to a matrix, whose entries have no order.")
-        table = read_frame(given) if isinstance(given, pd.DataFrame) else read_matrix(given)
-        log = table_to_log(table, find_columns(table.sample, table.name, config), config)
+        log = read_table(read_frame(given) if isinstance(given, pd.DataFrame) else read_matrix(given, config), config)
     elif source in (DATAFRAME, MATRIX):
         raise InputError(f"This configuration was made from a {source[1:-1]}. Pass the data again.")
     elif source == SYNTHETIC:
         log = generate(config["data.clients"], config["data.items"], config["data.seed"])
     elif source in NAMED:
-        log = read_path(locate(source), config)
+        path = locate(source)
+        member = config["data.file"] or (Path(NAMED[source].path).name if path.suffix == ".zip" else "")
+        log = read_path(path, {**config, "data.file": member})
     else:
         path = Path(os.path.expanduser(source))
         if not os.path.exists(path) and os.path.exists(f"{path}.train.rating"):  # as NCF's own option names it
@@ -45,6 +45,8 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
             raise InputError(f"No file {source}. Give a path, or one of: {', '.join([SYNTHETIC, *NAMED])}.")
         log = read_path(path, config)
         source = str(path.absolute())
+    if source != SYNTHETIC:
+        log = replace(log, notes=(*log.notes, *id_notes(log)))
     keys = {key: value for key, value in config.items() if key.startswith("data.")}
     data = replace(split(log, config), sampled=config["data.candidates"])
     return replace(with_given_candidates(data, log), config=keys | {"data.source": source})

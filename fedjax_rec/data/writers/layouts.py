@@ -1,5 +1,6 @@
 """A split in the layouts of other tools."""
 
+import io
 import json
 
 import numpy as np
@@ -20,29 +21,50 @@ def _times(data: Dataset, part: str) -> np.ndarray | int:
     return data.order if part == "train" else int(data.order.max()) + later
 
 
+def _id_lists(data: Dataset, numbers: np.ndarray) -> dict[str, str]:
+    """The real ids, for files that have numbers in their place. `numbers` has each item's."""
+    items = data.item_ids[np.argsort(numbers)]
+    return {IDS_SUFFIX: json.dumps({"users": data.user_ids.tolist(), "items": items.tolist()})}
+
+
 def as_ncf(data: Dataset) -> dict[str, str]:
     """Each file's text, by the end of its name. NCF needs ids that count from 0, so the real ones go in a list."""
-    files = {IDS_SUFFIX: json.dumps({"users": data.user_ids.tolist(), "items": data.item_ids.tolist()})}
+    # NCF sizes its tables by the largest number in training, so a trained item gets the last.
+    numbers, trained = np.arange(data.items), data.train.items.max()
+    numbers[[trained, -1]] = data.items - 1, trained
+    files = _id_lists(data, numbers)
     for part, name in _PARTS.items():
         lists = getattr(data, part)
-        rows = pd.DataFrame({"user": lists.owners(), "item": lists.items, "rating": 1, "time": _times(data, part)})
-        files[f"{name}.rating"] = rows.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
+        rows = {"user": lists.owners(), "item": numbers[lists.items], "rating": 1, "time": _times(data, part)}
+        files[f"{name}.rating"] = pd.DataFrame(rows).to_csv(sep="\t", header=False, index=False, lineterminator="\n")
         if part != "train":
             users = np.flatnonzero(lists.sizes)
             files[f"{name}.{CANDIDATES_SUFFIX}"] = "".join(
-                "\t".join([f"({user},{item})", *map(str, negatives[negatives < data.items].tolist())]) + "\n"
+                "\t".join([f"({user},{item})", *map(str, numbers[negatives[negatives < data.items]].tolist())]) + "\n"
                 for user, negatives in zip(users, candidates(data, part, users), strict=True)
-                for item in lists[user]
+                for item in numbers[lists[user]]
             )
     return files
 
 
+def _survive_pandas(ids: np.ndarray) -> bool:
+    """RecBole reads with pandas' defaults, under which ids such as NA are missing."""
+    text = pd.Series(ids).to_csv(sep="\t", header=False, index=False, lineterminator="\n")
+    return (
+        "\r" not in text
+        and pd.read_csv(io.StringIO(text), sep="\t", header=None, dtype=str)[0].tolist() == ids.tolist()
+    )
+
+
 def as_recbole(data: Dataset) -> dict[str, str]:
     """The files for RecBole's `benchmark_filename: [train, valid, test]`. That layout has no candidates."""
-    files = {}
+    files, users, items = {}, data.user_ids, data.item_ids
+    if not (_survive_pandas(users) and _survive_pandas(items)):
+        users, items = np.arange(data.users), np.arange(data.items)
+        files = _id_lists(data, items)
     for part, name in _PARTS.items():
         lists = getattr(data, part)
-        rows = pd.DataFrame({"user": data.user_ids[lists.owners()], "item": data.item_ids[lists.items]})
+        rows = pd.DataFrame({"user": users[lists.owners()], "item": items[lists.items]})
         header = "user_id:token\titem_id:token"
         if data.order is not None:
             rows["time"], header = _times(data, part), f"{header}\ttimestamp:float"
