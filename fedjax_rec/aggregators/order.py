@@ -1,5 +1,6 @@
 """The median and the trimmed mean: of each coordinate, over the clients that touched its row."""
 
+from functools import reduce
 from typing import Any
 
 import jax
@@ -108,10 +109,9 @@ class OrderStatistic(Kept):
         ends = jax.lax.fori_loop(0, 32, halve, jnp.full((rows, 2, values.shape[1]), _LOWEST, jnp.int32))
         low, high = (take(ends[:, end], owners) for end in (0, 1))
         # Values at an end may come several times, so those strictly inside are summed, and the ends counted.
-        inside = by_row(sum(jnp.where((x > low) & (x < high), number(x), 0) for x in blocks))  # type: ignore[arg-type]
-        up_to_low, below_high = (
-            by_row(sum(jnp.int32(test(x)) for x in blocks)) for test in (lambda x: x <= low, lambda x: x < high)
-        )  # type: ignore[arg-type]
+        inside = by_row(reduce(jnp.add, (jnp.where((x > low) & (x < high), number(x), 0) for x in blocks)))
+        up_to_low = by_row(reduce(jnp.add, (jnp.int32(x <= low) for x in blocks)))
+        below_high = by_row(reduce(jnp.add, (jnp.int32(x < high) for x in blocks)))
         left, low, high = (count - 2 * dropped)[:, None], number(ends[:, 0]), number(ends[:, 1])
         total = inside + low * (up_to_low - dropped[:, None]) + high * ((count - dropped)[:, None] - below_high)
         return jnp.where(left > 0, jnp.where(ends[:, 0] == ends[:, 1], low, total / jnp.maximum(left, 1)), 0), count

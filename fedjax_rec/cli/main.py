@@ -19,6 +19,7 @@ from fedjax_rec.cli.output import say, show_table
 from fedjax_rec.cli.unlearn import unlearn_command
 from fedjax_rec.config.objects import imported
 from fedjax_rec.config.resolver import Layer, find_method, resolve
+from fedjax_rec.config.vocabulary import our_key
 from fedjax_rec.errors import InputError
 from fedjax_rec.methods import METHODS
 from fedjax_rec.runs.export import export
@@ -30,6 +31,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
 
@@ -59,7 +61,7 @@ app.command("bench")(bench_command)
 
 @app.command("data")
 def data_command(
-    source: Annotated[str, typer.Argument(metavar="NAME|PATH")],
+    source: options.Source,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts and the fingerprint as JSON.")] = False,
     pairs: options.Set = None,
 ) -> None:
@@ -72,15 +74,16 @@ def data_command(
     facts = {name: f"{value:,}" if isinstance(value, int) else value for name, value in data.summary().items()}
     facts["training items a user"] = f"{sizes.min():,} to {sizes.max():,}, mean {sizes.mean():.1f}"
     show_table(pd.DataFrame(facts.items(), columns=["data", source]))
+    say(data._samples())
     for note in data.notes:
         say(note)
 
 
 @app.command("export")
 def export_command(
-    source: Annotated[str, typer.Argument(metavar="NAME|PATH")],
+    source: options.Source,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder; the files bear its name.")],
-    layout: Annotated[str, typer.Option(metavar="ncf|recbole")] = "ncf",
+    layout: Annotated[str, typer.Option(metavar="ncf|recbole", help="The tool that will read the files.")] = "ncf",
     pairs: options.Set = None,
 ) -> None:
     """Write a data set's split for another tool."""
@@ -109,6 +112,17 @@ def methods_command(
     show_table(table[~table.index.str.match(r"data\.|method$|preset$")].reset_index(names="key"))
 
 
+for _command in app.registered_commands:  # or the list of commands cuts each summary off at the line's end
+    _command.short_help = str(_command.callback.__doc__).partition(". ")[0].rstrip(".") + "."
+
+
+def _refuse_foreign_options(words: list[str]) -> None:
+    if words[:1] and words[0] in ("run", "skew", "sweep", "audit", "tune"):
+        for option in (word.partition("=")[0] for word in words if word.startswith("--")):
+            if ours := our_key(option):
+                raise InputError(f"No such option: {option}. {ours} A key is set with --set KEY=VALUE.")
+
+
 def main() -> None:
     gc.freeze()  # or each collection, and the exit, would search all that was imported
     execute(sys.argv[1:])
@@ -122,6 +136,7 @@ def execute(words: list[str]) -> None:
         sys.path.append(os.getcwd())  # for package.module:Class. As the last, it hides nothing that is installed
     logging.basicConfig(format="%(message)s")
     try:
+        _refuse_foreign_options(words)
         app(words, prog_name="fedjax-rec")
     except InputError as error:
         say(f"Error: {error}", stderr=True)

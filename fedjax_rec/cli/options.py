@@ -11,8 +11,12 @@ from fedjax_rec.errors import InputError
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]
 MethodName = Annotated[
     str | None,
-    Option(help="One of `fedjax-rec methods`, or your own as package.module:Class. Default: calibrated-sam."),
+    Option(
+        metavar="NAME",
+        help="One of `fedjax-rec methods`, or your own as package.module:Class. Default: calibrated-sam.",
+    ),
 ]
+Source = Annotated[str, Argument(metavar="NAME|PATH", help="synthetic, a named data set, or a file or folder.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key; may be repeated.")]
 
 

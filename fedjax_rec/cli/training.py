@@ -25,12 +25,16 @@ Arguments = dict[str, Any]
 def _common(
     config: options.ConfigFile = None,
     method: options.MethodName = None,
-    data: Annotated[str | None, Option(metavar="NAME|PATH", help="Default: synthetic.")] = None,
-    preset: Annotated[str | None, Option(metavar="tuned|paper", help="Default: tuned.")] = None,
-    protocol: Annotated[
-        str | None, Option(metavar="strict|published", help="Default: strict. Published leaks.")
+    data: Annotated[
+        str | None, Option(metavar="NAME|PATH", help="A named data set, a file or a folder. Default: synthetic.")
     ] = None,
-    rounds: Annotated[str | None, Option(metavar="N", help="Default: 100.")] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="The method's set of values, such as paper. Default: tuned.")
+    ] = None,
+    protocol: Annotated[
+        str | None, Option(metavar="strict|published", help="Default: strict. Published leaks the held-out items.")
+    ] = None,
+    rounds: Annotated[str | None, Option(metavar="N", help="Rounds of training. Default: the preset's.")] = None,
     seed: Annotated[str | None, Option(metavar="S", help="Default: 0. It does not change the split.")] = None,
     pairs: options.Set = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for the results.")] = None,

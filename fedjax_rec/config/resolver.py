@@ -14,6 +14,7 @@ from fedjax_rec.attacks import ATTACK, ATTACKS
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
 from fedjax_rec.config.objects import CLASS_KEYS, TRANSFORMS, as_object, is_label, object_label
+from fedjax_rec.config.vocabulary import our_key, our_method
 from fedjax_rec.data.readers.text import read_text
 from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC
 from fedjax_rec.engine.batching.layout import Layout
@@ -209,7 +210,7 @@ def find_method(method: Any) -> type[Method]:
     if method.endswith(")"):
         raise InputError(f"This configuration was made with the class {method}. Pass it again, as method= or --method.")
     if method not in METHODS:
-        raise InputError(f"Unknown method {method!r}. {nearest(method, METHODS)}")
+        raise InputError(f"Unknown method {method!r}. {our_method(method) or nearest(method.lower(), METHODS)}")
     return METHODS[method]
 
 
@@ -220,4 +221,4 @@ def _find_key(key: str, keys: Mapping[str, Key], subject: str) -> Key:
         raise NotApplicable(key, f"{key} does not apply to {subject}.")
     if key in SECTIONS:
         raise InputError(f"[{key}] belongs to `{'tune' if key == 'space' else 'sweep'}`, and not to this command.")
-    raise NotApplicable(key, f"Unknown key {key!r}. {nearest(key, {*KEYS, *keys})}")
+    raise NotApplicable(key, f"Unknown key {key!r}. {our_key(key) or nearest(key, {*KEYS, *keys})}")

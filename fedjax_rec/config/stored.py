@@ -17,7 +17,11 @@ def unedited(folder: Path, keys: Mapping[str, Any], declared: Mapping[str, Key],
     found = as_layer(folder / CONFIG) if (folder / CONFIG).exists() else dict(keys)
     if not found:
         raise InputError(f"{folder / CONFIG} is empty. Restore it, or remove it.")
-    if difference := Identity(found).difference(Identity(keys), declared, {"data.source", *free}):
+    # A later release may have written the file, with the defaults of keys that the record does not know.
+    known = {
+        name: x for name, x in found.items() if name in keys or name not in declared or x != declared[name].default
+    }
+    if difference := Identity(known).difference(Identity(keys), declared, {"data.source", *free}):
         raise InputError(
             f"{folder / CONFIG} was edited after training: {difference}. Undo that. "
             "To train with other keys, copy the file and name a new folder."

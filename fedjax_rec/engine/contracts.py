@@ -24,5 +24,5 @@ def check_shapes(subject: str, given: Mapping[str, Any], expected: Mapping[str, 
 
 def scalars(subject: str, given: Any) -> dict[str, Array]:
     if not isinstance(given, Mapping) or any(jnp.ndim(x) for x in given.values()):
-        raise InputError(f"{subject} must give scalars in a dictionary, such as {{'size': jnp.linalg.norm(p)}}.")
+        raise InputError(f"{subject} must return scalars in a dictionary, such as {{'size': jnp.linalg.norm(p)}}.")
     return {name: jnp.asarray(x) for name, x in given.items()}

@@ -67,8 +67,8 @@ def collect(update: ClientUpdate, classes: tuple[SizeClass, ...]) -> tuple[State
         measures.append(sums)
     names, count = list(measures[0]), len(honest(classes))
     stacked = sum(jnp.stack([part[name] for name in names]) for part in measures[:count])
-    chosen = sum(mask.sum() for mask in cohorts[:count])
-    summed, chosen, arrived, norms = jax.lax.psum((stacked, chosen, totals.arrived, totals.norms), AXIS)
+    drawn = sum(mask.sum() for mask in cohorts[:count])
+    summed, chosen, arrived, norms = jax.lax.psum((stacked, drawn, totals.arrived, totals.norms), AXIS)
     aggregate = rule.finish(rule.merge(totals.aggregator))
     check_shapes(f"{rule.name}'s result", update.layout.of(server.messages, aggregate), server.messages)
 

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.blocks import for_each
-from fedjax_rec.engine.batching.devices import BY_CLIENT, DEVICES, EVERYWHERE, make_mesh, place
+from fedjax_rec.engine.batching.devices import BY_CLIENT, DEVICES, EVERYWHERE, make_mesh, paced, place
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, class_bounds, honest
 from fedjax_rec.engine.client_update import ClientUpdate, Metrics
@@ -102,7 +102,7 @@ class Simulator:
 
     def round(self, state: State, hyper: Mapping[str, Any]) -> tuple[State, Metrics]:
         """One round: the new state, and means over the cohort. Keys missing from `hyper` keep their values."""
-        return _round(self, state, self.placed(hyper))
+        return paced(_round(self, state, self.placed(hyper)), self.mesh)
 
     def private(self, state: State, names: Sequence[str] | None = None) -> Params:
         """The private parameters as NumPy arrays `[users, ...]`. `history` rows are `[users, longest, ...]`."""
@@ -153,7 +153,7 @@ class Simulator:
 
         A number that is no user's gets NaN.
         """
-        return _scores(self, state, jnp.atleast_1d(jnp.asarray(users, jnp.int32)))
+        return paced(_scores(self, state, jnp.atleast_1d(jnp.asarray(users, jnp.int32))), self.mesh)
 
     def evaluate(
         self, state: State, data: Dataset | HeldOut, part: str = "validation", k: int | Sequence[int] = 10
@@ -164,7 +164,8 @@ class Simulator:
         """
         if isinstance(data, Dataset) and not isinstance(self._fingerprint, jax.core.Tracer):
             self.check_data(data)
-        return _evaluate(self, state, HeldOut.of(data, part) if isinstance(data, Dataset) else data, tuple(as_list(k)))
+        held_out = HeldOut.of(data, part) if isinstance(data, Dataset) else data
+        return paced(_evaluate(self, state, held_out, tuple(as_list(k))), self.mesh)
 
     def _on_devices(self, work: Callable[..., Any], specs: Any, out_specs: Any, hyper: Hyper, *arguments: Any) -> Any:
         """`work(method, classes, *arguments)` on each device, with its shard of the clients. A state comes first."""

@@ -93,13 +93,14 @@ class ALS(Method):
         clients = self.config["clients"]
         sums = {name: clients * mean for name, mean in aggregate.items()}
         share = jnp.maximum(self.config["participation"], 1 / clients)
-        Q = shared["Q"] + self.config["server.lr"] * share * self.item_step(shared["Q"], sums)
-        known = shared["share"] + jnp.maximum(share, 1 / (1 + self.config["round"])) * (
-            aggregate["n"] - shared["share"]
-        )
+        # The shares are a running mean, which evens out both a small cohort and noise.
+        noisy = self.config.get("privacy.noise", 0) > 0
+        weight = jnp.maximum(jnp.where(noisy, 0, share), 1 / (1 + self.config["round"]))
+        known = shared["share"] + weight * (aggregate["n"] - shared["share"])
+        Q = shared["Q"] + self.config["server.lr"] * share * self.item_step(shared["Q"], sums, known)
         return {"Q": Q, "share": known}, state
 
-    def item_step(self, Q: Array, sums: Params) -> Array:
+    def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
         raise NotImplementedError
 
     def penalty(self, interactions: Array, others: int) -> Array:

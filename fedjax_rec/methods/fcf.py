@@ -1,5 +1,7 @@
 """Federated collaborative filtering (Ammad-ud-din et al., arXiv 1901.09888), on iALS's loss."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import zeros
@@ -7,9 +9,30 @@ from jax.nn.initializers import zeros
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.engine.local.solvers import inverse
+from fedjax_rec.key import Key
 from fedjax_rec.methods.als import ALS, COMMON
 
+_RARITY_POWER = -1.3
 _PRESET = COMMON | {"rounds": 15, "model.dim": 96, "als.shrink": "auto", "als.popularity": "auto"}
+# After DP-ALS (Chien et al., ICML 2021): few rounds, a short vector, and no trust in rare items. Validation chooses
+# nothing, not even the round, so that all that the run learns from the data is within its ε.
+_UNDER_CENTRAL_NOISE = {
+    "rounds": 10,
+    "eval.every": 1_000_000,
+    "model.dim": 6,
+    "model.init_scale": 0.24,
+    "als.alpha": 0.4,
+    "als.l2": 0.4,
+    "als.l2_count": 0.0,
+    "als.steps": 6,
+    "als.shrink": 8.0,
+    "als.popularity": 0.0,
+    "fcf.count_scale": 0.18,
+    "fcf.l2_rare": 0.18,
+    "fcf.decay": 0.5,
+    "privacy.clip": 0.06,
+    "privacy.epsilon_total": 8.0,
+}
 
 
 class FCF(ALS):
@@ -23,25 +46,41 @@ class FCF(ALS):
     name = "fcf"
     source = "ours: FCF's exchange (arXiv 1901.09888) on iALS's loss"
     presets = {"paper": _PRESET, "tuned": _PRESET}  # the paper's own settings could not be confirmed
+    mechanism_presets = {"central-gaussian": {"tuned": _UNDER_CENTRAL_NOISE}}
+    keys = {
+        "fcf.count_scale": Key(
+            1.0, "the counts are uploaded times this, so that they take less of a clipped norm", positive=True
+        ),
+        "fcf.l2_rare": Key(0.0, "a further penalty on an item, which grows as its share of the histories falls"),
+        "fcf.decay": Key(0.0, "the server's step in round t is divided by t to this power, which averages out noise"),
+    }
 
     def messages(self) -> dict[str, Parameter]:
         dim, number = self.config["model.dim"], Parameter(zeros, rows="all")
         return {"r": Parameter(zeros, (dim,), rows="all"), "n": number, "h": number, "G": Parameter(zeros, (dim, dim))}
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        own = client.counts
+        own, scale = client.counts, self.config["fcf.count_scale"]
         p = self.solve(params, client, own, self.config["als.steps"])
         upload = {
             "r": client.outer(own * (1 - params["Q"] @ p), p),
-            "n": own,
-            "h": own * (p @ p),
+            "n": own * scale,
+            "h": own * (scale * p @ p),
             "G": client.outer(p, p),
         }
         return params | {"p": p}, upload
 
-    def item_step(self, Q: Array, sums: Params) -> Array:
+    def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
+        counts = {name: aggregate[name] / self.config["fcf.count_scale"] for name in ("n", "h")}
+        return super().server_update(shared, state, aggregate | counts)
+
+    def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
         alpha, (values, V) = self.config["als.alpha"], self.spectrum(sums["G"])
-        penalty = self.penalty(sums["n"], self.config["clients"])[:, None]
+        shares = jnp.maximum(shares, 0)
+        rarity = (shares / jnp.maximum(shares.mean(), 1e-30) + 1e-3) ** _RARITY_POWER
+        extra = self.config["fcf.l2_rare"] * alpha * values.mean() * rarity
+        penalty = (self.penalty(sums["n"], self.config["clients"]) + extra)[:, None]
         own = 3 * jnp.maximum(sums["h"], 0)[:, None] / jnp.maximum(values.sum(), 1e-30)
         gradient = sums["r"] @ V - (alpha * values[None] + penalty) * (Q @ V)
-        return (gradient * inverse((alpha + own) * values[None] + penalty)) @ V.T
+        step = (gradient * inverse((alpha + own) * values[None] + penalty)) @ V.T
+        return step / (1.0 + self.config["round"]) ** self.config["fcf.decay"]

@@ -58,7 +58,7 @@ class IALS(ALS):
         }
         return params | {"p": p}, upload
 
-    def item_step(self, Q: Array, sums: Params) -> Array:
+    def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
         (values, V), dim = self.spectrum(sums["G"]), Q.shape[1]
         places = np.zeros((dim, dim), np.int32)
         places[np.triu_indices(dim)] = np.arange(dim * (dim + 1) // 2)

@@ -108,9 +108,7 @@ def account(
     )
     one, total = (float(f"{epsilon:.10g}") for epsilon in spent)
     statement = [
-        f"{mechanism.title} for all that a client sends: ε = {_text(one)} a round, {_text(total)} in all"
-        + (f", at δ = {delta:g}." if delta else "."),
-        *(["So large an ε is no real guarantee."] if total > _WEAK_EPSILON else []),
+        *_budget(mechanism.title, one, total, delta),
         mechanism.threat_model,
         mechanism.neighbouring,
         "Metrics, the history, and the choice of the best round lie outside the guarantee.",
@@ -126,6 +124,18 @@ def account(
         "neighbouring": mechanism.neighbouring,
         "statement": " ".join(statement),
     }
+
+
+def brief_statement(privacy: Mapping[str, Any]) -> str:
+    """The ε of a run that has one, without the guarantee's terms."""
+    title = MECHANISMS[privacy["mechanism"]].title
+    return " ".join(_budget(title, privacy["epsilon_per_round"], privacy["epsilon_total"], privacy["delta"]))
+
+
+def _budget(title: str, one: float, total: float, delta: float) -> list[str]:
+    spent = f"{title} for all that a client sends: ε = {_text(one)} a round, {_text(total)} in all"
+    weak = ["So large an ε is no real guarantee."] if total > _WEAK_EPSILON else []
+    return [spent + (f", at δ = {delta:g}." if delta else "."), *weak]
 
 
 def _none(statement: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What a run gives back."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,16 +9,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from rich.filesize import decimal
 
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
 from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data.split import CHECK
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.activity import activity_groups
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.key import Key
+from fedjax_rec.privacy.accounting import brief_statement
 from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.reports.statistics import with_margin
 from fedjax_rec.runs import recommending
@@ -31,6 +35,7 @@ PROTOCOLS = {
     "published": "Protocol published: it LEAKS the held-out items into training, as negatives avoid them. "
     "Use it only to reproduce published tables.",
 }
+_MOST_REMARKS = 3
 
 
 def with_null(metrics: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,6 +143,7 @@ class Result(Report):
             "timing": self.timing,
             "environment": self.environment,
             "notes": self.notes(),
+            "data_notes": list(self.data.notes),
         }
 
     def title(self) -> str:
@@ -155,43 +161,61 @@ class Result(Report):
         return pd.DataFrame(columns, index=list(self.test))
 
     def notes(self) -> list[str]:
-        """What a reader must know to use the numbers."""
-        notes = [PROTOCOLS[self.config["protocol"]], self.privacy["statement"]]
-        if self.status != "ok":
-            notes.insert(0, self._divergence())
-        elif len(self.history) < self.config["rounds"]:
-            notes.append(f"Stopped early, after round {len(self.history)}.")
+        """All that a reader should know to use the numbers. A run prints the first few."""
+        return [*self._warnings(), PROTOCOLS[self.config["protocol"]], self.privacy["statement"], *self._remarks()]
+
+    def _warnings(self) -> list[str]:
+        return [] if self.status == "ok" else [self._divergence()]
+
+    def _remarks(self) -> list[str]:
+        """The most pressing first."""
+        notes = [f"Check the data: {x.removeprefix(CHECK)}." for x in self.data.notes if x.startswith(CHECK)]
         if (delta := self.privacy.get("delta")) and delta >= 1 / self.data.users:
             notes.append(f"δ = {delta:g} is not below 1 over the {self.data.users:,} users. Lower privacy.delta.")
         notes += filter(None, (part.note() for part in self._resolved.layout().transforms))
-        notes += [f"Validation chose {key}={value:g}." for key, value in self.chosen.items()]
-        evaluated = self._evaluated
-        if len(evaluated) < np.count_nonzero(self.data.test.sizes):
-            notes.append(f"Evaluated on a fixed sample of {len(evaluated):,} of the {self.data.users:,} users.")
+        if len(self._evaluated) < np.count_nonzero(self.data.test.sizes):
+            notes.append(f"Evaluated on a fixed sample of {len(self._evaluated):,} of the {self.data.users:,} users.")
+        if self.status == "ok" and len(self.history) < self.config["rounds"]:
+            notes.append(f"Stopped early, after round {len(self.history)}.")
         if "test" in self.data.candidates:
             notes.append("The sampled metrics use the candidates in the data's own files.")
-        elif short := (self.data.items - self.data.touched.sizes[evaluated] < self.data.sampled).sum():
+        elif short := (self.data.items - self.data.touched.sizes[self._evaluated] < self.data.sampled).sum():
             notes.append(
                 f"{short:,} users have fewer than {self.data.sampled} untouched items, and so fewer candidates."
             )
+        if self.chosen:
+            notes.append(f"Validation chose {' and '.join(f'{key}={x:g}' for key, x in self.chosen.items())}.")
         return notes
 
     def details(self) -> list[str]:
         """The uploads' norms, the traffic and the times, in words."""
         clipping = self.privacy.get("clipping")
+        return [*([describe_clipping(clipping)] if clipping else []), describe_traffic(self.bytes), self._times()]
+
+    def _times(self) -> str:
         times = "Compiled in {compile_s:.1f} s; {round_s:.3f} s a round".format(**self.timing)
-        details = [describe_traffic(self.bytes), f"{times} on {devices_in_words(self.environment)}."]
-        return [describe_clipping(clipping), *details] if clipping else details
+        return f"{times} on {devices_in_words(self.environment)}."
 
     def _heading(self) -> str:
         return self.title()
 
     def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
-        key = (
-            f"± is the standard error over users. hr and ndcg rank {self.data.sampled} sampled items; full_, "
-            "the catalogue."
-        )
-        return self.table().reset_index(names="metric"), [key, *self.notes(), *self.details()]
+        table = self.table()
+        validation = [f"{self.validation[name]:.4f}" if name in self.validation else "" for name in table.index]
+        table = table.set_axis(["test ± s.e.", "popularity's test"][: table.shape[1]], axis=1)
+        table.insert(0, "validation", validation)
+        source = os.path.basename(self.config["data.source"])
+        lines = [
+            f"Data: {source}, with {self.data._samples()}.",
+            self._times(),
+            PROTOCOLS[self.config["protocol"]],
+            self.privacy["statement"] if self.privacy["epsilon_total"] is None else brief_statement(self.privacy),
+        ]
+        if upload := self.bytes["upload_per_client"]:
+            lines[1] += f" A client uploads {decimal(upload)} a round."
+        key = f"hr and ndcg rank a held-out item among {self.data.sampled} sampled items; full_, among all."
+        remarks = [*self._remarks(), key][:_MOST_REMARKS]
+        return table.reset_index(names="metric"), [*self._warnings(), *lines, *remarks]
 
     def _divergence(self) -> str:
         """It names the learning rates that are above the preset's, or else all of them."""

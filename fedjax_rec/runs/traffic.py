@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+from rich.filesize import decimal
 
 from fedjax_rec.config.config import Config
 from fedjax_rec.data.dataset import Dataset
@@ -52,6 +53,6 @@ def describe_traffic(counts: Traffic) -> str:
     if counts["upload_per_round"] is None:
         return "No traffic: this reference is centralised."
     return (
-        "Bytes: a client uploads {upload_per_client:,} and downloads {download_per_client:,} a round "
-        "(the cohort, {upload_per_round:,} and {download_per_round:,}), and keeps {private_per_client:,} private."
-    ).format(**counts)
+        "A client uploads {upload_per_client} and downloads {download_per_client} a round "
+        "(the cohort, {upload_per_round} and {download_per_round}), and keeps {private_per_client} private."
+    ).format(**{name: decimal(count or 0) for name, count in counts.items()})

@@ -145,8 +145,8 @@ class Quantise(_Compression):
             leaves, structure = jax.tree.flatten(tree_)
             stream = self.server.stream(f"rounding {name}", client.user)
             ids = upload.ids if name in self.server.tables else None
-            values[name] = structure.unflatten(
-                quantise(x, BITS(self.config), stream.fold(i), ids) for i, x in enumerate(leaves)
+            values[name] = jax.tree.unflatten(
+                structure, [quantise(x, BITS(self.config), stream.fold(i), ids) for i, x in enumerate(leaves)]
             )
         return upload._replace(values=values), state
 

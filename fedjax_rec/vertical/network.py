@@ -13,13 +13,13 @@ from jax import Array
 
 from fedjax_rec.engine.batching.blocks import masked
 from fedjax_rec.engine.hardware import REPEATABLE
-from fedjax_rec.engine.local.optimizers import OPTIMIZERS
+from fedjax_rec.engine.local.optimizers import adam
 from fedjax_rec.engine.local.random import Stream, permute
 from fedjax_rec.vertical.features import Rows, Slots
 
 Weights = dict[str, Any]  # "parties", with a first axis over the slots, and "top"
 _SHUFFLE_ROUNDS = 12
-_RULES = {"sgd": OPTIMIZERS["momentum"], "adam": OPTIMIZERS["adam"], "radam": optax.radam}
+_RULES = {"sgd": partial(optax.sgd, momentum=0.9), "adam": adam, "radam": optax.radam}
 
 
 class Bottom(nn.Module):

@@ -122,3 +122,23 @@ def test_the_command_line_shows_presets_and_the_settings_that_it_would_use(tmp_p
 def test_the_default_has_every_part_on():
     default = resolve([])
     assert all(default[key] > 0 for key in ("sam.rho_shared", "sam.rho_private", "buffer.rank", "privacy.epsilon"))
+
+
+@pytest.mark.parametrize(
+    ("words", "ours"),
+    [
+        (["--set", "clients_per_round=10"], "participation"),
+        (["--set", "lr=0.1"], "client.lr"),
+        (["--local-epochs", "2"], "client.epochs"),
+        (["--method", "FedAvg"], "fedmf"),
+        (["--method", "FedProx"], "'fedprox'"),
+    ],
+)
+def test_another_tools_word_points_to_ours(words, ours):
+    done = command("run", *words)
+    assert done.returncode == 2 and ours in done.stderr and "Choose from" not in done.stderr
+
+
+def test_short_help_works_and_is_not_cut_off():
+    listed = command("-h").stdout
+    assert "whether the contraction held." in " ".join(listed.split()) and "--resume" in command("run", "-h").stdout

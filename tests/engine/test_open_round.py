@@ -158,7 +158,7 @@ def changed(**members):
         ({"update": lambda self, x, c: (x, {"q": x["Q"]})}, r"uploads are \['q'\]"),
         ({"update": lambda self, x, c: x}, "two dictionaries"),
         ({"update": lambda self, x, c: (x | {"p": x["p"][:1]}, {"Q": x["Q"]})}, "parameter 'p' has the shape"),
-        ({"measure": lambda self, x, c: {"p": x["p"]}}, "must give scalars"),
+        ({"measure": lambda self, x, c: {"p": x["p"]}}, "must return scalars"),
         ({"parameters": lambda self: {"Q": fr.Parameter(zeros, shared=True, rows="history")}}, "'Q' is impossible"),
         ({"parameters": lambda self: {"Q": fr.Parameter(zeros, rows="some")}}, "'Q' is impossible"),
         ({"parameters": lambda self: {"Q": fr.Parameter(0.1)}}, "'Q' cannot be made"),

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close, process, settings, trained
+from helpers import SMALL, assert_close, process, settings, trained
 from twin import _pooled
 
 import fedjax_rec as fr
@@ -152,3 +152,15 @@ def test_validation_pulls_towards_popularity_where_a_few_items_dominate(tmp_path
 def test_the_eigendecomposition_is_safe_with_a_device_on_every_core_and_under_vmap():
     keys = {"method": "fcf", "data.clients": 200, "data.items": 100, "rounds": 200, "eval.every": 50}
     assert process("sweep", *settings(keys), "--seeds", 4, "--together", 4, XLA_FLAGS=None).returncode == 0
+
+
+def test_the_preset_for_central_noise_learns_nothing_outside_its_epsilon(tiny):
+    result = fr.run("fcf", tiny, {"privacy.mechanism": "central-gaussian"})
+    assert result.privacy["epsilon_total"] == 8 and not result.chosen
+    assert result.history["val_hr@10"].count() == 1 and np.isfinite(result.test["hr@10"])
+
+
+def test_the_scale_of_the_counts_matters_only_under_a_clip(tiny):
+    sim = fr.build("fcf", tiny, SMALL)
+    plain, scaled = (trained(sim, 3, {"fcf.count_scale": scale}).shared for scale in (1.0, 0.1))
+    assert_close(plain, scaled, 1e-4)

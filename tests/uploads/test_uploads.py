@@ -194,3 +194,11 @@ def test_a_bad_setting_gets_its_cause(keys, message):
 def test_a_delta_that_is_too_large_for_the_users_is_pointed_out(tiny):
     result = fr.run(data=tiny, config=SMALL | {"privacy.mechanism": "gaussian", "privacy.delta": 0.1}, rounds=1)
     assert "δ = 0.1 is not below 1 over the 13 users" in " ".join(result.notes())
+
+
+def test_many_rounds_that_nobody_waits_for_do_not_deadlock(tiny):
+    sim = fr.build(data=tiny, config=GENTLE)
+    state, step = trained(sim, 0), jax.jit(lambda state: sim.round(state, {})[0])
+    for _ in range(300):
+        state = step(state)
+    assert state.round == 300

@@ -1,7 +1,9 @@
 """The devices that share a round, and arrays placed on them."""
 
 import logging
+import os
 from functools import cache
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -14,6 +16,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import declare
 
 DEVICES = declare("devices", 0, "devices to use; 0 is all", most=4096, incidental=True)
+Result = TypeVar("Result")
 AXIS = "clients"
 BY_CLIENT, EVERYWHERE = PartitionSpec(AXIS), PartitionSpec()
 _MOST_CPU_DEVICES = 256  # XLA has no more threads, and all devices must run at once to sum their uploads
@@ -26,10 +29,13 @@ def use_all_cores(count: int | None = None) -> None:
     """
     if count and not 0 < count <= _MOST_CPU_DEVICES:
         raise InputError(f"devices={count}, but a process can have from 1 to {_MOST_CPU_DEVICES} CPU devices.")
+    count = count or min(usable_cores(), _MOST_CPU_DEVICES)
     try:
-        jax.config.update("jax_num_cpu_devices", count or min(usable_cores(), _MOST_CPU_DEVICES))
+        jax.config.update("jax_num_cpu_devices", count)
     except RuntimeError as error:
         raise InputError("JAX has already started. Call fr.use_all_cores() first, in a new process.") from error
+    # A call that waits in a device's queue holds a thread. With no more threads than devices, a long queue deadlocks.
+    os.environ.setdefault("PJRT_NPROC", str(max(2 * count, usable_cores())))
     set_cpu_flags()
 
 
@@ -54,6 +60,14 @@ def make_mesh(count: int) -> Mesh:
     if jax.process_count() > 1 and 0 < count < len(devices):
         raise InputError(f"devices={count} would leave a host idle. On several hosts, leave it at 0.")
     return Mesh(np.array(devices[: count or None]), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def paced(result: Result, mesh: Mesh) -> Result:
+    """Wait for a result of several CPU devices: with some 30 calls in its queue, JAX 0.10 deadlocks them."""
+    several_cpus = mesh.size > 1 and mesh.devices.flat[0].platform == "cpu"
+    if several_cpus and not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(result)):
+        jax.block_until_ready(result)
+    return result
 
 
 def place(array: np.ndarray, mesh: Mesh, spec: PartitionSpec) -> Array:

@@ -70,7 +70,7 @@ class Softmax:
 
     def __call__(self, scores: Array, weights: Array) -> Array:
         top = jax.lax.stop_gradient(jnp.where(self._shares > 0, scores, -1e30).max())
-        total = self._shares @ jnp.exp(jnp.minimum(scores - top, 0))
+        total = self._shares @ jnp.exp(jnp.where(self._shares > 0, scores - top, 0))
         return weights @ _softplus(top + jnp.log(total + 1e-30) - scores)
 
 

@@ -47,8 +47,8 @@ class Plan:
         try:
             stored.pop("format")
             count = len(stored["settings"])
-            stored = {"code": [{}] * count, "names": [""] * count} | stored  # format 1 has neither
-            return cls(**stored)
+            older: dict[str, Any] = {"code": [{}] * count, "names": [""] * count}  # format 1 has neither
+            return cls(**older | stored)
         except (TypeError, KeyError) as error:
             raise InputError(f"{path / SWEEP.record} is damaged ({error}).") from error
 
