@@ -13,6 +13,11 @@ from pathlib import Path
 
 import pandas as pd
 
+TWO_SIZES = {
+    "ML-100K": {"data": "ml-100k"},
+    "100,000 synthetic clients": {"data.clients": 100_000, "eval.users": 5000},
+}
+
 
 @dataclass
 class Measured:

@@ -1,23 +1,27 @@
-"""The figures of docs/privacy.md. Each run is saved in FOLDER, so the same command continues after an interruption.
+"""The figures of docs/privacy-results.md. Each run is saved in FOLDER, so it continues after an interruption.
 
-FEDJAX_REC_DATA=... python benchmarks/privacy.py [FOLDER] [central] [audit] [pfedclr] [clients]
+FEDJAX_REC_DATA=... python benchmarks/privacy.py [FOLDER] [budgets] [central] [per_round] [audit] [pfedclr]
 """
 
 import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from measure import print_machine, print_table
+from measure import TWO_SIZES, print_machine, print_table
 
 import fedjax_rec as fr
 from fedjax_rec.reports.figures import panels
 from fedjax_rec.reports.statistics import mean_and_margin, with_margin
 
 DOCS = Path(__file__).parents[1] / "docs"
-CLIENTS = [1000, 10_000, 100_000]
 # Budgets for the whole run, over the range in which each mechanism goes from chance to its best.
-BUDGETS = {"laplace": [1e3, 1e4, 1e5], "gaussian": [10, 300, 1e4], "central-gaussian": [0.1, 1, 8]}
+BUDGETS = {
+    "laplace": ({"privacy.mechanism": "laplace"}, [1e3, 1e4, 1e5, 1e6]),
+    "gaussian": ({"privacy.mechanism": "gaussian"}, [10, 100, 1e3, 1e4]),
+    "privunit": ({"privacy.mechanism": "privunit"}, [10, 100, 1e3, 1e4]),
+    "central-gaussian": ({"privacy.mechanism": "central-gaussian"}, [0.1, 1, 8]),
+    "central-gaussian, fcf": ({"privacy.mechanism": "central-gaussian", "method": "fcf", "rounds": 10}, [0.1, 1, 8]),
+}
 AUDITED = ["auc", "auc_popularity", "auc_both", "tpr", "tpr_popularity", "tpr_both"]
 
 
@@ -26,13 +30,12 @@ def mean(values):
 
 
 def central(folder):
-    rows = []
-    for name, seeds in (("ml-100k", 5), ("ml-1m-order-only", 1)):
-        keys = {"privacy.mechanism": "central-gaussian", "privacy.epsilon_total": 8}
-        table = fr.sweep(data=name, config=keys, seeds=seeds, out=folder / f"central-{name}", resume=True)
-        popularity = table.summary()["popularity_hr@10"].iloc[0]
-        rows.append([name, seeds, mean(table["hr@10"]), mean(table["ndcg@10"]), f"{popularity:.3f}"])
-    print_table(["ε = 8 in all", "Seeds", "hr@10", "ndcg@10", "Popularity's hr@10"], rows)
+    base = {"privacy.mechanism": "central-gaussian", "privacy.epsilon_total": 8}
+    settings = {"`calibrated-sam`": {}, "`fcf`": {"method": "fcf"}}
+    settings["`fcf`, `client.half_life=8`"] = {"method": "fcf", "client.half_life": 8}
+    table = fr.sweep(data="ml-100k", config=base, settings=settings, seeds=5, out=folder / "central", resume=True)
+    rows = [[name, *(mean(table[table["name"] == name][x]) for x in ("hr@10", "full_ndcg@10"))] for name in settings]
+    print_table(["ML-100K, central ε = 8 in all", "hr@10", "full_ndcg@10"], rows)
 
 
 def audit_rows(label, table):
@@ -78,24 +81,35 @@ def pfedclr(folder):
     print_table(["Preset", "Protocol", "λ", "hr@10", "auc", "tpr"], rows)
 
 
-def clients(folder):
-    figure, axes = panels(3, "The default method on synthetic clients: 1,000 items, 30 rounds, one seed")
-    for axis, (mechanism, budgets) in zip(axes, BUDGETS.items(), strict=True):
-        keys = {"privacy.mechanism": mechanism, "rounds": 30, "eval.users": 5000}
-        grid = {"data.clients": CLIENTS, "privacy.epsilon_total": budgets}
-        summary = fr.sweep(config=keys, grid=grid, out=folder / f"clients-{mechanism}", resume=True).summary()
-        for count, rows in summary.groupby("data.clients"):
-            axis.semilogx(rows["privacy.epsilon_total"], rows["hr@10"], "o-", label=f"{count:,} clients")
-        axis.axhline(summary["popularity_hr@10"].iloc[-1], color="grey", linestyle="--", label="popularity, no privacy")
-        axis.set(title=mechanism, xlabel="ε for the run", ylabel="test HR@10", ylim=(0, 0.7))
-        print(pd.pivot_table(summary, "hr@10", "data.clients", "privacy.epsilon_total").round(3))
-    axes[0].legend(frameon=False, fontsize="small")
-    figure.savefig(DOCS / "privacy-clients.png")
+def budgets(folder):
+    settings = {
+        f"{name}: {size}": {"rounds": 30} | keys | data | {"grid": {"privacy.epsilon_total": totals}}
+        for size, data in TWO_SIZES.items()
+        for name, (keys, totals) in BUDGETS.items()
+    }
+    summary = fr.sweep(settings=settings, out=folder / "budgets", resume=True).summary()
+    figure, axes = panels(2, "Accuracy against ε: the default method for 30 rounds, and fcf for 10")
+    for axis, size in zip(axes, TWO_SIZES, strict=True):
+        for name in BUDGETS:
+            rows = summary[summary["name"] == f"{name}: {size}"]
+            axis.semilogx(rows["epsilon_total"], rows["hr@10"], "s--" if "central" in name else "o-", label=name)
+        axis.axhline(rows["popularity_hr@10"].iloc[0], color="grey", linestyle=":", label="popularity, no privacy")
+        axis.set(title=size, xlabel="ε for the run", ylabel="test HR@10", ylim=(0, 0.7))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(DOCS / "privacy-budgets.png")
+    print(summary[["name", "epsilon_total", "hr@10", "popularity_hr@10"]].round(3).to_string())
+
+
+def per_round(folder):
+    grid, keys = {"privacy.mechanism": ["gaussian", "privunit"]}, {"privacy.epsilon": 32}
+    table = fr.sweep(data="ml-100k", config=keys, grid=grid, seeds=3, out=folder / "per-round", resume=True)
+    rows = [[f"`{name}`", mean(runs["hr@10"])] for name, runs in table.groupby("privacy.mechanism")]
+    print_table(["ML-100K, local ε = 32 a round", "hr@10"], rows)
 
 
 if __name__ == "__main__":
     fr.use_all_cores()
     print_machine()
-    parts = {part.__name__: part for part in (central, audit, pfedclr, clients)}
+    parts = {part.__name__: part for part in (budgets, central, per_round, audit, pfedclr)}
     for name in sys.argv[2:] or parts:
         parts[name](Path(sys.argv[1] if len(sys.argv) > 1 else "runs/privacy"))

@@ -5,7 +5,14 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A bad file, key or value. The message names the cause; the command line prints it and exits 2."""
+    """A bad file, key or value. The message names the cause; the command line prints it and exits 2.
+
+    Examples:
+        >>> try:
+        ...     fr.run("fedavg")
+        ... except fr.InputError as error:
+        ...     print(error)
+    """
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -19,15 +19,23 @@ _SMALLEST, _LARGEST = 1.2e-38, 1e38  # of float32
 class Key:
     """A setting, with its default and its meaning. A method lists its own in `keys`, by their dotted names.
 
-    A `traced` key reaches the round as a JAX scalar, so that changing it compiles nothing and a sweep can vmap
-    over it. Any other key is a plain Python value, which may set a shape or a branch. Unless `traced` says
-    otherwise, a key is traced if its default is a float. With `off_at_zero`, a traced key that is 0 arrives as
-    a plain 0, so that its work can be left out of the program.
+    A traced key reaches the round as a JAX scalar, so that changing it compiles nothing and a sweep can vmap
+    over it. Any other key is a plain Python value, which may set a shape or a branch.
 
-    A number lies from `least` to `most`, and above 0 if `positive`. Text is one of `choices`, if there are any.
-    A traced key that only scoring reads may have `auto`, some values to try after its default.
+    Attributes:
+        default: a number, text or a bool.
+        meaning: a few words for the manual.
+        traced: by default, whether `default` is a float.
+        off_at_zero: whether a traced key that is 0 arrives as a plain 0, so that its work can be left out of the
+            program.
+        least: the lowest number allowed.
+        most: the highest number allowed.
+        positive: whether 0 is refused.
+        choices: the texts allowed, if there are any.
+        auto: for a traced key that only scoring reads, what the value "auto" tries on validation after the default.
 
-    >>> keys = {"prox.mu": Key(0.01, "the pull towards the server's table", most=1)}
+    Examples:
+        >>> keys = {"prox.mu": fr.Key(0.01, "the pull towards the server's table", most=1)}
     """
 
     default: Any
@@ -39,7 +47,7 @@ class Key:
     most: float | None = None
     positive: bool = False
     choices: tuple[str, ...] = ()
-    auto: tuple[float, ...] = ()  # what the value "auto" tries on validation after training, in turn
+    auto: tuple[float, ...] = ()
     several: bool = False  # whether it also takes a list, or values between commas
     optional: bool = False  # whether it is left out unless it is given
     never: bool = False  # whether "never" stands for the largest whole number

@@ -12,23 +12,37 @@ from fedjax_rec.engine.interface.protocols import Aggregator, Upload
 
 
 class Cohort(NamedTuple):
-    """A round's uploads, still sparse. The rows of all clients lie end to end, in no useful order."""
+    """A round's uploads, still sparse. The rows of all clients lie end to end, in no useful order.
 
-    values: Params  # a table is [rows, ...], and any other message [clients, ...]
-    ids: Array  # [rows], the item of each row; padding is the catalogue's size
-    touched: Array  # [rows], false for padding and for a row that its client left as it was
-    owner: Array  # [rows], the place of each row's client in `weight` and `user`
-    weight: Array  # [clients], 0 for padding
-    user: Array  # [clients]
+    Attributes:
+        values: by the name of each message. A table is `[rows, ...]`, and any other message `[clients, ...]`.
+        ids: `[rows]`, the item of each row. Padding is the catalogue's size.
+        touched: `[rows]`, false for padding and for a row that its client left as it was.
+        owner: `[rows]`, the place of each row's client in `weight` and `user`.
+        weight: `[clients]`, 0 for padding.
+        user: `[clients]`, each one's number in the data set.
+
+    Examples:
+        >>> def clients_of_each_item(cohort, items):
+        ...     return jnp.zeros(items).at[cohort.ids].add(cohort.touched, mode="drop")
+    """
+
+    values: Params
+    ids: Array
+    touched: Array
+    owner: Array
+    weight: Array
+    user: Array
 
 
 class Kept(Aggregator):
     """Keeps the cohort's uploads, and gives `finish` a `Cohort`. Its memory is linear in their rows.
 
-    >>> class Largest(fr.aggregators.Kept):
-    ...     def finish(self, cohort):
-    ...         largest = self.server.zeros()["Q"].at[cohort.ids].max(cohort.values["Q"], mode="drop")
-    ...         return {"Q": largest / self.server.cohort}
+    Examples:
+        >>> class Largest(fr.aggregators.Kept):
+        ...     def finish(self, cohort):
+        ...         largest = self.server.zeros()["Q"].at[cohort.ids].max(cohort.values["Q"], mode="drop")
+        ...         return {"Q": largest / self.server.cohort}
     """
 
     keeps_uploads = True

@@ -50,6 +50,12 @@ class OrderStatistic(Kept):
 
     XLA sorts slowly on a CPU, so the two values at the ends are found by bisection on their 32 bits. Each step only
     counts, and counts add up over devices, so no upload leaves its device.
+
+    Examples:
+        >>> class Interquartile(fr.aggregators.OrderStatistic):
+        ...     def dropped(self, count):
+        ...         return count // 4
+        >>> fr.build("fedmf", data, {"server.rule": Interquartile})
     """
 
     def dropped(self, count: Array) -> Array:

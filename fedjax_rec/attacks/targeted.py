@@ -13,7 +13,14 @@ from fedjax_rec.errors import InputError
 
 class Targeted(Attack):
     """An attack on the item `attack.target`, whose row is the first of its `width` rows. A subclass writes
-    `changes`."""
+    `changes`.
+
+    Examples:
+        >>> class Copy(fr.attacks.Targeted):
+        ...     def changes(self, method, params, state, client):
+        ...         return {"Q": self.server.shared["Q"][:1] - params["Q"]}, state
+        >>> fr.run("fedmf", data, {"attack.name": Copy}, rounds=2).test["er@10"]
+    """
 
     width = 1
 

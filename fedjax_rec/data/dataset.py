@@ -67,7 +67,20 @@ class ItemLists:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """What `fr.load` returns. Users and items are numbered by their place in `user_ids` and `item_ids`."""
+    """What `fr.load` returns. Users and items are numbered by their place in `user_ids` and `item_ids`.
+
+    Attributes:
+        user_ids: `[users]`, each user's id as text.
+        item_ids: `[items]`, each item's id as text.
+        train: each user's training items. `train[user]` is a sorted array, and `train.matrix(items)` is `[users,
+            items]`.
+        validation: each user's validation items, in the same form.
+        test: each user's test items, in the same form.
+        notes: how the source was read, and what was merged or dropped.
+
+    Examples:
+        >>> data.item_ids[data.train[0]], data.fingerprint
+    """
 
     user_ids: np.ndarray
     item_ids: np.ndarray
@@ -75,7 +88,7 @@ class Dataset:
     validation: ItemLists
     test: ItemLists
     seed: int = 0
-    notes: tuple[str, ...] = ()  # how the source was read, and what was merged or dropped
+    notes: tuple[str, ...] = ()
     config: Mapping[str, Any] = field(default_factory=dict)  # the `data.*` keys that made it
     candidates: Mapping[str, ItemLists] = field(default_factory=dict)  # for a part whose files bring their own
     sampled: int = CANDIDATES  # the negatives that are drawn for a held-out item

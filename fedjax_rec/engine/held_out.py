@@ -22,7 +22,13 @@ from fedjax_rec.engine.state import ClientState
 class HeldOut:
     """The validation or the test part of a data set as a pytree, for `sim.evaluate`. Each leaf is `[users, ...]`.
 
-    >>> jax.jit(lambda sim, state, part: sim.evaluate(state, part))(sim, state, fr.HeldOut.of(data))
+    Attributes:
+        items: `[users, most]`, each user's held-out items. Padding is the catalogue's size.
+        also_known: `[users, most]`, the items beside the training items that are not ranked.
+        candidates: `[users, candidates]`, the sampled negatives.
+
+    Examples:
+        >>> jax.jit(lambda sim, state, part: sim.evaluate(state, part))(sim, state, fr.HeldOut.of(data))
     """
 
     items: np.ndarray

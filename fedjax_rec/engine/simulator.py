@@ -37,7 +37,18 @@ Hyper = dict[str, Array]
 
 @struct.dataclass
 class Simulator:
-    """What `fr.build` returns. `hyper` maps the dotted keys of the traced numbers to scalars."""
+    """What `fr.build` returns: a pytree whose leaves are the clients' data, with pure methods.
+
+    Attributes:
+        hyper: the value of each traced key, as a scalar.
+        clients: the number of honest clients.
+        items: the catalogue's size.
+
+    Examples:
+        >>> state = sim.init(jax.random.key(0))
+        >>> state, metrics = sim.round(state, {"client.lr": 0.5})
+        >>> sim.scores(state, [0, 1]).shape, sim.private(state)["p"].shape
+    """
 
     hyper: Hyper
     classes: tuple[SizeClass, ...]

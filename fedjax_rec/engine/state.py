@@ -51,9 +51,18 @@ class ClientState:
 
 @struct.dataclass
 class State:
-    """`shared` holds the server's parameters; `sim.private(state)` gathers the clients' own."""
+    """All that changes from round to round, as a pytree. `sim.private(state)` gathers the clients' own parameters.
 
-    round: Array  # rounds done
+    Attributes:
+        round: the number of rounds so far.
+        shared: the server's parameters by name, such as the item table `Q`, `[items, dim]`.
+        optimizer: what the method's `server_state` gave.
+
+    Examples:
+        >>> state.round, state.shared["Q"].shape
+    """
+
+    round: Array
     key: Array  # uint32[2]
     shared: Params
     optimizer: Any

@@ -31,9 +31,10 @@ class Ranking:
         rank: `[held-out items]`, each one's rank from 1 among its sampled negatives.
         full_rank: `[held-out items]`, its rank in the whole catalogue.
 
-    >>> def median_rank(found):
-    ...     return np.median(found.full_rank)
-    >>> fr.run("fcf", data, {"eval.metrics": ["coverage", median_rank]})
+    Examples:
+        >>> def median_rank(ranking):
+        ...     return np.median(ranking.full_rank)
+        >>> fr.run("fedmf", data, {"eval.metrics": [median_rank]}, rounds=5).test["median_rank@10"]
     """
 
     data: Dataset

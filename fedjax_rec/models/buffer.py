@@ -6,12 +6,35 @@ from jax import Array
 
 
 def calibrated_score(p: Array, Q: Array, A: Array, B: Array) -> Array:
-    """(Q + AB)p, without forming AB."""
+    """(Q + AB)p, without forming AB.
+
+    Args:
+        p: `[dim]`, the user's vector.
+        Q: `[rows, dim]`, the item table.
+        A: `[rows, rank]`, the buffer's first factor.
+        B: `[rank, dim]`, its second.
+
+    Returns:
+        `[rows]` scores.
+
+    Examples:
+        >>> fr.models.calibrated_score(jnp.ones(4), jnp.ones((7, 4)), jnp.ones((7, 2)), jnp.ones((2, 4)))
+    """
     return Q @ p + A @ (B @ p)
 
 
 def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array) -> Array:
-    """‖AB‖/‖Q‖ over the rows where the mask `rows` is true. The mask may end before the table does."""
+    """‖AB‖/‖Q‖ over some rows.
+
+    Args:
+        Q: `[rows, dim]`, the item table.
+        A: `[rows, rank]`, the buffer's first factor.
+        B: `[rank, dim]`, its second.
+        rows: a mask of the rows that count. It may end before the table does.
+
+    Examples:
+        >>> fr.models.buffer_ratio(jnp.ones((7, 4)), jnp.ones((7, 2)), jnp.ones((2, 4)), jnp.arange(7) < 3)
+    """
 
     def ratio(Q: Array, A: Array, rows: Array) -> Array:
         A = A * rows[:, None]

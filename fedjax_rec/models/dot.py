@@ -8,7 +8,11 @@ from jax import Array
 
 
 class Dot(nn.Module):
-    """The score p·qᵢ. It has no weights of its own."""
+    """The score p·qᵢ. It has no weights of its own.
+
+    Examples:
+        >>> fr.models.Dot().apply({}, jnp.ones(4), jnp.ones((7, 4)))  # from [dim] and [rows, dim] to [rows]
+    """
 
     def __call__(self, user: Array, items: Array) -> Array:
         """`user` is `[dim]` and `items` is `[rows, dim]`; the result is `[rows]`."""

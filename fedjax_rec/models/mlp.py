@@ -15,7 +15,14 @@ def _tower(widths: tuple[int, ...], user: Array, items: Array) -> Array:
 
 
 class MLP(nn.Module):
-    """One linear output on a tower of `layers` over [p, qᵢ]."""
+    """One linear output on a tower of `layers` over [p, qᵢ].
+
+    Attributes:
+        layers: the widths of the hidden layers.
+
+    Examples:
+        >>> fr.build("fedmf", data, model=fr.models.MLP(layers=(8, 4)))
+    """
 
     layers: tuple[int, ...] = (32, 16)
 
@@ -26,7 +33,15 @@ class MLP(nn.Module):
 
 
 class NeuMF(nn.Module):
-    """One linear output on two branches: p ⊙ qᵢ, and a tower over the vectors' last `mlp_dim` entries."""
+    """One linear output on two branches: p ⊙ qᵢ, and a tower over the vectors' last `mlp_dim` entries.
+
+    Attributes:
+        layers: the widths of the tower's layers.
+        mlp_dim: how many of a vector's entries go to the tower.
+
+    Examples:
+        >>> fr.build("fedmf", data, {"model": "neumf", "model.layers": "8-4", "model.mlp_dim": 4})
+    """
 
     layers: tuple[int, ...] = (32, 16)
     mlp_dim: int = 16

@@ -40,7 +40,15 @@ _WEAK_EPSILON = 10
 
 
 def laplace_epsilon(clip: float, noise: float) -> float | None:
-    """ε = 2C/λ for one upload, between any two histories. None without both a clip and noise."""
+    """ε = 2C/λ for one upload, between any two histories. None without both a clip and noise.
+
+    Args:
+        clip: C, the bound on the L1 norm.
+        noise: λ, the Laplace scale.
+
+    Examples:
+        >>> fr.privacy.laplace_epsilon(clip=1.5, noise=0.003)
+    """
     return 2 * clip / noise if clip > 0 and noise > 0 else None
 
 

@@ -11,14 +11,30 @@ Tree = TypeVar("Tree")  # any pytree of arrays
 
 
 def clip_l1(upload: Tree, bound: ArrayLike) -> tuple[Tree, Array]:
-    """The upload scaled to an L1 norm of at most `bound` (0 for no bound), and its norm before that."""
+    """The upload scaled to an L1 norm of at most `bound`, and its norm before that.
+
+    Args:
+        upload: any pytree of arrays, which has one norm.
+        bound: a scalar; 0 is no bound.
+
+    Examples:
+        >>> clipped, norm = fr.privacy.clip_l1({"Q": jnp.ones((7, 4))}, 1.0)
+    """
     # As a product it is several times as fast on a CPU as a reduction.
     norms = (jnp.vdot(jnp.abs(leaf), jnp.ones_like(leaf), precision="highest") for leaf in jax.tree.leaves(upload))
     return _scaled(upload, sum(norms, jnp.zeros(())), bound)
 
 
 def clip_l2(upload: Tree, bound: ArrayLike) -> tuple[Tree, Array]:
-    """Likewise for the L2 norm."""
+    """The upload scaled to an L2 norm of at most `bound`, and its norm before that.
+
+    Args:
+        upload: any pytree of arrays, which has one norm.
+        bound: a scalar; 0 is no bound.
+
+    Examples:
+        >>> clipped, norm = fr.privacy.clip_l2({"Q": jnp.ones((7, 4))}, 1.0)
+    """
     square = sum((jnp.vdot(leaf, leaf, precision="highest") for leaf in jax.tree.leaves(upload)), jnp.zeros(()))
     return _scaled(upload, jnp.sqrt(jnp.where(square == 0, 1, square)) * (square != 0), bound)
 

@@ -10,7 +10,16 @@ _LOWEST = -1 + 2.0**-24  # the float32 next to -1
 
 
 def laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike) -> Array:
-    """What one client adds to every coordinate of its upload."""
+    """What one client adds to every coordinate of its upload.
+
+    Args:
+        key: for `jax.random`.
+        shape: of the result.
+        scale: λ, the Laplace scale.
+
+    Examples:
+        >>> fr.privacy.laplace_noise(jax.random.key(0), (7, 4), 0.1)
+    """
     return jax.random.laplace(key, shape) * scale
 
 
@@ -19,6 +28,15 @@ def pooled_laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike, c
 
     That sum is exactly λ√(2G)·Z with G ~ Gamma(clients) and Z normal. G comes from Wilson and Hilferty's
     cube of a normal, which is too coarse for a few clients, so below ten the real draws are summed.
+
+    Args:
+        key: for `jax.random`.
+        shape: of the result.
+        scale: λ, the Laplace scale.
+        clients: how many draws are summed.
+
+    Examples:
+        >>> fr.privacy.pooled_laplace_noise(jax.random.key(0), (7, 4), 0.1, 1000)
     """
     n = jnp.asarray(clients, jnp.float32)
     few = n < _EXACT_BELOW

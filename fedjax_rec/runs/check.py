@@ -20,7 +20,14 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     It looks for a dependence on padding, on how clients are grouped into chunks and devices, and on the held-out
     items, and for a misspelt hook. The arguments are `fr.run`'s, so it checks your own parts too.
 
-    >>> fr.check(MyMethod)
+    Args:
+        method: as in `fr.run`.
+        data: as in `fr.run`.
+        config: as in `fr.run`.
+        **keys: keys that override `config`.
+
+    Examples:
+        >>> fr.check(fr.methods.FedMF)
     """
     resolved, dataset = prepare([{} if data is not None else _TINY, *gather_layers(method, data, config, keys)], data)
     if data is None:  # any order will do for a method that reads ages

@@ -10,7 +10,19 @@ from fedjax_rec.storage.folder import Output
 
 
 def export(data: Dataset, out: str | os.PathLike[str], layout: str = "ncf") -> list[Path]:
-    """Write a split into the new folder `out`, in the layout `ncf` or `recbole`. The files bear the folder's name."""
+    """Write a split for another tool.
+
+    Args:
+        data: what `fr.load` returns.
+        out: a new folder, whose name the files bear.
+        layout: `ncf` or `recbole`.
+
+    Returns:
+        The files that were written.
+
+    Examples:
+        >>> fr.export(data, "exported", "recbole")
+    """
     if layout not in LAYOUTS:
         raise InputError(f"Unknown layout {layout!r}. {nearest(layout, LAYOUTS)}")
     if not isinstance(data, Dataset):

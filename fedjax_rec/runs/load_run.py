@@ -29,8 +29,15 @@ def load_run(
 ) -> Result:
     """The result of the finished run in a folder, with the weights of its best round. It needs no other file.
 
-    A folder holds no code, so a run of your own `method` or `model` needs it again. `config` takes any
-    other keys whose values were objects, such as a rule or an optimiser.
+    Args:
+        path: the run's `out`.
+        method: your own class, if the run had one. A folder holds no code.
+        model: your own flax module, if the run had one.
+        config: any other keys whose values were objects, such as a rule or an optimiser.
+
+    Examples:
+        >>> fr.run("fedmf", data, rounds=5, out="saved")
+        >>> fr.load_run("saved").recommend(data.user_ids[0])
     """
     begun = Begun.read(Path(path))
     mend = f"Run it again with --out {begun.path} --resume."

@@ -29,20 +29,51 @@ DataSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | sparray | spmat
 
 
 def load(source: DataSource = None, config: ConfigSource = None, **keys: Any) -> Dataset:
-    """Read and split `synthetic`, a name, a path, a DataFrame or a sparse matrix. It takes the `data.*` keys."""
+    """Read a data set, and split it into training, validation and test.
+
+    Args:
+        source: `synthetic`, a named data set, a path, a DataFrame, or a sparse `[users, items]` matrix.
+        config: a mapping of `data.*` keys, or the path of a TOML file.
+        **keys: keys that override `config`.
+
+    Examples:
+        >>> fr.load("synthetic", {"data.clients": 100, "data.items": 50})
+    """
     layers = gather_layers(None, source, config, keys)
     return open_data(resolve_data(merged(layers)), source)
 
 
 def build(method: MethodSource = None, data: DataSource = None, config: ConfigSource = None, **keys: Any) -> Simulator:
-    """The simulator that `fr.run` would train, given the same arguments."""
+    """The simulator that `fr.run` would train, given the same arguments.
+
+    Args:
+        method: as in `fr.run`.
+        data: as in `fr.run`.
+        config: as in `fr.run`.
+        **keys: keys that override `config`.
+
+    Examples:
+        >>> sim = fr.build("fedmf", data)
+        >>> state, metrics = sim.round(sim.init(jax.random.key(0)), {"client.lr": 0.5})
+    """
     return make_simulator(*prepare(gather_layers(method, data, config, keys), data))
 
 
 def evaluate(
     sim: Simulator, state: State, data: Dataset, part: str = "validation", k: int | Sequence[int] = 10
 ) -> dict[str, float]:
-    """The metrics of `state` on the `validation` or `test` part of the data that `sim` was built from."""
+    """The ranking metrics of a state, as Python numbers.
+
+    Args:
+        sim: the simulator that made the state.
+        state: what `sim.init` or `sim.round` gave.
+        data: the data set that `sim` was built from.
+        part: `validation` or `test`.
+        k: the cut-off, or several.
+
+    Examples:
+        >>> fr.evaluate(sim, state, data, k=[5, 10])["ndcg@5"]
+    """
     sim.check_data(data)
     return Evaluator(sim, EvaluationSet.of(data, part))(sim, state).means(k)
 

@@ -53,18 +53,37 @@ def with_nan(metrics: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result(Report):
-    """A finished run. `test`, `validation`, `ranks` and `state` belong to the round that validated best."""
+    """A finished run. `test`, `validation`, `ranks` and `state` belong to the round that validated best.
 
-    status: str  # "ok" or "diverged"
+    Attributes:
+        status: `ok` or `diverged`.
+        config: the value of every key.
+        history: a row a round, with means over the cohort and the `val_` metrics.
+        test: each test metric. They are NaN if the run diverged before it had a best round.
+        standard_error: of each test metric, over users.
+        validation: each validation metric.
+        baselines: popularity's test metrics, under that name.
+        chosen: the value that validation gave each key that was `auto`.
+        privacy: `epsilon_per_round`, `epsilon_total`, and the guarantee's terms.
+        bytes: what a client and a round upload and download.
+        timing: `compile_s` and `round_s`.
+        sim: the simulator.
+        state: the state of the best round.
+
+    Examples:
+        >>> result.test["ndcg@10"], result.by_activity(), result.recommend(data.user_ids[0], k=3)
+    """
+
+    status: str
     config: dict[str, Any]
     data: Dataset
     history: pd.DataFrame
     best_round: int | None
-    test: dict[str, float]  # NaN if the run diverged before it had a best round
-    standard_error: dict[str, float]  # of each test metric, over users
+    test: dict[str, float]
+    standard_error: dict[str, float]
     validation: dict[str, float]
-    baselines: dict[str, dict[str, float]]  # popularity's test metrics
-    chosen: dict[str, float]  # the value of each key that was "auto"
+    baselines: dict[str, dict[str, float]]
+    chosen: dict[str, float]
     privacy: dict[str, Any]
     bytes: Traffic
     timing: dict[str, float]

@@ -33,11 +33,21 @@ def run(
 ) -> Result:
     """Train one method, and test the round that validates best.
 
-    `method` is a name or a subclass of `fr.Method`. `data` is what `fr.load` takes or returns. `config` is a
-    mapping of dotted keys or a TOML file's path; keyword arguments such as `rounds=20` override it.
-    `out` is a new folder for the run's files. With `resume`, the run that is there goes on, to more `rounds` if
-    they are given; other arguments may be left out. A run that diverges returns with that `status`.
-    `callback` gets each round's row of the history as a dictionary, and stops the run if it returns True.
+    Args:
+        method: a name, a subclass of `fr.Method`, or "package.module:Class". The default is `calibrated-sam`.
+        data: what `fr.load` takes or returns. The default is `synthetic`.
+        config: a mapping of dotted keys, or the path of a TOML file.
+        out: a new folder for the run's files.
+        resume: go on with the run in `out`, to more `rounds` if they are given. Other arguments may be left out.
+        progress: whether to show a progress bar; by default, in a terminal or a notebook.
+        callback: gets each round's row of the history as a dictionary, and stops the run if it returns True.
+        **keys: keys that override `config`, such as `rounds=20`.
+
+    Returns:
+        The result. A run that diverges returns too, with that `status`.
+
+    Examples:
+        >>> fr.run("fedmf", data, {"client.lr": 2.0}, rounds=5).test["hr@10"]
     """
     with Output.locked(out, resume) as output:
         return run_in(output, gather_layers(method, data, config, keys), data, resume, progress, callback)

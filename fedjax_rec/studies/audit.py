@@ -89,6 +89,25 @@ def audit(
     """Train as `fr.sweep` does, and infer clients' histories from what the server would see.
 
     `out` also gets audit.csv and audit.png.
+
+    Args:
+        method: as in `fr.run`.
+        data: as in `fr.run`.
+        config: as in `fr.run`.
+        grid: as in `fr.sweep`.
+        settings: as in `fr.sweep`.
+        seeds: as in `fr.sweep`.
+        out: as in `fr.sweep`.
+        resume: as in `fr.sweep`.
+        together: as in `fr.sweep`.
+        progress: as in `fr.sweep`.
+        **keys: keys that override `config`.
+
+    Returns:
+        A report with `table`, a row a run, and `plot()`.
+
+    Examples:
+        >>> fr.privacy.audit("fedmf", data, rounds=5).table["auc"]
     """
     design = Design(gather_layers(method, data, config, keys), grid, settings)
     for setting in design.settings:

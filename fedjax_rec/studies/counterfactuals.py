@@ -65,10 +65,23 @@ def counterfactuals(
     progress: bool | None = None,
     **keys: Any,
 ) -> Counterfactuals:
-    """Run each named variant, a few keys on top of `fr.run`'s arguments, with the same start, cohorts and samples.
+    """Run variants of one run with the same start, cohorts and samples.
 
-    Beside the usual keys, a variant may set `aggregation.start`, `aggregation.anneal` and `calibration.start`.
-    A start may be "never".
+    Args:
+        method: as in `fr.run`.
+        data: as in `fr.run`.
+        config: as in `fr.run`.
+        variants: a few keys by a name. Beside the usual ones they may be `aggregation.start`, `aggregation.anneal` and
+            `calibration.start`. A start may be "never".
+        progress: whether to show a progress bar; by default, in a terminal or a notebook.
+        **keys: keys that override `config`.
+
+    Returns:
+        A report with `results` by name, `distance(a, b)` as `[rounds]`, and `plot(reference)`.
+
+    Examples:
+        >>> variants = {"alone": {"aggregation.start": "never"}, "as is": {}}
+        >>> fr.counterfactuals("fedmf", data, variants=variants, rounds=3).distance("alone", "as is")
     """
     layers = gather_layers(method, data, config, keys)
     if not variants or not isinstance(variants, Mapping):

@@ -52,12 +52,20 @@ def report(
     best: bool = False,
     spread: str = "ci",
 ) -> PaperTable:
-    """Methods by data sets, from the folders of runs, sweeps and tunings, or from sweeps' tables.
+    """One table of methods by data sets. In each column the best is bold, and the second underlined.
 
-    With `best`, each name or method has one row: on each data set, the point of its grid that validated best.
-    `spread` is what ± means: `ci`, `sd` or `none`. In each column the best is bold and the second underlined.
+    Args:
+        *sources: the folders of runs, sweeps and tunings, or sweeps' tables.
+        metrics: the test metrics to show. By default HR and NDCG, sampled and full.
+        digits: after the point.
+        best: give each name or method one row: on each data set, the point of its grid that validated best.
+        spread: what ± means: `ci`, `sd` or `none`.
 
-    >>> print(fr.report("runs/main", metrics=["hr@10", "ndcg@10"], digits=3).text("latex"))
+    Returns:
+        A report with `text(form)`, for `markdown`, `csv` or `latex`, and `plot(against)`.
+
+    Examples:
+        >>> fr.report(table, metrics=["hr@10", "ndcg@10"], digits=3).text("latex")
     """
     if not sources:
         raise InputError("Name at least one folder of a run, a sweep or a tuning.")

@@ -97,7 +97,23 @@ def skew(
     progress: bool | None = None,
     **keys: Any,
 ) -> SkewReport:
-    """`fr.run` with the probes `Skew` and `Gamma`. `out` also gets skew.csv, skew.png and contraction.json."""
+    """`fr.run` with the probes `Skew` and `Gamma`. `out` also gets skew.csv, skew.png and contraction.json.
+
+    Args:
+        method: as in `fr.run`.
+        data: as in `fr.run`.
+        config: as in `fr.run`.
+        out: as in `fr.run`.
+        resume: as in `fr.run`.
+        progress: as in `fr.run`.
+        **keys: keys that override `config`.
+
+    Returns:
+        A report with `table`, a row a round, and `contraction`, `result` and `plot()`.
+
+    Examples:
+        >>> fr.skew("fedmf", data, rounds=5).contraction
+    """
     layers = gather_layers(
         method, data, config, keys | {"probes": [Skew(), Gamma(), *as_probes(keys.get("probes", []))]}
     )

@@ -46,7 +46,11 @@ def _need_a_shared_table(method: Method, measure: str) -> None:
 
 @dataclass(frozen=True)
 class Skew(Probe):
-    """The skew of the private parameters' gradient, with the buffer off; and what a buffer leaves of it."""
+    """The skew of the private parameters' gradient, with the buffer off; and what a buffer leaves of it.
+
+    Examples:
+        >>> fr.run("fedmf", data, rounds=3, probes=[fr.theory.Skew()]).history["skew_mean"]
+    """
 
     def check(self, method: Method) -> None:
         _need_a_shared_table(method, "Skew")
@@ -95,6 +99,9 @@ class Gamma(Probe):
     """The gap δ between the server's table and each client's copy, and its ratio γ from round to round.
 
     A client that misses rounds is compared with the last round that it took part in.
+
+    Examples:
+        >>> fr.run("fedmf", data, rounds=3, probes=[fr.theory.Gamma()]).history["gamma_median"]
     """
 
     def check(self, method: Method) -> None:
@@ -144,6 +151,14 @@ class Sharpness(Probe):
     """Each client's rise in loss at radius `rho`, and top eigenvalue, at the server's new parameters.
 
     Shared and private parameters are measured apart, in the rounds that are multiples of `every`.
+
+    Attributes:
+        rho: the radius of the rise.
+        steps: of Lanczos's method.
+        every: rounds between measurements.
+
+    Examples:
+        >>> fr.run("fedmf", data, rounds=2, probes=[fr.theory.Sharpness(every=1)]).history["rise_private"]
     """
 
     rho: float = 0.05

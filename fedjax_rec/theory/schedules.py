@@ -30,6 +30,12 @@ def with_aggregation_schedule(method: type[Method]) -> type[Method]:
     The server's optimiser steers the table that clients listen to, so its step has the weight α too. The rest is
     plain averaging, under which the table is the mean of the clients' copies.
     Every client keeps a whole table, and is scored on it.
+
+    Args:
+        method: a subclass of `fr.Method`.
+
+    Examples:
+        >>> fr.build(fr.theory.with_aggregation_schedule(fr.methods.FedMF), data, {"aggregation.start": 10})
     """
     if not (method.uploads and method.federated):
         raise InputError(f"{method.name} has no aggregation to schedule.")
@@ -73,7 +79,14 @@ def with_aggregation_schedule(method: type[Method]) -> type[Method]:
 
 @cache
 def with_late_calibration(method: type[Method]) -> type[Method]:
-    """`method`, with its buffer out of the score, and so untrained, before round `calibration.start`."""
+    """`method`, with its buffer out of the score, and so untrained, before round `calibration.start`.
+
+    Args:
+        method: a subclass of `fr.Method` that has a buffer.
+
+    Examples:
+        >>> fr.build(fr.theory.with_late_calibration(fr.methods.PFedCLR), data, {"calibration.start": 10})
+    """
     if not method.buffer:
         raise InputError(f"{method.name} has no calibration buffer to start late.")
 

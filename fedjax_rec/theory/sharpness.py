@@ -13,7 +13,16 @@ from optax import tree
 
 
 def loss_rise(loss: Callable[[Any], Array], params: Any, rho: ArrayLike) -> Array:
-    """The rise in loss a distance ρ up the gradient, which is what SAM penalises."""
+    """The rise in loss a distance ρ up the gradient, which is what SAM penalises.
+
+    Args:
+        loss: from the parameters to a scalar.
+        params: any pytree of arrays.
+        rho: the distance ρ.
+
+    Examples:
+        >>> fr.theory.loss_rise(lambda x: x @ x, jnp.ones(4), 0.05)
+    """
     value, gradient = jax.value_and_grad(loss)(params)
     norm = tree.norm(gradient)
     return loss(tree.add_scale(params, rho / jnp.where(norm > 0, norm, 1), gradient)) - value
@@ -23,6 +32,15 @@ def top_eigenvalue(loss: Callable[[Any], Array], params: Any, key: Array, steps:
     """The Hessian's largest eigenvalue, by `steps` Hessian-vector products of Lanczos's method.
 
     It is the most positive one, even where a negative one is larger. Too few steps give too low a value.
+
+    Args:
+        loss: from the parameters to a scalar.
+        params: any pytree of arrays.
+        key: for the first vector.
+        steps: the number of products.
+
+    Examples:
+        >>> fr.theory.top_eigenvalue(lambda x: x @ x, jnp.ones(4), jax.random.key(0))
     """
     flat, unflatten = ravel_pytree(params)
     _, product = jax.linearize(jax.grad(lambda x: loss(unflatten(x))), flat)

@@ -23,7 +23,14 @@ from fedjax_rec.vertical.trainer import Trainer
 def train(data: Source = None, config: ConfigSource = None, *, out: Folder | None = None, **keys: Any) -> Federation:
     """Train one split network, with parties joining and leaving at the epochs in `joins` and `leaves`.
 
-    `data` is `synthetic`, `ml-100k` or its folder, a CSV file or a DataFrame. `out` is a new folder for the run.
+    Args:
+        data: `synthetic`, `ml-100k` or its folder, a CSV file or a DataFrame.
+        config: a mapping of a vertical run's keys, or the path of a TOML file.
+        out: a new folder for the run.
+        **keys: keys that override `config`.
+
+    Examples:
+        >>> fr.vertical.train("synthetic", {"data.rows": 2000}, epochs=3, joins={"insurer": 1}).auc
     """
     with Output.locked(out) as output:
         output.check_unused()
@@ -36,10 +43,19 @@ def train(data: Source = None, config: ConfigSource = None, *, out: Folder | Non
 def erase(
     run: Federation | Folder, party: str, strategy: str = "rollback", optimizer: str | None = None, data: Source = None
 ) -> Federation:
-    """The federation without a party, by `scratch`, `rollback` or `warm`. Only `warm` is approximate.
+    """The federation without a party.
 
-    If `run` is a folder, the new model is saved there, and then all that the party influenced is removed. The other
-    parties' data is read again: from `data`, if it has moved or was a DataFrame.
+    Args:
+        run: a federation, or its folder. The new model is saved there, and then all that the party influenced is
+            removed.
+        party: the party's name.
+        strategy: `scratch`, `rollback` or `warm`. Only `warm` is approximate.
+        optimizer: `sgd`, `adam` or `hybrid`; by default the run's own.
+        data: the other parties' data, if it has moved or was a DataFrame.
+
+    Examples:
+        >>> federation = fr.vertical.train("synthetic", {"data.rows": 2000}, epochs=3)
+        >>> fr.vertical.erase(federation, "insurer").exact
     """
     if isinstance(run, Federation):
         check_erasable(party, run._trainer.samples.parties, run._trainer.samples.holder, run.erased)
@@ -58,7 +74,16 @@ def erase(
 
 
 def load_run(path: Folder, data: Source = None) -> Federation:
-    """The federation in a folder. The folder holds no data, so that is read again, or from `data`."""
+    """The federation in a folder. The folder holds no data, so that is read again.
+
+    Args:
+        path: the run's `out`.
+        data: the data, if it has moved or was a DataFrame.
+
+    Examples:
+        >>> federation = fr.vertical.train("synthetic", {"data.rows": 2000}, epochs=3, out="vertical")
+        >>> fr.vertical.load_run("vertical").parties
+    """
     return _load(Path(path), data, None)
 
 

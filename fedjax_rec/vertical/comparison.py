@@ -79,9 +79,22 @@ def unlearn(
     out: Folder | None = None,
     **keys: Any,
 ) -> UnlearnReport:
-    """Compare the ways to erase `party`, by default the last. The other arguments are `fr.vertical.train`'s.
+    """Compare the ways to erase a party from a vertical federation.
 
-    `out` gets unlearn.csv, forgetting.csv and unlearn.png, and is the run folder of the report's `model`.
+    Args:
+        data: `synthetic`, `ml-100k` or its folder, a CSV file or a DataFrame.
+        config: a mapping of a vertical run's keys, or the path of a TOML file.
+        party: the party to erase; by default the last.
+        seeds: a count, or a list.
+        out: a new folder. It gets unlearn.csv, forgetting.csv and unlearn.png, and is the run folder of the report's
+            `model`.
+        **keys: keys that override `config`.
+
+    Returns:
+        A report with `table`, `forgetting`, `model` and `plot()`.
+
+    Examples:
+        >>> fr.unlearn("synthetic", {"data.rows": 2000}, epochs=3).table
     """
     given = gather(data, config, keys)
     for key, value in given.items():

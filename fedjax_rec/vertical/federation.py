@@ -22,7 +22,12 @@ STRATEGIES = ("scratch", "rollback", "warm")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Federation:
-    """A finished vertical run. Its model is the one that validated best since the parties last changed."""
+    """A finished vertical run. Its model is the one that validated best since the parties last changed.
+
+    Examples:
+        >>> federation = fr.vertical.train("synthetic", {"data.rows": 2000}, epochs=3)
+        >>> federation.parties, federation.auc, federation.history
+    """
 
     _trainer: Trainer
     _training: Training

@@ -26,6 +26,12 @@ def use_all_cores(count: int | None = None) -> None:
     """Give JAX one CPU device for each core, or `count` devices. Call it before any other use of JAX.
 
     It also sets XLA's flags to use the cores' widest vectors, and to wait for a slow device however long it takes.
+
+    Args:
+        count: the number of CPU devices.
+
+    Examples:
+        >>> fr.use_all_cores()  # doctest: +SKIP
     """
     if count and not 0 < count <= _MOST_CPU_DEVICES:
         raise InputError(f"devices={count}, but a process can have from 1 to {_MOST_CPU_DEVICES} CPU devices.")

@@ -67,6 +67,14 @@ class Client:
         counts: `[rows]`, each row's number of samples.
         weight: its weight in the server's mean.
         server: what is public in this round. `client.server.key(name)` is a key that the whole cohort shares.
+
+    Examples:
+        >>> class TableOnly(fr.methods.FedMF):
+        ...     def update(self, params, client):
+        ...         local = client.train(params, {"Q": self.optimizer(1.0)}, epochs=2)
+        ...         client.measures["row_size"] = client.mean(jnp.abs(local["Q"]))
+        ...         return local, {"Q": local["Q"] - params["Q"]}
+        >>> fr.run(TableOnly, data, rounds=2).history["row_size"]
     """
 
     def __init__(
@@ -116,6 +124,7 @@ class Client:
 
     @property
     def steps_per_epoch(self) -> Array:
+        """The batches in one pass over its samples."""
         size = BATCH_SIZE(self._config)
         return (self._loss.examples + size - 1) // size if size else jnp.ones((), jnp.int32)
 
@@ -148,6 +157,7 @@ class Client:
         return self.loss_of_scores(self.scores(params, score))
 
     def loss_of_scores(self, scores: Array) -> Array:
+        """The mean loss over all of this round's samples, for these `[rows]` logits."""
         return self._loss(scores, whole_batch(self._loss))
 
     def scores(self, params: Params, score: Score | None = None) -> Array:
@@ -182,15 +192,24 @@ class Client:
         first_epoch: Array | int | None = None,
         sample_penalty: Score | None = None,
     ) -> Params:
-        """Train the parameters that `optimizers` names, from fresh optimiser state, and freeze the rest.
+        """Train some parameters from fresh optimiser state, and freeze the rest.
 
-        Steps follow `client.loss`, `client.batch_size` and the SAM radii; `epochs` defaults to
-        `client.epochs`. Rows outside the working set do not move, so give item rows no weight decay.
-        `penalty` is added to each batch's loss. With `in_turn`, the parameters step one after another on
-        each batch, and each takes a fresh gradient. `sample_penalty` gives a number for each row, whose mean
-        over the batch's samples is added too; it needs `client.loss=bce`.
+        Steps follow `client.loss`, `client.batch_size` and the SAM radii. Rows outside the working set do not move,
+        so give item rows no weight decay.
 
-        Each call goes on to new shuffles. Inside `lax.scan` that count cannot advance, so pass `first_epoch`.
+        Args:
+            params: all parameters, with `[rows, ...]` for those that have rows.
+            optimizers: an optax optimiser for each parameter to train.
+            epochs: by default, `client.epochs`.
+            score: from the parameters to `[rows]` logits; by default, the method's.
+            penalty: from the parameters to a scalar, which is added to each batch's loss.
+            in_turn: the parameters step one after another on each batch, and each takes a fresh gradient.
+            first_epoch: each call goes on to new shuffles. Inside `lax.scan` that count cannot advance, so pass it.
+            sample_penalty: from the parameters to `[rows]`, whose mean over the batch's samples is added too. It needs
+                `client.loss=bce`.
+
+        Returns:
+            All parameters, after training.
         """
         epochs = EPOCHS(self._config) if epochs is None else epochs
         if epochs == 0:

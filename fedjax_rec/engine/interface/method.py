@@ -36,20 +36,30 @@ LR = declare("client.lr", 1.0, "the clients' learning rate")
 class Parameter:
     """One named parameter of a method.
 
-    `init(key, shape)` makes it. With `rows` it has a row of `shape` for each item: for `all` items or, if
-    private, only for the items of the client's `history`. Without, it may be any pytree, such as a flax
-    module's weights. Private rows start the same on every client; other private parameters are drawn for each,
-    unless they are `common`.
+    Private rows start the same on every client. Other private parameters are drawn for each, unless they are `common`.
+
+    Attributes:
+        init: `init(key, shape)` makes it. Without `rows` it may give any pytree, such as a flax module's weights.
+        shape: of one row, if it has `rows`.
+        shared: whether the server holds it. Otherwise each client has its own.
+        rows: it is `[items, *shape]` with `all`. A private one may have rows only for the client's `history`.
+        trained: False for bookkeeping, on which the server takes no step and which probes pass over.
+        copy_of: the shared parameter that this private one starts equal to.
+        common: whether all clients start with the same value.
+        per_client: with `shared`, the server holds one for each client, as `[clients, ...]`.
+
+    Examples:
+        >>> table = fr.Parameter(jax.nn.initializers.normal(0.1), (16,), shared=True, rows="all")
     """
 
     init: Callable[[Array, tuple[int, ...]], Any]
     shape: tuple[int, ...] = ()
     shared: bool = False
     rows: Literal["all", "history"] | None = None
-    trained: bool = True  # False for bookkeeping, on which the server takes no step and which probes pass over
-    copy_of: str | None = None  # the shared parameter that this private one starts equal to
+    trained: bool = True
+    copy_of: str | None = None
     common: bool = False
-    per_client: bool = False  # with `shared`: the server holds one for each client, as `[clients, ...]`
+    per_client: bool = False
 
 
 class Method:
@@ -58,21 +68,46 @@ class Method:
     `config` maps dotted keys to values. Python may not branch on those that are traced: see `Key`.
     A parameter with a row for each item arrives as `[rows, ...]`, holding only the client's working set.
     Some of those rows are padding, which `client.real` marks. `fr.check` finds a result that depends on them.
+
+    Attributes:
+        name: what results call it.
+        keys: a `Key` for each key of its own, beside those of the classes that it extends.
+        presets: values of keys, by the preset's name.
+        mechanism_presets: changes to a preset under another `privacy.mechanism`, by the mechanism and then the preset.
+        space: what `fr.tune` searches by default, if not the learning rates and decays.
+        uploads: whether clients upload anything.
+        federated: False for a centralised reference, which has no traffic and no ε.
+        without: keys that start so are refused, and stay as the preset has them.
+        buffer: the private parameters that calibrate; at zero they do nothing.
+        whole_table: whether `update` needs every item's row, and not only the sampled ones.
+        aggregator: one of its own, in place of `server.rule`.
+
+    Examples:
+        >>> class Biases(fr.Method):
+        ...     def parameters(self):
+        ...         return {"b": fr.Parameter(jax.nn.initializers.zeros, shared=True, rows="all")}
+        ...
+        ...     def score(self, params):
+        ...         return params["b"]
+        ...
+        ...     def update(self, params, client):
+        ...         local = client.train(params, {"b": self.optimizer(self.config["client.lr"])})
+        ...         return local, {"b": local["b"] - params["b"]}
+        >>> fr.run(Biases, data, rounds=5)
     """
 
     name: ClassVar[str] = "custom"
     source: ClassVar[str] = ""
-    keys: ClassVar[dict[str, Key]] = {}  # its own, beside those of the classes that it extends
+    keys: ClassVar[dict[str, Key]] = {}
     presets: ClassVar[dict[str, dict[str, Any]]] = {"tuned": {}}
-    # Changes to a preset under another `privacy.mechanism`, by the mechanism and then the preset.
     mechanism_presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
-    space: ClassVar[dict[str, Any]] = {}  # what `fr.tune` searches by default, if not the learning rates and decays
+    space: ClassVar[dict[str, Any]] = {}
     uploads: ClassVar[bool] = True
-    federated: ClassVar[bool] = True  # False for a centralised reference, which has no traffic and no ε
-    without: ClassVar[tuple[str, ...]] = ()  # keys that start so are refused, and stay as the preset has them
-    buffer: ClassVar[tuple[str, ...]] = ()  # the private parameters that calibrate; at zero they do nothing
-    whole_table: ClassVar[bool] = False  # whether `update` needs every item's row, not only the sampled ones
-    aggregator: ClassVar[type[Aggregator] | None] = None  # one of its own, in place of `server.rule`
+    federated: ClassVar[bool] = True
+    without: ClassVar[tuple[str, ...]] = ()
+    buffer: ClassVar[tuple[str, ...]] = ()
+    whole_table: ClassVar[bool] = False
+    aggregator: ClassVar[type[Aggregator] | None] = None
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = config

@@ -26,24 +26,47 @@ class Upload(NamedTuple):
     """What one client sends. It is sparse: a table holds only the `[rows]` of the client's working set.
 
     An aggregator gets a chunk of clients at once, with a first axis `[clients]` on every field.
+
+    Attributes:
+        values: by the name of each message. A table is `[rows, ...]`.
+        ids: `[rows]`, the item of each row. Padding is the catalogue's size.
+        touched: `[rows]`, whether the client trained or changed the row.
+        weight: the client's weight in the mean; 0 if nothing arrives.
+        user: its number in the data set.
+
+    Examples:
+        >>> def halved(upload):
+        ...     return upload._replace(values=jax.tree.map(lambda x: x / 2, upload.values))
     """
 
-    values: Params  # by the name of each message
-    ids: Array  # [rows], the item of each row; padding is the catalogue's size
-    touched: Array  # [rows], whether the client trained or changed the row
-    weight: Array  # the client's weight in the mean; 0 if nothing arrives
-    user: Array  # its number in the data set
+    values: Params
+    ids: Array
+    touched: Array
+    weight: Array
+    user: Array
 
 
 class Size(NamedTuple):
-    """One message as it travels. A message that is no table counts as one row."""
+    """One message as it travels. A message that is no table counts as one row.
+
+    Attributes:
+        table: whether the message has a row for each item.
+        rows: how many travel.
+        numbers: in a row.
+        bits: of a number.
+        extra: bytes beside the numbers, such as scales.
+        indexed: whether its rows need their items' numbers, which all tables of an upload share.
+
+    Examples:
+        >>> fr.uploads.Size(table=True, rows=1000, numbers=16, bits=4).bytes
+    """
 
     table: bool
     rows: float
-    numbers: float  # in a row
-    bits: float  # of a number
-    extra: float = 0  # bytes beside the numbers, such as scales
-    indexed: bool = False  # whether its rows need their items' numbers, which all tables of an upload share
+    numbers: float
+    bits: float
+    extra: float = 0
+    indexed: bool = False
 
     @property
     def bytes(self) -> float:
@@ -52,20 +75,38 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Server:
-    """What is public in one round. A part has it as `self.server`, and a client as `client.server`."""
+    """What is public in one round. A part has it as `self.server`, and a client as `client.server`.
 
-    round: Array  # from 0
+    Attributes:
+        round: from 0.
+        items: the catalogue's size.
+        clients: the number of all clients.
+        cohort: how many were chosen.
+        population: the weight of all clients together.
+        shared: the server's parameters at the round's start.
+        messages: the shape of each message in full, as the sum over clients has it: `[items, ...]` for a table.
+        tables: the names of the messages with a row for each item.
+        noisy: from a sum and its number of uploads, the sum with their noise. Several sums each pass a number of their
+            own.
+        kept: what the transforms keep on the server.
+
+    Examples:
+        >>> class Plain(fr.aggregators.Aggregator):
+        ...     def finish(self, total):
+        ...         return jax.tree.map(lambda x: x / self.server.cohort, total)
+    """
+
+    round: Array
     items: int
     clients: int
-    cohort: Array  # how many clients were chosen
-    population: Array  # the weight of all clients together
-    shared: Params  # the server's parameters at the round's start
-    messages: Params  # the shape of each message in full, as the sum over clients has it
-    tables: tuple[str, ...]  # the messages with a row for each item
+    cohort: Array
+    population: Array
+    shared: Params
+    messages: Params
+    tables: tuple[str, ...]
     room: tuple[int, int]  # the most clients, and the most rows, that one device gives an aggregator
-    # From a sum and its number of uploads, the sum with their noise. Several sums each pass a number of their own.
     noisy: Callable[..., Params]
-    kept: Params  # what the transforms keep on the server
+    kept: Params
     _stream: Stream
     _noise: Stream
 
@@ -134,9 +175,10 @@ class UploadTransform(Part):
 
     It keeps the guarantee if it reads no other client's data, and its output's size shows nothing of this client's.
 
-    >>> class Sign(fr.uploads.UploadTransform):
-    ...     def apply(self, upload, state, client):
-    ...         return upload._replace(values=jax.tree.map(jnp.sign, upload.values)), state
+    Examples:
+        >>> class Sign(fr.uploads.UploadTransform):
+        ...     def apply(self, upload, state, client):
+        ...         return upload._replace(values=jax.tree.map(jnp.sign, upload.values)), state
     """
 
     after_clip: ClassVar[bool] = False  # whether it comes after the clip of `privacy.clip`, and not before
@@ -187,9 +229,10 @@ class Aggregator(Part):
 
     It keeps the guarantee if `add` is `server.add`, and `finish` reads the sums only through `server.noisy`.
 
-    >>> class Sum(fr.aggregators.Aggregator):
-    ...     def finish(self, total):
-    ...         return total
+    Examples:
+        >>> class Sum(fr.aggregators.Aggregator):
+        ...     def finish(self, total):
+        ...         return total
     """
 
     _takes_factors = False  # whether `add` gives the values to `server.add` alone, which needs no dense product formed
@@ -224,10 +267,11 @@ class Attack(Part):
 
     A fake client sees what any client does: `self.server.shared`, and the keys. Its upload passes the transforms.
 
-    >>> class Idle(fr.attacks.Attack):
-    ...     def forge(self, method, params, state, client):
-    ...         params, upload = method.update(params, client)
-    ...         return params, jax.tree.map(jnp.zeros_like, upload), state
+    Examples:
+        >>> class Idle(fr.attacks.Attack):
+        ...     def forge(self, method, params, state, client):
+        ...         params, upload = method.update(params, client)
+        ...         return params, jax.tree.map(jnp.zeros_like, upload), state
     """
 
     # 0 gives each fake client a copy of a random honest client's history. A targeted attack names so many rows.

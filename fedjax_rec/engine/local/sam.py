@@ -17,8 +17,16 @@ def sam_gradient(
 ) -> dict[str, Any]:
     """The gradient of `loss` at θ + ρ·g/‖g‖, where g is its gradient at θ.
 
-    `radii` gives a ρ to each group of parameter names; a group has one norm. With g = 0 or ρ = 0 a group
-    stays where it is.
+    Args:
+        loss: from the parameters to a scalar.
+        params: θ, a pytree for each name.
+        radii: a ρ for each tuple of names. Such a group has one norm, and with g = 0 or ρ = 0 it stays where it is.
+
+    Returns:
+        A gradient with the shapes of `params`.
+
+    Examples:
+        >>> fr.sam_gradient(lambda x: x["p"] @ x["p"], {"p": jnp.ones(3)}, {("p",): 0.1})
     """
     gradient, uphill = jax.grad(loss)(params), dict(params)
     for names, rho in radii.items():

@@ -19,13 +19,25 @@ Values = dict[str, Array]
 
 @dataclass(frozen=True)
 class View:
-    """One client at the end of a round. Item rows are those of its working set, as `[rows, ...]`."""
+    """One client at the end of a round. Item rows are those of its working set, as `[rows, ...]`.
+
+    Attributes:
+        method: the method, with its `config`.
+        client: its loss on this round's samples, and each row's label and count.
+        local: its parameters after its update: its private ones and its copy of the shared ones.
+        server: the same private ones, with the server's new shared ones.
+        history_rows: the first rows, which hold its history and then perhaps other rows.
+
+    Examples:
+        >>> def swap(view):
+        ...     return {"swap": view.client.loss(view.server) - view.client.loss(view.local)}
+    """
 
     method: Method
-    client: Client  # its loss on this round's samples, and each row's label and count
-    local: Params  # its parameters after its update: its private ones and its copy of the shared ones
-    server: Params  # the same private ones, with the server's new shared ones
-    history_rows: int  # the first rows, which hold its history and then perhaps other rows
+    client: Client
+    local: Params
+    server: Params
+    history_rows: int
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,14 @@ class Survey:
 
 
 class Probe:
-    """A measurement with a memory. Instances must be hashable; equal ones share a compilation."""
+    """A measurement with a memory. Instances must be hashable; equal ones share a compilation.
+
+    Examples:
+        >>> class Length(fr.Probe):
+        ...     def look(self, view, memory):
+        ...         return {"length": jnp.linalg.norm(view.local["p"])}, memory
+        >>> fr.run("fedmf", data, rounds=2, probes=[Length()]).history["length"]
+    """
 
     every: int = 1  # it looks at the rounds that are multiples of this
 
@@ -69,9 +88,11 @@ class Probe:
         """Raise `InputError` if the measurement does not apply to the method."""
 
     def client_memory(self, history_rows: int) -> Values:
+        """What it keeps on each client, at the start."""
         return {}
 
     def server_memory(self, items: int) -> Values:
+        """What it keeps on the server, at the start."""
         return {}
 
     def look(self, view: View, memory: Values) -> tuple[Values, Values]:

@@ -56,12 +56,24 @@ def sweep(
     progress: bool | None = None,
     **keys: Any,
 ) -> SweepTable:
-    """Run every combination of the `grid`'s values with each seed. The other arguments are `fr.run`'s.
+    """Run every combination of the grid's values with each seed.
 
-    `settings` maps names to keys, and each is crossed with the grid. They may differ in method, and may have a `grid`
-    of their own. `seeds` is a count or a list. Each run is saved in `out` as it ends. `resume` takes new values,
-    settings and seeds, and runs only what is missing
-    there. `together` is the number of runs to vmap; 0 chooses by the device, the data and the memory.
+    Args:
+        method: as in `fr.run`.
+        data: as in `fr.run`.
+        config: as in `fr.run`.
+        grid: a list of values for each key.
+        settings: keys by a name. Each is crossed with the grid, may have another method, and may have a `grid` of its
+            own.
+        seeds: a count, or a list.
+        out: a new folder, in which each run is saved as it ends.
+        resume: run only what `out` lacks. New values, settings and seeds may be given.
+        together: the number of runs to vmap; 0 chooses by the device, the data and the memory.
+        progress: whether to show a progress bar; by default, in a terminal or a notebook.
+        **keys: keys that override `config`.
+
+    Examples:
+        >>> fr.sweep("fedmf", data, grid={"client.lr": [1.0, 3.0]}, seeds=2, rounds=5).best()
     """
     with Output.locked(out, resume) as output:
         design = Design(gather_layers(method, data, config, keys), grid, settings)
@@ -121,7 +133,15 @@ def run_sweep(
 
 
 def load_sweep(path: str | os.PathLike[str]) -> SweepTable:
-    """The finished runs in the folder of a sweep. That of a single run, or of a tuning's winner, gives a table too."""
+    """The finished runs in the folder of a sweep. That of a single run, or of a tuning's winner, gives a table too.
+
+    Args:
+        path: the `out` of a sweep, a run or a tuning.
+
+    Examples:
+        >>> fr.sweep("fedmf", data, seeds=2, rounds=5, out="swept")
+        >>> fr.load_sweep("swept").summary()
+    """
     path = Path(path)
     if (path / TUNING.record).exists():
         if not (winner := TUNING.read(path).get("winner")):

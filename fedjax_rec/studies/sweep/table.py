@@ -28,6 +28,9 @@ class SweepTable(pd.DataFrame):
 
     A setting is named by its row in `summary()`, by its name, or by enough of its grid values to tell it from the
     others. Statistics leave out diverged runs, and say how many there were.
+
+    Examples:
+        >>> table.summary(), table.compare({"client.lr": 1.0}, {"client.lr": 3.0}), table.plot_lines()
     """
 
     _metadata = ["_plan", "_stored"]

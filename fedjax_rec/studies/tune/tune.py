@@ -71,14 +71,25 @@ def tune(
     progress: bool | None = None,
     **keys: Any,
 ) -> Tuning:
-    """Search for the keys that validate best, and test only the winner, on fresh `seeds`.
+    """Search for the keys that validate best, and test only the winner.
 
-    The other arguments are `fr.run`'s.
-    `space` maps keys to `(low, high)`, `(low, high, "log")` or a list of choices; by default it is the method's own.
-    The first trial is the preset. With `resume` the study in `out` goes on to `trials` in all, and several
-    processes may do so at once.
+    Args:
+        method: as in `fr.run`.
+        data: as in `fr.run`.
+        config: as in `fr.run`.
+        space: for each key `(low, high)`, `(low, high, "log")` or a list of choices. By default, the method's own.
+        trials: how many in all. The first is the preset.
+        seeds: the number of fresh seeds on which the winner is tested.
+        out: a new folder for the study.
+        resume: go on with the study in `out`. Several processes may do so at once.
+        progress: whether to show a progress bar; by default, in a terminal or a notebook.
+        **keys: keys that override `config`.
 
-    >>> fr.tune("fcf", data, space={"als.l2": (1, 100, "log"), "model.dim": [32, 64]}, trials=12).best
+    Returns:
+        A report with the winner's keys in `best`, the `trials`, and the winner's test runs in `results`.
+
+    Examples:
+        >>> fr.tune("fedmf", data, space={"client.lr": (0.3, 10, "log")}, trials=3, seeds=1, rounds=5).best
     """
     from fedjax_rec.studies.tune.study import Study  # Optuna is slow to import
 

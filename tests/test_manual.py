@@ -1,0 +1,67 @@
+"""The code in the README, the manual and the docstrings runs."""
+
+import doctest
+import inspect
+import re
+import runpy
+import shlex
+import textwrap
+from pathlib import Path
+
+import pytest
+from helpers import command
+
+import fedjax_rec as fr
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+PUBLIC = {name: x for module in REFERENCE["MODULES"] for name, x in REFERENCE["public"](module).items()}
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```" in page.read_text("utf-8")]
+
+
+def blocks(page, language):
+    found = re.findall(rf"^ *```{language}\n(.*?)^ *```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    return list(map(textwrap.dedent, found))
+
+
+def run_python(page):
+    names = {"__name__": "manual"}
+    for block in blocks(page, "python"):
+        exec(block, names)
+    return names
+
+
+@pytest.fixture
+def folder(tmp_path, frame, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(fr, "use_all_cores", lambda: None)  # the tests have called it
+    frame.to_csv("ratings.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(x, marks=() if x.stem == "data" else pytest.mark.slow, id=x.stem) for x in PAGES],
+)
+def test_a_pages_code_runs(page, folder):
+    lines = "".join(blocks(page, "sh")).splitlines() if page.stem != "paper" else []  # test_paper.py runs those
+    for words in (shlex.split(line, comments=True) for line in lines if line.startswith("fedjax-rec ")):
+        done = command(*words[1:])
+        assert done.returncode == 0, (words, done.stderr)
+    run_python(page)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_name_has_its_arguments_and_an_example(name):
+    thing = PUBLIC[name]
+    assert ">>> " in thing.__doc__ or REFERENCE["usage"](thing)
+    if not inspect.isclass(thing):
+        assert all(re.search(rf"^ +\**{x}: ", thing.__doc__, re.MULTILINE) for x in inspect.signature(thing).parameters)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_the_references_examples_run(folder):
+    names = run_python(ROOT / "docs" / "reference.md")
+    for thing in PUBLIC.values():
+        examples = doctest.DocTestParser().get_examples(thing.__doc__)
+        exec(REFERENCE["usage"](thing) or "".join(x.source for x in examples if not x.options), dict(names))
