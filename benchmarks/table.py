@@ -14,33 +14,26 @@ def plain(*methods):
     return {method: {"method": method} for method in methods}
 
 
-MAIN = plain("fcf", "ease", "popularity") | {"calibrated-sam, catalogue": {"preset": "catalogue"}}
-RECENT = {f"{m}, half-life {h}": {"method": m, "client.half_life": h} for m in ("fcf", "ease") for h in (2,)}
+MAIN = plain("fcf", "ials", "calibrated-sam") | {"calibrated-sam, catalogue": {"preset": "catalogue"}}
+RECENT = {f"{method}, half-life 2": {"method": method, "client.half_life": 2} for method in ("fcf", "ease")}
 PAPERS = {method: {"method": method, "preset": "paper"} for method in ("pfedclr", "pfedrec", "fedmf")}
-# The settings, the grid and the number of seeds.
+WITH_TIMES = ["ml-100k", "amazon-video", "ml-1m-order-only"]
+# The settings, the grid, the number of seeds, and the metrics.
 TABLES = {
     "catalogue": (
-        MAIN | plain("ials", "calibrated-sam"),
-        {"data": ["ml-100k", "filmtrust", "lastfm-2k", "amazon-video", "ml-1m-order-only"]},
+        MAIN | plain("fedmf", "ease", "popularity"),
+        {"data": ["filmtrust", "lastfm-2k", *WITH_TIMES]},
         1,
+        ["full_ndcg@10", "hr@10"],
     ),
-    "recency": (RECENT, {"data": ["ml-100k", "amazon-video", "ml-1m-order-only"]}, 1),
-    "every": (
-        plain(*fr.methods.METHODS) | {"calibrated-sam, no noise": {"privacy.noise": 0}},
-        {"data": ["ml-100k"]},
-        5,
-    ),
-    "others": (
-        plain("calibrated-sam", "pfedclr", "fedmf", "popularity", "ease", "central-mf"),
-        {"data": ["filmtrust", "lastfm-2k", "amazon-video", "ml-1m-order-only"]},
-        3,
-    ),
-    "papers": (PAPERS, {"data": ["ml-100k"], "protocol": ["published", "strict"]}, 3),
+    "recency": (RECENT, {"data": WITH_TIMES}, 1, ["full_ndcg@10"]),
+    "every": (plain(*fr.methods.METHODS), {"data": ["ml-100k"]}, 3, ["full_ndcg@10", "full_hr@10", "ndcg@10", "hr@10"]),
+    "papers": (PAPERS, {"data": ["ml-100k"], "protocol": ["published", "strict"]}, 3, ["full_ndcg@10", "hr@10"]),
 }
 
 if __name__ == "__main__":
     fr.use_all_cores()
     for name in sys.argv[1:] or TABLES:
-        settings, grid, seeds = TABLES[name]
+        settings, grid, seeds, metrics = TABLES[name]
         runs = fr.sweep(settings=settings, grid=grid, seeds=seeds, out=f"runs/table/{name}", resume=True)
-        print(fr.report(runs, metrics="full_ndcg@10" if name in ("catalogue", "recency") else None, digits=3).text())
+        print(fr.report(runs, metrics=metrics, digits=3).text())

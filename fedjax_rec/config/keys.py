@@ -15,7 +15,7 @@ from fedjax_rec.privacy import accounting
 # The round reads none of these.
 RUN_KEYS = (
     declare("method", "calibrated-sam", "the method's name"),
-    declare("preset", "tuned", "the method's set of values: `tuned` or `paper`"),
+    declare("preset", "tuned", "the method's set of values: `tuned`, `paper`, or for the default `catalogue`"),
     declare("rounds", 100, "rounds of training", least=1),
     declare("seed", 0, "seed of the initialisation, the cohorts, the negatives and the noise"),
     declare("eval.every", 5, "rounds between validations; the last round is always one", least=1),

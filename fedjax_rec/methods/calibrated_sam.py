@@ -55,6 +55,19 @@ class CalibratedSAM(PFedCLR):
             "privacy.epsilon": 10000.0,
         },
     }
+    # For the whole catalogue. Over a large one, the noise drowns the rows of rare items, so it is off.
+    presets["catalogue"] = {key: x for key, x in presets["tuned"].items() if key != "privacy.epsilon"} | {
+        "model.dim": 64,
+        "client.loss": "softmax",
+        "client.negative_weight": 25.0,
+        "private.lr_scale": 0.45,
+        "private.weight_decay": 0.11,
+        "server.lr": 0.025,
+        "server.weight_decay": 1.3e-5,
+        "privacy.clip": 2.0,
+        "eval.every": 20,
+        "eval.select": "full_ndcg",
+    }
     mechanism_presets = {
         "gaussian": {"tuned": _UNDER_GAUSSIAN_NOISE},
         "privunit": {"tuned": _UNDER_GAUSSIAN_NOISE | {"privacy.epsilon": 32.0}},

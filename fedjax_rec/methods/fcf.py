@@ -13,7 +13,15 @@ from fedjax_rec.key import Key
 from fedjax_rec.methods.als import ALS, COMMON
 
 _RARITY_POWER = -1.3
-_PRESET = COMMON | {"rounds": 15, "model.dim": 96, "als.shrink": "auto", "als.popularity": "auto"}
+_PRESET = COMMON | {
+    "rounds": 15,
+    "model.dim": 96,
+    "als.alpha": 0.3,
+    "als.l2": 2.0,
+    "als.l2_count": 0.02,
+    "als.shrink": "auto",
+    "als.popularity": "auto",
+}
 # After DP-ALS (Chien et al., ICML 2021): few rounds, a short vector, and no trust in rare items. Validation chooses
 # nothing, not even the round, so that all that the run learns from the data is within its ε.
 _UNDER_CENTRAL_NOISE = {
