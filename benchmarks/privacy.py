@@ -16,9 +16,9 @@ from fedjax_rec.reports.statistics import mean_and_margin, with_margin
 DOCS = Path(__file__).parents[1] / "docs"
 # Budgets for the whole run, over the range in which each mechanism goes from chance to its best.
 BUDGETS = {
-    "laplace": ({"privacy.mechanism": "laplace"}, [1e3, 1e4, 1e5, 1e6]),
-    "gaussian": ({"privacy.mechanism": "gaussian"}, [10, 100, 1e3, 1e4]),
-    "privunit": ({"privacy.mechanism": "privunit"}, [10, 100, 1e3, 1e4]),
+    "laplace": ({"privacy.mechanism": "laplace"}, [1e3, 1e4, 1e5]),
+    "gaussian": ({"privacy.mechanism": "gaussian"}, [10, 100, 1e3]),
+    "privunit": ({"privacy.mechanism": "privunit"}, [10, 100, 1e3]),
     "central-gaussian": ({"privacy.mechanism": "central-gaussian"}, [0.1, 1, 8]),
     "central-gaussian, fcf": ({"privacy.mechanism": "central-gaussian", "method": "fcf", "rounds": 10}, [0.1, 1, 8]),
 }
@@ -83,12 +83,12 @@ def pfedclr(folder):
 
 def budgets(folder):
     settings = {
-        f"{name}: {size}": {"rounds": 30} | keys | data | {"grid": {"privacy.epsilon_total": totals}}
+        f"{name}: {size}": {"rounds": 20} | keys | data | {"grid": {"privacy.epsilon_total": totals}}
         for size, data in TWO_SIZES.items()
         for name, (keys, totals) in BUDGETS.items()
     }
     summary = fr.sweep(settings=settings, out=folder / "budgets", resume=True).summary()
-    figure, axes = panels(2, "Accuracy against ε: the default method for 30 rounds, and fcf for 10")
+    figure, axes = panels(2, "Accuracy against ε: the default method for 20 rounds, and fcf for 10")
     for axis, size in zip(axes, TWO_SIZES, strict=True):
         for name in BUDGETS:
             rows = summary[summary["name"] == f"{name}: {size}"]

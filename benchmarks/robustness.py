@@ -9,10 +9,13 @@ from measure import print_table
 
 import fedjax_rec as fr
 
+ROUNDS = 50
 ATTACKS = {
     "none": {"attack.name": "a-hum", "attack.share": 0},  # no fake client, but the target's exposure is measured
     "sign-flip": {"attack.name": "sign-flip", "attack.share": 0.1, "attack.scale": 20},
-    **{name: {"attack.name": name} for name in ("a-hum", "pieck", "poisonfrs")},
+    "a-hum": {"attack.name": "a-hum"},
+    "pieck": {"attack.name": "pieck"},
+    "poisonfrs": {"attack.name": "poisonfrs", "attack.start": ROUNDS // 2},
 }
 DEFENCES = {
     "mean": {},
@@ -30,8 +33,8 @@ if __name__ == "__main__":
     fr.use_all_cores()
     settings = {f"{a}, {d}": attack | defence for d, defence in DEFENCES.items() for a, attack in ATTACKS.items()}
     out = sys.argv[1] if sys.argv[1:] else "runs/robustness"
-    runs = fr.sweep("fedmf", "ml-100k", settings=settings, seeds=3, out=out, resume=True)
+    runs = fr.sweep("fedmf", "ml-100k", settings=settings, seeds=3, rounds=ROUNDS, out=out, resume=True)
     rows = [[f"`{d}`", *(cell(runs[runs["name"] == f"{a}, {d}"]) for a in ATTACKS)] for d in DEFENCES]
     print_table(["`hr@10` / `er@10`", *(f"`{name}`" for name in ATTACKS)], rows)
     print(f"\nThe largest deviation of hr@10 over seeds is {runs.groupby('name')['hr@10'].std().max():.3f}.")
-    print(f"Training took {runs['round_s'].sum() * 100 / 60:.0f} minutes.")
+    print(f"Training took {runs['round_s'].sum() * ROUNDS / 60:.0f} minutes.")

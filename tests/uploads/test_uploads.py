@@ -197,8 +197,4 @@ def test_a_delta_that_is_too_large_for_the_users_is_pointed_out(tiny):
 
 
 def test_many_rounds_that_nobody_waits_for_do_not_deadlock(tiny):
-    sim = fr.build(data=tiny, config=GENTLE)
-    state, step = trained(sim, 0), jax.jit(lambda state: sim.round(state, {})[0])
-    for _ in range(300):
-        state = step(state)
-    assert state.round == 300
+    assert trained(fr.build(data=tiny, config=GENTLE), 300).round == 300

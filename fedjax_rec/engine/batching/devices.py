@@ -1,7 +1,6 @@
 """The devices that share a round, and arrays placed on them."""
 
 import logging
-import os
 from functools import cache
 from typing import TypeVar
 
@@ -40,8 +39,6 @@ def use_all_cores(count: int | None = None) -> None:
         jax.config.update("jax_num_cpu_devices", count)
     except RuntimeError as error:
         raise InputError("JAX has already started. Call fr.use_all_cores() first, in a new process.") from error
-    # A call that waits in a device's queue holds a thread. With no more threads than devices, a long queue deadlocks.
-    os.environ.setdefault("PJRT_NPROC", str(max(2 * count, usable_cores())))
     set_cpu_flags()
 
 
@@ -69,7 +66,10 @@ def make_mesh(count: int) -> Mesh:
 
 
 def paced(result: Result, mesh: Mesh) -> Result:
-    """Wait for a result of several CPU devices: with some 30 calls in its queue, JAX 0.10 deadlocks them."""
+    """Wait for a result of several CPU devices: with some 30 calls in its queue, JAX 0.10 deadlocks them.
+
+    More threads, by PJRT_NPROC, would also prevent that, but make a round 40% longer.
+    """
     several_cpus = mesh.size > 1 and mesh.devices.flat[0].platform == "cpu"
     if several_cpus and not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(result)):
         jax.block_until_ready(result)

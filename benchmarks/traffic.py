@@ -1,6 +1,6 @@
 """Accuracy against bytes, from one sweep: the figure of docs/compression.md. It continues after an interruption.
 
-FEDJAX_REC_DATA=... python benchmarks/compression.py [FOLDER]
+FEDJAX_REC_DATA=... python benchmarks/traffic.py [FOLDER]
 """
 
 import sys
@@ -20,7 +20,7 @@ COMPRESSIONS = {
     "top=20": {"upload.top": 20},
     "top=20, rank=4, bits=4": {"upload.top": 20, "upload.rank": 4, "upload.bits": 4},
 }
-ROUNDS = 100, 30
+ROUNDS = 100, 20
 
 if __name__ == "__main__":
     fr.use_all_cores()
@@ -29,7 +29,7 @@ if __name__ == "__main__":
         for (size, data), rounds in zip(TWO_SIZES.items(), ROUNDS, strict=True)
         for name, keys in COMPRESSIONS.items()
     }
-    runs = fr.sweep("fedmf", settings=settings, out=sys.argv[1] if sys.argv[1:] else "runs/compression", resume=True)
+    runs = fr.sweep("fedmf", settings=settings, out=sys.argv[1] if sys.argv[1:] else "runs/traffic", resume=True)
     popularity = runs.summary().set_index("name")["popularity_hr@10"]
     runs = runs.set_index("name")
     figure, axes = panels(2, "Accuracy against the size of an upload: fedmf, one seed")
