@@ -27,10 +27,13 @@ def small(method):
     return {"method": method, "preset": "paper"} | {key: value for key, value in keys.items() if key in applies}
 
 
+def mostly_slow(cases, *quick):
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
+
+
 def every_method(*quick):
     """Parametrise a test that compiles much over all methods, of which `make test` runs the `quick` ones."""
-    cases = [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in METHODS]
-    return pytest.mark.parametrize("method", cases)
+    return pytest.mark.parametrize("method", mostly_slow(METHODS, *quick))
 
 
 def trained(sim, rounds, hyper=None, seed=0):

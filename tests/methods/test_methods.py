@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, every_method, parameters, small, trained, user_scores
+from helpers import SMALL, assert_close, every_method, mostly_slow, parameters, small, trained, user_scores
 from twin import Twin, flat
 
 import fedjax_rec as fr
@@ -105,7 +105,7 @@ def other_held_out(frame, tiny):
     return data
 
 
-@pytest.mark.parametrize("method", METHODS)
+@every_method("calibrated-sam", "fedmf", "pfedrec", "fedrap", "fcf", "ease")
 def test_held_out_items_never_reach_training_under_strict(tiny, other_held_out, method):
     first, second = (trained(fr.build(data=data, config=small(method)), 3) for data in (tiny, other_held_out))
     assert jax.tree.all(jax.tree.map(lambda a, b: np.asarray(a).tobytes() == np.asarray(b).tobytes(), first, second))
@@ -116,7 +116,7 @@ def test_held_out_items_reach_training_under_published(tiny, other_held_out):
     assert not np.array_equal(*(trained(sim, 3).shared["Q"] for sim in sims))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@every_method("calibrated-sam", "fcf")
 def test_is_traced_once_whatever_the_numbers(tiny, method):
     calls = []
 
@@ -145,7 +145,7 @@ def test_passes_the_check(method):
     assert fr.check(method) is None
 
 
-@pytest.mark.parametrize("method", FEDERATED)
+@pytest.mark.parametrize("method", mostly_slow(FEDERATED, "calibrated-sam", "fedapm", "scaffold"))
 def test_absent_clients_do_not_change(tiny, method):
     sim = fr.build(data=tiny, config=small(method) | {"participation": 0.3})
     before, after = (flat(sim.private(trained(sim, rounds))) for rounds in (0, 1))

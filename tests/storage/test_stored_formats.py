@@ -50,6 +50,15 @@ def test_a_sweep_opens_and_takes_more_seeds(name, copy):
     assert len(fr.load_sweep(copy)) == 4 and more["round_s"][::2].tolist() == pytest.approx(table["round_s"].tolist())
 
 
+@stored("tuning")
+def test_a_tuning_opens_and_takes_more_trials(name, copy):
+    before = pd.read_csv(copy / "trials.csv")
+    assert "fedmf" in fr.report(copy).text()
+    keys = {"data.clients": 12, "data.items": 30, "model.dim": 2, "rounds": 2}
+    more = fr.tune("fedmf", config=keys, space={"client.lr": (1, 5)}, trials=3, seeds=1, out=copy, resume=True).trials
+    assert len(more) == 3 and more["client.lr"][:2].tolist() == pytest.approx(before["client.lr"].tolist())
+
+
 @stored("vertical")
 def test_a_vertical_run_opens_and_loses_a_party(name, copy):
     assert fr.vertical.load_run(copy).auc == pytest.approx(json.loads((copy / "summary.json").read_text())["auc"])

@@ -1,7 +1,8 @@
 """From a table to a log of text ids and times."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,7 +23,8 @@ class Ids(NamedTuple):
     categories: pd.Index
 
     def among(self, values: Sequence[object]) -> np.ndarray:
-        return np.append(self.categories.isin(values), "" in values)[self.codes]
+        found = np.logical_or.reduce([self.categories == value for value in values])
+        return np.append(found, "" in values)[self.codes]
 
 
 def read_table(
@@ -88,10 +90,10 @@ def _gather(
     ids: dict[str, list[Ids]] = {role: [] for role in IDS}
     others: dict[str, list[pd.Series]] = {role: [] for role in columns if role not in ids}
     dropped: Counter[str] = Counter()
-    for chunk in table.chunks(columns):
+    for chunk in _one_ahead(table.chunks(columns)):
         user, item = found = [_ids(chunk[role], role, where) for role in IDS]
         reasons = {"rows with no user": user.among(["", *missing]), "rows with no item": item.among(["", *missing])}
-        if all(isinstance(name, str) and name in x.categories for name, x in zip(header, found, strict=True)):
+        if all(isinstance(name, str) and (x.categories == name).any() for name, x in zip(header, found, strict=True)):
             reasons["repeats of the header"] = user.among(header[:1]) & item.among(header[1:])
         keep = np.ones(len(chunk), bool)
         for reason, marked in reasons.items():
@@ -110,6 +112,16 @@ def _gather(
     if not ids["user"]:
         raise InputError(f"{table.name} has no rows of data{', with both a user and an item' if +dropped else ''}.")
     return joined(ids["user"]), joined(ids["item"]), {role: pd.concat(parts) for role, parts in others.items()}
+
+
+def _one_ahead(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """The chunks, each parsed on another core while the one before is in use."""
+    rest = iter(chunks)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, rest, None)
+        while (chunk := coming.result()) is not None:
+            coming = pool.submit(next, rest, None)
+            yield chunk
 
 
 def _positive(labels: pd.Series, place: int, notes: list[str]) -> np.ndarray:
