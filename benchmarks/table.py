@@ -6,8 +6,10 @@ Each run is saved under runs/table as it ends, so the same command continues aft
 """
 
 import sys
+from pathlib import Path
 
 import fedjax_rec as fr
+from fedjax_rec.reports.figures import panels
 
 
 def plain(*methods):
@@ -31,9 +33,26 @@ TABLES = {
     "papers": (PAPERS, {"data": ["ml-100k"], "protocol": ["published", "strict"]}, 3, ["full_ndcg@10", "hr@10"]),
 }
 
+
+def plot(summary):
+    """The README's picture."""
+    figure, [axis] = panels(1, "Test NDCG@10 on the whole catalogue, as a share of centralised EASE's")
+    scores = summary.pivot(index="data.source", columns="name", values="full_ndcg@10")
+    shares = scores[["popularity", "fedmf", "calibrated-sam", "calibrated-sam, catalogue", "fcf"]].div(
+        scores["ease"], axis=0
+    )
+    shares.plot.bar(ax=axis, rot=0, width=0.8, xlabel="", legend=False, color=["0.7", "C9", "C0", "C4", "C1"])
+    axis.axhline(1, color="black", linewidth=1)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.set_size_inches(8.5, 3)
+    figure.savefig(Path(__file__).parents[1] / "docs" / "comparison.png")
+
+
 if __name__ == "__main__":
     fr.use_all_cores()
     for name in sys.argv[1:] or TABLES:
         settings, grid, seeds, metrics = TABLES[name]
         runs = fr.sweep(settings=settings, grid=grid, seeds=seeds, out=f"runs/table/{name}", resume=True)
+        if name == "catalogue":
+            plot(runs.summary())
         print(fr.report(runs, metrics=metrics, digits=3).text())

@@ -66,6 +66,21 @@ def test_a_time_is_found_in_every_format(tmp_path):
     assert len({data.fingerprint for data in loaded}) == 1 and all(data.order is not None for data in loaded)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda user, items: f"{user} {len(items)} {' '.join(items)}",
+        lambda user, items: f"{len(items) + 1} 99:0 {' '.join(f'{item}:{user + 1}' for item in items)}",
+        lambda user, items: "\n".join(f"{user}\t2020010{user + 1}\t{item}" for item in items),
+    ],
+    ids=["an id and a count", "item:value", "dates of eight digits"],
+)
+def test_what_stands_beside_the_items_is_no_item(tmp_path, line):
+    histories = [[str(100 + (user + k) % 12) for k in range(5 + user % 3)] for user in range(8)]
+    (tmp_path / "r").write_text("\n".join(map(line, range(8), histories)))
+    assert counts(fr.load(tmp_path / "r")) == (8, 12, 47)
+
+
 def test_rows_in_time_order():
     data = fr.load(CASES / "rows-in-time-order.txt", {"data.time_column": "rows"})
     assert data.item_ids[data.test.items].tolist() == ["6", "7", "8", "9", "10", "11", "12", "1"]

@@ -38,8 +38,9 @@ def is_named_as_id(label: object) -> bool:
 
 
 def is_header(row: Sequence[str], config: Mapping[str, Any]) -> bool:
-    """Whether a row names both a user column and an item column."""
-    return all(any(has_usual_name(field, role) or _is_named(field, role, config) for field in row) for role in IDS)
+    """Whether a row names both a user column and an item column, or one of them and another id."""
+    named = [{x for x in row if has_usual_name(x, role) or _is_named(x, role, config)} for role in IDS]
+    return all(named) or (any(named) and any(is_named_as_id(x) for x in set(row).difference(*named)))
 
 
 def _is_named(field: str, role: str, config: Mapping[str, Any]) -> bool:

@@ -131,7 +131,7 @@ def _split_around(file: File, files: list[File]) -> Found:
     named = [(name, other) for other in files if (name := _part(other))]
 
     def matching(pattern: str) -> dict[int, File]:
-        found = {}
+        found: dict[int, File] = {}
         for part in (TRAIN, VALIDATION, TEST):
             kinds = ([x for name, x in named if name == (part, kind, pattern)] for kind in (0, 1))
             if len(twins := next(filter(None, kinds), [])) > 1:

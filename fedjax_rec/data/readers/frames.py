@@ -44,7 +44,7 @@ def read_table(
     if training:
         roles.check_repeats(log, table.sample, table.name, columns, config)
     index = ["left out column 1, which numbers the rows"] if first else []
-    return replace(log, notes=(*log.notes, *index, *roles.left_out(table.sample, columns, config, first)))
+    return replace(log, notes=(*log.notes, *index, *roles.left_out(table.sample, columns, config)))
 
 
 def _to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any]) -> Log:

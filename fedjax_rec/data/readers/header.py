@@ -120,7 +120,7 @@ def _is_title(row: list[str], typical: list[str]) -> bool:
 
 def _counts_columns(row: list[str]) -> bool:
     """Whether a row is 0, 1, 2, ..., the header that pandas writes for unnamed columns."""
-    numbers = row[not row[0] :]
+    numbers = row[not row[0] : -1 if not row[-1] else None]
     return len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]
 
 

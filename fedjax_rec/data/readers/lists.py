@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.readers.frames import joined
+from fedjax_rec.data.readers.frames import Ids, joined
 from fedjax_rec.data.readers.limits import check_limit
 from fedjax_rec.data.readers.text import Text
 from fedjax_rec.data.split import CHECK, Log
@@ -45,16 +45,22 @@ def looks_like_lists(text: Text) -> bool:
 
 
 def _counts_its_items(words: list[str]) -> bool:
-    return words[0] == str(len(words) - 1)
+    return words[:1] == [str(len(words) - 1)]
 
 
 def read_lists(text: Text) -> Log:
     check_limit(text.name, "rows", sum(block.count(" ") + block.count("\t") for _, block in text.blocks()))
     skip, users, items, counts, counted = _title_lines(text.sample), [], [], [], True
+    first = [words for words in map(str.split, text.sample[skip:]) if words]
+    after_id = len(first) > 4 and all(_counts_its_items(words[1:]) for words in first)
     for line, block in text.blocks():
         lines = [words for words in map(str.split, block.split("\n")[skip if line == 1 else 0 :]) if words]
-        counts += [len(words) - 1 for words in lines]
         counted = counted and all(map(_counts_its_items, lines))
+        if after_id:
+            if not all(_counts_its_items(words[1:]) for words in lines):
+                raise InputError(f"In {text.name}, only some lines give the number of their items after the user.")
+            lines = [[words[0], *words[2:]] for words in lines]
+        counts += [len(words) - 1 for words in lines]
         users.append(pd.Categorical(np.array([words[0] for words in lines], object)))
         items.append(pd.Categorical(np.array([item for words in lines for item in words[1:]], object)))
     if not any(counts):
@@ -67,6 +73,16 @@ def read_lists(text: Text) -> Log:
         notes.append("each line starts with its number of items, and the users are the lines, counted from 0")
     elif repeats:
         notes.append(f"{CHECK}{repeats:,} lines start with the id of an earlier line, and are joined to it")
+    if after_id:
+        notes.append("left out each line's second word, which is its number of items")
+    if item.categories.str.fullmatch(r"\d+:\d+(\.\d+)?").all():
+        pairs = item.categories.str.partition(":")
+        kept = (pairs.get_level_values(2).astype(float) > 0)[item.codes]
+        line_of, item = (
+            line_of[kept],
+            joined([Ids(item.codes[kept], pairs.get_level_values(0))]).remove_unused_categories(),
+        )
+        notes.append("each word is item:value, and every value but 0 is an interaction")
     user = owners[line_of]
 
     # Lines sorted by id, as numbers or as text, say nothing about time.

@@ -15,6 +15,7 @@ _DATE = (
     r"(?i)((19|20)\d\d[-/.][01]?\d[-/.][0-3]?\d|[0-3]?\d[-/.][0-3]?\d[-/.](19|20)\d\d|[0-3]?\d/[0-3]?\d/\d\d"
     rf"|(\w+,? )?({_MONTH} \d\d?|\d\d?[- ]{_MONTH})[-, ]+\d\d(\d\d)?)([T ,:].*)?"
 )
+_EIGHT_DIGIT_DATE = r"(19[89]|20[0-3])\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _UNIX_TIME = r"(9\d{8}|1\d{9}|2[01]\d{8})(\d{3})?(\.\d+)?"  # 1998 to 2039, in seconds or milliseconds
 _GROUPED = re.compile(r"\d{1,3}([^\w:]\d{3}){2,}([.,]\d+)?")
 _LIST = r"\[.*\]|[A-Za-z_]{0,4}\d[\w-]*(([,;|] ?| )[A-Za-z_]{0,4}\d[\w-]*){2,}"
@@ -49,7 +50,7 @@ def times(column: pd.Series) -> bool:
 
 
 def dates(column: pd.Series) -> bool:
-    return _share(column, _DATE) > 0.5
+    return _share(column, _DATE) > 0.5 or _share(column, _EIGHT_DIGIT_DATE) == 1
 
 
 def unix_times(column: pd.Series) -> bool:
@@ -89,7 +90,7 @@ def matrix(rows: Sequence[Sequence[str]]) -> bool:
     levels = set(cells)
     if len(levels) > _MOST_LEVELS or not all(is_number(x) or x.lower() in ("", "nan", "na") for x in levels):
         return False
-    repeats_in_rows = sum(len(set(row)) <= len(row) / 2 for row in body) > len(body) / 2
+    repeats_in_rows = sum(len(set(row[1:])) <= len(row) / 2 for row in body) > len(body) / 2
     if len({row[0] for row in body}) == len(body):
         return repeats_in_rows
     return len({tuple(row[:2]) for row in body}) <= len(body) / 2 or (repeats_in_rows and len(body[0]) > 10)

@@ -27,7 +27,7 @@ def read_matrix(matrix: Any, config: Mapping[str, Any], name: str = "the matrix"
     """The numbers of the rows and the columns, from 0, are the ids."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise InputError(f"{name} must be users × items of real numbers, not {matrix.dtype} of shape {matrix.shape}.")
-    check_limit(name, "rows", matrix.nnz if scipy.sparse.issparse(matrix) else np.count_nonzero(matrix))
+    check_limit(name, "rows", matrix.nnz if scipy.sparse.issparse(matrix) else int(np.count_nonzero(matrix)))
     entries = scipy.sparse.coo_array(matrix)
     return _entries(pd.DataFrame({"user": entries.row, "item": entries.col, "rating": entries.data}), config, name)
 

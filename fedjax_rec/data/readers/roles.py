@@ -27,10 +27,10 @@ def check_roles(sample: pd.DataFrame, name: str, columns: Mapping[str, int], con
             raise InputError(holds_lists(name, place))
         if looks.dates(column):
             _refuse(name, role, place, "holds dates")
+        if guessed and (spare or sample.shape[1] > 4) and looks.fractions(column):
+            _refuse(name, role, place, "holds fractions")
         if not (guessed and spare):
             continue
-        if looks.fractions(column):
-            _refuse(name, role, place, "holds fractions")
         if looks.unix_times(column) and "time" not in columns and any(not looks.ratings(x) for x in spare):
             _refuse(name, role, place, "looks like Unix times")
         few = role == "item" and len(sample) >= _ENOUGH_FOR_RATINGS and 1 < column.nunique() <= 11
@@ -49,9 +49,9 @@ def check_repeats(
         _refuse(name, "item", columns["item"], "has no value twice")
 
 
-def left_out(sample: pd.DataFrame, columns: Mapping[str, int], config: Mapping[str, Any], first: int) -> list[str]:
+def left_out(sample: pd.DataFrame, columns: Mapping[str, int], config: Mapping[str, Any]) -> list[str]:
     """Notes on the columns that have no role."""
-    unread = [i for i in range(first, sample.shape[1]) if i not in columns.values()]
+    unread = [i for i in range(sample.shape[1]) if i not in columns.values()]
     shown = [str(i + 1) if has_no_names(sample) else repr(str(sample.columns[i])[:40]) for i in unread]
     notes = [f"columns not read: {', '.join(shown[:12])}{', ...' if len(shown) > 12 else ''}"] if unread else []
     for i, label in zip(unread, shown, strict=True):
