@@ -19,6 +19,10 @@ def plain(*methods):
 MAIN = plain("fcf", "ials", "calibrated-sam") | {"calibrated-sam, catalogue": {"preset": "catalogue"}}
 RECENT = {f"{method}, half-life 2": {"method": method, "client.half_life": 2} for method in ("fcf", "ease")}
 PAPERS = {method: {"method": method, "preset": "paper"} for method in ("pfedclr", "pfedrec", "fedmf")}
+BASELINES = plain("scaffold", "fedrap", "gpfedrec")
+GRADIENT = plain(*(x for x in fr.methods.METHODS if x not in ("fcf", "ials", *BASELINES)))
+GRADIENT["calibrated-sam, no noise"] = {"privacy.noise": 0}
+ALL_FOUR = ["full_ndcg@10", "full_hr@10", "ndcg@10", "hr@10"]
 WITH_TIMES = ["ml-100k", "amazon-video", "ml-1m-order-only"]
 # The settings, the grid, the number of seeds, and the metrics.
 TABLES = {
@@ -29,8 +33,9 @@ TABLES = {
         ["full_ndcg@10", "hr@10"],
     ),
     "recency": (RECENT, {"data": WITH_TIMES}, 1, ["full_ndcg@10"]),
-    "every": (plain(*fr.methods.METHODS), {"data": ["ml-100k"]}, 3, ["full_ndcg@10", "full_hr@10", "ndcg@10", "hr@10"]),
-    "papers": (PAPERS, {"data": ["ml-100k"], "protocol": ["published", "strict"]}, 3, ["full_ndcg@10", "hr@10"]),
+    "gradient": (GRADIENT, {"data": ["ml-100k"]}, 5, ALL_FOUR),
+    "baselines": (BASELINES, {"data": ["ml-100k"]}, 1, ["full_ndcg@10", "hr@10"]),
+    "papers": (PAPERS, {"data": ["ml-100k"], "protocol": ["published", "strict"]}, 3, ALL_FOUR),
 }
 
 

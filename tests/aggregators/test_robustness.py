@@ -71,7 +71,8 @@ def test_a_rule_equals_numpy_on_ragged_uploads(crowd, rule, layout):
     seen = dict(observed_uploads.uploads(plain, state, np.arange(crowd.users)))
     server = ClientUpdate.of(plain.configured(plain.hyper), (), crowd.users, crowd.items, state).server
     expected = RULES[rule][1](np.stack([seen[user]["Q"] for user in range(crowd.users)]).astype(float), server)
-    np.testing.assert_allclose(trained(sim, 1).shared["Q"] - state.shared["Q"], expected, atol=2e-7)
+    step = np.asarray(trained(sim, 1).shared["Q"]) - np.asarray(state.shared["Q"])
+    np.testing.assert_allclose(step, expected, atol=2e-7)
 
 
 class Broken(fr.attacks.Attack):
