@@ -155,7 +155,7 @@ def test_absent_clients_do_not_change(tiny, method):
 
 @every_method("calibrated-sam", "fedapm", "ease")
 def test_a_sweep_equals_single_runs(tiny, method):
-    keys = small(method)
+    keys = small(method) | ({"als.shrink": 1, "als.popularity": 0} if method in SOLVING else {})  # not "auto"
     rates = [] if method in CLOSED_FORM + SOLVING else [0.01, 0.05]
     together = 2 if method in ("fedrecgel", "fedapm", "ease") else 1  # vmapping is one more compilation
     grid = {"client.lr": rates} if rates else {}
