@@ -17,6 +17,7 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
 )
 fr.use_all_cores(2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(50_000)  # tracing makes many small objects
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, mostly_slow, parameters, small, trained
+from helpers import SMALL, assert_close, parameters, small, trained
 
 import fedjax_rec as fr
 from fedjax_rec.engine import observed_uploads
@@ -81,7 +81,8 @@ class Broken(fr.attacks.Attack):
         return params, jax.tree.map(lambda x: x + jnp.where(client.user % 2, jnp.nan, jnp.inf), upload), state
 
 
-@pytest.mark.parametrize("rule", mostly_slow(RULES, "krum", "trimmed-mean"))
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.slow
 def test_an_upload_that_is_not_finite_gets_past_no_rule_even_with_layers(tiny, rule):
     keys = GENTLE | RULES[rule][0] | {"attack.name": Broken, "attack.share": 0.3, "model": "mlp", "model.layers": "3"}
     sim = fr.build(data=tiny, config=keys)
@@ -105,6 +106,7 @@ def test_nothing_turned_on_is_the_plain_run_and_shares_are_traced(tiny):
         sim.round(trained(sim, 0), {"attack.share": 1})
 
 
+@pytest.mark.slow
 def test_means_bytes_and_epsilon_follow_what_arrived(tiny):
     class Ones(fr.methods.FedMF):
         def update(self, params, client):
@@ -122,6 +124,7 @@ def test_means_bytes_and_epsilon_follow_what_arrived(tiny):
     )
 
 
+@pytest.mark.slow
 def test_a_late_client_gets_one_of_the_last_tables(tiny, tmp_path):
     class Clock(fr.Method):
         def parameters(self):
@@ -154,7 +157,8 @@ def test_each_client_can_have_its_own_chance(tiny):
         fr.build(data=tiny, config={"network.chances": chances[1:]})
 
 
-@pytest.mark.parametrize("attack", mostly_slow(["pieck", "poisonfrs", "a-hum"], "poisonfrs"))
+@pytest.mark.parametrize("attack", ["pieck", "poisonfrs", "a-hum"])
+@pytest.mark.slow
 def test_a_targeted_attack_moves_its_target_and_reports_its_exposure(crowd, attack, tmp_path):
     keys = GENTLE | {"attack.name": attack, "attack.share": 0.2, "attack.target": "7", "server.lr": 10, "rounds": 6}
     result = fr.run(data=crowd, config=keys | ({"attack.start": 1} if attack == "poisonfrs" else {}), out=tmp_path)

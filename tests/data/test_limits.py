@@ -27,6 +27,7 @@ for path in sys.argv[1:]:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps a process's address space")
+@pytest.mark.slow
 def test_files_past_the_real_limits_are_refused_under_a_cap_on_memory_and_time(tmp_path):
     bombs = {"rows.gz": (b"1,2\n" * 10**6, 2000), "line.gz": (b"1" * 10**7, 2000)}
     for name, (content, copies) in bombs.items():

@@ -38,6 +38,7 @@ def test_an_existing_split_is_kept_and_its_overlap_reported(tmp_path):
     assert any("1 pairs are in two parts" in note for note in data.notes)
 
 
+@pytest.mark.slow
 def test_ncfs_candidates_are_kept_and_their_faults_reported(tmp_path):
     (tmp_path / "x.train.rating").write_text("".join(f"{u}\t{i}\t1\t{i}\n" for u in (0, 1) for i in range(u, u + 4)))
     (tmp_path / "x.test.rating").write_text("0\t7\t1\t9\n1\t8\t1\t9\n")
@@ -88,6 +89,7 @@ def test_recall_and_ndcg_at_20_as_lightgcn_defines_them(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_gowalla_and_amazon_sports(real_data):
     gowalla, sports = fr.load("gowalla"), fr.load("amazon-sports")
     assert (gowalla.users, gowalla.items, len(gowalla.test.items)) == (29_858, 40_981, 217_242)

@@ -34,12 +34,14 @@ def test_version():
     assert (done.returncode, done.stdout) == (0, f"fedjax-rec {fr.__version__}\n")
 
 
+@pytest.mark.slow
 def test_every_result_names_its_device():
     assert "on 2 CPU devices." in repr(fr.run(config=QUICK))
     table = fr.sweep(config=QUICK)
     assert table["device"].tolist() == ["cpu"] and "Run on 2 CPU devices." in table.report()
 
 
+@pytest.mark.slow
 def test_output_survives_an_encoding_without_greek():
     done = process("run", *settings(QUICK), PYTHONIOENCODING="cp1252")
     assert done.returncode == 0 and r"\u03b5 = 10,000" in done.stdout, done.stderr
@@ -123,6 +125,7 @@ def test_a_long_round_is_just_long():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
+@pytest.mark.slow
 def test_the_cache_has_a_limit_that_covers_older_entries(tmp_path):
     old = tmp_path / "fedjax-rec" / "compiled" / "jit_old-0-cache"
     old.parent.mkdir(parents=True)
@@ -166,7 +169,7 @@ def x64():
     jax.config.update("jax_enable_x64", False)
 
 
-@every_method("fedrecgel")
+@every_method()
 def test_64_bit_mode_changes_only_rounding(tiny, method, request):
     sim = fr.build(data=tiny, config=small(method))
     state = sim.init(jax.random.key(0))
@@ -190,6 +193,7 @@ def test_every_kind_of_study_runs_in_64_bit_mode(tiny, tmp_path, request):
     assert fr.vertical.train(epochs=1).auc["validation"] > 0.5
 
 
+@pytest.mark.slow
 def test_the_accelerators_forms_give_the_cpus_results(tiny, monkeypatch):
     class Again(fr.methods.CalibratedSAM):
         """Another class, so that its round is traced anew."""

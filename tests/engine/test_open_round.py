@@ -52,6 +52,7 @@ def test_a_transform_of_your_own_has_keys_state_and_bytes(tiny, tmp_path):
     assert fr.load_run(tmp_path, config={"upload.transforms": Halve}).test == result.test
 
 
+@pytest.mark.slow
 def test_a_rule_can_keep_single_uploads(tiny):
     keys = {"participation": 0.6, "engine.classes": 2, "engine.chunk_rows": 60}
     assert_close(after(tiny, **keys | {"server.rule": KeptMean}), after(tiny, **keys))
@@ -79,6 +80,7 @@ def test_a_run_has_an_epsilon_only_if_every_part_keeps_the_guarantee(tiny):
             fr.build(data=tiny, config=keys)
 
 
+@pytest.mark.slow
 def test_the_audit_sees_a_transform_and_a_round_in_which_nothing_arrives_changes_nothing(tiny):
     class Silent(fr.uploads.UploadTransform):
         def apply(self, upload, state, client):
@@ -133,6 +135,7 @@ def test_every_hook_of_the_server_is_called(tiny):
     assert (result.bytes["upload_per_client"], result.bytes["download_per_client"]) == (120, 128)
 
 
+@pytest.mark.slow
 def test_an_untrained_shared_parameter_gets_the_plain_mean(tiny):
     class Counting(FedMF):
         def parameters(self):
@@ -170,6 +173,7 @@ def test_a_mistake_is_named_before_training(tiny, members, message):
         fr.run(changed(**members), tiny, GENTLE)
 
 
+@pytest.mark.slow
 def test_a_method_with_only_private_parameters_runs(tiny):
     class Alone(fr.methods.Local):
         uploads = True
@@ -186,6 +190,7 @@ def pulled(mean):
     return changed(update=update)
 
 
+@pytest.mark.slow
 def test_a_dependence_on_padding_fails_the_check_and_warns_in_a_run(caplog):
     padded, mended = pulled(lambda client, x: jnp.mean(x)), pulled(lambda client, x: client.mean(x))
     with pytest.raises(fr.InputError, match=r"depends on padding.*client\.mean"):
@@ -217,6 +222,7 @@ def test_the_check_finds_chunks_held_out_items_and_misspelt_hooks(tiny, caplog):
     assert "Nothing uses Mine.server_updates" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_client_is_frozen_and_has_keys_of_its_own(tiny):
     def update(self, params, client):
         with pytest.raises(AttributeError, match="cannot be set"):
@@ -228,6 +234,7 @@ def test_a_client_is_frozen_and_has_keys_of_its_own(tiny):
     assert len(np.unique([first, second])) == 2 * (2 * 13 + 1) and (first[:, 0] == first[:, 3]).all()
 
 
+@pytest.mark.slow
 def test_training_in_a_scan_draws_the_shuffles_of_successive_calls(tiny):
     def update(self, params, client):
         def epoch(x, number):
@@ -240,6 +247,7 @@ def test_training_in_a_scan_draws_the_shuffles_of_successive_calls(tiny):
     assert_close(after(tiny, changed(update=update), **keys), after(tiny, **keys))
 
 
+@pytest.mark.slow
 def test_optax_optimisers_and_schedules_go_on_either_side(tiny):
     shapes = set()
 
@@ -260,6 +268,7 @@ def test_optax_optimisers_and_schedules_go_on_either_side(tiny):
 
 
 @pytest.mark.parametrize("name", ["fedadam", "fedyogi", "fedadagrad"])
+@pytest.mark.slow
 def test_the_adaptive_servers_follow_their_paper(name):
     keys = {
         "server.optimizer": name,
@@ -281,6 +290,7 @@ def test_the_adaptive_servers_follow_their_paper(name):
     assert_close(shared["Q"], x)
 
 
+@pytest.mark.slow
 def test_scores_and_validation_work_inside_jit_scan_and_vmap(tiny):
     sim = fr.build("fedmf", tiny, GENTLE | {"engine.classes": 2})
 
@@ -306,6 +316,7 @@ def test_scores_and_validation_work_inside_jit_scan_and_vmap(tiny):
     ],
     ids=lambda keys: keys["method"],
 )
+@pytest.mark.slow
 def test_the_gradient_through_rounds_equals_finite_differences(tiny, keys):
     sim = fr.build(data=tiny, config=SMALL | keys | {"engine.static_loops": True, "model.init_scale": 0.5})
 
@@ -321,6 +332,7 @@ def test_the_gradient_through_rounds_equals_finite_differences(tiny, keys):
     np.testing.assert_allclose(both(rates)[1], differences, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_the_command_line_imports_a_class_and_a_stored_file_never_does(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", list(sys.path))
@@ -335,6 +347,7 @@ def test_the_command_line_imports_a_class_and_a_stored_file_never_does(tmp_path,
         assert message in command("run", "--method", name).stderr
 
 
+@pytest.mark.slow
 def test_a_late_aggregation_hands_out_no_wound_up_table():
     late = fr.theory.with_aggregation_schedule(FedMF)
     keys = {"data.clients": 500, "data.items": 150, "aggregation.start": 20, "rounds": 30, "eval.every": 30}

@@ -67,6 +67,7 @@ def wide():
     return data, sim, sim.init(jax.random.key(0))
 
 
+@pytest.mark.slow
 def test_rounds_update_the_state_in_place(wide):
     _, sim, state = wide
     size = sum(x.addressable_shards[0].data.nbytes for x in jax.tree.leaves(state))

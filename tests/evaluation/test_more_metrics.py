@@ -77,6 +77,7 @@ def test_a_time_split_needs_times():
         fr.load("synthetic", {"data.split": "time"})
 
 
+@pytest.mark.slow
 def test_patience_stops_a_run_and_a_callback_sees_every_round(tiny, tmp_path):
     rows, keys = [], SMALL | {"client.lr": 0, "server.lr": 0, "eval.every": 2, "eval.patience": 2}
     result = fr.run("fedmf", tiny, keys, rounds=50, callback=rows.append, out=tmp_path)
@@ -86,6 +87,7 @@ def test_patience_stops_a_run_and_a_callback_sees_every_round(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["fcf", "fedmf", "ease"])
+@pytest.mark.slow
 def test_lists_for_everyone_and_for_someone_new(tmp_path, method):
     rng = np.random.default_rng(0)
     rows = [(f"u{user}", f"{'ab'[user % 2]}{item}") for user in range(80) for item in rng.permutation(12)[:8]]

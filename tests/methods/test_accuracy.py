@@ -23,6 +23,7 @@ def test_the_default_clearly_beats_popularity_on_synthetic(run):
     assert result["test"]["hr@10"] > result["baselines"]["popularity"]["hr@10"] + 0.1
 
 
+@pytest.mark.slow
 def test_the_default_on_ml_100k(real_data, run):
     private = run({"data": "ml-100k"})
     assert private["privacy"]["epsilon_per_round"] <= 10_000

@@ -120,6 +120,7 @@ def test_the_held_out_items_times_change_nothing_but_the_order_is_part_of_a_run(
 
 
 @pytest.mark.parametrize("method", ["fcf", "ials"])
+@pytest.mark.slow
 def test_a_singular_system_gives_finite_results(method):
     # Each client has one training item, and the held-out items belong to nobody.
     rows = pd.DataFrame(
@@ -130,6 +131,7 @@ def test_a_singular_system_gives_finite_results(method):
 
 
 @pytest.mark.parametrize("method", ["fcf", pytest.param("ials", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_it_stays_at_chance_without_a_signal(method):
     rng = np.random.default_rng(0)
     rows = [(user, item, t) for user in range(600) for t, item in enumerate(rng.permutation(200)[:12])]
@@ -139,6 +141,7 @@ def test_it_stays_at_chance_without_a_signal(method):
     assert result.test["hr@10"] == pytest.approx(0.1, abs=0.04)
 
 
+@pytest.mark.slow
 def test_validation_pulls_towards_popularity_where_a_few_items_dominate(tmp_path):
     rng, chance = np.random.default_rng(0), 1 / np.arange(1, 301)
     rows = [(user, item) for user in range(500) for item in rng.choice(300, 6, False, chance / chance.sum())]
@@ -154,6 +157,7 @@ def test_the_eigendecomposition_is_safe_with_a_device_on_every_core_and_under_vm
     assert process("sweep", *settings(keys), "--seeds", 4, "--together", 4, XLA_FLAGS=None).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_preset_for_central_noise_learns_nothing_outside_its_epsilon(tiny):
     result = fr.run("fcf", tiny, {"privacy.mechanism": "central-gaussian"})
     assert result.privacy["epsilon_total"] == 8 and not result.chosen

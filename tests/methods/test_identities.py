@@ -32,6 +32,7 @@ def test_fedprox_with_no_pull_is_fedmf(tiny):
     assert np.abs(after_three_rounds(tiny, "fedprox", {})[0] - fedmf[0]).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_feddecomp_with_no_factor_epochs_is_fedavg(tiny):
     everyone = {"participation": 1}
     fedavg = after_three_rounds(tiny, "fedmf", everyone)
@@ -43,6 +44,7 @@ def test_feddecomp_with_only_factor_epochs_never_moves_the_table(tiny):
     assert np.array_equal(*(trained(sim, rounds).shared["Q"] for rounds in (0, 2)))
 
 
+@pytest.mark.slow
 def test_fedrecgel_with_no_radii_uploads_the_plain_gradient(tiny):
     keys = {"sam.rho_shared": 0, "sam.rho_private": 0, "server.optimizer": "sgd", "server.lr": 1, "participation": 1}
     sim, state, twin = started(tiny, small("fedrecgel") | keys)
@@ -61,6 +63,7 @@ def test_fedapms_table_is_the_mean_of_every_clients_latest_z(tiny):
     assert_close(state.shared["Q"], sim.private(state)["z Q"].mean(axis=0))
 
 
+@pytest.mark.slow
 def test_fedapm_reaches_the_optimum_of_a_convex_problem(tiny):
     """With p frozen and the samples fixed, the mean loss with weight decay is strongly convex in Q."""
     keys = {"private.epochs": 0, "client.resample": False, "client.batch_size": 0, "client.epochs": 8}
@@ -84,6 +87,7 @@ def test_fedapm_reaches_the_optimum_of_a_convex_problem(tiny):
     assert all(last[name] < 1e-4 * first[name] for name in ("primal_residual", "dual_residual"))
 
 
+@pytest.mark.slow
 def test_central_mf_is_adam_on_the_pooled_loss(tiny):
     sim, state, twin = started(tiny, small("central-mf") | {"private.weight_decay": 0, "server.weight_decay": 0})
     x = {"Q": twin.shared["Q"], "p": np.stack([own["p"] for own in twin.private])}

@@ -63,7 +63,7 @@ CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLV
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", mostly_slow(CASES, "calibrated-sam", "fedmf", "pfedclr", "scaffold"))
 def test_matches_its_numpy_twin_without_and_then_with_ldp(tiny, case):
     keys = SMALL | {"engine.chunk_rows": 90} | CASES[case]
     sim, config = fr.build(data=tiny, config=keys), resolve([as_layer(keys)])
@@ -116,7 +116,7 @@ def test_held_out_items_reach_training_under_published(tiny, other_held_out):
     assert not np.array_equal(*(trained(sim, 3).shared["Q"] for sim in sims))
 
 
-@every_method("calibrated-sam", "fcf")
+@every_method("calibrated-sam")
 def test_is_traced_once_whatever_the_numbers(tiny, method):
     calls = []
 
@@ -145,7 +145,7 @@ def test_passes_the_check(method):
     assert fr.check(method) is None
 
 
-@pytest.mark.parametrize("method", mostly_slow(FEDERATED, "calibrated-sam", "fedapm", "scaffold"))
+@pytest.mark.parametrize("method", mostly_slow(FEDERATED, "fedapm", "scaffold"))
 def test_absent_clients_do_not_change(tiny, method):
     sim = fr.build(data=tiny, config=small(method) | {"participation": 0.3})
     before, after = (flat(sim.private(trained(sim, rounds))) for rounds in (0, 1))
@@ -153,7 +153,7 @@ def test_absent_clients_do_not_change(tiny, method):
     assert np.any(changed, axis=0).sum() == (before["p"] != after["p"]).any(axis=1).sum() == 4
 
 
-@every_method("calibrated-sam", "fedapm", "ease")
+@every_method("calibrated-sam", "ease")
 def test_a_sweep_equals_single_runs(tiny, method):
     keys = small(method) | ({"als.shrink": 1, "als.popularity": 0} if method in SOLVING else {})  # not "auto"
     rates = [] if method in CLOSED_FORM + SOLVING else [0.01, 0.05]
@@ -167,7 +167,7 @@ def test_a_sweep_equals_single_runs(tiny, method):
         assert row["full_ndcg@10"] == pytest.approx(fr.evaluate(sim, state, tiny, "test")["full_ndcg@10"])
 
 
-@every_method("pfedrec", "local", "popularity")
+@every_method("local", "popularity")
 def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_refused(tiny, method):
     gap = METHODS[method].uploads and METHODS[method].federated
     probes = {Skew(): gap, Gamma(): gap, Sharpness(steps=2, every=3): method not in CLOSED_FORM}
@@ -181,7 +181,7 @@ def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_ref
     assert all(np.isfinite(metrics[name]) and (metrics[name] != 0 or method in SOLVING) for name in expected)
 
 
-@every_method("calibrated-sam", "fedrecgel", "fedapm", "ease")
+@every_method("calibrated-sam", "fedapm", "ease")
 def test_a_saved_run_opens_whole_and_recommends_alike(tiny, tmp_path, method):
     result = fr.run(data=tiny, config=small(method) | {"eval.every": 2}, rounds=3, out=tmp_path)
     loaded = fr.load_run(tmp_path)

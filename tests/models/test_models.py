@@ -17,6 +17,7 @@ class Bilinear(nn.Module):
         return nn.Dense(len(user), use_bias=False)(items) @ user
 
 
+@pytest.mark.slow
 def test_a_users_module_is_trained_counted_and_named(tiny, tmp_path):
     result = fr.run(data=tiny, config=small("feddecomp"), model=Bilinear(), rounds=3, out=tmp_path)
     assert result.status == "ok" and len(result.recommend("u01", k=2)) == 2

@@ -57,7 +57,7 @@ def test_the_total_counts_the_rounds_of_the_most_chosen_client(tiny):
     most = int(trained(result.sim, 10).clients[0].rounds.max())
     assert 3 <= most < 10
     assert result.privacy["epsilon_total"] == 2 * most
-    assert result.privacy["clipping"]["outside_guarantee"] and "outside any guarantee" in repr(result)
+    assert result.privacy["clipping"]["outside_guarantee"] and "outside any guarantee" in result.details()[0]
     json.dumps(result.summary(), allow_nan=False)
 
     # Each seed has its own cohorts, and so its own noise for one budget.

@@ -49,10 +49,13 @@ def sent(sim, state, hyper):
 NOISY = [
     name for name, method in fr.methods.METHODS.items() if method.uploads and method.federated and not method.aggregator
 ]
-UPLOADING = [(name, "laplace") for name in NOISY]
+UPLOADING = [
+    pytest.param(*case, marks=() if case[0] == "calibrated-sam" else pytest.mark.slow)
+    for case in [*((name, "laplace") for name in NOISY), ("fedncf", "gaussian")]
+]
 
 
-@pytest.mark.parametrize(("method", "mechanism"), [*UPLOADING, ("fedncf", "gaussian")])
+@pytest.mark.parametrize(("method", "mechanism"), UPLOADING)
 def test_no_upload_exceeds_the_clip_and_noise_covers_every_coordinate(tiny, method, mechanism):
     sim = fr.build(data=tiny, config=small(method) | {"privacy.mechanism": mechanism})
     state, order = trained(sim, 1), 1 if mechanism == "laplace" else 2

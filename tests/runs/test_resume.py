@@ -81,6 +81,7 @@ def test_a_run_that_is_killed_ends_as_an_unbroken_one(unbroken, tmp_path, moment
     assert_same_run(tmp_path, unbroken)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_exits_cleanly(unbroken, tmp_path):
     done = sabotaged(tmp_path, "runs.tracking.Tracker.validate", 1, signal.SIGINT)
     assert done.returncode == 130 and "saved after round 3" in done.stderr and "Traceback" not in done.stderr
@@ -100,6 +101,7 @@ def test_a_finished_run_extends_as_if_it_had_never_stopped(unbroken, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_with_another_number_of_devices(unbroken, copy):
     shutil.rmtree(copy / "checkpoints" / "round-11")
     fr.run(out=copy, resume=True, devices=1)
@@ -183,6 +185,7 @@ def test_resume_never_takes_over_a_folder_that_is_not_a_run(tmp_path):
         fr.run(out=tmp_path, resume=True)
 
 
+@pytest.mark.slow
 def test_the_probes_memory_is_resumed(tiny, tmp_path):
     fr.skew("fedmf", tiny, SMALL | {"server.lr": 1}, rounds=2, out=tmp_path)
     resumed, unbroken = (

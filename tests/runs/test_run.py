@@ -46,6 +46,7 @@ def test_the_seed_changes_training_and_not_the_split(result):
     assert other.history["loss"].iloc[-1] != result.history["loss"].iloc[-1]
 
 
+@pytest.mark.slow
 def test_a_users_method_with_a_flax_model_and_a_key_of_its_own(tiny):
     class Tower(fr.methods.FedMF):
         name = "tower"

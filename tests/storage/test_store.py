@@ -121,6 +121,7 @@ def scaled(factor):
     return Mine
 
 
+@pytest.mark.slow
 def test_a_subclass_passes_neither_for_the_built_in_nor_for_its_edited_self(tiny, tmp_path):
     run, sweep, keys = tmp_path / "run", tmp_path / "sweep", SMALL | {"rounds": 1}
     result = fr.run(scaled(1), tiny, keys, out=run)
@@ -158,6 +159,7 @@ def test_evaluate_refuses_another_split_of_the_same_size(frame, tiny):
         fr.evaluate(result.sim, result.state, fr.load(frame.assign(time=-frame["time"])))
 
 
+@pytest.mark.slow
 def test_a_long_id_takes_little_memory(tmp_path):
     rows = [("x" * 30_000 if user == 0 else user, (user + i) % 50) for user in range(1000) for i in range(5)]
     data = fr.load(pd.DataFrame(rows, columns=["user", "item"]).astype(str))
@@ -197,6 +199,7 @@ def test_a_stopped_extension_leaves_no_outdated_result(tiny, tmp_path, monkeypat
     assert sorted(os.listdir(tmp_path)) == ["checkpoints", "config.toml", "data.npz", "history.csv", "run.json"]
 
 
+@pytest.mark.slow
 def test_divergence_is_never_read_as_safety_or_success(tiny):
     table = fr.privacy.audit("fedmf", tiny, SMALL | {"client.lr": 1e12, "rounds": 2}).table
     assert table["status"][0] == "diverged" and np.isnan(table["auc"][0])

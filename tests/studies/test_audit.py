@@ -31,6 +31,7 @@ def test_the_command_finds_the_history_without_noise_and_nothing_at_epsilon_1(tm
         fr.sweep(config=keys, grid={"privacy.noise": [0, 10]}, out=tmp_path, resume=True)
 
 
+@pytest.mark.slow
 def test_under_a_central_mechanism_only_the_sum_is_read():
     keys = SMALL | {"data.clients": 300, "data.items": 200, "rounds": 2, "client.negatives": 2}
     report = fr.privacy.audit(config=keys | {"privacy.mechanism": "central-gaussian", "privacy.noise": 0})

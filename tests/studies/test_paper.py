@@ -77,6 +77,7 @@ def test_different_splits_cannot_share_a_column(swept, tmp_path):
         fr.report(swept[1], tmp_path)
 
 
+@pytest.mark.slow
 def test_trials_compile_once_and_only_the_winner_is_tested(tmp_path, caplog, monkeypatch):
     tests, result = [], Tracker.result
     monkeypatch.setattr(Tracker, "result", lambda run: tests.append(1) or result(run))

@@ -23,6 +23,7 @@ def swept(tmp_path_factory):
 
 
 @pytest.mark.parametrize("together", [1, 3])
+@pytest.mark.slow
 def test_numbers_share_one_compilation_and_rows_equal_single_runs(together, caplog):
     class Fresh(fr.methods.CalibratedSAM):
         pass
@@ -38,6 +39,7 @@ def test_numbers_share_one_compilation_and_rows_equal_single_runs(together, capl
         assert (row["best_round"], row["epsilon_total"]) == (single.best_round, single.privacy["epsilon_total"])
 
 
+@pytest.mark.slow
 def test_a_diverged_setting_is_a_row_and_spoils_no_other_even_under_vmap(swept):
     table = swept[0]
     assert list(table["status"]) == ["ok"] * 12 + ["diverged"] * 6
@@ -47,6 +49,7 @@ def test_a_diverged_setting_is_a_row_and_spoils_no_other_even_under_vmap(swept):
     np.testing.assert_allclose(batched.loc[1:, METRICS], table.loc[[9, 3], METRICS], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_grid_may_change_the_method_and_the_data():
     grid = {"method": ["fedmf", "local"], "data.clients": [30, 60]}
     table = fr.sweep(config=QUICK | {"eval.users": 40}, grid=grid)

@@ -16,6 +16,7 @@ from fedjax_rec.theory import Gamma, Sharpness, Skew
 GENTLE = SMALL | {"client.lr": 2.0, "server.lr": 2.0, "model.init_scale": 0.5}
 
 
+@pytest.mark.slow
 def test_skew_and_gamma_match_the_twin_with_clients_that_miss_rounds(tiny):
     keys = GENTLE | {"method": "pfedclr", "buffer.lr": 0.5, "participation": 0.7}
     keys |= {"client.negatives": 1, "engine.classes": 2, "engine.chunk_rows": 1}
@@ -89,6 +90,7 @@ def test_no_gap_is_no_skew_and_no_verdict(tiny):
     assert report.contraction["held"] is None and "could not be measured" in repr(report)
 
 
+@pytest.mark.slow
 def test_a_users_probe_lands_in_the_history_beside_sharpness(tiny):
     def mine(view):
         hessian = jax.hessian(lambda p: view.client.loss(view.server | {"p": p}))(view.local["p"])
@@ -104,6 +106,7 @@ def test_a_users_probe_lands_in_the_history_beside_sharpness(tiny):
     assert_close(measured["eigenvalue_private"].to_numpy(), measured["dense"].to_numpy())
 
 
+@pytest.mark.slow
 def test_probes_work_under_vmap(tiny):
     sim = fr.build("fedmf", tiny, GENTLE | {"client.loss": "bpr"}, probes=[Skew(), Gamma()])
 
@@ -114,6 +117,7 @@ def test_probes_work_under_vmap(tiny):
     assert_close({name: x[1] for name, x in batched.items()}, second_round(3.0), 1e-3)
 
 
+@pytest.mark.slow
 def test_counterfactuals_reduce_to_the_methods_that_they_should(tiny):
     keys = SMALL | {"preset": "paper", "client.epochs": 2, "rounds": 5, "participation": 0.7}
     variants = {
@@ -132,6 +136,7 @@ def test_counterfactuals_reduce_to_the_methods_that_they_should(tiny):
     assert len(runs.plot("never").axes[0].lines) == 5
 
 
+@pytest.mark.slow
 def test_calibration_that_starts_late_is_no_buffer_until_then(tiny):
     variants = {
         "none": {"buffer.rank": 0},
@@ -163,6 +168,7 @@ def test_a_measure_that_does_not_apply_is_refused(call, message):
         call()
 
 
+@pytest.mark.slow
 def test_the_skew_command(tmp_path):
     done = command("skew", *settings(SMALL | {"data.clients": 60, "data.items": 150}), "--rounds", 4, "--out", tmp_path)
     assert done.returncode == 0 and "The contraction did not hold" in done.stdout, done.stderr

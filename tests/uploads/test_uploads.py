@@ -57,12 +57,14 @@ class Constant(fr.methods.FedMF):
 
 
 @pytest.mark.parametrize("keys", [{"upload.rank": 2}, {"upload.top": 10, "upload.rank": 2, "upload.feedback": True}])
+@pytest.mark.slow
 def test_a_low_rank_and_error_feedback_lose_nothing_in_the_long_run(tiny, keys):
     sim = fr.build(Constant, tiny, GENTLE | keys)
     mean = (trained(sim, 400).shared["Q"] - trained(sim, 0).shared["Q"]) / 400
     np.testing.assert_allclose(mean, 0.01 * np.outer(1 + np.arange(30) % 3, [1, -2, 3, 0.5]), atol=0.012)
 
 
+@pytest.mark.slow
 def test_compression_does_not_depend_on_padding():
     fr.check(config=GENTLE | {"upload.top": 7, "upload.bits": 8, "upload.feedback": True})
 
@@ -90,6 +92,7 @@ def lower_bound(first, second, thresholds):
     return np.log(stats.beta.ppf(risk, hits, n - hits + 1) / stats.beta.isf(risk, misses + 1, n - misses)).max()
 
 
+@pytest.mark.slow
 def test_privunits_epsilon_survives_an_attack_that_nearly_reaches_it():
     noise, keys = 1 / privunit.ratio_for(2), jax.random.split(jax.random.key(0), (2, 400_000))
     draws = [
@@ -99,6 +102,7 @@ def test_privunits_epsilon_survives_an_attack_that_nearly_reaches_it():
     assert 1.8 < lower_bound(*map(np.asarray, draws), noise * np.linspace(0, 2, 9)) <= 2
 
 
+@pytest.mark.slow
 def test_pooled_privunit_is_the_sum_of_each_clients(tiny):
     sim = fr.build(
         data=tiny, config=GENTLE | {"privacy.mechanism": "privunit", "privacy.clip": 0.01, "privacy.epsilon": 100}
@@ -124,6 +128,7 @@ def test_pooled_privunit_is_the_sum_of_each_clients(tiny):
 
 
 @pytest.mark.parametrize("epsilon", [0.001, 10_000])
+@pytest.mark.slow
 def test_extreme_budgets_and_empty_uploads_stay_finite_and_can_be_audited(tiny, epsilon):
     keys = {
         "privacy.mechanism": "privunit",
@@ -136,6 +141,7 @@ def test_extreme_budgets_and_empty_uploads_stay_finite_and_can_be_audited(tiny, 
     assert (table["status"][0], table["epsilon"][0]) == ("ok", epsilon) and np.isfinite(table["auc"][0])
 
 
+@pytest.mark.slow
 def test_the_clip_follows_its_quantile():
     keys = {
         "data.clients": 200,

@@ -169,6 +169,7 @@ def test_bad_input_gets_its_cause_and_makes_no_folder(tmp_path, change, keys, me
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_command_compares_the_strategies(tmp_path):
     table(rows=3000).to_csv(tmp_path / "t.csv", index=False)
     parties = [word for name, own in PARTIES.items() for word in ("--party", f"{name}={','.join(own)}")]
