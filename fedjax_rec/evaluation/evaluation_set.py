@@ -79,5 +79,5 @@ class EvaluationSet:
             full -= part.starts[users + 1] - np.searchsorted(keys, (users.astype(np.int64) << 32) | targets)
 
         rows, padded = np.searchsorted(self.users, users), np.append(counts, -1)
-        sampled = sum(padded[column[rows]] >= targets for column in self.candidates.T)
-        return Ranks.from_counts(users, items, np.asarray(sampled), full)
+        sampled = sum((padded[column[rows]] >= targets for column in self.candidates.T), np.zeros_like(targets))
+        return Ranks.from_counts(users, items, sampled, full)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,8 @@ from fedjax_rec.evaluation.metrics import Ranks
 class Evaluator:
     def __init__(self, sim: Simulator, part: EvaluationSet, scorings: float = math.inf) -> None:
         """`scorings` is about how many times a user will be scored, in all evaluations that share the program."""
-        self.part, self._items = part, sim.items
+        # The sampled negatives are kept on the devices alone: they take 200 MB for a million users.
+        self.part, self._items = replace(part, candidates=part.candidates[:, :0].copy()), sim.items
         self._users: list[np.ndarray] = []
         self._held_out: list[np.ndarray] = []
         self._queries: list[Queries] = []

@@ -59,7 +59,8 @@ class Evaluators:
         """The test's evaluator, and popularity's ranks in it."""
         return_freed_memory()
         part = EvaluationSet.of(self.data, "test", self._sample)
-        return Evaluator(self._sim, part, self._scorings), part.popularity()
+        popularity = part.popularity()  # first, so that its work does not meet two copies of the candidates
+        return Evaluator(self._sim, part, self._scorings), popularity
 
 
 class Tracker:
