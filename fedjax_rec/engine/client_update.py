@@ -168,12 +168,12 @@ class ClientUpdate:
         check_shapes("After the transforms, the upload", upload.values, expected)
 
         arrives = (user >= 0) & (upload.weight > 0)
-        dense = {name: x for name, x in upload.values.items() if name not in layout.sent_tables}
-        products = {name: client._factors(x) for name, x in dense.items() if layout.aggregator._takes_factors}
-        dense = masked(arrives, dense | {name: (x.column, x.vector) for name, x in products.items() if x})
+        products = {name: client._factors(x) for name, x in upload.values.items() if layout.aggregator._takes_factors}
+        values = upload.values | {name: (x.column, x.vector) for name, x in products.items() if x}
+        dense = masked(arrives, {name: x for name, x in values.items() if name not in layout.sent_tables})
         ids = jnp.where(arrives & client.real, upload.ids, client.items)
         upload = Upload(
-            upload.values | dense, ids, upload.touched & (ids < client.items), masked(arrives, upload.weight), user
+            values | dense, ids, upload.touched & (ids < client.items), masked(arrives, upload.weight), user
         )
         measures = (
             {"loss": jnp.zeros(()) if group.fake else client.loss(params)}

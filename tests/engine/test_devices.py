@@ -106,13 +106,13 @@ import time, jax, fedjax_rec as fr
 fr.use_all_cores(2)
 class Slow(fr.methods.FedMF):
     def update(self, params, client):
-        size = client.positive.sum()
+        size = client.positive.sum() * (client.server.round == 4)  # later than the check on padding goes
         wait = lambda size: (time.sleep(70 * (size == 6)), size)[1]
         client.measures["size"] = jax.pure_callback(wait, size, size, vmap_method="sequential")
         return super().update(params, client)
 import pandas as pd
 frame = pd.DataFrame([(u, i) for u, n in enumerate((5, 8)) for i in range(n)], columns=["user", "item"])
-print(fr.run(Slow, frame, rounds=1).timing["round_s"] > 70)
+print(fr.run(Slow, frame, rounds=5).history["seconds"].iloc[-1] > 70)
 """
 
 

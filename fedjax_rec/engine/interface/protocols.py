@@ -125,11 +125,14 @@ class Server:
     def add(self, sums: Params, uploads: Upload) -> Params:
         """`sums` plus a chunk's uploads, each times its weight."""
 
-        def table(total: Array, rows: Array) -> Array:
-            return add_rows(total, uploads.ids, rows * jnp.expand_dims(uploads.weight, range(1, rows.ndim)))
+        def table(total: Array, x: Any) -> Array:
+            if isinstance(x, tuple):  # the two factors of an outer product
+                # With the weight on the vector, XLA forms the product inside a GPU's scatter, and never stores it.
+                return add_rows(total, uploads.ids, x[0][..., None] * (x[1] * uploads.weight[:, None])[:, None])
+            return add_rows(total, uploads.ids, x * jnp.expand_dims(uploads.weight, range(1, x.ndim)))
 
         def dense(total: Array, x: Any) -> Array:  # a product is faster on a CPU than a reduction
-            if isinstance(x, tuple):  # the two factors of an outer product
+            if isinstance(x, tuple):
                 return total + jnp.matmul((x[0] * uploads.weight[:, None]).T, x[1], precision="highest")
             return total + jnp.tensordot(uploads.weight.astype(x.dtype), x, 1, precision="highest")
 
@@ -235,7 +238,7 @@ class Aggregator(Part):
         ...         return total
     """
 
-    _takes_factors = False  # whether `add` gives the values to `server.add` alone, which needs no dense product formed
+    _takes_factors = False  # whether `add` gives the values to `server.add` alone, which needs no product formed
     keeps_uploads: ClassVar[bool] = False  # whether it holds single uploads, so that the cohort's size is compiled in
 
     def zero(self) -> Any:
