@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -43,16 +43,14 @@ _ACCELERATOR = Budgets(
 
 # Up to this length, an accelerator compares with a whole list in one kernel sooner than it bisects in twenty.
 COMPARE_UP_TO = 1024
-# Sums in one order: a GPU adds to a row from many threads unless told not to, and a CPU's order follows its width.
-REPEATABLE = {"xla_gpu_deterministic_ops": True, "xla_cpu_prefer_vector_width": 256}
 # XLA uses half of an AVX-512 core's width unless asked, and Adam's roots and divisions then take twice as long.
-FULL_WIDTH = {"xla_cpu_prefer_vector_width": 512}
+_FULL_WIDTH = {"xla_cpu_prefer_vector_width": 512}
 _PATIENCE_S = 2**30  # how long a CPU device waits for a slower one. By default XLA aborts the process after a minute.
 
 
 def set_cpu_flags() -> None:
     """Add our flags to `XLA_FLAGS`, which XLA reads once, at its start. The user's own keep their values."""
-    flags, given = dict(FULL_WIDTH), os.environ.get("XLA_FLAGS", "")
+    flags, given = dict(_FULL_WIDTH), os.environ.get("XLA_FLAGS", "")
     if jax.__version_info__ >= (0, 8):  # an unknown flag is fatal
         flags |= {
             f"xla_cpu_collective_call_{what}_timeout_seconds": _PATIENCE_S for what in ("terminate", "warn_stuck")
@@ -70,6 +68,35 @@ def by_device(cpu: Callable[[], Value], accelerator: Callable[[], Value]) -> Val
     return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
 
 
+def compiler_options(light: bool = False) -> dict[str, Any]:
+    """For the device in use. A `light` program is not optimised."""
+    if jax.default_backend() != "cpu":
+        return {}
+    if not light:
+        return _FULL_WIDTH
+    older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return _FULL_WIDTH | {"xla_backend_optimization_level": 0} | older_emitters
+
+
+def repeatable_options() -> dict[str, Any]:
+    """Sums in one order. A GPU adds to a row from many threads unless told not to; a CPU's order follows its width."""
+    by_backend: dict[str, dict[str, Any]] = {
+        "cpu": {"xla_cpu_prefer_vector_width": 256},
+        "gpu": {"xla_gpu_deterministic_ops": True},
+    }
+    return by_backend.get(jax.default_backend(), {})
+
+
+def jit_with(options: Callable[[], dict[str, Any]], **arguments: Any) -> Callable[..., Any]:
+    """`jax.jit` as a decorator, with compiler options that are chosen at the first call, once the device is known."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        jitted = cache(lambda: jax.jit(function, compiler_options=options(), **arguments))
+        return wraps(function)(lambda *args: jitted()(*args))
+
+    return decorate
+
+
 def jit_by_work(function: Callable[..., Any], numbers: float, static: str | None = None) -> jax.stages.Wrapped:
     """`jax.jit` for a function that computes so many numbers in all its calls. Light work is not optimised."""
     return _jit(function, numbers < budgets().light_work, static)
@@ -77,11 +104,4 @@ def jit_by_work(function: Callable[..., Any], numbers: float, static: str | None
 
 @cache
 def _jit(function: Callable[..., Any], light: bool, static: str | None) -> Any:
-    if not light:
-        return jax.jit(function, static_argnames=static, compiler_options=FULL_WIDTH)
-    older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return jax.jit(
-        function,
-        static_argnames=static,
-        compiler_options=FULL_WIDTH | {"xla_backend_optimization_level": 0} | older_emitters,
-    )
+    return jax.jit(function, static_argnames=static, compiler_options=compiler_options(light))

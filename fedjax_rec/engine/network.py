@@ -1,5 +1,6 @@
 """Who reaches the server, and how late: fake clients, clients' own chances of taking part, and old tables."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -23,5 +24,6 @@ CHANCES = declare(
 
 
 def fake_clients(share: ArrayLike, clients: int) -> Array:
-    """⌊share × clients⌋, with room for the share's rounding to float32."""
-    return jnp.floor(jnp.asarray(share, jnp.float32) * clients * (1 + 2.0**-21)).astype(jnp.int32)
+    """⌊share × clients⌋, with room for the share's rounding to float32. A plain number stays one under `jit`."""
+    with jax.ensure_compile_time_eval():
+        return jnp.floor(jnp.asarray(share, jnp.float32) * clients * (1 + 2.0**-21)).astype(jnp.int32)

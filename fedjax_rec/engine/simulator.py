@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.blocks import for_each
 from fedjax_rec.engine.batching.devices import BY_CLIENT, DEVICES, EVERYWHERE, make_mesh, paced, place
+from fedjax_rec.engine.batching.lapack import loop_over_batches
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, class_bounds, honest
 from fedjax_rec.engine.client_update import ClientUpdate, Metrics
@@ -24,7 +25,7 @@ from fedjax_rec.engine.held_out import HeldOut, held_out_metrics
 from fedjax_rec.engine.interface.client import HALF_LIFE
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.local.random import Stream
-from fedjax_rec.engine.network import DELAY, SHARE
+from fedjax_rec.engine.network import DELAY, SHARE, fake_clients
 from fedjax_rec.engine.probes.probe import Probe
 from fedjax_rec.engine.round import run_round
 from fedjax_rec.engine.scoring import Scorer
@@ -33,6 +34,8 @@ from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import as_list
 
 Hyper = dict[str, Array]
+
+loop_over_batches()
 
 
 @struct.dataclass
@@ -138,8 +141,8 @@ class Simulator:
             if key not in placed:
                 raise InputError(f"{key!r} is not a traced number of this simulator. {nearest(key, placed)}")
             if key == SHARE.name and not isinstance(value, jax.Array):
-                room = sum(len(group.users) for group in self.classes if group.fake)
-                if int(value * self.clients) > room:
+                room = sum(group.fakes for group in self.classes)
+                if fake_clients(value, self.clients) > room:
                     raise InputError(
                         f"This simulator has room for {room} fake clients. Build another, with {key}={value}."
                     )
@@ -183,7 +186,9 @@ class Simulator:
 
         def shard(classes: tuple[SizeClass, ...], hyper: Hyper, *arguments: Any) -> Any:
             round = arguments[0].round if isinstance(arguments[0], State) else 0
-            return work(self.configured(hyper, round), classes, *arguments)
+            # By default a GPU or a TPU rounds a product's factors to a few digits, which reorders top-10 lists.
+            with jax.default_matmul_precision("highest"):
+                return work(self.configured(hyper, round), classes, *arguments)
 
         # Without check_vma, a gradient for a replicated input stays on its device and is not summed over all.
         specs = BY_CLIENT, EVERYWHERE, *specs

@@ -12,7 +12,6 @@ from jax.nn.initializers import normal, zeros
 
 from fedjax_rec.engine.interface.client import HALF_LIFE, Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
-from fedjax_rec.engine.local.loops import STATIC
 from fedjax_rec.engine.local.solvers import conjugate_gradients, spectrum
 from fedjax_rec.key import Key
 
@@ -58,7 +57,7 @@ class ALS(Method):
 
     def broadcast(self, shared: Params) -> Params:
         """With QᵀQ, as its eigenvalues and eigenvectors."""
-        values, vectors = self.spectrum(jnp.matmul(shared["Q"].T, shared["Q"], precision="highest"))
+        values, vectors = spectrum(jnp.matmul(shared["Q"].T, shared["Q"], precision="highest"))
         return shared | {"values": values, "vectors": vectors}
 
     def score(self, params: Params) -> Array:
@@ -106,6 +105,3 @@ class ALS(Method):
     def penalty(self, interactions: Array, others: int) -> Array:
         pairs = self.config["als.alpha"] * others if self.config["als.count_pairs"] else 0
         return self.config["als.l2"] + self.config["als.l2_count"] * (jnp.maximum(interactions, 0) + pairs)
-
-    def spectrum(self, matrix: Array) -> tuple[Array, Array]:
-        return spectrum(matrix, STATIC(self.config))

@@ -8,7 +8,7 @@ from jax.nn.initializers import zeros
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.engine.local.solvers import inverse
+from fedjax_rec.engine.local.solvers import inverse, spectrum
 from fedjax_rec.key import Key
 from fedjax_rec.methods.als import ALS, COMMON
 
@@ -83,7 +83,7 @@ class FCF(ALS):
         return super().server_update(shared, state, aggregate | counts)
 
     def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
-        alpha, (values, V) = self.config["als.alpha"], self.spectrum(sums["G"])
+        alpha, (values, V) = self.config["als.alpha"], spectrum(sums["G"])
         shares = jnp.maximum(shares, 0)
         rarity = (shares / jnp.maximum(shares.mean(), 1e-30) + 1e-3) ** _RARITY_POWER
         extra = self.config["fcf.l2_rare"] * alpha * values.mean() * rarity

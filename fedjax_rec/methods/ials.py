@@ -7,7 +7,7 @@ from jax.nn.initializers import zeros
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.engine.local.solvers import conjugate_gradients
+from fedjax_rec.engine.local.solvers import conjugate_gradients, spectrum
 from fedjax_rec.methods.als import ALS, COMMON
 
 _ITEMS_AT_ONCE = 256
@@ -59,7 +59,7 @@ class IALS(ALS):
         return params | {"p": p}, upload
 
     def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
-        (values, V), dim = self.spectrum(sums["G"]), Q.shape[1]
+        (values, V), dim = spectrum(sums["G"]), Q.shape[1]
         places = np.zeros((dim, dim), np.int32)
         places[np.triu_indices(dim)] = np.arange(dim * (dim + 1) // 2)
 

@@ -17,7 +17,7 @@ from fedjax_rec.runs.prepare import MethodSource, gather_layers, make_simulator
 from fedjax_rec.runs.result import Result, with_nan
 from fedjax_rec.runs.result_files import HISTORY, SUMMARY, read_ranks
 from fedjax_rec.runs.resume import Begun
-from fedjax_rec.storage.folder import UNREADABLE
+from fedjax_rec.storage.folder import UNREADABLE, newest
 
 
 def load_run(
@@ -47,7 +47,7 @@ def load_run(
     resolved, data = begun.finished(layers), begun.data()
     try:
         summary = json.loads((begun.path / SUMMARY).read_bytes())
-        history = pd.read_csv(begun.path / HISTORY)
+        history = pd.read_csv(newest(begun.path / HISTORY))
         columns = read_ranks(begun.path, {"user": data.user_ids, "item": data.item_ids})
         users, items = columns["user_number"], columns["item_number"]
         ranks = Ranks(users, items, columns["rank"].astype(float), columns["full_rank"].astype(float))

@@ -13,7 +13,7 @@ from jax import Array
 
 from fedjax_rec.config.config import Config
 from fedjax_rec.engine.batching.host import return_freed_memory
-from fedjax_rec.engine.hardware import FULL_WIDTH, budgets, jit_by_work
+from fedjax_rec.engine.hardware import budgets, compiler_options, jit_by_work
 from fedjax_rec.engine.simulator import Hyper, Simulator
 from fedjax_rec.engine.state import STATE_SPEC, State
 
@@ -44,7 +44,8 @@ def compile_rounds(
     lowered = _advance.lower(sim, state or _state_to_come(sim), hyper, 1 if looped else None, together)
     with ThreadPoolExecutor(1) as pool:
         # `jax.log_compiles` holds in one thread alone.
-        compiling = pool.submit(jax.log_compiles(jax.config.values["jax_log_compiles"])(lowered.compile))
+        compile = jax.log_compiles(jax.config.values["jax_log_compiles"])(lowered.compile)
+        compiling = pool.submit(compile, compiler_options())
         state, program = meanwhile(), compiling.result()
     return_freed_memory()
     return lambda state, count: program(sim, state, hyper, count if looped else None), state
@@ -78,7 +79,7 @@ def _state_to_come(sim: Simulator) -> State:
     return jax.tree.map(placed, STATE_SPEC, jax.eval_shape(Simulator.init, sim, key, sim.hyper))
 
 
-@partial(jax.jit, static_argnames="together", donate_argnames="state", compiler_options=FULL_WIDTH)
+@partial(jax.jit, static_argnames="together", donate_argnames="state")
 def _advance(sim: Simulator, state: State, hyper: Hyper, count: Array | None, together: bool) -> tuple[State, Packed]:
     """`count` rounds in place, and their metrics. Unlike a scan's length, `count` compiles nothing new.
 

@@ -1,6 +1,7 @@
 """An output folder: who may write to it, and how. Runs, sweeps, vertical runs and exports all use it."""
 
 import json
+import logging
 import os
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -47,6 +48,33 @@ class Kind(NamedTuple):
 def check_format(path: Path, found: int, latest: int) -> None:
     if not 1 <= found <= latest:
         raise InputError(f"{path} has format {found}, from a later release. This one reads up to format {latest}.")
+
+
+def _stand_in(table: Path) -> Path:
+    return table.with_suffix(".new.csv")
+
+
+def newest(table: Path) -> Path:
+    """A CSV file of ours, or what was written in its place while it was held open."""
+    return _stand_in(table) if _stand_in(table).exists() else table
+
+
+def _replace(written: Path, target: Path) -> None:
+    """On Windows, a table that is open in a spreadsheet cannot be replaced. Then the new one goes beside it."""
+    if target.suffix != ".csv":
+        os.replace(written, target)
+        return
+    try:
+        os.replace(written, target)
+    except PermissionError:
+        if not _stand_in(target).exists():
+            logging.getLogger("fedjax_rec").warning(
+                "%s is held open, so until it is closed its rows go to %s.", target, _stand_in(target).name
+            )
+        os.replace(written, _stand_in(target))
+    else:
+        with suppress(OSError):
+            _stand_in(target).unlink()
 
 
 @dataclass(frozen=True)
@@ -129,7 +157,7 @@ class Output:
                         file.write(content.encode(errors="backslashreplace"))
                     else:
                         content(file)
-                os.replace(partial, self.mine / name)
+                _replace(partial, self.mine / name)
             finally:
                 partial.unlink(missing_ok=True)
 

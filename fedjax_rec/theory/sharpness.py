@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from jax.scipy.linalg import eigh_tridiagonal
 from jax.typing import ArrayLike
 from optax import tree
 
@@ -60,10 +59,5 @@ def top_eigenvalue(loss: Callable[[Any], Array], params: Any, key: Array, steps:
     carry = jnp.zeros_like(flat), start / jnp.linalg.norm(start), jnp.zeros((), flat.dtype)
     _, (alphas, betas, used) = jax.lax.scan(step, carry, length=min(steps, len(flat)))
     diagonal = jnp.where(used, alphas, alphas[0])
-    # Not jnp.linalg.eigvalsh: a batched LAPACK call on every CPU device at once can deadlock XLA's thread pool.
-    scale = jnp.maximum(jnp.abs(diagonal).max() + betas.max(), jnp.finfo(flat.dtype).tiny)
-    top = (len(diagonal) - 1,) * 2
-    return (
-        scale
-        * eigh_tridiagonal(diagonal / scale, betas[:-1] / scale, eigvals_only=True, select="i", select_range=top)[0]
-    )
+    beside = jnp.diag(betas[:-1], 1)
+    return jnp.linalg.eigvalsh(jnp.diag(diagonal) + beside + beside.T)[-1]

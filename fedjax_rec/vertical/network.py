@@ -12,7 +12,7 @@ import optax
 from jax import Array
 
 from fedjax_rec.engine.batching.blocks import masked
-from fedjax_rec.engine.hardware import REPEATABLE
+from fedjax_rec.engine.hardware import jit_with, repeatable_options
 from fedjax_rec.engine.local.optimizers import adam
 from fedjax_rec.engine.local.random import Stream, permute
 from fedjax_rec.vertical.features import Rows, Slots
@@ -85,7 +85,7 @@ class Network:
     def _outputs(self, parties: Any, rows: Rows, present: Array) -> Array:
         return masked(present, jax.vmap(self._bottom().apply, (0, 1, 1))(parties, rows.codes, rows.numbers))
 
-    @partial(jax.jit, static_argnums=0, compiler_options=REPEATABLE)
+    @jit_with(repeatable_options, static_argnums=0)
     def logits(self, weights: Weights, rows: Rows, present: Array) -> Any:
         return Top(self.width).apply(weights["top"], self._outputs(weights["parties"], rows, present))
 
@@ -100,7 +100,7 @@ class Network:
         top, sent_back = jax.grad(loss, argnums=(0, 1))(weights["top"], outputs)
         return {"parties": back(sent_back)[0], "top": top}
 
-    @partial(jax.jit, static_argnames=("self", "rule", "batch"), compiler_options=REPEATABLE)
+    @jit_with(repeatable_options, static_argnames=("self", "rule", "batch"))
     def steps(
         self,
         rule: str,

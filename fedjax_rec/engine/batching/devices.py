@@ -1,6 +1,7 @@
 """The devices that share a round, and arrays placed on them."""
 
 import logging
+from collections import Counter
 from functools import cache
 from typing import TypeVar
 
@@ -62,6 +63,8 @@ def make_mesh(count: int) -> Mesh:
         )
     if jax.process_count() > 1 and 0 < count < len(devices):
         raise InputError(f"devices={count} would leave a host idle. On several hosts, leave it at 0.")
+    if len(set(Counter(device.process_index for device in devices).values())) > 1:
+        raise InputError("The hosts have unequal numbers of devices. Give each the same count in fr.use_all_cores.")
     return Mesh(np.array(devices[: count or None]), (AXIS,), axis_types=(AxisType.Auto,))
 
 

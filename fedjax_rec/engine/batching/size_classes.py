@@ -44,9 +44,14 @@ class SizeClass:
     avoid: Array | None  # [clients, ...], what negatives avoid, if that is more than the history
     fitted: Params  # [clients, ...], what the method's `fit` gave
     chances: Array | None  # [clients], of taking part once chosen
-    fake: bool = struct.field(pytree_node=False)  # whether these are an attack's clients, whose class comes last
+    fakes: int = struct.field(pytree_node=False)  # how many are an attack's clients: all or none
     width: int = struct.field(pytree_node=False)  # rows of a working set
     chunk: int = struct.field(pytree_node=False)  # clients in one vmap
+
+    @property
+    def fake(self) -> bool:
+        """Whether this is an attack's class, which comes last."""
+        return self.fakes > 0
 
 
 def working_set_width(history: Any, items: int, layout: Layout) -> Any:
@@ -127,9 +132,8 @@ def batch_clients(
             else layout.attack.width
         )
         chunk = min(chunk_clients(width, layout), len(users) // mesh.size)
-        return SizeClass(
-            **jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), arrays), fake=fake, width=width, chunk=chunk
-        )
+        placed = jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), arrays)
+        return SizeClass(**placed, fakes=len(members) if fake else 0, width=width, chunk=chunk)
 
     by_size = np.argsort(sizes, kind="stable")
     groups = np.split(by_size, np.searchsorted(sizes[by_size], bounds[:-1], side="right"))

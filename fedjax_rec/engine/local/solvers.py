@@ -1,20 +1,17 @@
-"""Small symmetric systems, without LAPACK: with a device on every core, its batched calls can deadlock."""
+"""Small symmetric systems: a spectrum, and conjugate gradients."""
 
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_batching import sequential_vmap
 
 _NEGLIGIBLE = 1e-6  # of the largest eigenvalue, below which float32 knows nothing
 
 
-def spectrum(matrix: Array, differentiable: bool = False) -> tuple[Array, Array]:
-    """The eigenvalues, none below 0, and the eigenvectors of a matrix's symmetric part. It is never batched."""
-    values, vectors = (jnp.linalg.eigh if differentiable else sequential_vmap(lambda x: tuple(jnp.linalg.eigh(x))))(
-        matrix
-    )
+def spectrum(matrix: Array) -> tuple[Array, Array]:
+    """The eigenvalues, none below 0, and the eigenvectors of a matrix's symmetric part."""
+    values, vectors = jnp.linalg.eigh(matrix)
     return jnp.maximum(values, 0), vectors
 
 

@@ -19,7 +19,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.runs.result import Result
 from fedjax_rec.runs.result_files import HISTORY, SUMMARY, read_ranks, save_result
-from fedjax_rec.storage.folder import UNREADABLE, Kind, Output
+from fedjax_rec.storage.folder import UNREADABLE, Kind, Output, newest
 from fedjax_rec.storage.identity import Identity
 
 SWEEP = Kind("a sweep", "sweep.json", 2)
@@ -120,7 +120,7 @@ class Record:
     def read(cls, folder: Path) -> Self:
         try:
             return cls.of(
-                json.loads((folder / SUMMARY).read_bytes()), read_ranks(folder), pd.read_csv(folder / HISTORY)
+                json.loads((folder / SUMMARY).read_bytes()), read_ranks(folder), pd.read_csv(newest(folder / HISTORY))
             )
         except UNREADABLE as error:
             raise InputError(f"{folder} is damaged ({error}). Remove it, and --resume runs it again.") from error
