@@ -27,7 +27,7 @@ def values_by_method(name, key, configs):
     users = defaultdict(list)
     for method, config in configs.items():
         if name in config.values and name != "method":
-            users[shown(config[name])].append(method)
+            users[shown(config[name]) + (" †" if name in config.scaled else "")].append(method)
     groups = sorted(users.items(), key=lambda item: len(item[1]))
     if not groups:
         return "not set" if key.optional else shown(key.default)

@@ -99,7 +99,7 @@ class Key:
             raise InputError(f"{name} must be above 0, not {value}.")
         if number < self.least:
             raise InputError(f"{name} must be at least {self.least:,}, not {value}.")
-        if number > (most := self.most or (LARGEST_WHOLE if whole else _LARGEST)):
+        if number > (most := (LARGEST_WHOLE if whole else _LARGEST) if self.most is None else self.most):
             raise InputError(f"{name} must be at most {most:,}, not {value}.")
         if self.traced and 0 < abs(number) < _SMALLEST:
             raise InputError(f"{name}={value} is too small for float32, in which it would be 0.")
@@ -125,3 +125,18 @@ def shorthand(default: Any, given: Any) -> Key:
 def as_list(value: Any) -> list[Any]:
     """The value of a key that takes `several`."""
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+class Scaled(float):
+    """A preset's rate that suits large data. On small data a run lowers it, as `Config.sized` says.
+
+    Attributes:
+        against: if given, this is a decay or a ratio that rises as far as that key's rate falls.
+    """
+
+    against: str | None
+
+    def __new__(cls, value: float, against: str | None = None) -> "Scaled":
+        number = super().__new__(cls, value)
+        number.against = against
+        return number

@@ -69,3 +69,16 @@ def real_data():
     if not os.environ.get("FEDJAX_REC_DATA"):
         pytest.skip("FEDJAX_REC_DATA is not set")
     return Path(os.environ["FEDJAX_REC_DATA"])
+
+
+@pytest.fixture(scope="session")
+def other_held_out(frame, tiny):
+    """The same catalogue and training set, with other items held out."""
+    rng, users = np.random.default_rng(1), []
+    for _, rows in frame.groupby("user"):
+        items = list(rows["item"][:-2])
+        users.append(rows.assign(item=[*items, *rng.permutation(np.setdiff1d(tiny.item_ids, items))[:2]]))
+    data = fr.load(pd.concat(users))
+    assert list(data.item_ids) == list(tiny.item_ids) and np.array_equal(data.train.items, tiny.train.items)
+    assert not np.array_equal(data.test.items, tiny.test.items)
+    return data

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 
 import jax
 import numpy as np
@@ -58,7 +59,12 @@ def user_scores(sim, state, user):
 
 
 def assert_close(actual, expected, tolerance=1e-5):
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance), actual, expected)
+    """NaN is close to nothing, or two runs that both diverge would agree."""
+    jax.tree.map(partial(assert_allclose, rtol=tolerance, atol=tolerance), actual, expected)
+
+
+def assert_allclose(actual, expected, *tolerances, **options):
+    np.testing.assert_allclose(actual, expected, *tolerances, equal_nan=False, **options)
 
 
 def command(*arguments):

@@ -12,6 +12,9 @@ import pytest
 from helpers import command
 
 import fedjax_rec as fr
+from fedjax_rec.config.config import Config
+from fedjax_rec.data.sources import opening
+from fedjax_rec.data.sources.synthetic import generate
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
@@ -38,11 +41,19 @@ def folder(tmp_path, frame, monkeypatch):
     frame.to_csv("ratings.csv", index=False)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [pytest.param(x, marks=() if x.stem == "data" else pytest.mark.slow, id=x.stem) for x in PAGES],
-)
-def test_a_pages_code_runs(page, folder):
+@pytest.fixture(params=["tiny", pytest.param("as written", marks=pytest.mark.slow)])
+def size(request, monkeypatch):
+    """A tiny run has at most 200 users, 60 items and 2 rounds."""
+    if request.param == "tiny":
+        monkeypatch.setattr(
+            opening, "generate", lambda users, items, seed: generate(min(users, 200), min(items, 60), seed)
+        )
+        sized = Config.sized
+        monkeypatch.setattr(Config, "sized", lambda x, data: sized(x, data).replace({"rounds": min(x["rounds"], 2)}))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_pages_code_runs(page, folder, size):
     lines = "".join(blocks(page, "sh")).splitlines() if page.stem != "paper" else []  # test_paper.py runs those
     for words in (shlex.split(line, comments=True) for line in lines if line.startswith("fedjax-rec ")):
         done = command(*words[1:])

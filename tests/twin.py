@@ -44,6 +44,7 @@ class Twin:
         self.config, self.data, self.name = config.settings(), data, config["method"]
         self.federal = [name for name in flat(start) if name[0] in ("Q" if self.name == "gpfedrec" else "QW")]
         start = flat({name: x for name, x in start.items() if name[0] not in "yzmc"})
+        self.prior, self.counts = start.pop("prior", None), 0
         self.shared = {name: start.pop(name) for name in self.federal if config.method.uploads}
         self.private = [{name: x[user] for name, x in start.items()} for user in range(data.users)]
         for own in self.private:
@@ -61,6 +62,10 @@ class Twin:
         }
 
     def forward(self, x, buffered=True):
+        scores, back = self.personal(x, buffered)
+        return scores + (0 if self.prior is None else self.prior), back
+
+    def personal(self, x, buffered):
         scorer = SCORERS[self.config.get("model.name")]
         if "D" in x:
             scores, back = scorer(x | {"Q": x["Q"] + x["D"]})
@@ -147,7 +152,19 @@ class Twin:
         x = self.train(x, draws, [self.rates(x, "p", "A", "B")], self.config["private.epochs"])
         return x, self.change(x)
 
-    calibrated_sam = pfedclr
+    def calibrated_sam(self, x, draws, user):
+        x, upload = self.pfedclr(x, draws, user)
+        if self.prior is not None:
+            own = np.isin(np.arange(self.data.items), draws.history)
+            upload["counts"] = self.config["prior.upload"] * own / own.sum()
+        return x, upload
+
+    def follow_counts(self, mean):
+        """The default's prior. Gives what its decay adds to Q's gradient."""
+        self.counts = self.counts + mean
+        shares = np.maximum(self.counts, 0) / np.maximum(self.counts, 0).sum()
+        self.prior = self.config["prior.weight"] * np.log(shares * len(shares) + self.config["prior.floor"])
+        return self.config["prior.weight_decay"] * shares[:, None] * self.shared["Q"]
 
     def feddecomp(self, x, draws, user):
         first = self.config["private.epochs"]
@@ -264,7 +281,10 @@ class Twin:
             over = weight.sum() if config["server.average"] == "population" else weight[cohort].sum()
             rows = {"Q": np.maximum(touched, 1)} if config["server.average"] == "touched" else {}
             before, totals = self.shared, self.noisy(totals, state, size)
-            self.shared = {n: self.server[n].step(u, -totals[n] / rows.get(n, over)) for n, u in before.items()}
+            gradients = {name: -totals[name] / rows.get(name, over) for name in before}
+            if self.prior is not None:
+                gradients["Q"] += self.follow_counts(totals["counts"] / over)
+            self.shared = {name: self.server[name].step(u, gradients[name]) for name, u in before.items()}
             self.c = {name: c + totals.get(f"c {name}", 0) / over for name, c in self.c.items()}
         if self.name == "fedapm":
             self.measures["dual_residual"] = config["admm.penalty"] * norm(self.change(before).values())

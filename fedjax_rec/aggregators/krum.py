@@ -20,6 +20,7 @@ class Krum(Kept):
     """
 
     name = "krum"
+    robust = True
     keys = {
         TRIM.name: TRIM,
         "server.keep": Key(0, "the uploads that `krum` averages; 0 is all but those taken to be fake"),

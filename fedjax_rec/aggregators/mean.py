@@ -38,7 +38,7 @@ class Mean(Aggregator):
         return {
             "sums": self.server.add(total["sums"], uploads),
             "weight": total["weight"] + uploads.weight.sum(),
-            "count": total["count"] + (uploads.weight > 0).sum(),
+            "count": total["count"] + self.server.honest(uploads).sum(),
             "rows": None if rows is None else add_rows(rows, uploads.ids, uploads.weight[:, None] * uploads.touched),
         }
 

@@ -22,6 +22,7 @@ class MedianOfMeans(Mean):
 
     name = "median-of-means"
     keys = {"server.buckets": Key(9, "the buckets of `median-of-means`", least=1, most=1000)}
+    robust = True
     keeps_guarantee = True  # a client is in one bucket, whatever its data, and each bucket's sum has its own noise
 
     def check(self) -> None:
@@ -55,7 +56,7 @@ class MedianOfMeans(Mean):
                 for n, x in total["sums"].items()
             },
             "weight": add_rows(total["weight"], bucket, weight),
-            "count": add_rows(total["count"], bucket, 1.0 * (weight > 0)),
+            "count": add_rows(total["count"], bucket, 1.0 * (self.server.honest(uploads) & (weight > 0))),
         }
 
     def finish(self, total: Any) -> Params:

@@ -58,6 +58,8 @@ class OrderStatistic(Kept):
         >>> fr.build("fedmf", data, {"server.rule": Interquartile})
     """
 
+    robust = True
+
     def dropped(self, count: Array) -> Array:
         raise NotImplementedError
 

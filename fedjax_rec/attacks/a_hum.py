@@ -15,7 +15,7 @@ class AHum(Targeted):
     """Invent users who dislike the target, and promote it to them.
 
     1. Draw 10 small vectors p, and give each 30 steps of SGD on the target's loss with label 0.
-    2. Upload minus the gradient of their mean loss with label 1, for the target's row and the layers.
+    2. Upload a step down their mean loss with label 1, for the target's row and the layers.
     """
 
     def changes(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params]:

@@ -17,8 +17,11 @@ class PIECK(Targeted):
     """Let popular items' rows stand in for users.
 
     1. Call popular the 150 rows that moved most between the fake client's first two visits.
-    2. From then on, upload minus the gradient of the target's loss with label 1, for those rows as users.
+    2. From then on, upload a step down the target's loss with label 1, for those rows as users.
     """
+
+    def first_round(self) -> int:
+        return 1
 
     def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
         super().parameters(messages)

@@ -1,5 +1,7 @@
 """PoisonFRS: Yin et al., "Poisoning Federated Recommender Systems with Fake Users", WWW 2024."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -25,6 +27,9 @@ class PoisonFRS(Targeted):
 
     width = 59
     keys = {"attack.start": Key(50.0, "the rounds for which `poisonfrs` waits")}
+
+    def first_round(self) -> int:
+        return math.ceil(self.config["attack.start"])
 
     def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
         super().parameters(messages)

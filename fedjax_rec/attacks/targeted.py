@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
+from optax import tree
 
 from fedjax_rec.attacks.sign_flip import SCALE
 from fedjax_rec.engine.interface.client import Client
@@ -23,6 +24,7 @@ class Targeted(Attack):
     """
 
     width = 1
+    keeps_guarantee = True
 
     def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
         if "Q" not in messages:
@@ -35,15 +37,18 @@ class Targeted(Attack):
 
     def forge(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
         changes, state = self.changes(method, params, state, client)
-        nothing = {name: jax.tree.map(jnp.zeros_like, params[name]) for name in self.server.messages}
+        nothing = {
+            name: jnp.zeros((len(client.ids), *x.shape[1:])) if name in self.server.tables else tree.zeros_like(x)
+            for name, x in self.server.messages.items()
+        }
         return params, nothing | jax.tree.map(lambda x: SCALE(self.config) * x, changes), state
 
     def promotion(self, method: Method, params: Params, users: Array, weights: Array) -> Params:
-        """Minus the gradient of the target's loss with label 1, summed over these `[users, dim]` vectors."""
+        """What an honest client would upload for the target with label 1, summed over these `[users, dim]` vectors."""
 
         def loss(shared: Params) -> Array:
             return weights @ jax.vmap(lambda p: jax.nn.softplus(-method.score(params | shared | {"p": p})[0]))(users)
 
-        return jax.tree.map(
-            jnp.negative, jax.grad(loss)({name: params[name] for name in ("Q", "W") if name in self.server.messages})
-        )
+        gradient = jax.grad(loss)({name: params[name] for name in ("Q", "W") if name in self.server.messages})
+        rates = method.upload_rates()
+        return {name: tree.scale(-1.0 * rates[name], x) for name, x in gradient.items()}

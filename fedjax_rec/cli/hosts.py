@@ -6,22 +6,21 @@ import re
 import socket
 
 import jax
-from jax._src.clusters import SlurmCluster
 from jax._src.distributed import global_state
 
 from fedjax_rec.errors import InputError
 
 _BIND = "JAX_COORDINATOR_BIND_ADDRESS"
+_PREEMPTION = "jax_enable_preemption_service"  # it would catch SIGTERM, and do nothing with it
 _PATIENCE_MS = 300_000  # as long as JAX waits for a process to join
 
 
 def join(hosts: str) -> None:
     if hosts == "slurm":
-        if not SlurmCluster.is_env_present():
+        if "SLURM_STEP_NODELIST" not in os.environ:
             raise InputError("--hosts slurm works only in a job step. Start the command with srun.")
-        first = SlurmCluster.get_coordinator_address(None, os.environ.get("JAX_COORDINATOR_PORT"))
-        address = os.environ.get("JAX_COORDINATOR_ADDRESS") or first
-        count, index = SlurmCluster.get_process_count(), SlurmCluster.get_process_id()
+        address = os.environ.get("JAX_COORDINATOR_ADDRESS") or _first_of_slurm()
+        count, index = int(os.environ["SLURM_NTASKS"]), int(os.environ["SLURM_PROCID"])
         one_machine = os.environ.get("SLURM_STEP_NUM_NODES") == "1"
         advice = "Set JAX_COORDINATOR_ADDRESS to IP:PORT, with the first node's address on the cluster's network."
     else:
@@ -34,11 +33,18 @@ def join(hosts: str) -> None:
         one_machine = False
         advice = "Give the first host's IP address on the network that the others share, or 127.0.0.1 on one machine."
     own = _listening_address(os.environ.get(_BIND) or address, one_machine, advice) if index == 0 else None
-    # That service would catch SIGTERM, and do nothing with it.
-    jax.config.update("jax_enable_preemption_service", False)
+    if _PREEMPTION in jax.config.values:  # JAX 0.7 cannot turn it off
+        jax.config.update(_PREEMPTION, False)
     detection = "slurm" if hosts == "slurm" else "deactivate"
     jax.distributed.initialize(address, count, index, coordinator_bind_address=own, cluster_detection_method=detection)
     _take_equal_cores(count, index)
+
+
+def _first_of_slurm() -> str:
+    """The first name of a list such as `node[01-04,07],gpu1`, and the port that JAX would derive from the job."""
+    first_of_each_range = re.sub(r"\[(\d+)[^]]*]", r"\1", os.environ["SLURM_STEP_NODELIST"])
+    port = os.environ.get("JAX_COORDINATOR_PORT") or 61440 + int(os.environ["SLURM_JOB_ID"]) % 4096
+    return f"{first_of_each_range.partition(',')[0]}:{port}"
 
 
 def _listening_address(address: str, one_machine: bool, advice: str) -> str:

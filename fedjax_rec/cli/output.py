@@ -38,7 +38,8 @@ def show_report(report: Report | SweepTable, out: Path | None) -> None:
     if isinstance(report, Report) and report._heading():
         say(report._heading(), "bold")
     text, notes = report._as_text()
-    show_table(text)
+    if len(text):
+        show_table(text)
     for note in notes:
         say(note)
     say(f"Saved in {out}." if out else "Nothing was saved: --out DIR keeps the tables and the plots.")

@@ -1,6 +1,7 @@
 """The commands that read finished runs: `report` and `recommend`."""
 
 import csv
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from fedjax_rec.cli.output import say, show_table
 from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.config.objects import imported
 from fedjax_rec.errors import InputError
-from fedjax_rec.reports.tables import to_csv
+from fedjax_rec.reports.list_files import guard_note, write_lists
 from fedjax_rec.runs.load_run import load_run
 from fedjax_rec.runs.result import PROTOCOLS
 from fedjax_rec.storage.folder import Output
@@ -51,11 +52,11 @@ def recommend_command(
     everyone: Annotated[bool, Option("--all", help="Every user of the data.")] = False,
     items: Annotated[str | None, Option(metavar="A,B,C", help="The items of someone new, the oldest first.")] = None,
     k: Annotated[int, Option("-k", help="How many items.")] = 10,
-    out: Annotated[Path | None, Option(metavar="FILE", help="A new CSV file for the lists.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="A new .csv, .xlsx, .parquet or .jsonl file.")] = None,
     method: options.MethodName = None,
     pairs: options.Set = None,
 ) -> None:
-    """List the best items that a user has never touched, by the run's best round."""
+    """List the best items that a user has never touched, from their whole history."""
     if (user is not None) + everyone + (items is not None) != 1 or (everyone and not out):
         raise InputError("Give one of --user ID, --items A,B,C, and --all --out FILE.")
     output = _new_file(out)
@@ -64,12 +65,14 @@ def recommend_command(
     own = None if items is None else [x.strip() for x in next(csv.reader([items], skipinitialspace=True), [])]
     best = result.recommend(user, k, items=own)
     if out:
-        output.write(out.name, to_csv(best))
+        output.write(out.name, partial(write_lists, best, out.name))
     else:
         show_table(best.assign(score=best["score"].map("{:.4f}".format)))
     whom = "every user" if everyone else "someone new" if user is None else f"user {user}"
     say(
         f"For {whom}, by {result.config['method']} at round {result.best_round}." + (f" Saved in {out}." if out else "")
     )
+    if out and (note := guard_note(best, out.name)):
+        say(note)
     if result.config["protocol"] != "strict":
         say(PROTOCOLS[result.config["protocol"]])

@@ -124,7 +124,7 @@ def tune_command(
         ),
     ] = None,
     trials: Annotated[int, Option(metavar="N", help="Trials in all, the resumed ones included.")] = 20,
-    seeds: Annotated[int, Option(metavar="N", help="Fresh seeds on which the winner is tested.")] = 3,
+    seeds: Annotated[int, Option(metavar="N", help="Seeds, from --seed on, on which the winner is tested.")] = 3,
 ) -> bool:
     """Search for the keys that validate best, and test only the winner."""
     axes = options.axes(space, keys, "--space")

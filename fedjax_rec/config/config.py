@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import flax.linen as nn
@@ -13,17 +13,18 @@ from flax.traverse_util import unflatten_dict
 
 from fedjax_rec.aggregators import RULE, RULES
 from fedjax_rec.attacks import ATTACK, ATTACKS
+from fedjax_rec.config.guarantee import breach, public_facts
 from fedjax_rec.config.keys import RUN_KEYS
 from fedjax_rec.config.objects import METRICS, TRANSFORMS
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.cohort import most_rounds
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.interface.protocols import Parts, vouched_for
+from fedjax_rec.engine.interface.protocols import Parts
 from fedjax_rec.engine.network import CHANCES
 from fedjax_rec.engine.probes.probe import Probe
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
-from fedjax_rec.key import Key, as_list
+from fedjax_rec.key import Key, Scaled, as_list
 from fedjax_rec.methods import METHODS
 from fedjax_rec.privacy.accounting import DELTA, NOISE, NOISE_KEYS, account, noise_scale
 from fedjax_rec.storage import code
@@ -31,6 +32,7 @@ from fedjax_rec.storage.identity import Identity
 from fedjax_rec.uploads import chain
 
 _OUTSIDE_THE_ROUND = {key.name for key in (*RUN_KEYS, DELTA)} | {*NOISE_KEYS, CHANCES.name}
+_FULL_RATE_CLIENTS, _FULL_RATE_ITEMS = 500, 1000
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Config:
     objects: dict[str, Any]  # what the labels among the values stand for
     probes: tuple[Probe, ...] = ()
     model: nn.Module | None = None  # if the method has a choice of model
+    scaled: dict[str, Scaled] = field(default_factory=dict, compare=False)  # the values that `sized` may change
+    given: frozenset[str] = field(default=frozenset(), compare=False)  # the keys that the user changed
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key] if key in self.values else self.fixed[key]
@@ -51,6 +55,30 @@ class Config:
     def replace(self, changes: Mapping[str, Any]) -> "Config":
         """With other values, which are not checked."""
         return replace(self, values=self.values | dict(changes))
+
+    def sized(self, data: Dataset | None) -> "Config":
+        """With the preset's `Scaled` rates lowered for small data. `synthetic` has the size of its keys.
+
+        The fewer the items or the clients, the more of the mean loss lies on one row, and the shorter a stable step.
+        """
+        if data is None or "data.clients" in data.config:
+            clients, items = self["data.clients"], self["data.items"]
+        else:
+            clients, items = data.users, data.items
+        share = min(1, clients / _FULL_RATE_CLIENTS, items / _FULL_RATE_ITEMS)
+        values = {key: x / share if x.against else x * share for key, x in self.scaled.items()}
+        return self.replace({key: float(f"{x:.3g}") for key, x in values.items()})
+
+    @property
+    def idle_rates(self) -> dict[str, str]:
+        """The learning rates that nothing reads, each with the key of the optimiser that has its own."""
+        rates = {f"{side}.lr": f"{side}.optimizer" for side in ("client", "server")}
+        return {rate: key for rate, key in rates.items() if key in self.objects and not callable(self.objects[key])}
+
+    @property
+    def gives_last_round(self) -> bool:
+        """Whether validation may not choose the round: there is none, or it lies outside the run's budget."""
+        return self["data.split"] == "none" or "privacy.epsilon_total" in self.values
 
     @property
     def selection(self) -> str:
@@ -109,11 +137,12 @@ class Config:
         layout = Layout(self.method(self._noiseless()))
         return next(filter(None, (part.against_noise() for part in (layout.aggregator, *layout.transforms))), None)
 
-    def privacy(self, noise: float, most_rounds: int) -> dict[str, Any]:
+    def privacy(self, noise: float, most_rounds: int, stopped_early: bool = False) -> dict[str, Any]:
         """The `privacy` object of a result."""
         layout = self.layout()
-        void = next((part.name for part in layout.transforms if not vouched_for(part)), None)
-        return account(self.values if layout.messages else {}, noise, most_rounds, self.method.federated, void)
+        void = breach(layout, self.values, self.automatic(), stopped_early)
+        outside = public_facts(layout, self.values, chooses_round=not self.gives_last_round)
+        return account(self.values if layout.messages else {}, noise, most_rounds, self.method.federated, void, outside)
 
     def traced(self) -> list[str]:
         """The settings that can change without compiling, unless they are off."""
@@ -153,7 +182,8 @@ class Config:
 
     def identity(self, fingerprint: str | None = None) -> Identity:
         own = None if self.method in METHODS.values() else self.method
-        return Identity(self.values, code.describe(own, self.model, self.probes, self.own_parts()), fingerprint)
+        described = code.describe(own, self.model, self.probes, self.own_parts(), self.objects)
+        return Identity(self.values, described, fingerprint)
 
     def to_toml(self) -> str:
         return as_toml(unflatten_dict(self.values, sep="."))

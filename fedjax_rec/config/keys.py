@@ -22,7 +22,7 @@ RUN_KEYS = (
     declare("eval.k", 10, "the cut-off of the metrics, or several between commas", least=1, several=True),
     declare(
         "eval.select",
-        "ndcg",
+        "full_ndcg",
         "the validation metric that picks the best round, at the first cut-off",
         choices=("hr", "ndcg", "full_hr", "full_ndcg", "mrr", "full_mrr"),
     ),

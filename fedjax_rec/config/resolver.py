@@ -4,6 +4,7 @@ import numbers
 import os
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +16,27 @@ from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
 from fedjax_rec.config.objects import CLASS_KEYS, TRANSFORMS, as_object, is_label, object_label
 from fedjax_rec.config.vocabulary import our_key, our_method
+from fedjax_rec.data.moments import MOMENT_KEYS
 from fedjax_rec.data.readers.text import read_text
 from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC
 from fedjax_rec.engine.batching.layout import Layout
 from fedjax_rec.engine.interface.method import Method, own_keys
-from fedjax_rec.engine.local.losses import check_loss
+from fedjax_rec.engine.local.losses import LOSS, NEGATIVE_WEIGHT, check_loss
 from fedjax_rec.engine.probes.probe import FunctionProbe, Probe
 from fedjax_rec.engine.server import server_optimizer
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.key import Key, shorthand
+from fedjax_rec.key import Key, Scaled, shorthand
 from fedjax_rec.methods import METHODS
 from fedjax_rec.models.choice import MODEL, MODEL_KEYS, check_model, chosen_model, keys_of, label, make_model
 from fedjax_rec.privacy.accounting import DELTA, MECHANISM, NOISE_KEYS, check_noise
 from fedjax_rec.privacy.mechanisms import MECHANISMS
+from fedjax_rec.storage.migrations import completed
 
 Layer = dict[str, Any]
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
 SECTIONS = ("settings", "grid", "space")  # tables of a file that hold no keys of one run
 _SHORT_NAMES = {"data": "data.source", "model": "model.name"}
+_OF_A_SPLIT: dict[str, Layer] = {"time": {"data.minimums_count": "training"}, "none": {"data.min_interactions": 1}}
 
 
 class NotApplicable(InputError):
@@ -69,14 +73,17 @@ def full_name(key: object) -> str:
 
 def resolve(layers: Sequence[Layer]) -> Config:
     """Check the layers, of which a later one overrides an earlier, and fill in the preset and the defaults."""
+    method = find_method(KEYS["method"](merged(layers)))
+    layers = [completed(layer, own_keys(method)) for layer in layers]
     given = merged(layers)
-    method = find_method(KEYS["method"](given))
     name = KEYS["preset"].check("preset", KEYS["preset"](given))
     if name not in method.presets:
         raise InputError(f"{method.name} has no preset {name!r}. {nearest(name, method.presets)}")
     preset = method.presets[name]
     mechanism = MECHANISM.check(MECHANISM.name, MECHANISM(preset | given))
     presets = [preset, method.mechanism_presets.get(mechanism, {}).get(name, {})]
+    if LOSS(merged([*presets, given])) != LOSS(merged(presets)):  # that weight means another thing in each loss
+        presets = [{key: x for key, x in layer.items() if key != NEGATIVE_WEIGHT.name} for layer in presets]
     model = chosen_model(MODEL(preset | given)) if MODEL.name in preset else None
 
     chosen = merged([*presets, given])
@@ -127,12 +134,17 @@ def resolve(layers: Sequence[Layer]) -> Config:
                 values[key] = _find_key(key, keys, refusals.get(key, method.name)).check(key, value)
     values |= {"method": method_label(method)} | resolve_data(data_part(given))
     check_loss(values)
+    values |= _without_auto(values, keys, given)
 
     module = make_model(values) if isinstance(model, str) else model
     if module is not None:
         check_model(module, values)
     ordered = {key: values[key] for key in (*KEYS, *values) if key in values}
     config = Config(method, ordered, declared, fixed, objects, as_probes(given.get("probes", ())), module)
+    unchanged = defaults | merged(presets)
+    changed = frozenset(key for key in given if key in values and values[key] != unchanged.get(key))
+    in_use = {key: x for key, x in chosen.items() if key in values and key not in config.idle_rates}
+    config = replace(config, scaled=_scaled(in_use), given=changed)
     check_noise(values, values["rounds"], config.against_noise())
     layout = Layout(configured := method(config.settings()))
     for part in (configured, layout.aggregator, *layout.transforms, *filter(None, [layout.attack])):
@@ -143,6 +155,20 @@ def resolve(layers: Sequence[Layer]) -> Config:
     for probe in config.probes:
         probe.check(configured)
     return config
+
+
+def _without_auto(values: Layer, keys: Mapping[str, Key], given: Layer) -> Layer:
+    """Defaults for a preset's "auto" keys, if there are no validation items, or noise forbids reading them."""
+    if not (values["data.split"] == "none" or any(values.get(key) for key in NOISE_KEYS)):
+        return {}
+    automatic = (name for name, key in keys.items() if key.auto and values.get(name) == "auto")
+    return {name: keys[name].default for name in automatic if name not in given}
+
+
+def _scaled(chosen: Layer) -> dict[str, Scaled]:
+    """The preset's values that follow the data's size. A rate that the user gives stands, and so does its decay."""
+    marked = {key: x for key, x in chosen.items() if isinstance(x, Scaled)}
+    return {key: x for key, x in marked.items() if x.against is None or x.against in marked}
 
 
 def merged(layers: Sequence[Layer]) -> Layer:
@@ -186,7 +212,16 @@ def resolve_data(given: Layer) -> dict[str, Any]:
     source = given.get("data.source", SYNTHETIC)
     keys = data_keys_of(source)
     checked = {key: _find_key(key, keys, f"loading {source}").check(key, value) for key, value in given.items()}
-    return {key: spec.default for key, spec in keys.items() if not spec.optional} | checked
+    rule = KEYS["data.split"](checked)
+    if rule != "time" and (timed := checked.keys() & set(MOMENT_KEYS)):
+        raise InputError(f"{min(timed)} applies only if data.split is time.")
+    if rule != "none" and (least := KEYS["data.min_interactions"](checked)) < 3:
+        raise InputError(
+            f"data.min_interactions must be at least 3, not {least}: each part of the split needs an item."
+        )
+    values = {key: spec.default for key, spec in keys.items() if not spec.optional}
+    values |= _OF_A_SPLIT.get(rule, {}) | checked
+    return {key: x for key, x in values.items() if rule == "time" or key != "data.minimums_count"}
 
 
 def seed_list(seeds: int | Iterable[int], first: int) -> list[int]:

@@ -1,15 +1,38 @@
-"""The config.toml of a stored folder. It is a copy for the user: the folder's record says what was run."""
+"""Stored keys. A folder's config.toml is a copy for the user: its record says what was run."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from fedjax_rec.config.config import Config
+from fedjax_rec.config.objects import is_label
 from fedjax_rec.config.resolver import Layer, as_layer
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 from fedjax_rec.storage.identity import Identity
+from fedjax_rec.storage.migrations import completed
 
 CONFIG = "config.toml"
+_ROOTS = ("method", "preset", "privacy.mechanism", "model.name")  # which choose the values of the other keys
+
+
+def same_preset(stored: Mapping[str, Any], config: Config) -> bool:
+    return all(stored.get(key) == config.values.get(key) for key in _ROOTS)
+
+
+def inherited(stored: Mapping[str, Any], config: Config) -> Layer:
+    """The `stored` keys that apply to `config`, as a layer. Under what the user gives, it stands in for the presets.
+
+    The data must be named again, and so must any object.
+    """
+    layer = {}
+    for name, value in completed(stored, config.values).items():
+        applies = name in config.values or (name in config.keys and config.keys[name].optional)
+        of_data = name.startswith("data.") and name != "data.minimums_count"
+        incidental = name in config.keys and config.keys[name].incidental
+        if applies and not (of_data or incidental or name in _ROOTS or is_label(value)):
+            layer[name] = value
+    return layer
 
 
 def unedited(folder: Path, keys: Mapping[str, Any], declared: Mapping[str, Key], free: Collection[str] = ()) -> Layer:

@@ -13,6 +13,7 @@ import scipy
 from fedjax_rec.errors import InputError
 
 CANDIDATES = 99
+NOTHING_HELD_OUT = "data.split=none holds nothing out, so there are no metrics. Choose another split for this."
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class ItemLists:
         """From distinct pairs sorted by user and then by item, for `count` users."""
         starts = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=count))])
         return cls(starts, items.astype(np.int32))
+
+    @classmethod
+    def empty(cls, count: int) -> Self:
+        return cls(np.zeros(count + 1, np.int64), np.zeros(0, np.int32))
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -93,6 +98,7 @@ class Dataset:
     candidates: Mapping[str, ItemLists] = field(default_factory=dict)  # for a part whose files bring their own
     sampled: int = CANDIDATES  # the negatives that are drawn for a held-out item
     order: np.ndarray | None = None  # for each of `train.items`, how many of its user's training items are earlier
+    whole_order: np.ndarray | None = None  # the same for `touched`
 
     @property
     def users(self) -> int:
@@ -110,6 +116,22 @@ class Dataset:
     def touched(self) -> ItemLists:
         """Every item of each user, held out or not."""
         return self.train | (self.validation | self.test)
+
+    @property
+    def has_held_out(self) -> bool:
+        """False under `data.split=none`."""
+        return len(self.test.items) > 0
+
+    def unsplit(self) -> "Dataset":
+        """The same users and items, with each user's whole history to train on."""
+        order = self.whole_order
+        if order is None and self.order is not None:  # format 2 stores only that held-out items come later
+            parts = self.train, self.validation, self.test
+            sizes = self.train.sizes, self.train.sizes + self.validation.sizes
+            orders = self.order, sizes[0][self.validation.owners()], sizes[1][self.test.owners()]
+            order = np.concatenate(orders)[np.argsort(np.concatenate([part.keys() for part in parts]))]
+        nothing = ItemLists.empty(self.users)
+        return Dataset(self.user_ids, self.item_ids, self.touched, nothing, nothing, self.seed, order=order)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -144,8 +166,9 @@ class Dataset:
         """The items of `validation` or `test`; and those, beside the training items, that are not ranked with them."""
         if part not in ("validation", "test"):
             raise InputError(f"The part must be 'validation' or 'test', not {part!r}.")
-        nothing = ItemLists(np.zeros(self.users + 1, np.int64), np.zeros(0, np.int32))
-        return getattr(self, part), self.validation if part == "test" else nothing
+        if not self.has_held_out:
+            raise InputError(NOTHING_HELD_OUT)
+        return getattr(self, part), self.validation if part == "test" else ItemLists.empty(self.users)
 
     def _samples(self) -> str:
         """A few ids of each role, in words, which show at a glance if the two are swapped."""

@@ -5,9 +5,7 @@ Pairs are sorted by user. `ties` is a seeded hash of each pair, which orders tho
 
 import numpy as np
 
-from fedjax_rec.errors import InputError
-
-SPLITS = ("last", "time", "ratio")
+SPLITS = ("last", "time", "ratio", "none")
 Shares = tuple[float, float]  # of the validation and the test part
 
 
@@ -17,15 +15,6 @@ def latest(users: np.ndarray, times: np.ndarray, ties: np.ndarray, among: np.nda
     for key in (times, ties):
         among = among & (key == np.maximum.reduceat(np.where(among, key, key.min()), starts)[users])
     return among
-
-
-def by_time(times: np.ndarray, shares: Shares) -> tuple[np.ndarray, np.ndarray]:
-    """Two moments cut all users' pairs alike. Pairs at a cut go after it."""
-    places = [min(round(len(times) * (1 - share)), len(times) - 1) for share in (sum(shares), shares[1])]
-    first, second = np.partition(times, places)[places]
-    if not times.min() < first < second:
-        raise InputError("data.split=time leaves a part empty, since too many interactions share one time.")
-    return (times >= first) & (times < second), times >= second
 
 
 def by_ratio(users: np.ndarray, times: np.ndarray, ties: np.ndarray, shares: Shares) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,12 @@ _SHARE: dict[str, Any] = {"positive": True, "most": 1, "traced": False}
 KEYS = (
     declare("data.source", "synthetic", "`synthetic`, a name or a path; the same as `--data`"),
     declare("data.seed", 0, "seed of the split, the candidates and the generator"),
-    declare("data.min_interactions", 5, "users with fewer distinct items are dropped", least=3),
+    declare(
+        "data.min_interactions",
+        5,
+        "users with fewer distinct items are dropped; at least 3, but 1 under `data.split=none`",
+        least=1,
+    ),
     declare("data.min_item_interactions", 1, "items with fewer distinct users are dropped", least=1),
     declare(
         "data.min_rating",
@@ -25,13 +30,24 @@ KEYS = (
     declare(
         "data.split",
         "last",
-        "hold out each user's last items, all after one time, or a share of each user's",
+        "hold out each user's last items, all after one time, a share of each user's, or nothing",
         choices=SPLITS,
     ),
     declare(
         "data.validation_share", 0.1, "under `time` or `ratio`, the share of the interactions for validation", **_SHARE
     ),
     declare("data.test_share", 0.1, "under `time` or `ratio`, the share of the interactions for the test", **_SHARE),
+    declare(
+        "data.validation_from", "", "under `time`, the first moment of validation, in place of its share", optional=True
+    ),
+    declare("data.test_from", "", "under `time`, the first moment of the test, in place of its share", optional=True),
+    declare(
+        "data.minimums_count",
+        "training",
+        "under `time`, what the two minimums count: the `training` part, or `all`, so that the future picks users",
+        choices=("training", "all"),
+        optional=True,
+    ),
     declare(
         "data.candidates", CANDIDATES, "sampled negatives that a held-out item is ranked against", least=1, most=10_000
     ),

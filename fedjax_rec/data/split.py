@@ -11,6 +11,7 @@ import pandas as pd
 from fedjax_rec.data import holding_out
 from fedjax_rec.data.dataset import Dataset, ItemLists
 from fedjax_rec.data.hashing import hash_ids, mix
+from fedjax_rec.data.moments import MOMENT_KEYS, moment_text, moments
 from fedjax_rec.errors import InputError
 
 TRAIN, VALIDATION, TEST = range(3)
@@ -28,6 +29,7 @@ class Log:
     parts: np.ndarray | None = None  # TRAIN, VALIDATION or TEST for each row, if the data is already split
     candidates: Mapping[int, "Log"] = field(default_factory=dict)  # a part's own, as (user, candidate) pairs
     one_clock: bool = True  # whether the times of different users can be compared
+    time_unit: str | None = None  # as `datetime64` names it, if the times were dates
 
     def only(self, keep: np.ndarray) -> "Log":
         """The marked rows of a log that is not yet split."""
@@ -64,7 +66,7 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
         notes.append(f"merged {len(pairs) - len(first):,} rows that repeat a (user, item) pair")
     times = np.zeros(len(first), bool) if log.times is None else np.minimum.reduceat(log.times[order], first)
     parts = np.zeros(len(first), np.int8)
-    if log.parts is not None:
+    if log.parts is not None and rule != "none":
         parts = np.maximum.reduceat(log.parts[order], first)
         if overlap := (parts != np.minimum.reduceat(log.parts[order], first)).sum():
             notes.append(f"{overlap:,} pairs are in two parts of the split; each is kept only in the later one")
@@ -72,7 +74,15 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
     users, items = (pairs >> item_bits).astype(np.int32), (pairs & (2**item_bits - 1)).astype(np.int32)
     del pairs, order, first
 
-    keep = _dense_core(users, items, parts, min_interactions, min_item_interactions)
+    # Under a time split, what comes later may not decide who trains.
+    by_the_past = config.get("data.minimums_count") == "training"
+    if by_the_past:
+        cuts = moments(times, log.time_unit, config)
+        later = times >= cuts[0]
+        keep = _past_core(users, items, ~later, min_interactions, min_item_interactions)
+        held_out = int(later.sum())
+    else:
+        keep = _dense_core(users, items, parts, min_interactions, min_item_interactions)
     large, wanted, known = (
         np.bincount(x, minlength=len(ids)) > 0
         for x, ids in ((users[keep], user_ids), (items[keep], item_ids), (items, item_ids))
@@ -85,7 +95,8 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
     if not (large.all() and wanted.all() and keep.all()):
         rare = f" or that fewer than {min_item_interactions} had" if min_item_interactions > 1 else ""
         notes.append(
-            f"dropped {(~large).sum():,} users with fewer than {min_interactions} items or none to train on, "
+            f"dropped {(~large).sum():,} users with fewer than {min_interactions} items"
+            f"{'' if by_the_past else ' or none'} to train on, "
             f"{(known & ~wanted).sum():,} items that only they had{rare}, and {(~keep).sum():,} interactions with them"
         )
         user_ids, users = user_ids[large], (np.cumsum(large, dtype=np.int32) - 1)[users[keep]]
@@ -94,13 +105,22 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
 
     ties = mix(mix(seed, hash_ids(user_ids))[users], hash_ids(item_ids)[items])
     if rule == "time":
-        validation, test = holding_out.by_time(times, shares)
-        warm = np.bincount(users, ~(validation | test)) > 0
+        if not by_the_past:
+            cuts = moments(times, log.time_unit, config)
+            held_out = int((times >= cuts[0]).sum())
+            warm = np.bincount(users, times < cuts[0]) > 0
+            items, times = items[warm[users]], times[warm[users]]
+            user_ids, users = user_ids[warm], (np.cumsum(warm, dtype=np.int32) - 1)[users[warm[users]]]
+        test = times >= cuts[1]
+        validation = (times >= cuts[0]) & ~test
+        start, test_start = (moment_text(cut, log.time_unit) for cut in cuts)
+        lost = held_out - (validation | test).sum()
         notes.append(
-            f"dropped {(~warm).sum():,} cold users, whose {(~warm[users]).sum():,} interactions are all held out"
+            f"{CHECK}validation is from {start} and the test from {test_start}; {lost:,} of "
+            f"the {held_out:,} held-out interactions were dropped, as their users or items had too few before"
         )
-        items, times, validation, test = (x[warm[users]] for x in (items, times, validation, test))
-        user_ids, users = user_ids[warm], (np.cumsum(warm, dtype=np.int32) - 1)[users[warm[users]]]
+    elif rule == "none":
+        validation = test = np.zeros(len(users), bool)
     elif rule == "ratio":
         validation, test = holding_out.by_ratio(users, times, ties, shares)
     else:
@@ -110,30 +130,47 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
             validation = holding_out.latest(users, times, ties, ~test) & (np.bincount(users, ~test) > 1)[users]
             if log.parts is not None:
                 notes.append("took one training item of each user for validation")
-    if not (test.any() and validation.any()):
+    if rule == "time" and not (test.any() and validation.any()):
+        empty = "validation" if test.any() else "the test"
+        raise InputError(
+            f"No user with {min_interactions} items before {start} has any in {empty}. "
+            f"Lower data.min_interactions, or change {' or '.join(MOMENT_KEYS)}."
+        )
+    if rule != "none" and not (test.any() and validation.any()):
         raise InputError("The split leaves nothing to test or to validate on. Do its files name the same users?")
     train_lists, validation_lists, test_lists = (
         ItemLists.from_pairs(users[part], items[part], len(user_ids))
         for part in (~(test | validation), validation, test)
     )
     train = ~(test | validation)
-    if rule != "last":
+    if rule in ("time", "ratio"):
         cold = np.bincount(train_lists.items, minlength=len(item_ids)) == 0
         notes.append(
             f"{cold.sum():,} items are cold, in nobody's training part, "
             f"and hold {cold[items[test]].mean():.1%} of the test"
         )
-    in_time = None if log.times is None else _order(train_lists, times[train])
-    return Dataset(user_ids, item_ids, train_lists, validation_lists, test_lists, seed, tuple(notes), order=in_time)
+    whole_order = None if log.times is None else _order(ItemLists.from_pairs(users, items, len(user_ids)), times)
+    in_time = None if whole_order is None else _order_among(users, whole_order, train, train_lists)
+    return Dataset(
+        user_ids,
+        item_ids,
+        train_lists,
+        validation_lists,
+        test_lists,
+        seed,
+        tuple(notes),
+        order=in_time,
+        whole_order=whole_order,
+    )
 
 
 def _shares(log: Log, config: Mapping[str, Any]) -> holding_out.Shares:
     rule, shares = config["data.split"], (config["data.validation_share"], config["data.test_share"])
-    if rule != "last" and log.parts is not None:
+    if rule in ("time", "ratio") and log.parts is not None:
         raise InputError(f"data.split={rule} does not apply to data that is already split.")
     if rule == "time" and (log.times is None or not log.one_clock):
         raise InputError("data.split=time needs times, and this data has none. See data.time_column.")
-    if rule == "last" and shares != (0.1, 0.1):
+    if rule in ("last", "none") and shares != (0.1, 0.1):
         raise InputError("data.validation_share and data.test_share apply only if data.split is time or ratio.")
     if sum(shares) >= 1:
         raise InputError("data.validation_share and data.test_share leave nothing to train on.")
@@ -156,6 +193,15 @@ def _order(lists: ItemLists, times: np.ndarray) -> np.ndarray | None:
         first_tied = np.maximum.accumulate(np.where(np.diff(keys, prepend=-1) > 0, np.arange(start, end), 0))
         order[start + places] = first_tied - lists.starts[owners[start:end]]
     return order if order.any() else None
+
+
+def _order_among(users: np.ndarray, order: np.ndarray, marked: np.ndarray, lists: ItemLists) -> np.ndarray | None:
+    """What `_order` gives for the `marked` entries alone, which are `lists`, from their `order` among all entries."""
+    sizes = np.bincount(users)
+    places = np.repeat(np.cumsum(sizes) - sizes, lists.sizes) + order[marked]
+    at_each_place = np.bincount(places)
+    earlier = (np.cumsum(at_each_place) - at_each_place)[places] - np.repeat(lists.starts[:-1], lists.sizes)
+    return earlier.astype(np.int32) if earlier.any() else None
 
 
 def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -188,6 +234,14 @@ def _dense_core(users: np.ndarray, items: np.ndarray, parts: np.ndarray, of_user
         if common is keep or (common == keep).all():
             return keep
         keep = common
+
+
+def _past_core(users: np.ndarray, items: np.ndarray, past: np.ndarray, of_user: int, of_item: int) -> np.ndarray:
+    """As `_dense_core`, but only the `past` pairs count. An item with none stays, unless items have a minimum."""
+    core = np.zeros(len(users), bool)
+    core[past] = _dense_core(users[past], items[past], np.full(past.sum(), TRAIN), of_user, of_item)
+    keep = (np.bincount(users, core) > 0)[users]
+    return keep if of_item == 1 else keep & (np.bincount(items, core) > 0)[items]
 
 
 def _in_id_order(column: pd.Categorical) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from fedjax_rec.engine.batching.size_classes import SizeClass
 from fedjax_rec.engine.contracts import check_shapes, scalars
 from fedjax_rec.engine.interface.client import SAMPLES, Client
 from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.interface.protocols import Server, Upload
+from fedjax_rec.engine.interface.protocols import Server, Upload, UploadTransform
 from fedjax_rec.engine.local.loops import STATIC
 from fedjax_rec.engine.local.negatives import NEGATIVES, Samples, draw_samples, with_extra_rows, with_other_rows
 from fedjax_rec.engine.local.random import Stream
@@ -28,6 +28,7 @@ from fedjax_rec.errors import InputError
 
 Metrics = dict[str, Array]
 Add = Callable[[Any, Upload, Metrics], Any]  # from a total, a chunk's uploads and its measures, the new total
+Chain = list[tuple[UploadTransform, dict[str, str]]]  # each transform, and the stored names of its state
 
 
 def with_past(state: State) -> Params:
@@ -141,30 +142,25 @@ class ClientUpdate:
         """One client's samples, new parameters, upload and measures."""
         layout, method, stream = self.layout, self.layout.method, take(streams, slot)
         samples, user = self._aimed(group, private, slot) if self._aims(group) else self.samples(group, stream, slot)
-        client = Client(layout, self.server, samples, stream, user, take(group.ages, slot), self._clipped)
         stored = layout.gather(private, slot, samples.ids)
+        arriving = partial(self._arriving, group.fake, stored)
+        client = Client(layout, self.server, samples, stream, user, take(group.ages, slot), arriving)
         own = Layout.of(layout.own, stored)
         start = self._download(user, samples.ids) | own
         if group.fake and layout.attack:
             *result, state = layout.attack.forge(method, start, _attack_state(stored), client)
-            stored |= {f"attack: {name}": x for name, x in state.items()}
+            stored = stored | {f"attack: {name}": x for name, x in state.items()}
         else:
             result = method.update(start, client)  # type: ignore[assignment]
         if not (isinstance(result, tuple | list) and len(result) == 2 and all(isinstance(x, dict) for x in result)):
             raise InputError(f"{method.name}'s update must return two dictionaries: its parameters and its upload.")
-        params, values = result
+        params, values = result[0], method.statistics(client) | result[1]
         expected = {name: kind.shapes(len(samples.ids)) for name, kind in layout.messages.items()}
         check_shapes(f"{method.name}'s parameter", Layout.of(own, params), own)
         check_shapes(f"{method.name}'s upload", values, expected)
         measured = {} if group.fake else scalars(f"{method.name}'s measure", method.measure(params, client))
 
-        upload = self._upload(client, values)
-        chain = list(zip(layout.transforms, layout.states, strict=True))
-        for step, transform, names in [(x.apply, x, n) for x, n in chain] + [(x.decode, x, n) for x, n in chain[::-1]]:
-            before = {name: stored[stored_as] for name, stored_as in names.items()}
-            upload, state = step(upload, before, client)
-            check_shapes(f"{transform.name}'s state", state, before)
-            stored |= {stored_as: state[name] for name, stored_as in names.items()}
+        upload, stored = self._transformed(self._upload(client, values), stored, client, self._chain(group.fake))
         check_shapes("After the transforms, the upload", upload.values, expected)
 
         arrives = (user >= 0) & (upload.weight > 0)
@@ -211,10 +207,26 @@ class ClientUpdate:
         touched = client.counts > 0 if self.layout.whole_table else client.real
         return Upload(values | tables, client.ids, touched, client.weight, client.user)
 
-    def _clipped(self, client: Client, values: Params) -> Params:
-        upload, measures = self._upload(client, values), dict(client.measures)
-        for transform in self.layout.transforms:
-            if transform.remembered:
-                upload, _ = transform.apply(upload, {}, client)
+    def _chain(self, fake: bool) -> Chain:
+        """An attacker skips whatever runs on its own device."""
+        chain = zip(self.layout.transforms, self.layout.states, strict=True)
+        return [(transform, names) for transform, names in chain if transform.enforced or not fake]
+
+    def _transformed(self, upload: Upload, stored: Params, client: Client, chain: Chain) -> tuple[Upload, Params]:
+        """The upload after each `apply` and then each `decode`, and `stored` with the transforms' new state."""
+        steps = [(x.apply, x, names) for x, names in chain] + [(x.decode, x, names) for x, names in chain[::-1]]
+        for step, transform, names in steps:
+            before = {name: stored[stored_as] for name, stored_as in names.items()}
+            upload, state = step(upload, before, client)
+            check_shapes(f"{transform.name}'s state", state, before)
+            stored = stored | {stored_as: state[name] for name, stored_as in names.items()}
+        return upload, stored
+
+    def _arriving(self, fake: bool, stored: Params, client: Client, values: Params) -> Params:
+        """A rehearsal of the transforms, which draw the same random numbers again for the real upload."""
+        measures = dict(client.measures)
+        chain = [(transform, names) for transform, names in self._chain(fake) if transform.remembered]
+        upload = self._upload(client, self.layout.method.statistics(client) | values)
+        upload, _ = self._transformed(upload, stored, client, chain)
         client.measures = measures
-        return upload.values
+        return masked(upload.weight > 0, Layout.of(values, upload.values))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from fedjax_rec.engine.batching.cohort import PARTICIPATION, in_cohort
@@ -71,6 +72,10 @@ def collect(update: ClientUpdate, classes: tuple[SizeClass, ...]) -> tuple[State
     summed, chosen, arrived, norms = jax.lax.psum((stacked, drawn, totals.arrived, totals.norms), AXIS)
     aggregate = rule.finish(rule.merge(totals.aggregator))
     check_shapes(f"{rule.name}'s result", update.layout.of(server.messages, aggregate), server.messages)
+
+    for name, kind in update.layout.messages.items():
+        if kind.declared.over_cohort:
+            aggregate = aggregate | {name: optax.tree.scale(arrived / server.cohort, aggregate[name])}
 
     sums = dict(zip(names, summed, strict=True))
     kept = {name: x for transform in update.layout.transforms for name, x in transform.server_update(sums).items()}

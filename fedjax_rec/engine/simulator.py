@@ -16,9 +16,10 @@ from jax.typing import ArrayLike
 
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.blocks import for_each
-from fedjax_rec.engine.batching.devices import BY_CLIENT, DEVICES, EVERYWHERE, make_mesh, paced, place
+from fedjax_rec.engine.batching.devices import BY_CLIENT, DEVICES, EVERYWHERE, make_mesh, on_several_cpus, place
 from fedjax_rec.engine.batching.lapack import loop_over_batches
 from fedjax_rec.engine.batching.layout import Layout
+from fedjax_rec.engine.batching.pacing import pace_compiled_calls
 from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, class_bounds, honest
 from fedjax_rec.engine.client_update import ClientUpdate, Metrics
 from fedjax_rec.engine.held_out import HeldOut, held_out_metrics
@@ -76,11 +77,14 @@ class Simulator:
         bounds: Sequence[int] | None = None,
         rounds: float = np.inf,
         chances: np.ndarray | None = None,
+        members: np.ndarray | None = None,
+        trained_on: Dataset | None = None,
     ) -> Self:
         """Batch the clients and place them on the devices. The `traced` among `settings` become `hyper`.
 
         `bounds` are those of an earlier simulator, whose state this one is to take. Without them,
-        the size classes are chosen for about so many `rounds`.
+        the size classes are chosen for about so many `rounds`. With `members` it holds those users alone, who keep
+        their numbers. `trained_on` is the data that the server's parameters came from, if that is not `data`.
         """
         mesh, layout = (
             make_mesh(DEVICES(settings)),
@@ -89,9 +93,9 @@ class Simulator:
         layout.aggregator.check()
         structure = tuple(sorted(item for item in settings.items() if item[0] not in traced))
         hyper = {key: place(np.asarray(settings[key], np.float32), mesh, EVERYWHERE) for key in traced}
-        fitted = {} if method.fit is Method.fit else method(dict(structure)).fit(_weighted(data, dict(structure)))
+        fitted = _fitted(method(dict(structure)), data, trained_on)
         bounds = bounds or class_bounds(data.train.sizes, data.items, layout, rounds=rounds)
-        classes = batch_clients(data, layout, mesh, fitted, bounds, chances)
+        classes = batch_clients(data, layout, mesh, fitted, bounds, chances, members)
         fingerprint = place(_words(data.fingerprint), mesh, EVERYWHERE)
         return cls(hyper, classes, fingerprint, method, probes, structure, data.users, data.items, kept_tables, mesh)
 
@@ -116,7 +120,7 @@ class Simulator:
 
     def round(self, state: State, hyper: Mapping[str, Any]) -> tuple[State, Metrics]:
         """One round: the new state, and means over the cohort. Keys missing from `hyper` keep their values."""
-        return paced(_round(self, state, self.placed(hyper)), self.mesh)
+        return _round(self._paced(), state, self.placed(hyper))
 
     def private(self, state: State, names: Sequence[str] | None = None) -> Params:
         """The private parameters as NumPy arrays `[users, ...]`. `history` rows are `[users, longest, ...]`."""
@@ -167,7 +171,7 @@ class Simulator:
 
         A number that is no user's gets NaN.
         """
-        return paced(_scores(self, state, jnp.atleast_1d(jnp.asarray(users, jnp.int32))), self.mesh)
+        return _scores(self._paced(), state, jnp.atleast_1d(jnp.asarray(users, jnp.int32)))
 
     def evaluate(
         self, state: State, data: Dataset | HeldOut, part: str = "validation", k: int | Sequence[int] = 10
@@ -179,7 +183,12 @@ class Simulator:
         if isinstance(data, Dataset) and not isinstance(self._fingerprint, jax.core.Tracer):
             self.check_data(data)
         held_out = HeldOut.of(data, part) if isinstance(data, Dataset) else data
-        return paced(_evaluate(self, state, held_out, tuple(as_list(k))), self.mesh)
+        return _evaluate(self._paced(), state, held_out, tuple(as_list(k)))
+
+    def _paced(self) -> Self:
+        if on_several_cpus(self.mesh):
+            pace_compiled_calls()
+        return self
 
     def _on_devices(self, work: Callable[..., Any], specs: Any, out_specs: Any, hyper: Hyper, *arguments: Any) -> Any:
         """`work(method, classes, *arguments)` on each device, with its shard of the clients. A state comes first."""
@@ -200,6 +209,14 @@ class Simulator:
             f"Simulator({self.method.name}, {self.clients:,} clients in {len(self.classes)} size classes, "
             f"{self.items:,} items, {self.mesh.size} devices)"
         )
+
+
+def _fitted(method: Method, data: Dataset, trained_on: Dataset | None) -> Params:
+    if type(method).fit is Method.fit:
+        return {}
+    if trained_on is None:
+        return method.fit(_weighted(data, method.config))
+    return method.refit(_weighted(trained_on, method.config), _weighted(data, method.config))
 
 
 def _weighted(data: Dataset, structure: Mapping[str, Any]) -> Any:

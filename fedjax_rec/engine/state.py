@@ -11,6 +11,7 @@ from jax import Array
 from fedjax_rec.engine.batching.blocks import for_each
 from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE
 from fedjax_rec.engine.batching.layout import Layout
+from fedjax_rec.engine.batching.pacing import wait_for
 from fedjax_rec.engine.batching.size_classes import SizeClass
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.local.negatives import NEGATIVES, RESAMPLE, Samples
@@ -71,6 +72,10 @@ class State:
     clients: tuple[ClientState, ...]
     past: Params  # [delay, ...]: the shared parameters of the rounds before, the latest first
     parts: Params  # what upload transforms keep on the server
+
+    def __post_init__(self) -> None:
+        # JAX passes over the hook of `pace_compiled_calls` for a program with a callback, such as `jax.debug.print`.
+        wait_for(self.round)
 
     def stream(self, purpose: int) -> Stream:
         """The random numbers of the coming round."""

@@ -38,7 +38,7 @@ class EvaluationSet:
     @classmethod
     def everyone(cls, data: Dataset) -> Self:
         """For lists of new items: nothing is held out, and every item that a user has touched is known."""
-        nothing = data.held_out("validation")[1]
+        nothing = ItemLists.empty(data.users)
         return cls(
             data, np.arange(data.users), nothing, data.validation | data.test, np.zeros((data.users, 0), np.int32)
         )

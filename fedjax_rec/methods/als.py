@@ -15,7 +15,7 @@ from fedjax_rec.engine.interface.method import Method, Parameter, Params
 from fedjax_rec.engine.local.solvers import conjugate_gradients, spectrum
 from fedjax_rec.key import Key
 
-COMMON = {"client.negatives": 0, "eval.select": "full_ndcg"}
+COMMON = {"client.negatives": 0}
 _SCORING_STEPS = 10
 
 

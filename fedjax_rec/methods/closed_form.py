@@ -61,20 +61,23 @@ class EASE(_ClosedForm):
         return {"scores": Parameter(zeros, rows="all", trained=False)}
 
     def fit(self, train: "scipy.sparse.csr_array") -> Params:
-        weighted, l2 = train.astype(np.float32), self.config["ease.l2"]
-        X = (weighted > 0).astype(np.float32)
+        return self.refit(train, train)
+
+    def refit(self, train: "scipy.sparse.csr_array", histories: "scipy.sparse.csr_array") -> Params:
+        H, l2 = histories.astype(np.float32), self.config["ease.l2"]
+        X = (train > 0).astype(np.float32)
         if X.shape[1] <= X.shape[0]:
             P = _ridge_inverse(X.T @ X, l2)
-            XP, diagonal = weighted @ P, P.diagonal()
+            HP, diagonal = H @ P, P.diagonal()
         else:  # by Woodbury's identity, with the smaller inverse
-            XP = (X.T @ _ridge_inverse(X @ X.T, l2)).T
-            diagonal = (1 - X.multiply(XP).sum(axis=0)) / l2
-            if self.config["client.half_life"]:
-                XP = (weighted @ X.T).toarray() @ XP / -l2
-                XP[X.nonzero()] += weighted[X.nonzero()] / l2
-        XP /= -diagonal
-        XP[X.nonzero()] += weighted[X.nonzero()]
-        return {"scores": XP}
+            HP = (X.T @ _ridge_inverse(X @ X.T, l2)).T  # so far, XP
+            diagonal = (1 - X.multiply(HP).sum(axis=0)) / l2
+            if histories is not train or self.config["client.half_life"]:
+                HP = (H @ X.T).toarray() @ HP / -l2
+                HP[H.nonzero()] += H[H.nonzero()] / l2
+        HP /= -diagonal
+        HP[H.nonzero()] += H[H.nonzero()]
+        return {"scores": HP}
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         return params, {}

@@ -22,11 +22,9 @@ _PRESET = COMMON | {
     "als.shrink": "auto",
     "als.popularity": "auto",
 }
-# After DP-ALS (Chien et al., ICML 2021): few rounds, a short vector, and no trust in rare items. Validation chooses
-# nothing, not even the round, so that all that the run learns from the data is within its ε.
+# After DP-ALS (Chien et al., ICML 2021): few rounds, a short vector, and no trust in rare items.
 _UNDER_CENTRAL_NOISE = {
     "rounds": 10,
-    "eval.every": 1_000_000,
     "model.dim": 6,
     "model.init_scale": 0.24,
     "als.alpha": 0.4,

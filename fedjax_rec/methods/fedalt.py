@@ -3,7 +3,7 @@
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.parts import change
+from fedjax_rec.methods.parts import change, server_sgd
 
 # The epochs, the participation and the weight decay are those of FedAPM's public code.
 PAPER_PARTIAL = {
@@ -25,8 +25,7 @@ class FedAlt(FedMF):
     source = "FedAlt, as a baseline in FedAPM (KDD 2025)"
     presets = {
         "paper": PAPER_PARTIAL | {"private.epochs": 3},
-        "tuned": FedMF.presets["tuned"]
-        | {"private.epochs": 2, "client.epochs": 1, "server.lr": 1000.0, "server.weight_decay": 2e-5},
+        "tuned": FedMF.presets["tuned"] | {"private.epochs": 2, "client.epochs": 1, **server_sgd(1000.0, 2e-5)},
     }
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
@@ -42,6 +41,5 @@ class FedSim(FedMF):
     source = "FedSim, as a baseline in FedAPM (KDD 2025)"
     presets = {
         "paper": PAPER_PARTIAL,
-        "tuned": FedMF.presets["tuned"]
-        | {"client.lr": 5.0, "client.epochs": 2, "server.lr": 250.0, "server.weight_decay": 6e-5},
+        "tuned": FedMF.presets["tuned"] | {"client.lr": 5.0, "client.epochs": 2, **server_sgd(250.0, 6e-5)},
     }

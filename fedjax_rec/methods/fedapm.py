@@ -7,7 +7,7 @@ from optax import tree
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.key import Key
+from fedjax_rec.key import Key, Scaled
 from fedjax_rec.methods.fedalt import PAPER_PARTIAL
 from fedjax_rec.methods.fedmf import FedMF
 from fedjax_rec.methods.parts import change, shared_part
@@ -21,12 +21,14 @@ class FedAPM(FedMF):
     3. Add x - u to the dual y, and upload z = x + y.
 
     The server sets u to the mean of every client's latest z. So that it need store none of them, a client sends
-    the change in its z, and the server adds the sum of those over the number of all clients.
+    the change in its z, and the server adds the sum of those over the number of all clients. A client's z is what
+    the server has got, so its next upload makes up for one that was clipped or lost.
     """
 
     name = "fedapm"
     source = "FedAPM, KDD 2025"
     whole_table = True
+    tracks_uploads = True
     without = ("server.optimizer", "server.lr", "server.weight", "server.beta", "server.epsilon", "server.average")
     keys = {
         "admm.penalty": Key(0.2, "R, the weight of the constraint x = u", positive=True),
@@ -44,16 +46,16 @@ class FedAPM(FedMF):
         },
         "tuned": {
             "model.name": "dot",
-            "model.lr_scale": 0.001,
+            "model.lr_scale": Scaled(0.001, against="client.lr"),
             "model.dim": 16,
-            "client.lr": 300.0,
+            "client.lr": Scaled(300.0),
             "client.epochs": 2,
-            "private.lr_scale": 0.01,
+            "private.lr_scale": Scaled(0.01, against="client.lr"),
             "private.weight_decay": 0.01,
             "private.epochs": 2,
-            "admm.penalty": 0.0005,
+            "admm.penalty": Scaled(0.0005, against="client.lr"),
             "admm.proximity": 0.0,
-            "admm.weight_decay": 1e-5,
+            "admm.weight_decay": Scaled(1e-5, against="client.lr"),
             "server.average": "population",
         },
     }

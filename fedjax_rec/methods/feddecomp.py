@@ -9,7 +9,7 @@ from jax.nn.initializers import zeros
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.errors import InputError
-from fedjax_rec.methods.parts import change
+from fedjax_rec.methods.parts import change, server_sgd
 from fedjax_rec.methods.pfedclr import PFedCLR
 
 
@@ -53,8 +53,7 @@ class FedDecomp(PFedCLR):
             "buffer.rank": 2,
             "buffer.rows": "all",
             "buffer.lr": 0.01,
-            "server.lr": 600.0,
-            "server.weight_decay": 3e-5,
+            **server_sgd(600.0, 3e-5),
             "server.average": "population",
         },
     }

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
@@ -40,8 +41,7 @@ class FedMF(Method):
             "client.epochs": 5,
             "private.lr_scale": 1.0,
             "private.weight_decay": 0.01,
-            "server.lr": 100.0,
-            "server.weight_decay": 1e-4,
+            **parts.server_sgd(100.0, 1e-4),
         },
     }
 
@@ -65,6 +65,9 @@ class FedMF(Method):
     def shared_rates(self) -> dict[str, Array]:
         rates = {"Q": self.config["client.lr"], "W": self.config["client.lr"] * self.config.get("model.lr_scale", 1)}
         return {name: rate for name, rate in rates.items() if name in self.parameters()}
+
+    def upload_rates(self) -> dict[str, ArrayLike]:
+        return {name: rate * self.config["client.epochs"] for name, rate in self.shared_rates().items()}
 
     def user_optimizer(self) -> optax.GradientTransformation:
         rate = self.config["client.lr"] * self.config["private.lr_scale"]

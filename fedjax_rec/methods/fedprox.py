@@ -8,7 +8,7 @@ from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.key import Key
 from fedjax_rec.methods.fedalt import PAPER_PARTIAL
 from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.parts import change
+from fedjax_rec.methods.parts import change, server_sgd
 
 
 class FedProx(FedMF):
@@ -19,7 +19,7 @@ class FedProx(FedMF):
     keys = {"prox.mu": Key(0.0, "μ, the pull of a client's copy towards the server's parameters")}
     presets = {
         "paper": PAPER_PARTIAL | {"prox.mu": 0.01},
-        "tuned": FedMF.presets["tuned"] | {"prox.mu": 0.01, "server.lr": 200.0, "server.weight_decay": 5e-5},
+        "tuned": FedMF.presets["tuned"] | {"prox.mu": 0.01, **server_sgd(200.0, 5e-5)},
     }
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:

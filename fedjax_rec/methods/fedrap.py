@@ -4,11 +4,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.nn.initializers import normal
+from jax.typing import ArrayLike
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
 from fedjax_rec.key import Key
-from fedjax_rec.methods.parts import linear_layer
+from fedjax_rec.methods.parts import linear_layer, server_sgd
 
 
 class FedRAP(Method):
@@ -59,8 +60,7 @@ class FedRAP(Method):
             "rap.sparsity": 1e-4,
             "rap.difference": 1e-4,
             "rap.round_decay": 1.0,
-            "server.lr": 250.0,
-            "server.weight_decay": 1e-4,
+            **server_sgd(250.0, 1e-4),
         },
     }
 
@@ -97,3 +97,6 @@ class FedRAP(Method):
             ramp = jnp.tanh((client.round + 1) / 10)
             local = client.train(params, optimizers, penalty=lambda x: ramp * penalty(x).mean())
         return local, {"Q": local["Q"] - params["Q"]}
+
+    def upload_rates(self) -> dict[str, ArrayLike]:
+        return {"Q": self.config["rap.table_lr"] * self.config["client.epochs"]}

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
@@ -68,6 +69,9 @@ class FedRecGEL(FedMF):
         step, moments = self.user_optimizer().update(gradient["p"], params["moments"], params["p"])
         local = params | {"p": optax.apply_updates(params["p"], step), "moments": moments}
         return local, optax.tree.scale(-1, shared_part(gradient))
+
+    def upload_rates(self) -> dict[str, ArrayLike]:
+        return dict.fromkeys(self.messages(), 1.0)
 
     def user_optimizer(self) -> optax.GradientTransformation:
         return self.optimizer(self.config["client.lr"], self.config["private.weight_decay"])

@@ -102,9 +102,12 @@ class GPFedRec(FedMF):
         def pull(x: Params) -> Array:
             return self.config["graph.pull"] * jnp.mean((x["Q"] - params["R"]) ** 2)
 
-        table = self.optimizer(self.config["client.lr"] * self.config["graph.table_scale"] * client.items)
-        local = client.train(params, self.shared_optimizers() | {"Q": table, "p": self.user_optimizer()}, penalty=pull)
+        local = client.train(params, self.shared_optimizers() | {"p": self.user_optimizer()}, penalty=pull)
         return local, {"Q": local["Q"] - params["Q"]}
+
+    def shared_rates(self) -> dict[str, Array]:
+        table = self.config["client.lr"] * self.config["graph.table_scale"] * self.config["items"]
+        return super().shared_rates() | {"Q": table}
 
     def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
         stepped, state = super().server_update(shared, state, {"Q": aggregate["Q"]})

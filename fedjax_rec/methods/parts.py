@@ -1,10 +1,12 @@
 """The plain functions that methods are made of. Each takes the fastest path that the model allows.
 
 Q is the item table, p the user's vector, W the model's layers, and AB a private low-rank buffer beside Q.
+A `prior`, if a method has one, is a number for each item that is added to its score.
 """
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -16,7 +18,7 @@ from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import LR, Method, Parameter, Params
 from fedjax_rec.engine.local.optimizers import Linear
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Settings, declare
+from fedjax_rec.key import Scaled, Settings, declare
 from fedjax_rec.models import Dot, buffer_ratio, calibrated_score
 from fedjax_rec.models.choice import DIM, INIT_SCALE, has_weights, initial_weights, vector_length
 from fedjax_rec.models.dot import change_of_items, is_dot
@@ -30,6 +32,11 @@ PRIVATE_EPOCHS = declare("private.epochs", 1, "passes of the personalising step"
 RANK = declare("buffer.rank", 2, "rank of the buffer AB; 0 is no buffer", "preset")
 BUFFER_ROWS = declare("buffer.rows", "history", "the items that have a row of A", "preset", choices=("history", "all"))
 BUFFER_LR = declare("buffer.lr", 0.01, "learning rate of A and B", "preset")
+
+
+def server_sgd(rate: float, weight_decay: float) -> dict[str, float]:
+    """A preset's keys for plain SGD on the server. On small data the rate falls, and the decay of a step stays."""
+    return {"server.lr": Scaled(rate), "server.weight_decay": Scaled(weight_decay, against="server.lr")}
 
 
 def model_of(config: Settings) -> nn.Module:
@@ -60,7 +67,11 @@ def linear_layer(dim: int) -> Parameter:
 
 
 def plain_score(model: nn.Module, params: Params) -> Array:
-    return model.apply(params.get("W", {}), params["p"], params["Q"])  # type: ignore[return-value]
+    return _with_prior(model.apply(params.get("W", {}), params["p"], params["Q"]), params)
+
+
+def _with_prior(scores: Any, params: Params) -> Array:
+    return scores + params["prior"] if "prior" in params else scores
 
 
 def buffered_score(model: nn.Module, params: Params) -> Array:
@@ -68,7 +79,7 @@ def buffered_score(model: nn.Module, params: Params) -> Array:
     if "A" not in params:
         return plain_score(model, params)
     if is_dot(model):
-        return calibrated_score(params["p"], params["Q"], params["A"], params["B"])
+        return _with_prior(calibrated_score(params["p"], params["Q"], params["A"], params["B"]), params)
     return plain_score(model, params | {"Q": params["Q"] + params["A"] @ params["B"]})
 
 

@@ -34,8 +34,7 @@ class PFedCLR(FedMF):
             "buffer.rank": 2,
             "buffer.rows": "all",
             "buffer.lr": 0.01,
-            "server.lr": 2000.0,
-            "server.weight_decay": 1e-5,
+            **parts.server_sgd(2000.0, 1e-5),
             "eval.table": "local",
         },
     }

@@ -2,11 +2,12 @@
 
 from jax import Array
 from jax.nn.initializers import normal
+from jax.typing import ArrayLike
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
 from fedjax_rec.key import Key
-from fedjax_rec.methods.parts import linear_layer
+from fedjax_rec.methods.parts import linear_layer, server_sgd
 
 
 class PFedRec(Method):
@@ -34,8 +35,7 @@ class PFedRec(Method):
             "client.epochs": 2,
             "private.weight_decay": 0.01,
             "table.lr_scale": 0.001,
-            "server.lr": 250.0,
-            "server.weight_decay": 1e-4,
+            **server_sgd(250.0, 1e-4),
             "eval.table": "local",
         },
     }
@@ -51,6 +51,12 @@ class PFedRec(Method):
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         rate = self.config["client.lr"]
         layer = self.optimizer(rate, self.config["private.weight_decay"])
-        table = self.optimizer(rate * self.config["table.lr_scale"] * client.items)
+        table = self.optimizer(self._table_rate())
         local = client.train(params, {"p": layer, "Q": table}, in_turn=True)
         return local, {"Q": local["Q"] - params["Q"]}
+
+    def upload_rates(self) -> dict[str, ArrayLike]:
+        return {"Q": self._table_rate() * self.config["client.epochs"]}
+
+    def _table_rate(self) -> Array:
+        return self.config["client.lr"] * self.config["table.lr_scale"] * self.config["items"]

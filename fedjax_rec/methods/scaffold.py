@@ -9,7 +9,7 @@ from optax import tree
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.parts import change, shared_part
+from fedjax_rec.methods.parts import change, server_sgd, shared_part
 
 
 class Scaffold(FedMF):
@@ -18,11 +18,14 @@ class Scaffold(FedMF):
     1. Take K steps of SGD at the rate η, with c - cᵤ added to the gradient, to get a change Δ.
     2. Set cᵤ to cᵤ - c - Δ/(Kη). Upload Δ, and the change in cᵤ.
     3. The server steps on the mean Δ, and adds to c the sum of those changes over the number of all clients.
+
+    A client changes cᵤ by what the server got, so c stays the mean of the cᵤ when uploads are clipped or lost.
     """
 
     name = "scaffold"
     source = "SCAFFOLD, ICML 2020"
     whole_table = True  # the correction moves rows that have no sample
+    tracks_uploads = True
     without = ("client.optimizer", "server.average", "server.weights")
     presets = {
         # The paper has no recommender: these are FedMF's sizes, with SGD and plain averaging.
@@ -35,15 +38,17 @@ class Scaffold(FedMF):
             "private.lr_scale": 1.0,
             "private.weight_decay": 0.01,
         },
-        "tuned": FedMF.presets["tuned"]
-        | {"client.lr": 5.0, "client.epochs": 2, "server.lr": 400.0, "server.weight_decay": 6e-5},
+        "tuned": FedMF.presets["tuned"] | {"client.lr": 5.0, "client.epochs": 2, **server_sgd(400.0, 6e-5)},
     }
 
     def parameters(self) -> dict[str, Parameter]:
         declared = super().parameters()
         for name, shared in shared_part(declared).items():
             zero = replace(shared, init=lambda *args, init=shared.init: tree.zeros_like(init(*args)), trained=False)
-            declared |= {f"c {name}": zero, f"cu {name}": replace(zero, shared=False, common=True)}
+            declared |= {
+                f"c {name}": replace(zero, over_cohort=True),
+                f"cu {name}": replace(zero, shared=False, common=True),
+            }
         return declared
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:

@@ -91,11 +91,16 @@ def check_noise(config: Mapping[str, Any], rounds: int, obstacle: str | None) ->
 
 
 def account(
-    config: Mapping[str, Any], noise: float, most_rounds: int, federated: bool = True, void: str | None = None
+    config: Mapping[str, Any],
+    noise: float,
+    most_rounds: int,
+    federated: bool = True,
+    void: str | None = None,
+    outside: str = "",
 ) -> dict[str, Any]:
     """The `privacy` object of a result. `most_rounds` is the most rounds that any client took part in.
 
-    `void` names a part of the round that does not say that it keeps the guarantee.
+    `void` is why the noise gives no guarantee, if it does not. `outside` says what an ε does not cover.
     """
     mechanism, clip, delta = mechanism_of(config), config.get("privacy.clip"), config.get("privacy.delta", 0.0)
     if not federated:
@@ -107,7 +112,7 @@ def account(
     if clip == 0:
         return _none("No privacy guarantee: uploads carry noise but are not clipped.")
     if void:
-        return _none(f"No privacy guarantee: uploads carry noise, but {void} does not set keeps_guarantee.")
+        return _none(f"No privacy guarantee: uploads carry noise, but {void}.")
 
     # Ten digits hide the rounding of the way from a budget to the noise and back.
     of_ratio, of_epsilon = _with_bit(config)
@@ -119,7 +124,7 @@ def account(
         *_budget(mechanism.title, one, total, delta),
         mechanism.threat_model,
         mechanism.neighbouring,
-        "Metrics, the history, and the choice of the best round lie outside the guarantee.",
+        outside,
     ]
     return {
         "epsilon_per_round": one,

@@ -4,6 +4,8 @@ With a dot product, every row of an upload is a multiple of the client's vector:
 of the other for negatives. The attack finds that direction, and learns from other clients how to read it.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import scipy
 
@@ -12,14 +14,15 @@ _PAIRS_TO_LEARN_FROM = 200_000
 _NEWTON_STEPS = 12
 
 
-def upload_features(rows: np.ndarray) -> np.ndarray:
-    """`[items, 5]` clues from one upload's `[items, dim]` rows, and from nothing else."""
+def upload_features(rows: np.ndarray, counts: Sequence[np.ndarray] = ()) -> np.ndarray:
+    """`[items, clues]` from one upload's `[items, dim]` rows, and from any of its tables that are `[items]`."""
     rows = np.nan_to_num(rows.astype(float), posinf=0, neginf=0)
     along = rows @ np.linalg.eigh(rows.T @ rows)[1][:, -1]
     # The direction's sign is unknown. Negatives are the majority, early on the larger sum, and later the smaller rows.
     signs = np.sign([-np.sign(along).sum(), -along.sum(), (along**3).sum()])
     along, length = _squashed(along), _squashed(np.linalg.norm(rows, axis=1))
-    return np.column_stack([np.outer(along, signs), np.abs(along), length]).astype(np.float32)
+    own = [_squashed(np.nan_to_num(np.asarray(x, float), posinf=0, neginf=0)) for x in counts]
+    return np.column_stack([np.outer(along, signs), np.abs(along), length, *own]).astype(np.float32)
 
 
 def _squashed(x: np.ndarray) -> np.ndarray:

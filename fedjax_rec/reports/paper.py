@@ -16,9 +16,12 @@ class Cell:
     text: str
     value: float = np.nan
     spread: float = np.nan
-    place: int = 0  # in its column, from 1
+    place: int = 0  # in its column, from 1; 0 if it does not compete
     p: float = np.nan  # against the best, corrected
     worse: bool = False
+    seeds: int = 0  # those in the mean
+    diverged: int = 0  # those left out of it
+    protocol: str = ""
 
 
 def header_of(metric: str) -> str:
@@ -54,6 +57,9 @@ def as_csv(cells: pd.DataFrame, notes: list[str]) -> str:
             "spread": x.spread,
             "place": x.place,
             "p": x.p,
+            "seeds": x.seeds,
+            "diverged": x.diverged,
+            "protocol": x.protocol,
         }
         for label, row in cells.iterrows()
         for (data, metric), x in row.items()

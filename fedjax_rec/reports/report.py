@@ -20,9 +20,10 @@ class Report:
 
     def __repr__(self) -> str:
         text, notes = self._as_text()
-        return "\n".join(filter(None, [self._heading(), text.to_string(index=False), *notes]))
+        return "\n".join(filter(None, [self._heading(), text.to_string(index=False) if len(text) else "", *notes]))
 
     def _repr_html_(self) -> str:
         text, notes = self._as_text()
         heading, lines = html.escape(self._heading()), "<br>".join(map(html.escape, notes))
-        return f"<p><b>{heading}</b></p>{text.to_html(index=False)}<p>{lines}</p>"
+        table = text.to_html(index=False) if len(text) else ""
+        return f"<p><b>{heading}</b></p>{table}<p>{lines}</p>"

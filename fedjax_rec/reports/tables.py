@@ -4,6 +4,8 @@ import re
 
 import pandas as pd
 
+# A plain number, or a hyphen before letters, digits, _ and - alone, can call no function.
+_HARMLESS = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|-[\w-]*")
 _GREEK = "alpha beta gamma delta eta lambda mu nu rho sigma"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "ε": r"$\varepsilon$"}
@@ -12,13 +14,23 @@ _LATEX |= {c: f"$\\{name}$" for c, name in zip("αβγδηλμνρσ", _GREEK.sp
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 
+def needs_guard(text: object) -> bool:
+    """Whether a spreadsheet might run it, or it would read like the guarded form of such a text."""
+    if not isinstance(text, str):
+        return False
+    bare = text.lstrip("'")
+    return bare.startswith(tuple("=+-@\t\r")) and not _HARMLESS.fullmatch(bare)
+
+
 def to_csv(frame: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Text that `needs_guard` gets one more apostrophe in front, so no two texts become one."""
 
     def guarded(value: object) -> object:
-        return "'" + value if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+        return f"'{value}" if needs_guard(value) else value
 
-    return frame.map(guarded).rename(columns=guarded).to_csv(index=False, lineterminator="\n")
+    # The csv module quotes a carriage return only if lines end in one.
+    text = frame.map(guarded).rename(columns=guarded).to_csv(index=False, lineterminator="\r\n")
+    return text if text.count("\r") > len(frame) + 1 else text.replace("\r\n", "\n")
 
 
 def markdown_text(text: str) -> str:

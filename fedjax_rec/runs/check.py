@@ -18,7 +18,8 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     """Run a method for two rounds on tiny data, and raise `InputError` if its result depends on what it must not.
 
     It looks for a dependence on padding, on how clients are grouped into chunks and devices, and on the held-out
-    items, and for a misspelt hook. The arguments are `fr.run`'s, so it checks your own parts too.
+    items; for NaN; and for a misspelt hook.
+    The arguments are `fr.run`'s, so it checks your own parts too.
 
     Args:
         method: as in `fr.run`.
@@ -36,8 +37,10 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
         )
     if fault := " ".join(misspelt_hooks(resolved)):
         raise InputError(fault)
+    if resolved.parts.attack and data is None and "attack.share" not in resolved.given:
+        resolved = resolved.replace({"attack.share": 0.25})  # or so few clients would have no fake one
     bounds, name = [int(dataset.train.sizes.max())], resolved["method"]
-    plain = outcome(resolved, dataset, bounds)
+    plain = outcome(resolved, dataset, bounds, finite=True)
     if changed := differences(plain, outcome(resolved, dataset, bounds)):
         raise InputError(f"{name} gives another {changed} each time. Draw random numbers from client.key(name).")
     if changed := differences(plain, outcome(resolved, _with_other_held_out(dataset), bounds)):

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data.dataset import NOTHING_HELD_OUT, Dataset
 from fedjax_rec.data.writers.layouts import LAYOUTS
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.storage.folder import Output
@@ -27,6 +27,8 @@ def export(data: Dataset, out: str | os.PathLike[str], layout: str = "ncf") -> l
         raise InputError(f"Unknown layout {layout!r}. {nearest(layout, LAYOUTS)}")
     if not isinstance(data, Dataset):
         raise InputError(f"fr.export takes what fr.load returns, not a {type(data).__name__}.")
+    if not data.has_held_out:
+        raise InputError(NOTHING_HELD_OUT)
     files = {f"{Path(out).resolve().name}.{ending}": text for ending, text in LAYOUTS[layout](data).items()}
     with Output.locked(out) as output:
         output.check_unused()

@@ -98,6 +98,8 @@ class Journal:
         self.every, self.ended, self._output = every, ended, output
         self._start = next(good_checkpoints(output.path), None) if output.path else None
         self.saved, self._due = self._start.rounds if self._start else 0, 0.0
+        self.was_stopped = bool(self._start and self._start.facts.get("stopped"))
+        self.patience_from = 0  # `eval.patience` counts no round before this one
 
     def earlier_result(self, sim: Simulator) -> tuple[State, int] | None:
         found = holding(self._output.path, self.ended) if self._output.path and self.ended else None

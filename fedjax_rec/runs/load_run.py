@@ -10,7 +10,6 @@ import pandas as pd
 
 from fedjax_rec.config.resolver import ConfigSource
 from fedjax_rec.errors import InputError
-from fedjax_rec.evaluation.evaluation_set import evaluated_users
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.runs.journal import holding
 from fedjax_rec.runs.prepare import MethodSource, gather_layers, make_simulator
@@ -69,7 +68,7 @@ def load_run(
         sim=replace(sim, hyper=sim.placed(summary.get("chosen", {}))),
         state=state,
         _ranks=ranks if len(users) else None,
-        _evaluated=evaluated_users(data, "test", resolved["eval.users"]),
+        _popularity=None,
         _resolved=resolved,
         **stored,
     )

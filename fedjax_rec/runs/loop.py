@@ -6,6 +6,7 @@ from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fedjax_rec.config.config import Config
 from fedjax_rec.engine.simulator import Simulator
@@ -43,7 +44,7 @@ def train(
         hyper = jax.tree.map(lambda *xs: jnp.stack(xs), *(run.sim.hyper for run in filled))
         state = _init_together(sim, jnp.stack([run.key for run in filled]), hyper)
     elif journal and (restored := journal.restore(sim)):
-        runs[0].resume(restored[1])
+        runs[0].resume(restored[1], journal.patience_from)
         state, restored = restored[0], None
 
     def scored(state: State, i: int) -> State:
@@ -53,7 +54,8 @@ def train(
 
     def get_ready() -> State:
         first = state or first_state(sim, runs[0].key, hyper)
-        evaluators.validate.compile(runs[0].sim, scored(first, 0))
+        if evaluators.validate:
+            evaluators.validate.compile(runs[0].sim, scored(first, 0))
         return first
 
     at_once = 1 if watch or (callback and not batched) else rounds_a_call(sim, configs)
@@ -75,7 +77,7 @@ def train(
                 if done % every == 0:
                     run.validate(scored(state, i), will_be_donated=done < rounds and not together)
             for row in runs[0].progress.history[done - count :] if callback else ():
-                runs[0].progress.stopped |= callback is not None and callback(dict(row)) is True
+                runs[0].progress.stopped |= callback is not None and _is_true(callback(dict(row)))
             on_rounds(count * len(runs), runs[0].progress.history[-1])
             if journal:
                 journal.note(sim, state, runs[0].progress, done == rounds or runs[0].progress.over, signals)
@@ -84,13 +86,19 @@ def train(
     on_rounds((rounds - done) * len(runs), {})
     # No checkpoint holds this validation, because a longer run would not have made it.
     for i, run in enumerate(runs):
-        if done % every and len(run.progress.history) == done and not run.progress.diverged:
+        unjudged = done % every or (configs[i].gives_last_round and run.progress.best_round != done)
+        if unjudged and len(run.progress.history) == done and not run.progress.diverged:
             run.consider(scored(state, i), done, will_be_donated=False)
     if journal and runs[0].progress.diverged and (earlier := journal.earlier_result(sim)):
         runs[0].consider(*earlier, will_be_donated=False)
     for i, run in enumerate(runs):
         run.end(scored(state, i), compile_s)
     return runs
+
+
+def _is_true(answer: object) -> bool:
+    """Python's, NumPy's or JAX's True. Another value, such as the count that `file.write` gives, stops nothing."""
+    return isinstance(answer, bool | np.bool_ | np.ndarray | jax.Array) and np.asarray(answer).tolist() is True
 
 
 _init_together = jax.jit(jax.vmap(Simulator.init, in_axes=(None, 0, 0)))

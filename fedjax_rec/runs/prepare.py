@@ -19,6 +19,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.runs.memory import check_generator_memory, check_memory
+from fedjax_rec.runs.refusals import check_new_run
 from fedjax_rec.runs.vetting import warn_of_mistakes
 
 if TYPE_CHECKING:
@@ -56,7 +57,9 @@ def build(method: MethodSource = None, data: DataSource = None, config: ConfigSo
         >>> sim = fr.build("fedmf", data)
         >>> state, metrics = sim.round(sim.init(jax.random.key(0)), {"client.lr": 0.5})
     """
-    return make_simulator(*prepare(gather_layers(method, data, config, keys), data))
+    resolved, dataset = prepare(gather_layers(method, data, config, keys), data)
+    check_new_run(resolved, dataset.users)
+    return make_simulator(resolved, dataset)
 
 
 def evaluate(
@@ -117,10 +120,13 @@ def prepare(layers: Sequence[Layer], source: DataSource, saved: bool = False) ->
     data = open_data(config.values, source)
     if config["data.source"] != SYNTHETIC:
         check_memory(config, data, saved)
-    return config.replace(data.config), data
+    return config.replace(data.config).sized(data), data
 
 
-def make_simulator(config: Config, data: Dataset, bounds: Sequence[int] | None = None, runs: int = 1) -> Simulator:
+def make_simulator(
+    config: Config, data: Dataset, bounds: Sequence[int] | None = None, runs: int = 1, **options: Any
+) -> Simulator:
+    """`options` are the last arguments of `Simulator.create`."""
     warn_of_mistakes(config, data)
     settings, kept = config.settings(data.users), config.kept_tables(data.users)
     return Simulator.create(
@@ -133,4 +139,5 @@ def make_simulator(config: Config, data: Dataset, bounds: Sequence[int] | None =
         bounds,
         runs * config["rounds"],
         config.chances(data),
+        **options,
     )

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,19 +13,20 @@ from rich.filesize import decimal
 
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
-from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data.dataset import NOTHING_HELD_OUT, Dataset
 from fedjax_rec.data.split import CHECK
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.engine.state import State
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.activity import activity_groups
+from fedjax_rec.evaluation.evaluation_set import evaluated_users
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.key import Key
+from fedjax_rec.key import Key, Scaled
 from fedjax_rec.privacy.accounting import brief_statement
 from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.reports.statistics import with_margin
-from fedjax_rec.runs import recommending
 from fedjax_rec.runs.clipping import describe_clipping
+from fedjax_rec.runs.recommending import Recommender
 from fedjax_rec.runs.traffic import Traffic, describe_traffic
 from fedjax_rec.storage.environment import devices_in_words
 from fedjax_rec.storage.folder import SUMMARY_FORMAT
@@ -54,6 +55,8 @@ def with_nan(metrics: Mapping[str, Any]) -> dict[str, Any]:
 @dataclass(frozen=True, repr=False, eq=False)
 class Result(Report):
     """A finished run. `test`, `validation`, `ranks` and `state` belong to the round that validated best.
+
+    Under `privacy.epsilon_total` or `data.split=none` that is the last round. An attack's `er@10` is always the last's.
 
     Attributes:
         status: `ok` or `diverged`.
@@ -91,12 +94,25 @@ class Result(Report):
     sim: Simulator
     state: State | None
     _ranks: Ranks | None
-    _evaluated: np.ndarray  # the users of the test
+    _popularity: Ranks | None  # its ranks in the test, unless the result was loaded
     _resolved: Config
 
     @property
     def _test_ranks(self) -> Ranks:
         return self._ranks or Ranks(*np.zeros((4, 0), int))
+
+    @cached_property
+    def _evaluated(self) -> np.ndarray:
+        """The users of the test."""
+        if not self.data.has_held_out:
+            return np.zeros(0, int)
+        return evaluated_users(self.data, "test", self.config["eval.users"])
+
+    @cached_property
+    def _recommender(self) -> Recommender:
+        if self.state is None:
+            raise InputError("This run diverged before its first validation, so it has nothing to recommend.")
+        return Recommender(self._resolved.replace(self.chosen), self.data, self.sim, self.state)
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
@@ -113,22 +129,21 @@ class Result(Report):
 
         Give a `user` of the data, or the `items` of someone new, the oldest first. With neither, it gives every
         user's list, with the columns user, rank, item and score.
+        A list follows the user's whole history, the held-out items too. The server's parameters stay as trained.
         """
-        if self.state is None:
-            raise InputError("This run diverged before its first validation, so it has nothing to recommend.")
         k = Key(1, least=1).check("k", k)
         if isinstance(items, str) or (user is not None and items is not None):
             raise InputError("Give either a user, or a list of the items of someone new.")
         if items is not None:
-            return recommending.for_newcomer(self._resolved.replace(self.chosen), self.state, self.data, items, k)
-        if user is None:
-            return recommending.for_everyone(self.sim, self.state, self.data, k)
-        return recommending.for_user(self.sim, self.state, self.data, str(user), k)
+            return self._recommender.for_newcomer(items, k)
+        return self._recommender.for_everyone(k) if user is None else self._recommender.for_user(str(user), k)
 
     def by_activity(
         self, metric: str | None = None, groups: int = 4, bounds: Sequence[float] | None = None
     ) -> pd.DataFrame:
         """A test metric by the length of the training history, in about equal `groups` or up to each of `bounds`."""
+        if not self.data.has_held_out:
+            raise InputError(NOTHING_HELD_OUT)
         if self._ranks is None:
             raise InputError("This run diverged before its first validation, so it has no test.")
         values = self._ranks.per_user(self.config["eval.k"])
@@ -152,6 +167,7 @@ class Result(Report):
             "protocol": self.config["protocol"],
             "best_round": self.best_round,
             "data": self.data.summary(),
+            "evaluated_users": len(self._evaluated),
             "test": with_null(self.test),
             "standard_error": with_null(self.standard_error),
             "validation": with_null(self.validation),
@@ -167,7 +183,8 @@ class Result(Report):
 
     def title(self) -> str:
         name, data = self.config["method"], self.data
-        end = f"test at round {self.best_round} of {self.config['rounds']}" if self._ranks else "no test"
+        tested = "test" if len(self._evaluated) == data.users else f"test of {len(self._evaluated):,} users"
+        end = f"{tested} at round {self.best_round} of {self.config['rounds']}" if self._ranks else "no test"
         end = end if self.status == "ok" else f"diverged; {end}"
         return f"{name} on {data.users:,} users and {data.items:,} items: {end}"
 
@@ -181,7 +198,12 @@ class Result(Report):
 
     def notes(self) -> list[str]:
         """All that a reader should know to use the numbers. A run prints the first few."""
-        return [*self._warnings(), PROTOCOLS[self.config["protocol"]], self.privacy["statement"], *self._remarks()]
+        return [*self._warnings(), self._protocol(), self.privacy["statement"], *self._remarks()]
+
+    def _protocol(self) -> str:
+        if not self.data.has_held_out:
+            return f"Trained on everything, so there are no metrics. The result is round {self.best_round}."
+        return PROTOCOLS[self.config["protocol"]]
 
     def _warnings(self) -> list[str]:
         return [] if self.status == "ok" else [self._divergence()]
@@ -202,6 +224,8 @@ class Result(Report):
             notes.append(
                 f"{short:,} users have fewer than {self.data.sampled} untouched items, and so fewer candidates."
             )
+        if any(name.startswith("er@") for name in self.test):
+            notes.append("The exposure er is that of the last round, since the best may come before the attack.")
         if self.chosen:
             notes.append(f"Validation chose {' and '.join(f'{key}={x:g}' for key, x in self.chosen.items())}.")
         return notes
@@ -227,22 +251,24 @@ class Result(Report):
         lines = [
             f"Data: {source}, with {self.data._samples()}.",
             self._times(),
-            PROTOCOLS[self.config["protocol"]],
+            self._protocol(),
             self.privacy["statement"] if self.privacy["epsilon_total"] is None else brief_statement(self.privacy),
         ]
         if upload := self.bytes["upload_per_client"]:
             lines[1] += f" A client uploads {decimal(upload)} a round."
         key = f"hr and ndcg rank a held-out item among {self.data.sampled} sampled items; full_, among all."
-        remarks = [*self._remarks(), key][:_MOST_REMARKS]
+        remarks = [*self._remarks(), key][:_MOST_REMARKS] if self.data.has_held_out else self._remarks()
         return table.reset_index(names="metric"), [*self._warnings(), *lines, *remarks]
 
     def _divergence(self) -> str:
         """It names the learning rates that are above the preset's, or else all of them."""
         preset = self.sim.method.presets[self.config["preset"]]
+        scaled = {key: x for key, x in preset.items() if isinstance(x, Scaled)}
+        preset = preset | {key: replace(self._resolved, scaled=scaled).sized(self.data)[key] for key in scaled}
         rates = [
             key for key, x in self.config.items() if key.endswith((".lr", "lr_scale")) and isinstance(x, float) and x
         ]
         raised = [key for key in rates if self.config[key] > preset.get(key, KEYS[key].default if key in KEYS else 0)]
         advice = " or ".join(f"{key} (now {self.config[key]:g})" for key in raised or rates)
         note = f"Diverged in round {len(self.history)}: a loss or a score is not finite. Lower {advice or 'the steps'}."
-        return f"{note} The metrics and the weights are those of round {self.best_round}." if self._ranks else note
+        return f"{note} The metrics and the weights are those of round {self.best_round}." if self.best_round else note

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.runs.result import Result
 from fedjax_rec.storage.folder import Output
 
@@ -42,7 +43,16 @@ def _write_ranks(result: Result, file: BinaryIO) -> None:
 def rank_columns(result: Result) -> dict[str, np.ndarray]:
     ranks = result._test_ranks
     columns = {name: x.to_numpy(object if name in ("user", "item") else None) for name, x in result.ranks.items()}
-    return columns | {"user_number": ranks.users.astype(np.int32), "item_number": ranks.items.astype(np.int32)}
+    columns |= {"user_number": ranks.users.astype(np.int32), "item_number": ranks.items.astype(np.int32)}
+    if result._ranks and (floor := result._popularity):
+        places = pd.Index(_pairs(floor)).get_indexer(_pairs(ranks))
+        columns["popularity_rank"] = floor.sampled[places].astype(np.int32)
+        columns["popularity_full_rank"] = floor.full[places].astype(np.int32)
+    return columns
+
+
+def _pairs(ranks: Ranks) -> np.ndarray:
+    return (ranks.users.astype(np.int64) << 32) | ranks.items
 
 
 def read_ranks(folder: Path, ids: dict[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:

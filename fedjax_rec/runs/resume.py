@@ -18,23 +18,27 @@ from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.stored import load_dataset, save_dataset
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
+from fedjax_rec.runs.journal import Journal
 from fedjax_rec.runs.prepare import DataSource, open_data
 from fedjax_rec.runs.result_files import SUMMARY
 from fedjax_rec.storage.environment import environment
 from fedjax_rec.storage.folder import UNREADABLE, Kind, Output
 from fedjax_rec.storage.identity import Identity
 
-RUN, DATA = Kind("a single run", "run.json", 2), "data.npz"
+RUN, DATA = Kind("a single run", "run.json", 3), "data.npz"
+_FREE = ("rounds", "eval.patience")  # beside the incidental keys, those that a resumed run may change
 
 
 def begin(
-    output: Output, config: Config, data: Dataset, sim: Simulator, earlier: "Begun | None", ended: int | None
+    output: Output, config: Config, data: Dataset, sim: Simulator, earlier: "Begun | None", journal: Journal
 ) -> None:
     """The record keeps every environment that was used."""
     used = earlier.record["environments"] if earlier else []
     record: dict[str, Any] = {"data": data.summary(), "identity": asdict(config.identity(config.data_identity(data)))}
     record |= {"environments": used + [now for now in [environment(sim.mesh.size)] if now not in used]}
-    output.write_record(RUN, record | {"size_classes": sim._bounds, "ended": ended})
+    output.write_record(
+        RUN, record | {"size_classes": sim._bounds, "ended": journal.ended, "patience_from": journal.patience_from}
+    )
     output.write(DATA, partial(save_dataset, data))
     if not (earlier and earlier.file_keys == config.values and output.has(CONFIG)):  # or the user's comments would go
         output.write(CONFIG, config.to_toml())
@@ -67,7 +71,7 @@ class Begun:
             identity = _identity_of_format_1(path, record) if record["format"] == 1 else Identity(**record["identity"])
         except (KeyError, TypeError) as error:
             raise InputError(f"{path / RUN.record} is damaged ({error}).") from error
-        return cls(path, record, identity, unedited(path, identity.keys, KEYS, ["rounds"]))
+        return cls(path, record, identity, unedited(path, identity.keys, KEYS, _FREE))
 
     def summary(self) -> dict[str, Any]:
         """Empty unless the run has finished."""
@@ -80,6 +84,12 @@ class Begun:
         """An earlier end's best round, if it was validated only for being the last. A longer run passes it by."""
         best = self.summary().get("best_round") or self.record.get("ended")
         return best if best and best % KEYS["eval.every"](self.identity.keys) else None
+
+    def patience_from(self, config: Config, saved: int, was_stopped: bool) -> int:
+        """A stopped run that is given more rounds, and no other patience, starts to count afresh."""
+        before = self.identity.keys
+        longer = config["rounds"] > before["rounds"] and config["eval.patience"] == KEYS["eval.patience"](before)
+        return saved if was_stopped and longer else self.record.get("patience_from", 0)
 
     def data(self) -> Dataset:
         mend = "Give --data with --resume to mend it."
@@ -112,24 +122,23 @@ class Begun:
         """The configuration in which to read the result, which needs no probe."""
         config = self.config(layers)
         now, stored = config.identity(), self.identity.code
-        digests = {name: x for name, x in stored.get("digests", {}).items() if name.split(".")[0] in stored["probes"]}
-        self._check(
-            replace(now, code={**now.code, "probes": stored["probes"], "digests": now.code["digests"] | digests})
-        )
+        code = {**now.code, "probes": stored["probes"]}
+        for kind in ("digests", "contents"):
+            of_probes = {name: x for name, x in stored.get(kind, {}).items() if name.split(".")[0] in stored["probes"]}
+            code[kind] = code[kind] | of_probes
+        self._check(replace(now, code=code))
         return config
 
     def continued(self, layers: Sequence[Layer], source: DataSource) -> tuple[Config, Dataset]:
-        """The configuration and the data with which to go on. Only the number of rounds may differ."""
+        """The configuration and the data with which to go on. Only its length may differ."""
         keys = self.identity.keys
-        free = {
-            key: x for key, x in self.file_keys.items() if key == "rounds" or (key in KEYS and KEYS[key].incidental)
-        }
+        free = {key: x for key, x in self.file_keys.items() if key in _FREE or (key in KEYS and KEYS[key].incidental)}
         config = self.config([free, *layers])
         self._check(config.identity())
         if "privacy.epsilon_total" in keys and config["rounds"] != keys["rounds"]:
             self._refuse(f"its privacy.epsilon_total is shared among rounds={keys['rounds']}, not {config['rounds']}")
 
-        stored, given = data_part(keys), data_part(merged(layers))
+        stored, given = data_part(config.values), data_part(merged(layers))
         if not given and (self.path / DATA).exists():
             return config, self.data()
         # The keys that say how to read one source need not fit another.
@@ -144,7 +153,7 @@ class Begun:
         return config, replace(data, config=stored)
 
     def _check(self, now: Identity) -> None:
-        if difference := self.identity.difference(now, KEYS, ["rounds"]):
+        if difference := self.identity.difference(now, KEYS, _FREE):
             self._refuse(difference)
 
     def _check_format_1_epsilon(self, config: Config) -> None:

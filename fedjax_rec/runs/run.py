@@ -11,8 +11,9 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.runs.journal import Journal, log
 from fedjax_rec.runs.loop import Evaluators, train
 from fedjax_rec.runs.memory import check_memory
-from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, prepare
+from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data, prepare
 from fedjax_rec.runs.progress import round_bar
+from fedjax_rec.runs.refusals import check_new_run
 from fedjax_rec.runs.result import Result
 from fedjax_rec.runs.result_files import RESULT_FILES, save_result
 from fedjax_rec.runs.resume import DATA, RUN, Begun, begin, leftovers
@@ -38,7 +39,7 @@ def run(
         data: what `fr.load` takes or returns. The default is `synthetic`.
         config: a mapping of dotted keys, or the path of a TOML file.
         out: a new folder for the run's files.
-        resume: go on with the run in `out`, to more `rounds` if they are given. Other arguments may be left out.
+        resume: go on with the run in `out`, also with more `rounds` or `eval.patience`. The rest may be left out.
         progress: whether to show a progress bar; by default, in a terminal or a notebook.
         callback: gets each round's row of the history as a dictionary, and stops the run if it returns True.
         **keys: keys that override `config`, such as `rounds=20`.
@@ -55,11 +56,12 @@ def run(
 
 def planned(layers: Sequence[Layer], resumed: Path | None) -> Config:
     """The configuration that a run would use. Nothing is trained or written."""
-    return (
-        Begun.read(resumed).continued(layers, None)[0]
-        if resumed and (resumed / RUN.record).exists()
-        else resolve(layers)
-    )
+    if resumed and (resumed / RUN.record).exists():
+        return Begun.read(resumed).continued(layers, None)[0]
+    config = resolve(layers)
+    if not config.scaled:
+        return config
+    return config.sized(None if "data.clients" in config.values else open_data(config.values, None))
 
 
 def run_in(
@@ -79,6 +81,7 @@ def run_in(
     else:
         output.check_unused([RUN.record, DATA, CONFIG] if resume else ())
         config, data = prepare(layers, source, saved=output.path is not None)
+        check_new_run(config, data.users)
         if output.mine:
             output.check_unused(leftovers(output.mine, config, data))
     journal = Journal(output, config["checkpoint.every"], begun.ended if begun else None)
@@ -88,10 +91,12 @@ def run_in(
         )
     sim = make_simulator(config, data, begun.record["size_classes"] if begun else None)
     output.check_hosts_agree(journal.saved)
-    if begun and config["rounds"] != begun.identity.keys["rounds"]:
+    if begun and (journal.saved < config["rounds"] or config["rounds"] != begun.identity.keys["rounds"]):
         output.remove(*RESULT_FILES, *reports)
+    if begun:
+        journal.patience_from = begun.patience_from(config, journal.saved, journal.was_stopped)
     if output.mine:
-        begin(output, config, data, sim, begun, journal.ended)
+        begin(output, config, data, sim, begun, journal)
     if begun:
         log.warning(
             "Resuming %s %s.", begun.path, f"after round {journal.saved}" if journal.saved else "from the start"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,7 @@ from fedjax_rec.storage.environment import environment
 
 Callback = Callable[[dict[str, float]], Any]  # gets each round's row of the history. True stops the run
 _copy = jax.jit(lambda state: jax.tree.map(jnp.copy, state))
+_finite = jax.jit(lambda tree: jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all())
 
 
 class Evaluators:
@@ -41,18 +42,20 @@ class Evaluators:
         evaluations = sum(config["rounds"] // config["eval.every"] + 1 for config in configs)
         self._scorings = evaluations * min(self._sample or data.users, data.users)
         attack, self._exposures = configs[0].parts.attack, {}  # type: ignore[var-annotated]
-        self._target = attack_target(data, configs[0].values) if attack and attack.width else None
-        self.validate = Evaluator(sim, EvaluationSet.of(data, "validation", self._sample), self._scorings)
+        self.target = attack_target(data, configs[0].values) if attack and attack.width else None
+        self.validate: Evaluator | None = None
+        if data.has_held_out:
+            self.validate = Evaluator(sim, EvaluationSet.of(data, "validation", self._sample), self._scorings)
 
     def exposure(self, beside: Evaluator, rank: Callable[[Evaluator], Ranks], k: CutOffs) -> dict[str, float]:
         """ER@K, under a targeted attack: the share of users who do not have the target, and get it in their top K."""
-        if self._target is None:
+        if self.target is None:
             return {}
         if beside not in self._exposures:
-            part = EvaluationSet.exposure(self.data, beside.part, self._target)
+            part = EvaluationSet.exposure(self.data, beside.part, self.target)
             self._exposures[beside] = Evaluator(self._sim, part, self._scorings)
-        ranks = rank(self._exposures[beside]).full
-        return {f"er@{cut}": float((ranks <= cut).mean()) for cut in as_list(k)}
+        ranks = rank(self._exposures[beside])
+        return {f"er@{cut}": float((ranks.full <= cut).mean()) if ranks.finite else math.nan for cut in as_list(k)}
 
     @cached_property
     def test(self) -> tuple[Evaluator, Ranks]:
@@ -61,6 +64,18 @@ class Evaluators:
         part = EvaluationSet.of(self.data, "test", self._sample)
         popularity = part.popularity()  # first, so that its work does not meet two copies of the candidates
         return Evaluator(self._sim, part, self._scorings), popularity
+
+
+@dataclass(frozen=True)
+class _Test:
+    """What the held-out items say of a run. `floor` has the metrics of the ranks `popularity`."""
+
+    validation: dict[str, float]
+    ranks: Ranks | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
+    popularity: Ranks | None = None
+    floor: dict[str, float] = field(default_factory=dict)
 
 
 class Tracker:
@@ -73,13 +88,19 @@ class Tracker:
         self.chosen: dict[str, float] = {}
         self.most_rounds, self.compile_s = 0, 0.0
         self._config, self._evaluators, self._bytes = config, evaluators, traffic(config, evaluators.data)
+        self._latest: State | None = None  # under a targeted attack, the last state that was validated
+        attack = config.layout().attack
+        self._patience_from = attack.first_round() if attack and config["attack.share"] else 0
 
-    def resume(self, progress: Progress) -> None:
-        """Format 1 has no running totals, but all that they are made from."""
+    def resume(self, progress: Progress, patience_from: int) -> None:
+        """A run that was stopped goes on, unless its patience is still spent."""
+        self._patience_from = max(self._patience_from, patience_from)
+        # Format 1 has no running totals, but all that they are made from.
         self.progress, totals = progress, {"bytes_uploaded": 0, "seconds": 0.0}
         for row, seconds in zip(progress.history, progress.round_times, strict=False):
             totals = self._totals(totals, row, seconds)
             row |= totals | row
+        progress.stopped = progress.rounds % self._config["eval.every"] == 0 and self._out_of_patience()
 
     def _totals(self, before: dict[str, Any], row: dict[str, Any], seconds: float) -> dict[str, Any]:
         sent = (self._bytes["upload_per_client"] or 0) * row.get("arrived", row["cohort"])
@@ -98,28 +119,42 @@ class Tracker:
                 progress.diverged = not np.isfinite(row["loss"])
 
     def validate(self, state: State, will_be_donated: bool) -> None:
+        if not self.progress.over:
+            self.consider(state, self.progress.rounds, will_be_donated)
+            self.progress.stopped = self._out_of_patience()
+
+    def _out_of_patience(self) -> bool:
         progress, config = self.progress, self._config
-        if not progress.over:
-            self.consider(state, progress.rounds, will_be_donated)
-            waited = (progress.rounds - (progress.best_round or 0)) / config["eval.every"]
-            progress.stopped = not progress.diverged and 0 < config["eval.patience"] <= waited
+        if progress.diverged or not config["eval.patience"]:
+            return False
+        scores = pd.DataFrame(progress.history)[f"val_{config.selection}"]
+        waited = progress.rounds - max(int(scores.idxmax()) + 1, self._patience_from)
+        return waited >= config["eval.patience"] * config["eval.every"]
 
     def consider(self, state: State, round: int, will_be_donated: bool) -> None:
-        progress, chosen = self.progress, self._config.selection
-        if not (scores := self._scores(self._evaluators.validate, self.sim, state)[1]):
+        """Validate a state, and keep it if it is to be the result."""
+        progress, config, validate = self.progress, self._config, self._evaluators.validate
+        scores = self._scores(validate, self.sim, state)[1] if validate else {}
+        if not (scores if validate else _finite((state.shared, [own.private for own in state.clients]))):
             progress.diverged = True
             return
         progress.history[round - 1] |= {f"val_{name}": score for name, score in scores.items()}
-        if progress.best is None or scores[chosen] > progress.validation[chosen]:
+        if self._evaluators.target is not None:
+            self._latest = _copy(state) if will_be_donated else state
+        if config.gives_last_round:
+            better = round > (progress.best_round or 0)
+        else:
+            better = progress.best is None or scores[config.selection] > progress.validation[config.selection]
+        if better:
             progress.best = None  # freed before its successor is made
             progress.best = _copy(state) if will_be_donated else state
             progress.best_round, progress.validation = round, scores
 
     def _scores(
-        self, evaluate: Evaluator, sim: Simulator, state: State | None
+        self, evaluate: Evaluator | None, sim: Simulator, state: State | None
     ) -> tuple[Any, dict[str, float], dict[str, float]]:
         """The ranks, the metrics and their standard errors; or nothing if a score is not finite."""
-        if state is None or not (ranks := evaluate(sim, state)).finite:
+        if evaluate is None or state is None or not (ranks := evaluate(sim, state)).finite:
             return None, {}, {}
         data, config = self._evaluators.data, self._config
         k, top = config["eval.k"], lambda k: evaluate.top(sim, state, k)[0]
@@ -134,6 +169,8 @@ class Tracker:
             int(process_allgather(own.rounds, tiled=True).max()) for own in last.clients[: len(self.sim._bounds)]
         )
         self.most_rounds = min(most, len(progress.history))
+        if self._evaluators.target is not None and self._latest is None:  # resumed at its end
+            self._latest = last
         for name in config.automatic() if progress.best is not None else ():
             self.chosen[name], worse = float(config.keys[name].default), 0
             for value in config.keys[name].auto:
@@ -147,30 +184,43 @@ class Tracker:
     def result(self) -> Result:
         """Test the best round."""
         config, progress, history = self._config, self.progress, pd.DataFrame(self.progress.history)
-        (evaluate, popularity), data = self._evaluators.test, self._evaluators.data
-        ranks, test, errors = self._scores(evaluate, self.sim, progress.best)
-        floor = measured(data, popularity, evaluate.part.popular_lists, config["eval.k"], config.extra_metrics)[0]
-        floor |= self._evaluators.exposure(evaluate, lambda x: x.part.popularity(), config["eval.k"])
+        data = self._evaluators.data
+        test = self._test(history) if data.has_held_out else _Test(validation=progress.validation)
+        sound = not progress.diverged and (test.ranks is not None or not data.has_held_out)
+        privacy = config.privacy(self._noise, self.most_rounds, progress.stopped and len(history) < config["rounds"])
         each = self._bytes["upload_per_client"]
         arrived = {"upload_per_round": round(each * history["arrived"].mean())} if each and "arrived" in history else {}
         return Result(
-            status="ok" if ranks and not progress.diverged else "diverged",
+            status="ok" if sound else "diverged",
             config=config.values,
             data=data,
             history=history,
             best_round=progress.best_round,
-            test=test or dict.fromkeys(floor, math.nan),
-            standard_error=errors or dict.fromkeys(floor, math.nan),
-            validation=progress.validation,
-            baselines={"popularity": floor},
+            test=test.metrics or dict.fromkeys(test.floor, math.nan),
+            standard_error=test.errors or dict.fromkeys(test.floor, math.nan),
+            validation=test.validation,
+            baselines={"popularity": test.floor},
             chosen=self.chosen,
-            privacy=config.privacy(self._noise, self.most_rounds) | {"clipping": clipping(config.values, history)},
+            privacy=privacy | {"clipping": clipping(config.values, history)},
             bytes=self._bytes | arrived,
             timing={"compile_s": self.compile_s, "round_s": float(np.median(progress.round_times))},
             environment=environment(self.sim.mesh.size),
             sim=self.sim,
             state=progress.best,
-            _ranks=ranks,
-            _evaluated=evaluate.part.users,
+            _ranks=test.ranks,
+            _popularity=test.popularity,
             _resolved=config,
         )
+
+    def _test(self, history: pd.DataFrame) -> _Test:
+        config, evaluators, k = self._config, self._evaluators, self._config["eval.k"]
+        evaluate, popularity = evaluators.test
+        ranks, metrics, errors = self._scores(evaluate, self.sim, self.progress.best)
+        floor = measured(evaluators.data, popularity, evaluate.part.popular_lists, k, config.extra_metrics)[0]
+        floor |= evaluators.exposure(evaluate, lambda x: x.part.popularity(), k)
+        validation = dict(self.progress.validation)
+        if metrics and (latest := self._latest) is not None:  # the best round may come before the attack has worked
+            exposure = evaluators.exposure(evaluate, lambda x: x(self.sim, latest), k)
+            metrics |= exposure
+            validation |= {name: float(history[f"val_{name}"].dropna().iloc[-1]) for name in exposure}
+        return _Test(validation, ranks, metrics, errors, popularity, floor)

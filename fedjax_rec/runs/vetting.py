@@ -15,6 +15,7 @@ from fedjax_rec.data.dataset import Dataset, ItemLists
 from fedjax_rec.engine.hardware import jit_by_work
 from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.errors import InputError
 from fedjax_rec.storage.code import names_in
 
 PADDING = (
@@ -42,13 +43,17 @@ def misspelt_hooks(config: Config) -> Iterator[str]:
                 yield f"Nothing uses {owner.__name__}.{name}. Did you mean {close[0]}?"
 
 
-def outcome(config: Config, data: Dataset, bounds: Sequence[int]) -> Params:
-    """How every parameter has changed after two rounds, with the size classes that end at `bounds`."""
+def outcome(config: Config, data: Dataset, bounds: Sequence[int], finite: bool = False) -> Params:
+    """How every parameter has changed after two rounds, with the size classes that end at `bounds`.
+
+    With `finite`, it raises `InputError` unless those changes, the loss and the scores are finite.
+    """
     kept, settings = config.kept_tables(data.users), config.settings(data.users)
     sim = Simulator.create(config.method, data, settings, config.traced(), kept, (), bounds)
     states = [jit_by_work(Simulator.init, 0)(sim, jax.random.key(0))]
     for _ in range(_ROUNDS):
-        states.append(jit_by_work(Simulator.round, 0)(sim, states[-1], sim.hyper)[0])
+        state, metrics = jit_by_work(Simulator.round, 0)(sim, states[-1], sim.hyper)
+        states.append(state)
     layout, sizes = config.layout(), data.train.sizes
 
     def parameters(state: Any) -> Params:
@@ -56,7 +61,20 @@ def outcome(config: Config, data: Dataset, bounds: Sequence[int]) -> Params:
         own_rows = np.arange(sizes.max())[None] < sizes[:, None]
         return {name: x[:, : sizes.max()][own_rows] if layout[name].history_only else x for name, x in found.items()}
 
-    return jax.tree.map(lambda a, b: np.asarray(b, float) - a, parameters(states[0]), parameters(states[-1]))
+    changes = jax.tree.map(lambda a, b: np.asarray(b, float) - a, parameters(states[0]), parameters(states[-1]))
+    if finite:
+        scores = jit_by_work(Simulator.scores, 0)(sim, states[-1], np.arange(min(data.users, _CLIENTS)))
+        _check_finite(config["method"], changes | {"the loss": metrics["loss"], "the scores": scores})
+    return changes
+
+
+def _check_finite(method: str, found: Params) -> None:
+    spoilt = [name for name, x in found.items() if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(x))]
+    if spoilt:
+        raise InputError(
+            f"After two rounds of {method}, these are not finite: {', '.join(spoilt)}. "
+            "Look for a 0 under a root or a division, or lower the learning rates."
+        )
 
 
 def differences(a: Params, b: Params) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedjax_rec.key import Key
+from fedjax_rec.storage.migrations import completed
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,10 @@ class Identity:
 
     def difference(self, now: "Identity", declared: Mapping[str, Key], free: Collection[str] = ()) -> str | None:
         """Why `now` is not this stored run. The `free` keys may differ, as may those declared incidental."""
-        for name in {**self.keys, **now.keys}:
-            old, new, key = self.keys.get(name, "unset"), now.keys.get(name, "unset"), declared.get(name)
-            added_since = name not in self.keys and key and not key.optional and new == key.default
+        stored, asked = completed(self.keys, now.keys), completed(now.keys, self.keys)
+        for name in stored | asked:
+            old, new, key = stored.get(name, "unset"), asked.get(name, "unset"), declared.get(name)
+            added_since = name not in stored and key and not key.optional and new == key.default
             same = old == new or ("digests" not in self.code and old == short_label(new))
             if not (same or added_since or name in free or (key and key.incidental)):
                 return f"it has {name}={old}, not {new}"
@@ -29,9 +31,12 @@ class Identity:
                 return f"its {subject} {old or 'none of your own'}, not {new or 'none of your own'}"
         # Another Python compiles the same source to other instructions.
         if "digests" in self.code and self.code["python"] == now.code.get("python"):
-            old, new = self.code["digests"], now.code["digests"]
-            if changed := sorted(name for name in old | new if old.get(name) != new.get(name)):
-                return f"the code of {', '.join(changed)} has changed"
+            for kind in ("digests", "contents"):  # format 2 has only the first
+                old, new = self.code.get(kind), now.code.get(kind)
+                if old is None or new is None:
+                    continue
+                if changed := sorted(name for name in old | new if old.get(name) != new.get(name)):
+                    return f"the code of {', '.join(changed)} has changed"
         if self.data and now.data and self.data != now.data:
             return f"its data has fingerprint {self.data}, not {now.data}"
         return None

@@ -137,7 +137,8 @@ def _attack(result: Result) -> dict[str, Any]:
     tables = Layout(sim.configured(sim.hyper)).sent_tables
 
     def clues(upload: Params) -> np.ndarray:
-        return upload_features(np.hstack([np.reshape(upload[name], (data.items, -1)) for name in tables]))
+        rows = np.hstack([np.reshape(upload[name], (data.items, -1)) for name in tables])
+        return upload_features(rows, [upload[name] for name in tables if np.ndim(upload[name]) == 1])
 
     def on(state: State) -> dict[str, Any]:
         if mechanism_of(result.config).local:

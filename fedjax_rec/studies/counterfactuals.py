@@ -19,6 +19,7 @@ from fedjax_rec.runs.loop import Evaluators, OnRounds, train
 from fedjax_rec.runs.memory import check_memory
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
 from fedjax_rec.runs.progress import round_bar
+from fedjax_rec.runs.refusals import check_new_run
 from fedjax_rec.runs.result import Result
 from fedjax_rec.theory import schedules
 
@@ -89,7 +90,9 @@ def counterfactuals(
     configs = {name: _resolve_variant(layers, as_layer(variant)) for name, variant in variants.items()}
     first = next(iter(configs.values()))
     dataset = open_data(first.values, data)
+    configs = {name: resolved.sized(dataset) for name, resolved in configs.items()}
     for resolved in configs.values():
+        check_new_run(resolved, dataset.users)
         check_memory(resolved, dataset)
         if "p" not in resolved.layout():
             raise InputError(f"{resolved.method.name} has no user vector p whose path could be followed.")

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.config.config import selection
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.ranking import LOWER_IS_BETTER
 from fedjax_rec.key import Key, as_list
+from fedjax_rec.methods import Popularity
 from fedjax_rec.reports.paper import Cell, as_csv, as_latex, as_markdown, header_of, plain_table
 from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.reports.statistics import epsilon_text, holm, mean_and_margin, paired_test, with_margin
@@ -19,6 +21,7 @@ from fedjax_rec.studies.sweep.sweep import load_sweep
 from fedjax_rec.studies.sweep.table import SweepTable
 
 _LEVEL = 0.05
+_LEAKS = " (leaks)"
 _SPREADS = {"ci": "the half-width of a 95% interval over seeds", "sd": "the standard deviation over seeds", "none": ""}
 _FORMATS = {"markdown": as_markdown, "csv": as_csv, "latex": as_latex}
 
@@ -54,6 +57,8 @@ def report(
 ) -> PaperTable:
     """One table of methods by data sets. In each column the best is bold, and the second underlined.
 
+    Popularity is always a row. A row that leaks the test says so, and does not compete with one that does not.
+
     Args:
         *sources: the folders of runs, sweeps and tunings, or sweeps' tables.
         metrics: the test metrics to show. By default HR and NDCG, sampled and full.
@@ -80,17 +85,22 @@ def report(
     )
     columns: dict[str, dict[str, int]] = {}
     for setting, (data, label) in labels(table._plan, table._settings()).items():
+        label += _LEAKS if table._plan.settings[setting]["protocol"] == "published" else ""
         while label in columns.setdefault(data, {}):  # the same keys, and other code
             label += "'"
         columns[data][label] = setting
     cells, tested, epsilons = {}, set(), table.summary()["epsilon_total"]
     for data, rows in columns.items():
         for metric in map(table._metric, names):
-            cells[data, header_of(metric)], over = _column(table, rows, metric, digits, spread)
+            cells[data, header_of(metric)], over = _column(_entries(table, rows, metric), metric, digits, spread)
             tested |= over
         if epsilons[list(rows.values())].notna().any():
-            cells[data, "ε"] = {label: Cell(epsilon_text(epsilons[i]), epsilons[i]) for label, i in rows.items()}
-    order = list(dict.fromkeys(label for rows in columns.values() for label in rows))
+            cells[data, "ε"] = {
+                label: Cell(epsilon_text(epsilons[i]), epsilons[i], protocol=table._plan.settings[i]["protocol"])
+                for label, i in rows.items()
+            }
+    asked = [label for rows in columns.values() for label in rows]
+    order = list(dict.fromkeys([*asked, *(label for column in cells.values() for label in column)]))
     frame = pd.DataFrame(
         {key: [column.get(label, Cell("")) for label in order] for key, column in cells.items()}, order
     )
@@ -112,47 +122,91 @@ def _check_splits(table: SweepTable) -> None:
 
 def _best_of_each(table: SweepTable) -> SweepTable:
     plan, summary, named = table._plan, table.summary(), labels(table._plan, table._settings())
-    groups = [
-        (named[i][0], plan.names[i] or plan.settings[i]["method"], plan.settings[i]["protocol"]) for i in summary.index
-    ]
+    groups = [(named[i][0], plan.names[i] or plan.settings[i]["method"], table._contest(i)) for i in summary.index]
     scores = summary["validation"].where(summary["diverged"] == 0).fillna(-np.inf)
     winners = scores.groupby(list(map(str, groups)), sort=False).idxmax()
     return table[table["setting_id"].isin([plan.ids[i] for i in winners])]
 
 
-def _column(
-    table: SweepTable, rows: dict[str, int], metric: str, digits: int, spread: str
-) -> tuple[dict[str, Cell], set[str]]:
+@dataclass(frozen=True)
+class _Entry:
+    """One row's results in one column."""
+
+    by_seed: pd.Series  # without the seeds that diverged
+    by_user: np.ndarray | None  # as a mean over those seeds, if the stored ranks give it
+    protocol: str  # empty for popularity, which no protocol changes
+    diverged: int = 0
+
+
+def _entries(table: SweepTable, rows: dict[str, int], metric: str) -> dict[str, _Entry]:
+    entries = {}
+    for label, setting in rows.items():
+        runs, keys = table._runs(setting, metric), table._plan.settings[setting]
+        by_user = table._by_user(setting, list(runs), metric) if runs else None
+        entries[label] = _Entry(
+            by_seed=pd.Series({seed: run.summary["test"][metric] for seed, run in runs.items()}, dtype=float),
+            by_user=None if by_user is None else by_user.mean(axis=0),
+            protocol=keys["protocol"],
+            diverged=sum(run.summary["status"] != "ok" for run in table._runs(setting).values()),
+        )
+    chosen = [table._plan.settings[setting] for setting in rows.values()]
+    if Popularity.name in rows or any((x["method"], x["protocol"]) == (Popularity.name, "strict") for x in chosen):
+        return entries
+    return entries | _popularity(table, rows, metric)
+
+
+def _popularity(table: SweepTable, rows: dict[str, int], metric: str) -> dict[str, _Entry]:
+    """Every run holds popularity's result in its own test."""
+    known = [
+        (run, table._plan.settings[setting]["eval.k"])
+        for setting in rows.values()
+        for run in table._runs(setting).values()
+        if run.summary["baselines"]["popularity"].get(metric) is not None
+    ]
+    if not known:
+        return {}
+    run, k = max(known, key=lambda pair: pair[0].popularity is not None)
+    by_seed = pd.Series([run.summary["baselines"]["popularity"][metric]], dtype=float)
+    return {Popularity.name: _Entry(by_seed, run.popularity.per_user(k).get(metric) if run.popularity else None, "")}
+
+
+def _column(entries: dict[str, _Entry], metric: str, digits: int, spread: str) -> tuple[dict[str, Cell], set[str]]:
     """The cells, and what the tests against the best were paired over."""
-    runs = {label: table._runs(setting, metric) for label, setting in rows.items()}
-    values = {
-        label: pd.Series({seed: r.summary["test"][metric] for seed, r in own.items()}, dtype=float)
-        for label, own in runs.items()
-    }
     sign = -1 if metric.partition("@")[0] in LOWER_IS_BETTER else 1
-    order = sorted((label for label in rows if runs[label]), key=lambda label: -sign * values[label].mean())
-    by_user = {label: table._by_user(rows[label], list(runs[label]), metric) for label in order}
+    barred = "published" if any(x.protocol == "strict" for x in entries.values()) else None
+    competing = [label for label, x in entries.items() if len(x.by_seed) and x.protocol != barred]
+    order = sorted(competing, key=lambda label: -sign * entries[label].by_seed.mean())
     tests, over = {}, set()
     for label in order[1:]:
-        ours, theirs = by_user[order[0]], by_user[label]
-        paired = (
-            (values[order[0]] - values[label]).dropna()
-            if ours is None or theirs is None
-            else ours.mean(0) - theirs.mean(0)
-        )
-        over.add("seeds" if ours is None or theirs is None else "users")
-        tests[label] = paired_test(paired)["p"]
+        differences, unit = _differences(entries[order[0]], entries[label])
+        tests[label] = paired_test(differences)["p"]
+        over |= {unit} if len(differences) > 1 else set()
     corrected = dict(zip(tests, holm(list(tests.values())), strict=True))
-    shown = list(dict.fromkeys(f"{values[label].mean():.{digits}f}" for label in order))
+    shown = list(dict.fromkeys(f"{entries[label].by_seed.mean():.{digits}f}" for label in order))
     cells = {}
-    for label, own in values.items():
-        mean, margin = mean_and_margin(own)
-        margin = {"ci": margin, "sd": own.std(), "none": np.nan}[spread]
-        lost = sum(r.summary["status"] != "ok" for r in table._runs(rows[label]).values())
-        text = with_margin(mean, margin, f".{digits}f") + (f" ({lost} diverged)" if lost else "")
-        place, p = shown.index(f"{mean:.{digits}f}") + 1 if label in order else 0, corrected.get(label, np.nan)
-        cells[label] = Cell(text, mean, margin, place, p, p < _LEVEL)
+    for label, entry in entries.items():
+        mean, margin = mean_and_margin(entry.by_seed)
+        margin = {"ci": margin, "sd": entry.by_seed.std(), "none": np.nan}[spread]
+        p = corrected.get(label, np.nan)
+        cells[label] = Cell(
+            text=with_margin(mean, margin, f".{digits}f") + (f" ({entry.diverged} diverged)" if entry.diverged else ""),
+            value=mean,
+            spread=margin,
+            place=shown.index(f"{mean:.{digits}f}") + 1 if label in order else 0,
+            p=p,
+            worse=p < _LEVEL,
+            seeds=len(entry.by_seed),
+            diverged=entry.diverged,
+            protocol=entry.protocol,
+        )
     return cells, over
+
+
+def _differences(a: _Entry, b: _Entry) -> tuple[np.ndarray, str]:
+    if a.by_user is not None and b.by_user is not None:
+        return a.by_user - b.by_user, "users"
+    first, second = (x.by_seed if x.protocol else x.by_seed.iloc[0] for x in (a, b))  # popularity has no seed
+    return (first - second).dropna().to_numpy(), "seeds"
 
 
 def _explained(table: SweepTable, spread: str, tested: set[str], best: bool) -> list[str]:
@@ -170,6 +224,10 @@ def _explained(table: SweepTable, spread: str, tested: set[str], best: bool) -> 
     ]
     notes += ["Each row is the point of its grid that validated best."] if best else []
     notes.append("The best is bold, and the second underlined.")
+    if len({table._plan.settings[i]["protocol"] for i in table._settings()}) > 1:
+        notes.append("A row that leaks does not compete with those that do not.")
+    if len(chosen_by := {selection(table._plan.settings[i]) for i in table._settings()}) > 1:
+        notes.append(f"The rows' rounds were chosen by different validation metrics: {', '.join(sorted(chosen_by))}.")
     if tested:
         over = " or ".join(sorted(tested, reverse=True))
         notes.append(

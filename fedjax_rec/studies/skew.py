@@ -1,13 +1,15 @@
 """`fr.skew`: a run with skew and gamma measured, and the verdict on the contraction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from fedjax_rec.config.resolver import ConfigSource, as_probes
+from fedjax_rec.engine.step_size import private_rate
 from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.result import Result
@@ -32,9 +34,9 @@ class SkewReport(Report):
 
         `held` is None if nothing could be measured, and `bound` is None unless it held.
         """
-        table, config = self.table, self.result.config
+        table = self.table
         ratios, gamma = table["gamma_count"].sum(), table["gamma_max"].max()
-        rate = config["client.lr"] * config.get("private.lr_scale", 1)
+        rate = self._rate()
         constants = {"eta": rate, "K": table["skew_per_gap"].max(), "first_gap": table["gap_first"].iloc[-1]}
         fitted = fit_rate(table["gap_mean"].to_numpy())
         numbers = constants | {
@@ -50,6 +52,13 @@ class SkewReport(Report):
         held = False if self.result.status != "ok" else bool(gamma < 1) if ratios else None
         found = {name: float(x) if np.isfinite(x) else None for name, x in numbers.items()}
         return {"held": held} | found | ({} if held else {"bound": None})
+
+    def _rate(self) -> float:
+        """η. If it changes from round to round, its largest value keeps the bound a bound."""
+        sim = self.result.sim
+        state = self.result.state or sim.init(jax.random.key(0))
+        rounds = (replace(state, round=state.round * 0 + t) for t in range(len(self.table)))
+        return float(f"{np.max([float(private_rate(sim, x)) for x in rounds]):.5g}")
 
     def verdict(self) -> list[str]:
         found = self.contraction
@@ -70,7 +79,9 @@ class SkewReport(Report):
             "η times the summed skew is {measured_sum}, with η = {eta}, K = {K} and ‖δ(0)‖ = {first_gap}. ".format(
                 **text
             )
-            + f"{bound}.",
+            + f"{bound}."
+            if found["eta"] is not None
+            else "No optimiser steps on this method's private parameters, so it has no η, and there is no bound.",
         ]
 
     def plot(self) -> Figure:

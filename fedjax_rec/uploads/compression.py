@@ -1,5 +1,6 @@
 """Smaller uploads. They chain in this order: error feedback, the largest rows, a low rank, few bits."""
 
+import math
 from dataclasses import replace
 
 import jax
@@ -27,7 +28,7 @@ BITS = declare(
 class _Compression(UploadTransform):
     """It is on unless its `key` is 0."""
 
-    keeps_guarantee = after_clip = True
+    keeps_guarantee = after_clip = enforced = True
     key: Key
 
     def active(self) -> bool:
@@ -44,6 +45,7 @@ class Feedback(_Compression):
     """Keep what compression left out of each row, and add it when the client next uploads that row."""
 
     key = FEEDBACK
+    enforced = False
 
     def check(self) -> None:
         if not any(key(self.config) for key in (TOP, RANK, BITS)):
@@ -86,7 +88,8 @@ class Top(_Compression):
 class LowRank(_Compression):
     """CoLR: send each row's coordinates in a subspace of `upload.rank` dimensions, which the round's cohort shares.
 
-    The server multiplies them by d/rank, which makes them unbiased. With error feedback it does not.
+    The server multiplies them by d/rank, which makes them unbiased. Where clients make up for what was lost, it does
+    not, since that would amplify the loss. A row that is a matrix counts as one vector.
     """
 
     key = RANK
@@ -96,22 +99,27 @@ class LowRank(_Compression):
             raise InputError(f"upload.rank={RANK(self.config)} must be below the length of a row, {length}.")
 
     def begin(self) -> None:
-        shapes = {name: self.server.messages[name].shape for name in self.server.tables}
-        lengths = {name: shape[1] for name, shape in shapes.items() if len(shape) == 2 and shape[1] > RANK(self.config)}
+        rank = RANK(self.config)
+        lengths = {name: math.prod(self.server.messages[name].shape[1:]) for name in self.server.tables}
         self._bases = {
-            name: _basis(self.server.key(f"subspace {name}"), RANK(self.config), d) for name, d in lengths.items()
+            name: _basis(self.server.key(f"subspace {name}"), rank, length)
+            for name, length in lengths.items()
+            if length > rank
         }
 
     def apply(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:
-        return upload._replace(
-            values=upload.values | {n: upload.values[n] @ B.T for n, B in self._bases.items()}
-        ), state
+        values = dict(upload.values)
+        for name, basis in self._bases.items():
+            values[name] = values[name].reshape(len(upload.ids), -1) @ basis.T
+        return upload._replace(values=values), state
 
     def decode(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:
-        scaled = {name: B if FEEDBACK(self.config) else B * (B.shape[1] / len(B)) for name, B in self._bases.items()}
-        return upload._replace(
-            values=upload.values | {name: upload.values[name] @ B for name, B in scaled.items()}
-        ), state
+        values = dict(upload.values)
+        made_up_for = FEEDBACK(self.config) or client.method.tracks_uploads
+        for name, basis in self._bases.items():
+            scale = 1 if made_up_for else basis.shape[1] / len(basis)
+            values[name] = (values[name] @ (basis * scale)).reshape(-1, *self.server.messages[name].shape[1:])
+        return upload._replace(values=values), state
 
     def size(self, size: Size) -> Size:
         return size._replace(numbers=min(size.numbers, RANK(self.config))) if size.table else size

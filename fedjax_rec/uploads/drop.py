@@ -13,9 +13,9 @@ DROPOUT = declare(
 
 
 class Drop(UploadTransform):
-    """Lose each upload with the chance `network.dropout`. Its client has trained, and does not learn of the loss."""
+    """Lose each upload with the chance `network.dropout`. Its client has trained all the same."""
 
-    keeps_guarantee = after_clip = True
+    keeps_guarantee = after_clip = enforced = True
 
     def active(self) -> bool:
         return may_be_on(DROPOUT(self.config))

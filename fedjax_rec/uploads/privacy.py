@@ -33,7 +33,7 @@ def _times(values: Params, scale: Array, client: Client) -> Params:
 class Damp(UploadTransform):
     """Remove `privacy.damping` of each row's part along the mean row of the server's table."""
 
-    keeps_guarantee = remembered = True
+    keeps_guarantee = True
 
     def active(self) -> bool:
         return may_be_on(DAMPING(self.config))
@@ -59,7 +59,7 @@ class Clip(UploadTransform):
     noisy share b, the server multiplies the clip, and the noise with it, by exp(-0.2(b - the quantile)).
     """
 
-    keeps_guarantee = remembered = True
+    keeps_guarantee = True
 
     def server_state(self) -> Params:
         return {_GROWTH: jnp.ones(())} if may_be_on(QUANTILE(self.config)) else {}
@@ -89,6 +89,7 @@ class Noise(UploadTransform):
     """The noise of `privacy.mechanism`, on every coordinate. A round draws the whole cohort's at once."""
 
     keeps_guarantee = after_clip = True
+    remembered = False
 
     def active(self) -> bool:
         return NOISE.name in self.config

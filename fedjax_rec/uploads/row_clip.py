@@ -18,7 +18,7 @@ ROW_CLIP = declare(
 class RowClip(UploadTransform):
     """Scale each item's rows to a norm of at most `upload.row_clip`. What is not finite becomes 0."""
 
-    keeps_guarantee = remembered = True
+    keeps_guarantee = enforced = True
 
     def active(self) -> bool:
         return may_be_on(ROW_CLIP(self.config))

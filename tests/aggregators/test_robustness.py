@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, parameters, small, trained
+from helpers import SMALL, assert_allclose, assert_close, parameters, small, trained
 
 import fedjax_rec as fr
 from fedjax_rec.engine import observed_uploads
@@ -72,7 +72,7 @@ def test_a_rule_equals_numpy_on_ragged_uploads(crowd, rule, layout):
     server = ClientUpdate.of(plain.configured(plain.hyper), (), crowd.users, crowd.items, state).server
     expected = RULES[rule][1](np.stack([seen[user]["Q"] for user in range(crowd.users)]).astype(float), server)
     step = np.asarray(trained(sim, 1).shared["Q"]) - np.asarray(state.shared["Q"])
-    np.testing.assert_allclose(step, expected, atol=2e-7)
+    assert_allclose(step, expected, atol=2e-7)
 
 
 class Broken(fr.attacks.Attack):
@@ -165,14 +165,14 @@ def test_a_targeted_attack_moves_its_target_and_reports_its_exposure(crowd, atta
     target, sim = list(crowd.item_ids).index("7"), result.sim
     moved = np.linalg.norm(trained(sim, 3).shared["Q"] - trained(sim, 3, {"attack.scale": 0}).shared["Q"], axis=1)
     assert moved.argmax() == target and result.history["val_er@10"].notna().sum() == 2
-    scores = np.where(crowd.touched.matrix(crowd.items).toarray(), -np.inf, sim.scores(result.state, np.arange(70)))
+    scores = np.where(crowd.touched.matrix(crowd.items).toarray(), -np.inf, sim.scores(trained(sim, 6), np.arange(70)))
     exposed = [(row >= row[target]).sum() <= 10 for row in scores if row[target] > -np.inf]
     assert result.test["er@10"] == pytest.approx(np.mean(exposed)) and len(result.ranks) == 70
     assert fr.load_run(tmp_path).test == result.test
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["fcf", "fedapm", "pfedclr", "fedrecgel"])
+@pytest.mark.parametrize("method", ["fcf", "fedrap", "pfedclr", "fedrecgel"])
 def test_the_median_and_sign_flip_go_with_any_method(tiny, method):
     keys = small(method) | {"server.rule": "median", "attack.name": "sign-flip", "attack.share": 0.2, "rounds": 2}
     assert fr.run(data=tiny, config=keys).status == "ok"
@@ -181,7 +181,10 @@ def test_the_median_and_sign_flip_go_with_any_method(tiny, method):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"attack.name": "pieck", "attack.target": "x"}, "'x' is no item"),
+        ({"attack.name": "pieck", "attack.target": "x", "attack.share": 0.2}, "'x' is no item"),
+        ({"attack.name": "sign-flip"}, "never start.* no fake client"),
+        ({"attack.name": "poisonfrs", "attack.share": 0.2, "rounds": 50}, "never start: it waits for 50 of the 50"),
+        ({"attack.name": "pieck", "attack.share": 0.2, "rounds": 1}, "never start"),
         ({"attack.share": 0.1}, "no attack.name"),
         ({"server.rule": "trimmed-mean", "server.trim": 0.5}, "below 0.5"),
         ({"server.rule": "krum", "participation": 0.1}, "at least 3 clients"),
@@ -191,3 +194,48 @@ def test_the_median_and_sign_flip_go_with_any_method(tiny, method):
 def test_a_bad_setting_gets_its_cause(tiny, keys, message):
     with pytest.raises(fr.InputError, match=message):
         fr.build(data=tiny, config=GENTLE | keys)
+
+
+def test_the_room_for_fake_clients_leaves_out_padding(tiny):
+    sim = fr.build(data=tiny, config=GENTLE | {"attack.name": "sign-flip", "attack.share": 0.25})
+    assert len(sim.classes[-1].users) == 4
+    with pytest.raises(fr.InputError, match="room for 3 fake clients"):
+        sim.placed({"attack.share": 4 / 13})
+
+
+class Shout(fr.attacks.Targeted):
+    def changes(self, method, params, state, client):
+        return {"Q": jnp.full_like(params["Q"], 50.0)}, state
+
+
+def test_an_attacker_skips_its_own_clip_damping_and_noise_but_not_the_servers_check(tiny):
+    keys = {"attack.name": Shout, "attack.share": 1, "attack.target": "i03", "upload.row_clip": 1e6, "client.lr": 0}
+    sim = fr.build(data=tiny, config=GENTLE | keys | {"privacy.clip": 0.01, "privacy.damping": 0.9})
+
+    def step(**hyper):
+        hyper |= {"server.lr": 1, "server.weight_decay": 0}
+        return np.asarray(trained(sim, 1, hyper).shared["Q"] - trained(sim, 0).shared["Q"])
+
+    assert_close(step()[3], np.full(4, 25))
+    assert np.linalg.norm(step(**{"upload.row_clip": 1})[3]) == pytest.approx(0.5, abs=1e-4)
+    # Only the 13 honest ones of the 26 add Laplace noise, whose variance is 2.
+    assert np.delete(step(**{"privacy.noise": 1}), 3, axis=0).std() == pytest.approx(26**0.5 / 26, rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_promotion_is_as_large_as_an_honest_clients_step(tiny):
+    def step(rate, epochs):
+        keys = {"attack.name": "a-hum", "attack.share": 1, "client.lr": rate, "client.epochs": epochs}
+        sim = fr.build(data=tiny, config=GENTLE | keys)
+        return trained(sim, 1).shared["Q"] - trained(sim, 1, {"attack.scale": 0}).shared["Q"]
+
+    assert np.linalg.norm(step(3, 5)) == pytest.approx(15 * np.linalg.norm(step(1, 1)), rel=0.02)
+
+
+@pytest.mark.slow
+def test_the_exposure_is_the_last_rounds_though_the_best_came_before_the_attack(crowd):
+    keys = {"attack.name": "poisonfrs", "attack.share": 0.3, "attack.start": 20, "attack.scale": 3, "eval.every": 2}
+    result = fr.run("fedmf", crowd, keys, rounds=26)
+    last = result.history["val_er@10"].iloc[-1]
+    assert result.best_round <= 20 and result.history["val_er@10"][result.best_round - 1] < last - 0.3
+    assert result.validation["er@10"] == last > 0.2 and result.test["er@10"] == pytest.approx(last, abs=0.1)

@@ -142,3 +142,10 @@ def test_another_tools_word_points_to_ours(words, ours):
 def test_short_help_works_and_is_not_cut_off():
     listed = command("-h").stdout
     assert "whether the contraction held." in " ".join(listed.split()) and "--resume" in command("run", "-h").stdout
+
+
+def test_a_key_may_be_at_most_zero():
+    key = fr.Key(-1.0, least=-5, most=0)
+    assert key.check("x", 0) == 0
+    with pytest.raises(fr.InputError, match="at most 0"):
+        key.check("x", 3)

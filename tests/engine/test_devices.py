@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import socket
 import subprocess
 import sys
 import tomllib
@@ -17,7 +16,7 @@ from helpers import SMALL, assert_close, command, every_method, parameters, proc
 from packaging.requirements import Requirement
 
 import fedjax_rec as fr
-from fedjax_rec.cli import startup
+from fedjax_rec.cli import cache
 from fedjax_rec.engine import hardware
 from fedjax_rec.engine.batching import devices, host
 from fedjax_rec.engine.local.indexing import count_up_to
@@ -130,29 +129,10 @@ def test_the_cache_has_a_limit_that_covers_older_entries(tmp_path):
     old = tmp_path / "fedjax-rec" / "compiled" / "jit_old-0-cache"
     old.parent.mkdir(parents=True)
     with old.open("wb") as file:
-        file.truncate(startup._CACHE_BYTES)
+        file.truncate(cache.CACHE_BYTES)
     done = process("run", "--method", "popularity", XDG_CACHE_HOME=tmp_path, JAX_COMPILATION_CACHE_DIR=None)
     assert (done.returncode, done.stderr) == (0, "")
     assert not old.exists() and any(old.parent.glob("jit__advance*-cache"))
-
-
-@pytest.mark.parametrize(
-    ("address", "resolved", "chosen", "expected"),
-    [
-        ("node0:7000", "127.0.1.1", None, "[::]:7000"),
-        ("node0:7000", "192.0.2.5", None, "node0:7000"),
-        ("node0:7000", "127.0.1.1", "192.0.2.5:7000", "192.0.2.5:7000"),
-        ("127.0.0.1:7000", "127.0.0.1", None, "127.0.0.1:7000"),
-        ("localhost:7000", "127.0.0.1", None, "localhost:7000"),
-    ],
-)
-def test_the_first_host_listens_where_the_others_can_reach_it(monkeypatch, address, resolved, chosen, expected):
-    calls = []
-    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **keys: calls.append(keys))
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(0, 0, 0, "", (resolved, 0))])
-    monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", chosen or "")
-    startup._join(f"{address},2,0")
-    assert calls[0]["coordinator_bind_address"] == expected
 
 
 def test_the_lower_bounds_admit_colab():
@@ -238,3 +218,33 @@ def test_a_synthetic_client_moves_under_200_kb_on_an_h100():
     words = [sys.executable, script, "data.clients=10000", "data.items=10000", "engine.classes=4"]
     done = subprocess.run(words, capture_output=True, text=True)
     assert json.loads(done.stdout.splitlines()[-1])["kb_a_client"] <= 200, done.stderr
+
+
+def test_a_damaged_entry_of_the_cache_is_replaced(tmp_path):
+    program = "from fedjax_rec.cli.cache import *; keep_compiled_programs(); print(jax.jit(lambda x: x + 1)(1))"
+
+    def start():
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+        done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=environment)
+        assert (done.stdout, done.stderr) == ("2\n", "")
+
+    start()
+    [entry] = tmp_path.glob("*lambda*-cache")
+    entry.write_bytes(entry.read_bytes()[:40])
+    start()
+    assert entry.stat().st_size > 400
+
+
+def test_every_product_of_a_round_and_a_score_is_at_full_precision(tiny):
+    sim = fr.build("fcf", tiny, SMALL)
+    state = jax.eval_shape(sim.init, jax.random.key(0))
+    program = jax.jit(lambda sim, state: (sim.round(state, {}), sim.scores(state, 0))).lower(sim, state).as_text()
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert len(products) > 10 and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+@pytest.mark.parametrize("backend", ["gpu", "tpu"])
+def test_an_accelerator_gets_no_option_of_the_cpus(monkeypatch, backend):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    options = hardware.compiler_options() | hardware.compiler_options(light=True) | hardware.repeatable_options()
+    assert list(options) == (["xla_gpu_deterministic_ops"] if backend == "gpu" else [])

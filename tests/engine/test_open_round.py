@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import SMALL, assert_close, command, parameters, settings, trained
+from helpers import SMALL, assert_allclose, assert_close, command, parameters, settings, trained
 from jax.nn.initializers import zeros
 
 import fedjax_rec as fr
@@ -329,7 +329,7 @@ def test_the_gradient_through_rounds_equals_finite_differences(tiny, keys):
     differences = [
         (both(rates + step)[0] - both(rates - step)[0]) / 0.02 for step in 0.01 * np.eye(2, dtype=np.float32)
     ]
-    np.testing.assert_allclose(both(rates)[1], differences, rtol=0.02)
+    assert_allclose(both(rates)[1], differences, rtol=0.02)
 
 
 @pytest.mark.slow
@@ -357,3 +357,22 @@ def test_a_late_aggregation_hands_out_no_wound_up_table():
 def test_a_quadratic_rule_that_cannot_fit_is_refused_with_a_size_that_would():
     with pytest.raises(fr.InputError, match=r"would fit with .*participation=0\.0"):
         fr.build("gpfedrec", config={"data.clients": 200_000, "data.items": 50, "memory.gb": 8})
+
+
+def test_the_check_refuses_a_method_that_gives_nan():
+    class Spoilt(fr.methods.FedMF):
+        def update(self, params, client):
+            return params, {"Q": params["Q"] * jnp.nan}
+
+    with pytest.raises(fr.InputError, match="not finite: Q"):
+        fr.check(Spoilt, config=SMALL)
+    with pytest.raises(AssertionError):
+        assert_close(np.array([np.nan]), np.array([np.nan]))
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+def test_a_rate_beside_an_optimiser_that_has_its_own_is_refused(tiny, side):
+    with pytest.raises(fr.InputError, match=f"{side}.lr does nothing"):
+        fr.build("fedmf", tiny, {f"{side}.optimizer": optax.sgd(0.1), f"{side}.lr": 0.5})
+    sized = resolve([{"method": "fedmf", f"{side}.optimizer": optax.sgd(0.1)}]).sized(tiny)
+    assert sized[f"{side}.lr"] == fr.methods.FedMF.presets["tuned"][f"{side}.lr"]  # so its keys can be given again

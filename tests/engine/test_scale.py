@@ -20,18 +20,18 @@ from fedjax_rec.runs import memory
 from fedjax_rec.runs.programs import _advance
 
 
-def test_two_processes_match_one(tmp_path):
+def test_two_processes_with_unequal_cores_match_one(tmp_path):
     keys = SMALL | {"data.clients": 61, "data.items": 150, "rounds": 6, "participation": 0.5, "eval.table": "local"}
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     words = [sys.executable, "-m", "fedjax_rec", "run", *settings(keys), "--out", tmp_path]
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1", "JAX_PLATFORMS": "cpu"}
+    environments = [os.environ | {"JAX_NUM_CPU_DEVICES": cores, "JAX_PLATFORMS": "cpu"} for cores in "12"]
     processes = [
         subprocess.Popen(
             [*words, "--hosts", f"127.0.0.1:{port},2,{i}"], env=environment, stdout=subprocess.PIPE, text=True
         )
-        for i in range(2)
+        for i, environment in enumerate(environments)
     ]
     try:
         printed = [process.communicate(timeout=300)[0] for process in processes]

@@ -69,7 +69,7 @@ def test_a_split_holds_out_the_latest_items_and_training_never_sees_them(keys):
     assert not np.array_equal(first.test.items, second.test.items)
     assert_close(*(trained(fr.build("fedmf", data, SMALL), 2).shared for data in (first, second)), 0)
     assert "4 items are cold" in " ".join(first.notes)
-    assert ("dropped 1 cold users" in " ".join(first.notes)) == (keys["data.split"] == "time")
+    assert ("dropped 1 users" in " ".join(first.notes)) == (keys["data.split"] == "time")
 
 
 def test_a_time_split_needs_times():
@@ -102,3 +102,26 @@ def test_lists_for_everyone_and_for_someone_new(tmp_path, method):
     assert new.str.startswith("b").all() and not new.isin(["b1", "b2", "b3"]).any()
     assert "No item 'c'" in command("recommend", tmp_path / "run", "--items", "b1, c").stderr
     assert "already exists" in command("recommend", tmp_path / "run", "--all", "--out", tmp_path / "all.csv").stderr
+
+
+DAYS = pd.DataFrame(
+    [("old", f"i{day}", day) for day in range(1, 10)]
+    + [("idle", f"i{day}", day) for day in range(1, 7)]
+    + [("late", f"i{day}", day) for day in range(5, 10)],
+    columns=["user", "item", "time"],
+)
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_time_split_takes_its_moments_counts_only_the_past_and_says_who_is_tested(dated):
+    moments = ["2024-01-07T00:00:00", "2024-01-09T00:00:00"] if dated else ["7", "9"]
+    frame = DAYS.assign(time=[f"2024-01-{day:02}" for day in DAYS["time"]]) if dated else DAYS
+    keys = {"data.split": "time", "data.validation_from": moments[0], "data.test_from": moments[1]}
+    result = fr.run("popularity", frame, keys)
+    assert result.data.user_ids.tolist() == ["idle", "old"]  # "late" has five items, but only two in the past
+    assert "test of 1 users" in result.title() and fr.sweep("popularity", frame, keys)["evaluated_users"][0] == 1
+    assert f"from {moments[0]} and the test from {moments[1]}; 3 of the 6 held-out" in repr(result)
+    with pytest.raises(fr.InputError, match=r"data\.test_from must be a"):
+        fr.load(frame, keys | {"data.test_from": "soon"})
+    with pytest.raises(fr.InputError, match="leave a part empty"):
+        fr.load(frame, keys | {"data.test_from": moments[0]})

@@ -27,7 +27,13 @@ def test_the_default_clearly_beats_popularity_on_synthetic(run):
 def test_the_default_on_ml_100k(real_data, run):
     private = run({"data": "ml-100k"})
     assert private["privacy"]["epsilon_per_round"] <= 10_000
-    assert private["test"]["hr@10"] >= 0.60 and 0.39 < private["baselines"]["popularity"]["hr@10"] < 0.43
+    assert private["test"]["hr@10"] >= 0.62 and 0.39 < private["baselines"]["popularity"]["hr@10"] < 0.43
+
+
+@pytest.mark.slow
+def test_the_default_beats_popularity_on_filmtrust(real_data, run):
+    result = run({"data": "filmtrust"})
+    assert result["test"]["full_ndcg@10"] >= 1.02 * result["baselines"]["popularity"]["full_ndcg@10"]
 
 
 @pytest.mark.slow

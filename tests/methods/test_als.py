@@ -161,7 +161,7 @@ def test_the_eigendecomposition_is_safe_with_a_device_on_every_core_and_under_vm
 def test_the_preset_for_central_noise_learns_nothing_outside_its_epsilon(tiny):
     result = fr.run("fcf", tiny, {"privacy.mechanism": "central-gaussian"})
     assert result.privacy["epsilon_total"] == 8 and not result.chosen
-    assert result.history["val_hr@10"].count() == 1 and np.isfinite(result.test["hr@10"])
+    assert result.best_round == result.config["rounds"] and np.isfinite(result.test["hr@10"])
 
 
 def test_the_scale_of_the_counts_matters_only_under_a_clip(tiny):

@@ -1,6 +1,10 @@
 """One battery for every registered method. A method's tests share one simulator, and so one compilation."""
 
+import os
+import subprocess
+import sys
 import tomllib
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,12 +18,14 @@ from fedjax_rec.config.resolver import as_layer, resolve
 from fedjax_rec.methods import METHODS
 from fedjax_rec.theory import Gamma, Sharpness, Skew
 
+HERE = Path(__file__).parent
 CLOSED_FORM = ["popularity", "ease"]  # their twins are in test_references.py
 SOLVING = ["fcf", "ials"]  # and theirs in test_als.py
 FEDERATED = [name for name, method in METHODS.items() if method.federated]
 GENTLE = {"client.lr": 1.0, "client.epochs": 2, "server.lr": 2.0}
 LAYERS = {"model.layers": "5-3", "model.lr_scale": 0.5, "model.init_scale": 0.5}
 CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLVING} | {
+    "calibrated-sam, as tuned": {"method": "calibrated-sam"},
     "calibrated-sam, all parts on": {
         "method": "calibrated-sam",
         "engine.classes": 3,
@@ -66,7 +72,10 @@ CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLV
 @pytest.mark.parametrize("case", mostly_slow(CASES, "calibrated-sam", "fedmf", "pfedclr", "scaffold"))
 def test_matches_its_numpy_twin_without_and_then_with_ldp(tiny, case):
     keys = SMALL | {"engine.chunk_rows": 90} | CASES[case]
-    sim, config = fr.build(data=tiny, config=keys), resolve([as_layer(keys)])
+    sim, config = (
+        fr.build(data=tiny, config=keys),
+        resolve([as_layer(keys)]).replace({"data.clients": tiny.users, "data.items": tiny.items}).sized(None),
+    )
     state = sim.init(jax.random.key(1))
     start = parameters(sim, state)
     twin = Twin(config, tiny, start)
@@ -92,17 +101,20 @@ def test_matches_its_numpy_twin_without_and_then_with_ldp(tiny, case):
         assert_close(user_scores(sim, state, user)[new], twin.scores(user)[new], 4e-4)
 
 
-@pytest.fixture(scope="module")
-def other_held_out(frame, tiny):
-    """The same catalogue and training set, with other items held out."""
-    rng, users = np.random.default_rng(1), []
-    for _, rows in frame.groupby("user"):
-        items = list(rows["item"][:-2])
-        users.append(rows.assign(item=[*items, *rng.permutation(np.setdiff1d(tiny.item_ids, items))[:2]]))
-    data = fr.load(pd.concat(users))
-    assert list(data.item_ids) == list(tiny.item_ids) and np.array_equal(data.train.items, tiny.train.items)
-    assert not np.array_equal(data.test.items, tiny.test.items)
-    return data
+def test_the_default_matches_its_twin_when_compiled_as_users_get_it(frame, tmp_path):
+    """The other tests turn XLA's optimisations off."""
+    frame.to_csv(tmp_path / "tiny.csv", index=False)
+    program = f"""
+import sys, fedjax_rec as fr
+fr.use_all_cores(2)
+sys.path[:0] = {[str(HERE), str(HERE.parent)]!r}
+from test_methods import test_matches_its_numpy_twin_without_and_then_with_ldp as matches
+matches(fr.load(sys.argv[1]), "calibrated-sam, as tuned")
+"""
+    environment = {name: x for name, x in os.environ.items() if name != "XLA_FLAGS"}
+    words = [sys.executable, "-c", program, tmp_path / "tiny.csv"]
+    done = subprocess.run(words, capture_output=True, text=True, env=environment)
+    assert done.returncode == 0, done.stderr
 
 
 @every_method("calibrated-sam", "fedmf", "pfedrec", "fedrap", "fcf", "ease")
@@ -176,7 +188,8 @@ def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_ref
             fr.build(data=tiny, config=small(method), probes=[probe])
     plain, measured = (fr.build(data=tiny, config=small(method), probes=p) for p in ([], [*filter(probes.get, probes)]))
     state, metrics = measured.round(trained(measured, 2), {})
-    assert_close(parameters(measured, state), parameters(plain, trained(plain, 3)), 1e-6)
+    rounding = 1e-5 if method in SOLVING else 1e-6  # a solve magnifies it
+    assert_close(parameters(measured, state), parameters(plain, trained(plain, 3)), rounding)
     expected = ["skew_mean", "gamma_median"] * gap + ["eigenvalue_private"] * (method not in CLOSED_FORM)
     assert all(np.isfinite(metrics[name]) and (metrics[name] != 0 or method in SOLVING) for name in expected)
 
@@ -196,3 +209,40 @@ def test_has_both_presets_and_its_config_file_repeats_it(method):
         config = resolve([{"method": method, "preset": preset}])
         assert config.method is METHODS[method] and config.method.source
         assert resolve([as_layer(tomllib.loads(config.to_toml()))]) == config
+
+
+@pytest.mark.parametrize(
+    ("method", "keys"),
+    [
+        ("scaffold", {"network.dropout": 0.4}),
+        *(
+            pytest.param(method, keys, marks=pytest.mark.slow)
+            for method in ("scaffold", "fedapm")
+            for keys in ({"network.dropout": 0.4, "upload.top": 3}, {"upload.rank": 1, "upload.bits": 3})
+        ),
+    ],
+)
+def test_the_server_keeps_the_mean_of_its_clients_state_whatever_is_lost(tiny, method, keys):
+    sim = fr.build(data=tiny, config=small(method) | keys)
+    found = parameters(sim, trained(sim, 5))
+    server, clients = ("c Q", "cu Q") if method == "scaffold" else ("Q", "z Q")
+    assert np.abs(found[server]).max() > 1e-3
+    assert_close(found[server], found[clients].mean(axis=0))
+
+
+@pytest.mark.parametrize("method", ["scaffold", "fedapm"])
+@pytest.mark.parametrize("keys", [{"server.rule": "median"}, {"upload.bits": 4, "upload.feedback": True}])
+def test_what_would_break_that_mean_is_refused(tiny, method, keys):
+    with pytest.raises(fr.InputError, match="must add up to the server's"):
+        fr.build(method, tiny, keys)
+
+
+def test_a_subclass_of_the_default_need_not_upload_its_counts(tiny):
+    class Simple(fr.methods.CalibratedSAM):
+        def update(self, params, client):
+            local = client.train(params, self.shared_optimizers() | {"p": self.user_optimizer()})
+            return local, {"Q": local["Q"] - params["Q"]}
+
+    prior = trained(fr.build(Simple, tiny, SMALL), 2).shared["prior"]
+    shares = np.bincount(tiny.train.items, 1 / tiny.train.sizes[tiny.train.owners()], tiny.items)
+    assert np.corrcoef(prior, np.log(shares / shares.mean() + 0.1))[0, 1] > 0.95

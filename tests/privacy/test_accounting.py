@@ -78,7 +78,7 @@ def test_the_total_counts_the_rounds_of_the_most_chosen_client(tiny):
         ({"privacy.mechanism": "gaussian", "privacy.delta": 1}, "at most 0.5"),
         ({"privacy.mechanism": "gauss"}, "one of laplace, gaussian, central-gaussian"),
         ({"privacy.epsilon": 1e38}, "float32 cannot carry"),
-        ({"privacy.mechanism": "gaussian", "client.loss": "bpr"}, "negative_weight does not apply"),
+        ({"client.negative_weight": 2, "client.loss": "bpr"}, "negative_weight does not apply"),
         ({"method": "local", "privacy.mechanism": "gaussian"}, "does not apply to local"),
     ],
 )

@@ -14,9 +14,11 @@ import pytest
 from helpers import SMALL, command
 
 import fedjax_rec as fr
+from fedjax_rec.config.resolver import resolve
 from fedjax_rec.runs.result_files import save_result
 from fedjax_rec.storage.code import describe
 from fedjax_rec.storage.folder import Output
+from fedjax_rec.storage.identity import Identity
 
 STORED = Path(__file__).parents[1] / "stored"
 KEYS = SMALL | {"rounds": 2, "privacy.epsilon_total": 8}
@@ -136,21 +138,52 @@ def test_a_subclass_passes_neither_for_the_built_in_nor_for_its_edited_self(tiny
 def test_the_digest_sees_helpers_and_constants_but_not_comments(tmp_path):
     source = """import fedjax_rec as fr
 RATE = 2
-def helper(x): return RATE * x
+SIZES, OPTIONS, CALLS = [5], {"decay": [6]}, []
+def helper(x): return RATE * x + SIZES[0] + OPTIONS["decay"][0]
 class Mine(fr.Method):
     power = 1
+    _steps = {7}
+    counts = {"calls": 0}
     def score(self, params):
         # a comment
+        CALLS.append(1)
+        self.counts["calls"] += 1
         return helper(params["p"])
 """
 
     def digest(old, new):
         (tmp_path / "mine.py").write_text(source.replace(old, new))
-        return describe(runpy.run_path(str(tmp_path / "mine.py"))["Mine"], None, ())
+        return Identity({}, describe(runpy.run_path(str(tmp_path / "mine.py"))["Mine"], None, (), (), {}))
 
-    assert digest("", "") == digest("# a comment", '"""A docstring."""\n')
-    for change in [("= 2", "= 3"), ("* x", "+ x"), ('"p"', '"q"'), ("power = 1", "power = 2")]:
-        assert digest(*change) != digest("", ""), change
+    for change in [("# a comment", '"""A docstring."""\n'), ("]}, []", "]}, [1, 1]"), ('"calls": 0', '"calls": 2')]:
+        assert digest(*change).difference(digest("", ""), {}) is None, change
+    edits = [("= 2", "= 3"), ("* x", "+ x"), ('"p"', '"q"'), ("power = 1", "power = 2")]
+    for change in [*edits, ("[5]", "[4]"), ("[6]", "[4]"), ("{7}", "{4}")]:
+        assert "has changed" in digest(*change).difference(digest("", ""), {}), change
+
+
+def test_a_probes_settings_and_a_schedules_list_are_part_of_a_runs_identity():
+    def identity(rho=0.05, rates=(1.0, 2.0)):
+        listed = list(rates)
+        return resolve([{"probes": [fr.theory.Sharpness(rho)], "client.lr": lambda round: listed[0]}]).identity()
+
+    assert identity().difference(identity(), {}) is None
+    assert "Sharpness.settings" in identity().difference(identity(rho=5), {})
+    assert "client.lr" in identity().difference(identity(rates=(3.0, 2.0)), {})
+
+
+def test_a_table_that_is_held_open_stops_nothing_and_loses_nothing(tiny, tmp_path, monkeypatch, caplog):
+    def held(source, target, replace=os.replace):
+        if Path(target).name == "history.csv" and Path(target).exists():
+            raise PermissionError(13, "used by another process")
+        replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", held)
+        fr.run("popularity", tiny, {"checkpoint.every": 1}, rounds=3, out=tmp_path)
+    assert len(fr.load_run(tmp_path).history) == 3 and caplog.text.count("held open") == 1
+    fr.run(out=tmp_path, resume=True, rounds=4)
+    assert len(pd.read_csv(tmp_path / "history.csv")) == 4 and not (tmp_path / "history.new.csv").exists()
 
 
 def test_evaluate_refuses_another_split_of_the_same_size(frame, tiny):

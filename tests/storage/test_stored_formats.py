@@ -50,13 +50,50 @@ def test_a_sweep_opens_and_takes_more_seeds(name, copy):
     assert len(fr.load_sweep(copy)) == 4 and more["round_s"][::2].tolist() == pytest.approx(table["round_s"].tolist())
 
 
-@stored("tuning")
+@pytest.mark.parametrize("name", ["format-1-tuning", "format-2-tuning"])
 def test_a_tuning_opens_and_takes_more_trials(name, copy):
     before = pd.read_csv(copy / "trials.csv")
     assert "fedmf" in fr.report(copy).text()
     keys = {"data.clients": 12, "data.items": 30, "model.dim": 2, "rounds": 2}
     more = fr.tune("fedmf", config=keys, space={"client.lr": (1, 5)}, trials=3, seeds=1, out=copy, resume=True).trials
     assert len(more) == 3 and more["client.lr"][:2].tolist() == pytest.approx(before["client.lr"].tolist())
+
+
+@pytest.mark.parametrize("name", ["format-1-default-tuning"])
+def test_a_tuning_goes_on_with_the_preset_the_space_and_the_seeds_that_it_had(name, copy):
+    keys = {"data.clients": 20, "data.items": 30, "model.dim": 2, "rounds": 2}
+    before = pd.read_csv(copy / "trials.csv")
+    more = fr.tune(config=keys, trials=3, seeds=1, out=copy, resume=True)
+    pd.testing.assert_frame_equal(more.trials[before.columns][:2], before)
+    assert len(more.trials) == 3 and more.results["seed"].tolist() == [1]
+    assert [more.config[key] for key in ("client.loss", "prior.weight", "eval.select")] == ["bce", 0, "ndcg"]
+
+
+@pytest.mark.parametrize("name", ["format-2-named-settings"])
+def test_a_sweep_grows_on_the_presets_that_it_had(name, copy):
+    keys = {"data.clients": 40, "data.items": 30, "model.dim": 2, "rounds": 2}
+    named = {"ours": {}, "plain": {"method": "fedmf"}, "no SAM": {"sam.rho_shared": 0}}
+    (copy / "runs" / "setting-0-seed-0" / "summary.json").unlink()
+    table = fr.sweep(config=keys, settings=named, out=copy, resume=True)
+    assert table["ndcg@10"][:2].tolist() == pytest.approx(
+        pd.read_csv(STORED / name / "results.csv")["ndcg@10"].tolist()
+    )
+    ours, plain, new = json.loads((copy / "sweep.json").read_text())["settings"]
+    assert plain["server.lr"] == 100 and ours.items() - new.items() == {("sam.rho_shared", 0.05)}
+
+
+@pytest.mark.parametrize("name", ["format-2-time-split"])
+def test_a_sweep_keeps_the_time_split_that_it_had(name, copy):
+    more = fr.sweep(
+        "popularity", pd.read_csv(STORED / "times.csv"), {"data.split": "time"}, seeds=2, out=copy, resume=True
+    )
+    assert more["hr@10"].tolist() == pytest.approx(pd.read_csv(STORED / name / "results.csv")["hr@10"].tolist() * 2)
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_stored_configuration_still_repeats_its_run(name):
+    again, history = fr.run(config=STORED / name / "config.toml"), history_of(STORED / name)
+    assert again.history["loss"].tolist() == pytest.approx(history["loss"].tolist(), rel=1e-3)
 
 
 @stored("vertical")

@@ -5,11 +5,13 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, command, settings
+from helpers import SMALL, assert_allclose, command, settings
 from scipy import stats
 
 import fedjax_rec as fr
+from fedjax_rec.config.resolver import resolve
 from fedjax_rec.reports.tables import to_csv, to_latex, to_markdown
+from fedjax_rec.studies.sweep.grid import Design, compile_groups
 
 QUICK = SMALL | {"data.clients": 60, "data.items": 150, "rounds": 6, "eval.every": 3}
 GRID = {"private.lr_scale": [1, 3, 1e12], "sam.rho_private": [0, 0.2]}
@@ -46,7 +48,7 @@ def test_a_diverged_setting_is_a_row_and_spoils_no_other_even_under_vmap(swept):
     assert table[METRICS].isna().all(axis=1).tolist() == [False] * 12 + [True] * 6
     batched = fr.sweep(config=QUICK, grid={"private.lr_scale": [1e12, 3, 1]}, together=3)
     assert list(batched["status"]) == ["diverged", "ok", "ok"]
-    np.testing.assert_allclose(batched.loc[1:, METRICS], table.loc[[9, 3], METRICS], atol=1e-3)
+    assert_allclose(batched.loc[1:, METRICS], table.loc[[9, 3], METRICS], atol=1e-3)
 
 
 @pytest.mark.slow
@@ -166,7 +168,7 @@ def test_the_command_writes_every_report(tmp_path):
     assert len(pd.read_csv(tmp_path / "comparisons.csv")) == 6 * 2
     names = {"summary.csv", "summary.md", "summary.tex", "activity.csv", "lines.png", "heatmap.png"}
     assert names <= {path.name for path in tmp_path.iterdir()}
-    assert json.loads((tmp_path / "sweep.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "sweep.json").read_text())["format"] == 3
 
 
 def test_text_stays_text_in_every_table():
@@ -181,3 +183,20 @@ def test_a_sweep_in_which_everything_diverges_still_reports(tmp_path):
     assert not table.summary()["best"].any() and "none" in (tmp_path / "summary.md").read_text()
     with pytest.raises(fr.InputError, match="none is best"):
         table.best()
+
+
+def test_each_named_setting_has_its_own_probes():
+    configs = Design([QUICK], settings={"plain": {}, "probed": {"probes": [fr.theory.Gamma()]}}).settings
+    assert compile_groups([setting.config for setting in configs]) == [[0], [1]]
+
+
+def test_every_preset_selects_by_one_metric():
+    cases = [{"method": name, "preset": x} for name, method in fr.methods.METHODS.items() for x in method.presets]
+    assert {resolve([case]).selection for case in cases} == {"full_ndcg@10"}
+
+
+def test_a_sweep_that_grows_to_another_size_takes_that_sizes_rates(tmp_path):
+    keys = {"method": "fedmf", "data.items": 1000, "rounds": 1} | SMALL
+    fr.sweep(config=keys, grid={"data.clients": [10]}, out=tmp_path)
+    fr.sweep(config=keys, grid={"data.clients": [10, 20]}, out=tmp_path, resume=True)
+    assert [x["server.lr"] for x in json.loads((tmp_path / "sweep.json").read_text())["settings"]] == [2, 4]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, command, parameters, settings
+from helpers import SMALL, assert_allclose, assert_close, command, parameters, settings
 from twin import Twin
 from twin_draws import Draws
 
@@ -72,7 +72,7 @@ def test_a_constructed_contraction_gives_its_gamma_and_an_expansion_is_reported(
     shrinking, growing = (fr.skew(Geometric, tiny, SMALL, rounds=8, gamma=gamma) for gamma in (0.8, 1.25))
     for report, gamma in ((shrinking, 0.8), (growing, 1.25)):
         columns = ["gamma_median", "gamma_max", "gamma_history_q10", "gamma_item_q90"]
-        np.testing.assert_allclose(report.table[columns][1:], gamma, rtol=1e-4)
+        assert_allclose(report.table[columns][1:], gamma, rtol=1e-4)
         assert report.contraction["rate"] == pytest.approx(gamma, rel=1e-4)
         assert (report.table["gamma_untrained_count"] == 0).all()
     assert shrinking.contraction["held"] and shrinking.contraction["bound"] > shrinking.contraction["measured_sum"] > 0
@@ -177,3 +177,13 @@ def test_the_skew_command(tmp_path):
     assert table[["gamma_median", "gamma_max", "gamma_above_1", "skew_mean"]][1:].notna().all(axis=None)
     assert json.loads((tmp_path / "contraction.json").read_text())["bound"] is None
     assert (tmp_path / "skew.png").exists()
+
+
+def test_the_verdict_takes_the_rate_that_the_method_gave_p(tiny):
+    class Thrice(fr.methods.FedMF):
+        def update(self, params, client):
+            local = client.train(params, {"p": self.optimizer(3 * self.config["client.lr"], weight_decay=0.03)})
+            local = client.train(local, self.shared_optimizers())
+            return local, {"Q": local["Q"] - params["Q"]}
+
+    assert fr.skew(Thrice, tiny, SMALL | {"client.lr": 0.5, "client.epochs": 1}, rounds=2).contraction["eta"] == 1.5

@@ -79,7 +79,7 @@ def test_rows_without_a_gap():
 def test_the_bound_is_no_number_when_the_assumption_fails():
     bound = jax.vmap(lambda gamma: theory.skew_bound(0.1, 2, 3, gamma))(jnp.array([0.5, 1, 1.2, jnp.nan]))
     assert bound.holds.tolist() == [True, False, False, False]
-    assert_close(bound.value, np.array([1.2, np.nan, np.nan, np.nan]))
+    assert bound.value[0] == pytest.approx(1.2) and np.isnan(bound.value[1:]).all()
 
 
 @pytest.mark.parametrize("score", [dot, tower])

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL, assert_close, trained
+from helpers import SMALL, assert_allclose, assert_close, trained
 from scipy import stats
 
 import fedjax_rec as fr
@@ -61,7 +61,7 @@ class Constant(fr.methods.FedMF):
 def test_a_low_rank_and_error_feedback_lose_nothing_in_the_long_run(tiny, keys):
     sim = fr.build(Constant, tiny, GENTLE | keys)
     mean = (trained(sim, 400).shared["Q"] - trained(sim, 0).shared["Q"]) / 400
-    np.testing.assert_allclose(mean, 0.01 * np.outer(1 + np.arange(30) % 3, [1, -2, 3, 0.5]), atol=0.012)
+    assert_allclose(mean, 0.01 * np.outer(1 + np.arange(30) % 3, [1, -2, 3, 0.5]), atol=0.012)
 
 
 @pytest.mark.slow
@@ -204,3 +204,19 @@ def test_a_delta_that_is_too_large_for_the_users_is_pointed_out(tiny):
 
 def test_many_rounds_that_nobody_waits_for_do_not_deadlock(tiny):
     assert trained(fr.build(data=tiny, config=GENTLE), 300).round == 300
+
+
+def test_a_low_rank_compresses_rows_that_are_matrices_as_it_counts_them(tiny):
+    class Matrices(fr.Method):
+        def parameters(self):
+            return {"M": fr.Parameter(jax.nn.initializers.zeros, (2, 3), shared=True, rows="all")}
+
+        def score(self, params):
+            return params["M"].sum(axis=(1, 2))
+
+        def update(self, params, client):
+            return params, {"M": jax.vmap(lambda key: jax.random.normal(key, (2, 3)))(client.row_keys("M"))}
+
+    result = fr.run(Matrices, tiny, {"upload.rank": 2}, rounds=1)
+    assert result.bytes["upload_per_client"] == tiny.items * 2 * 4
+    assert np.linalg.matrix_rank(np.reshape(result.state.shared["M"], (tiny.items, 6)), tol=1e-4) == 2

@@ -63,10 +63,12 @@ def _to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any])
         high = values.numbers(rest["rating"], "rating", where) >= config["data.min_rating"]
         notes.append(f"dropped {(keep & ~high).sum():,} rows with a rating below {config['data.min_rating']:g}")
         keep = keep & high
-    times = None
+    times, unit = None, None
     if "time" in rest:
         times, said = values.times(rest["time"], config["data.date_order"], where)
         notes += said
+        if times.dtype.kind == "M":
+            times, unit = times.view(np.int64), np.datetime_data(times.dtype)[0]
     elif "year" in rest:
         year, month, day = (values.numbers(rest[part], part, where) for part in DATE_PARTS)
         times = (year * 100.0 + month) * 100 + day
@@ -75,7 +77,7 @@ def _to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any])
         notes.append("time: the order of the rows")
     else:
         notes.append("no time column: the held-out items are chosen by a seeded hash")
-    return Log(users, items, times, tuple(notes)).only(keep)
+    return Log(users, items, times, tuple(notes), time_unit=unit).only(keep)
 
 
 def missing_ids(config: Mapping[str, Any]) -> list[str]:

@@ -62,13 +62,13 @@ def readings(column: pd.Series, role: str, where: str) -> np.ndarray:
 
 
 def times(column: pd.Series, order: str, where: str) -> tuple[np.ndarray, list[str]]:
-    """Numbers in the order of the times, and notes. `order` is that of day, month and year, or `auto`."""
+    """The times, as numbers or as `datetime64` in UTC, and notes. `order` is that of day, month and year, or `auto`."""
     advice = (
         "but times must be all numbers or all dates. Choose another column with data.time_column, or set it to none."
     )
     if column.dtype.kind == "M":
         _refuse_first(column, column.isna().to_numpy(), "time", where, advice)
-        return column.astype("int64").to_numpy(), []
+        return _in_utc(column), []
     values = readings(column, "time", where)
     if np.isfinite(values).mean() > 0.5 or column.dtype.kind in "iuf":
         _refuse_first(column, ~np.isfinite(values), "time", where, advice)
@@ -86,7 +86,11 @@ def times(column: pd.Series, order: str, where: str) -> tuple[np.ndarray, list[s
             differ = (found[chosen] != found[other]).to_numpy()[codes]
             settle = f"which may have the day or the month first. Set data.date_order to {' or '.join(complete)}."
             _refuse_first(column, differ, "time", where, settle)
-    return found[chosen].astype("int64").to_numpy()[codes], [f"dates read as {chosen}"] * int(parts[0].notna().any())
+    return _in_utc(found[chosen])[codes], [f"dates read as {chosen}"] * int(parts[0].notna().any())
+
+
+def _in_utc(dates: pd.Series) -> np.ndarray:
+    return dates.astype("int64").to_numpy().view(f"datetime64[{dates.dt.unit}]")
 
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:

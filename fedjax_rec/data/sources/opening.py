@@ -47,6 +47,8 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
         source = str(path.absolute())
     if source != SYNTHETIC:
         log = replace(log, notes=(*log.notes, *id_notes(log)))
+    if config["data.split"] == "none":
+        log = replace(log, candidates={})
     keys = {key: value for key, value in config.items() if key.startswith("data.")}
     data = replace(split(log, config), sampled=config["data.candidates"])
     return replace(with_given_candidates(data, log), config=keys | {"data.source": source})

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from functools import cache
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -16,7 +15,6 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import declare
 
 DEVICES = declare("devices", 0, "devices to use; 0 is all", most=4096, incidental=True)
-Result = TypeVar("Result")
 AXIS = "clients"
 BY_CLIENT, EVERYWHERE = PartitionSpec(AXIS), PartitionSpec()
 _MOST_CPU_DEVICES = 256  # XLA has no more threads, and all devices must run at once to sum their uploads
@@ -68,15 +66,8 @@ def make_mesh(count: int) -> Mesh:
     return Mesh(np.array(devices[: count or None]), (AXIS,), axis_types=(AxisType.Auto,))
 
 
-def paced(result: Result, mesh: Mesh) -> Result:
-    """Wait for a result of several CPU devices: with some 30 calls in its queue, JAX 0.10 deadlocks them.
-
-    More threads, by PJRT_NPROC, would also prevent that, but make a round 40% longer.
-    """
-    several_cpus = mesh.size > 1 and mesh.devices.flat[0].platform == "cpu"
-    if several_cpus and not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(result)):
-        jax.block_until_ready(result)
-    return result
+def on_several_cpus(mesh: Mesh) -> bool:
+    return mesh.size > 1 and mesh.devices.flat[0].platform == "cpu"
 
 
 def place(array: np.ndarray, mesh: Mesh, spec: PartitionSpec) -> Array:

@@ -101,7 +101,13 @@ def class_bounds(sizes: np.ndarray, items: int, layout: Layout, scale: float = 1
 
 
 def batch_clients(
-    data: Dataset, layout: Layout, mesh: Mesh, fitted: Params, bounds: Sequence[int], chances: np.ndarray | None
+    data: Dataset,
+    layout: Layout,
+    mesh: Mesh,
+    fitted: Params,
+    bounds: Sequence[int],
+    chances: np.ndarray | None,
+    members: np.ndarray | None = None,
 ) -> tuple[SizeClass, ...]:
     """Under `strict`, nothing here reads a held-out item."""
     sizes, config = data.train.sizes, layout.config
@@ -135,9 +141,10 @@ def batch_clients(
         placed = jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), arrays)
         return SizeClass(**placed, fakes=len(members) if fake else 0, width=width, chunk=chunk)
 
-    by_size = np.argsort(sizes, kind="stable")
+    members = np.arange(data.users) if members is None else members
+    by_size = members[np.argsort(sizes[members], kind="stable")]
     groups = np.split(by_size, np.searchsorted(sizes[by_size], bounds[:-1], side="right"))
-    classes = [size_class(members, members, bound) for bound, members in zip(bounds, groups, strict=True)]
+    classes = [size_class(group, group, bound) for bound, group in zip(bounds, groups, strict=True)]
     target = attack_target(data, config) if layout.attack and layout.attack.width else None
     if layout.attack and (count := int(fake_clients(SHARE(config), data.users))):
         models = (mix(data.seed, _COPIED, np.arange(count)) % np.uint64(data.users)).astype(np.int64)

@@ -92,11 +92,12 @@ class Client:
         self.positive = jnp.arange(len(samples.ids)) < samples.positives
         self.history_rows = len(samples.row) // (1 + NEGATIVES(layout.config))
         self.weight = weight(layout.config, samples.positives, user >= 0)
-        self._method, self._config, self._layout = layout.method, layout.config, layout
+        self.method, self._config, self._layout = layout.method, layout.config, layout
         self._loss = LOSSES[LOSS(self._config)](samples, self._config, stream.branch(PAIRS))
         self._stream, self._ages, self._clipped = stream, ages, clipped
         self._epochs_so_far = 0
         self._products: list[Product] = []
+        self.optimizers: dict[str, optax.GradientTransformation] = {}  # the last that trained each parameter
         self.measures: dict[str, Array] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -149,7 +150,7 @@ class Client:
         return masked(self.real, rows).sum() / jnp.maximum(self.real.sum() * (rows.size // len(rows)), 1)
 
     def clipped(self, upload: Params) -> Params:
-        """What is left of an upload after damping and the clip, for a client that must remember what it sent."""
+        """What the server will get of an upload, noise aside: clipped, compressed, and 0 if the network loses it."""
         return self._clipped(self, upload) if self._clipped else upload
 
     def loss(self, params: Params, score: Score | None = None) -> Array:
@@ -167,7 +168,7 @@ class Client:
             for name, x in params.items()
             if self._layout[name].history_only
         }
-        return (score or self._method.score)(params | own_rows)
+        return (score or self.method.score)(params | own_rows)
 
     def gradient(self, params: Params, names: Sequence[str]) -> Params:
         """The gradient in `names` of the sum of one epoch's batch losses, with no step between them.
@@ -214,8 +215,9 @@ class Client:
         epochs = EPOCHS(self._config) if epochs is None else epochs
         if epochs == 0:
             return params
+        self.optimizers.update(optimizers)
         if sample_penalty and LOSS(self._config) != "bce":
-            raise InputError(f"{self._method.name} has a penalty on each sample, so it needs client.loss=bce.")
+            raise InputError(f"{self.method.name} has a penalty on each sample, so it needs client.loss=bce.")
         size, first = BATCH_SIZE(self._config), self._epochs_so_far if first_epoch is None else first_epoch
         one_batch = fits_one_batch(self._loss, size)
         if one_batch:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import jax
 import optax
+import scipy
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -47,6 +49,7 @@ class Parameter:
         copy_of: the shared parameter that this private one starts equal to.
         common: whether all clients start with the same value.
         per_client: with `shared`, the server holds one for each client, as `[clients, ...]`.
+        over_cohort: its message's mean is over all who were chosen, and a lost upload counts as 0.
 
     Examples:
         >>> table = fr.Parameter(jax.nn.initializers.normal(0.1), (16,), shared=True, rows="all")
@@ -60,6 +63,7 @@ class Parameter:
     copy_of: str | None = None
     common: bool = False
     per_client: bool = False
+    over_cohort: bool = False
 
 
 class Method:
@@ -81,6 +85,10 @@ class Method:
         buffer: the private parameters that calibrate; at zero they do nothing.
         whole_table: whether `update` needs every item's row, and not only the sampled ones.
         aggregator: one of its own, in place of `server.rule`.
+        tracks_uploads: whether clients keep state that must add up to the server's, by way of `client.clipped`. Robust
+            rules and error feedback would break that sum, and are refused.
+        keeps_guarantee: whether clients' data reaches the server through the uploads alone. A class that has a `fit`
+            must set it anew, and may do so only if each client's row depends on no other's.
 
     Examples:
         >>> class Biases(fr.Method):
@@ -108,6 +116,8 @@ class Method:
     buffer: ClassVar[tuple[str, ...]] = ()
     whole_table: ClassVar[bool] = False
     aggregator: ClassVar[type[Aggregator] | None] = None
+    tracks_uploads: ClassVar[bool] = False
+    keeps_guarantee: ClassVar[bool] = True
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = config
@@ -127,6 +137,11 @@ class Method:
         """
         return {}
 
+    def refit(self, train: csr_array, histories: csr_array) -> Params:
+        """What `fit` gives clients with other `histories`, for `recommend`. By default they join those of `train`."""
+        fitted = self.fit(scipy.sparse.vstack([train, histories], format="csr"))
+        return jax.tree.map(lambda x: x[train.shape[0] :], fitted)
+
     def score(self, params: Params) -> Array:
         """The `[rows]` logits of the item rows in `params`. A row's score may not depend on other rows."""
         raise NotImplementedError
@@ -134,6 +149,14 @@ class Method:
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         """One client's round: its new parameters, and its upload, with an entry for each of `messages`."""
         raise NotImplementedError
+
+    def statistics(self, client: Client) -> Params:
+        """Messages that need no training, such as counts. They join the upload that `update` returns."""
+        return {}
+
+    def upload_rates(self) -> dict[str, ArrayLike]:
+        """About how many times minus its gradient each trained message is. Attacks scale their gradients by it."""
+        return dict.fromkeys(self.messages(), LR(self.config) * self.config.get("client.epochs", 1))
 
     def personalise(self, params: Params, client: Client) -> Params:
         """Private parameters to score one client with, in place of its stored ones. They may not have rows.

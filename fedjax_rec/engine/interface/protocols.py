@@ -86,8 +86,8 @@ class Server:
         shared: the server's parameters at the round's start.
         messages: the shape of each message in full, as the sum over clients has it: `[items, ...]` for a table.
         tables: the names of the messages with a row for each item.
-        noisy: from a sum and its number of uploads, the sum with their noise. Several sums each pass a number of their
-            own.
+        noisy: from a sum and its number of honest uploads, the sum with their noise. Several sums each pass a
+            number of their own.
         kept: what the transforms keep on the server.
 
     Examples:
@@ -117,6 +117,10 @@ class Server:
     def stream(self, name: str, user: Array | None = None) -> Stream:
         stream = self._stream.fold(np.uint32(zlib.crc32(name.encode())))
         return stream if user is None else stream.fold(user)
+
+    def honest(self, uploads: Upload) -> Array:
+        """`[clients]`: the uploads that arrived with their own noise, which an attacker does not add."""
+        return (uploads.weight > 0) & (uploads.user < self.clients)
 
     def zeros(self) -> Params:
         """An empty sum of every message."""
@@ -177,6 +181,7 @@ class UploadTransform(Part):
     """A change to each upload, made on its client. List the classes in the key `upload.transforms`.
 
     It keeps the guarantee if it reads no other client's data, and its output's size shows nothing of this client's.
+    A fake client skips it, unless it sets `enforced`.
 
     Examples:
         >>> class Sign(fr.uploads.UploadTransform):
@@ -185,7 +190,8 @@ class UploadTransform(Part):
     """
 
     after_clip: ClassVar[bool] = False  # whether it comes after the clip of `privacy.clip`, and not before
-    remembered: ClassVar[bool] = False  # whether `client.clipped` applies it too
+    enforced: ClassVar[bool] = False  # whether the server or the network sees to it, so that it binds attackers too
+    remembered: ClassVar[bool] = True  # whether `client.clipped` applies it too
 
     def active(self) -> bool:
         """False leaves it out of the program."""
@@ -239,6 +245,7 @@ class Aggregator(Part):
     """
 
     _takes_factors = False  # whether `add` gives the values to `server.add` alone, which needs no product formed
+    robust: ClassVar[bool] = False  # whether it weighs an upload by how it compares with the others
     keeps_uploads: ClassVar[bool] = False  # whether it holds single uploads, so that the cohort's size is compiled in
 
     def zero(self) -> Any:
@@ -268,7 +275,8 @@ class Aggregator(Part):
 class Attack(Part):
     """What fake clients upload. Name it, or pass the class, in the key `attack.name`.
 
-    A fake client sees what any client does: `self.server.shared`, and the keys. Its upload passes the transforms.
+    A fake client sees what any client does: `self.server.shared`, and the keys. Its upload passes only the
+    transforms that are `enforced`. It keeps the guarantee if it has a `width`, and reads no honest client's data.
 
     Examples:
         >>> class Idle(fr.attacks.Attack):
@@ -279,6 +287,10 @@ class Attack(Part):
 
     # 0 gives each fake client a copy of a random honest client's history. A targeted attack names so many rows.
     width: ClassVar[int] = 0
+
+    def first_round(self) -> int:
+        """The first round, from 0, in which it uploads anything. A run that ends before is refused."""
+        return 0
 
     def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
         """Each fake client's own state, which has no rows."""

@@ -108,3 +108,10 @@ def chosen_optimizer(
         optimizer = optax.chain(optax.add_decayed_weights(weight_decay), optimizer)
     kind = Linear if choice in ("sgd", "momentum") and weight_decay is None else Elementwise
     return kind(*optax.with_extra_args_support(optimizer)) if isinstance(choice, str) else optimizer
+
+
+def first_step(optimizer: optax.GradientTransformation, params: Any) -> Array:
+    """The longest step that a fresh optimiser takes from zeros for a gradient of ones: its rate, in effect."""
+    zeros = optax.tree.zeros_like(params)
+    steps, _ = optimizer.update(optax.tree.ones_like(params), optimizer.init(zeros), zeros)
+    return jnp.stack([jnp.abs(step).max() for step in jax.tree.leaves(steps)]).max()

@@ -1,15 +1,18 @@
 """From a grid and named settings to checked settings, and from those to groups that share one compilation."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.objects import imported
 from fedjax_rec.config.resolver import Layer, NotApplicable, as_layer, data_part, merged, resolve
+from fedjax_rec.data.dataset import NOTHING_HELD_OUT
 from fedjax_rec.errors import InputError
 
 _MOST_RUNS = 100_000
+# From a setting's name, its point of the grid and today's configuration for it, to the keys that it takes from a store.
+Inherited = Callable[[str, Layer, Config], Layer]
 
 
 class Setting(NamedTuple):
@@ -41,10 +44,21 @@ class Design:
             self.named = {name: {key: imported(key, x) for key, x in keys.items()} for name, keys in self.named.items()}
         self.keys = list(dict.fromkeys(key for axes in self._grids.values() for key in axes))
         self._unfit: dict[str, InputError] = {}
-        self.settings = [Setting(name, config) for name in self.named for config in self._expanded(name)]
+        self._inherited: Inherited = lambda name, point, config: {}
+        self.settings = self._all()
+        if any(setting.config["data.split"] == "none" for setting in self.settings):
+            raise InputError(NOTHING_HELD_OUT)
         for key, error in self._unfit.items():
             if not any(key in setting.config.values for setting in self.settings):
                 raise InputError(f"{key} fits none of the settings. {error}")
+
+    def inherit(self, inherited: Inherited) -> None:
+        """Take the keys that were not given from a stored sweep, and not from today's presets."""
+        self._inherited = inherited
+        self.settings = self._all()
+
+    def _all(self) -> list[Setting]:
+        return [Setting(name, config) for name in self.named for config in self._expanded(name)]
 
     def _expanded(self, name: str) -> list[Config]:
         """The configuration of each combination. The last key changes fastest."""
@@ -62,8 +76,13 @@ class Design:
         return list(configs.values())
 
     def resolve(self, name: str, point: Layer) -> Config:
+        config = self._resolve(name, point, {})
+        stored = self._inherited(name, point, config)
+        return self._resolve(name, point, stored) if stored else config
+
+    def _resolve(self, name: str, point: Layer, stored: Layer) -> Config:
         """Among named settings, a common key applies to those that take it."""
-        common, own = [*self._layers[:-1], self._layers[-1] | point], self.named[name]
+        common, own = [stored, *self._layers[:-1], self._layers[-1] | point], self.named[name]
         while True:
             try:
                 return resolve([*common, own])
@@ -104,9 +123,8 @@ def compile_groups(configs: Sequence[Config]) -> list[list[int]]:
         traced = config.may_vary()
         structure = tuple((key, None if key in traced else value) for key, value in config.settings().items())
         groups = by_data.setdefault(data_keys(config), {})
-        groups.setdefault(
-            (config.method, config["eval.users"], config.values.get("network.chances"), structure), []
-        ).append(i)
+        alike = config.method, config.probes, config["eval.users"], config.values.get("network.chances"), structure
+        groups.setdefault(alike, []).append(i)
     return [group for groups in by_data.values() for group in groups.values()]
 
 

@@ -5,20 +5,46 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.resolver import data_part
+from fedjax_rec.config.resolver import Layer, data_part
+from fedjax_rec.config.stored import inherited, same_preset
+from fedjax_rec.engine.local.losses import LOSS, NEGATIVE_WEIGHT
 from fedjax_rec.errors import InputError
 from fedjax_rec.runs.journal import log
 from fedjax_rec.storage.identity import Identity, short_label
+from fedjax_rec.storage.migrations import completed
 from fedjax_rec.studies.sweep.grid import Design
 from fedjax_rec.studies.sweep.store import Plan
 
 _FREE = ("seed", "data.source")  # the fingerprint covers the source
+_OF_ANY_METHOD = ("protocol", "eval.select", "eval.k", "eval.users", "data.minimums_count")
 
 
-def grown(path: Path, asked: Plan, design: Design) -> tuple[Plan, list[int]]:
+def stored_keys(stored: Plan, design: Design, name: str, point: Layer, config: Config) -> Layer:
+    """What a setting takes from the stored ones, so that a change of presets changes no sweep."""
+    cases = [(own, keys) for own, keys in zip(stored.names, stored.settings, strict=True) if same_preset(keys, config)]
+    cases.sort(key=lambda case: sum(case[1].get(key) == config.values.get(key) for key in point))  # the nearest last
+    # A new name takes only what is known to be common: the keys that other settings do not set themselves.
+    sources = [case for case in cases if case[0] == name][-1:] or [case for case in cases if case[0] in design.named]
+    layer: Layer = {}
+    for own, keys in sources:
+        passed_over = {*stored.keys, *(design.named[own] if own != name else ())}
+        varied = [key for key in (*point, *design.named[name], *design.named[own]) if key.startswith("data.")]
+        if any(keys.get(key) != config.values.get(key) for key in varied):  # its rates suit another size
+            passed_over |= set(config.scaled)
+        if LOSS.name in (*point, *design.named[name]) and LOSS(keys) != LOSS(config.values):
+            passed_over.add(NEGATIVE_WEIGHT.name)
+        layer |= {key: x for key, x in inherited(keys, config).items() if key not in passed_over}
+    if not sources:
+        common = inherited(stored.settings[0], config)
+        layer = {key: common[key] for key in _OF_ANY_METHOD if key in common and key not in stored.keys}
+        layer = {key: x for key, x in layer.items() if all(keys.get(key) == x for keys in stored.settings)}
+    return layer
+
+
+def grown(path: Path, stored: Plan, asked: Plan, design: Design) -> tuple[Plan, list[int]]:
     """The stored plan with the new settings, and the place in it of each setting that was asked for."""
-    stored = Plan.read(path)
     keys = list(dict.fromkeys(stored.keys + asked.keys))
 
     def points(plan: Plan, short: bool) -> list[str]:
@@ -59,16 +85,26 @@ def _differences(
         for new in [
             x for x, own in zip(now, asked.names, strict=True) if own == name and x.keys["method"] == old.keys["method"]
         ][:1]:
-            yield Identity({}, old.code).difference(Identity({}, new.code), KEYS) if "model.name" not in keys else None
+            yield _code(old, keys).difference(_code(new, keys), KEYS) if "model.name" not in keys else None
         if name in design.named:
             with suppress(InputError):  # a value that was an object, and is not given again
                 again = design.resolve(name, {key: old.keys[key] for key in keys if key in old.keys})
-                yield Identity(old.keys).difference(Identity(again.values), KEYS, _FREE)
+                yield Identity(old.keys).difference(Identity(again.values), KEYS, (*_FREE, *again.scaled))
 
     def reading(identity: Identity) -> str:
-        own: dict[str, Any] = {key: x for key, x in data_part(identity.keys).items() if x != KEYS[key].default}
+        own: dict[str, Any] = {
+            key: x for key, x in data_part(completed(identity.keys, ())).items() if x != KEYS[key].default
+        }
         return str([sorted(own.items()), bool(identity.keys.get("client.half_life"))])
 
     fingerprints = {reading(old): old.data for old in before}
     for new in now:
         yield Identity({}, data=fingerprints.get(reading(new))).difference(Identity({}, data=new.data), KEYS)
+
+
+def _code(identity: Identity, varied: list[str]) -> Identity:
+    """Its code alone, less the objects that are values of the grid."""
+    code = dict(identity.code)
+    if "contents" in code:
+        code["contents"] = {name: x for name, x in code["contents"].items() if name not in varied}
+    return Identity({}, code)

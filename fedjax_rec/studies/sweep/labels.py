@@ -4,17 +4,27 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from fedjax_rec.config.keys import KEYS
+from fedjax_rec.errors import InputError
 from fedjax_rec.studies.sweep.store import Plan
+
+
+class Incomparable(InputError):
+    """Settings whose validation scores mean different things."""
 
 
 def labels(plan: Plan, settings: Sequence[int]) -> dict[int, tuple[str, str]]:
     """For each setting, its data set, and its name or method with the keys in which it differs from its namesakes."""
-    paths = {plan.settings[i]["data.source"] for i in settings}
-    short = len({PurePath(path).name for path in paths}) == len(paths)
+    # One data set may lie at several paths, and is called by the first.
+    first_paths: dict[str, str] = {}
+    paths = {}
+    for i in settings:
+        path, fingerprint = plan.settings[i]["data.source"], (plan.fingerprints[i] or "").partition(",")[0]
+        paths[i] = first_paths.setdefault(fingerprint, path) if fingerprint else path
+    short = len({PurePath(path).name for path in paths.values()}) == len(set(paths.values()))
     found = {}
     for i in settings:
         keys = plan.settings[i]
-        source = PurePath(keys["data.source"]).name if short else keys["data.source"]
+        source = PurePath(paths[i]).name if short else paths[i]
         varied = [
             f"{key}={keys[key]}"
             for key in plan.keys

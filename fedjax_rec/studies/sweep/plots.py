@@ -8,6 +8,7 @@ from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.reports.figures import panels, plain
 from fedjax_rec.reports.statistics import mean_and_margin
 from fedjax_rec.studies.sweep.grid import describe
+from fedjax_rec.studies.sweep.labels import Incomparable
 from fedjax_rec.studies.sweep.store import Plan
 
 
@@ -32,7 +33,7 @@ def lines(summary: pd.DataFrame, plan: Plan, x: str | None, metric: str) -> Figu
     floor = summary.assign(place=summary[x].map(place)).groupby("place")[f"popularity_{metric}"]
     if (floor.nunique() == 1).all():
         axis.plot(floor.first(), "_" if named else "_--", color="grey", markersize=12, label="popularity")
-    axis.set_xticks(list(place.values()), list(map(plain, values)))
+    axis.set_xticks(list(place.values()), list(map(_tick, values)))
     if named and sum(len(str(value)) for value in values) > 50:
         axis.tick_params("x", labelrotation=30)
     axis.set(xlabel=plain(x), ylabel=plain(f"test {metric}"))
@@ -45,6 +46,10 @@ def heatmap(summary: pd.DataFrame, plan: Plan, x: str | None, y: str | None, met
     order = [*plan.keys, *grid]
     y = _axis(y, [key for key in order if key != x])
     x = _axis(x, [key for key in order if key != y])
+    if (summary.groupby([x, y])["contest"].nunique() > 1).any():
+        raise Incomparable(
+            f"A cell of {x} by {y} would hold several data sets, protocols or metrics. Select rows first."
+        )
     chosen = summary.sort_values("validation", ascending=False).drop_duplicates([x, y])
     cells = chosen.pivot(index=y, columns=x, values=metric).reindex(index=grid[y], columns=grid[x]).to_numpy(float)
     title = f"Test {metric}, mean over seeds" + ("; other keys chosen on validation" if len(grid) > 2 else "")
@@ -53,8 +58,8 @@ def heatmap(summary: pd.DataFrame, plan: Plan, x: str | None, y: str | None, met
     for (row, column), value in np.ndenumerate(cells):
         colour = "white" if image.norm(value) < 0.55 else "black"
         axis.text(column, row, "none" if np.isnan(value) else f"{value:.3f}", ha="center", va="center", color=colour)
-    axis.set_xticks(range(len(grid[x])), list(map(plain, grid[x])))
-    axis.set_yticks(range(len(grid[y])), list(map(plain, grid[y])))
+    axis.set_xticks(range(len(grid[x])), list(map(_tick, grid[x])))
+    axis.set_yticks(range(len(grid[y])), list(map(_tick, grid[y])))
     axis.set(xlabel=plain(x), ylabel=plain(y))
     axis.grid(False)
     figure.colorbar(image)
@@ -95,3 +100,9 @@ def _axis(key: str | None, keys: list[str]) -> str:
     if key is not None and key not in keys:
         raise InputError(f"{key!r} is not a free key of the grid. {nearest(key, keys)}")
     return key or keys[0]
+
+
+def _tick(value: object) -> str:
+    """A long value, such as a path, keeps its two ends, so that it leaves the axes their room."""
+    text = str(value)
+    return plain(text if len(text) <= 32 else f"{text[:11]}…{text[-20:]}")

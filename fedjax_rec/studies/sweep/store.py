@@ -22,9 +22,9 @@ from fedjax_rec.runs.result_files import HISTORY, SUMMARY, read_ranks, save_resu
 from fedjax_rec.storage.folder import UNREADABLE, Kind, Output, newest
 from fedjax_rec.storage.identity import Identity
 
-SWEEP = Kind("a sweep", "sweep.json", 2)
-TUNING = Kind("a tuning", "tune.json", 1)
-_TELLING = ("method", "data.source", "protocol")
+SWEEP = Kind("a sweep", "sweep.json", 3)
+TUNING = Kind("a tuning", "tune.json", 2)
+_TELLING = ("method", "data.source", "protocol", "eval.select")
 
 RunId = tuple[int, int]  # the setting's place in the grid, and the seed
 
@@ -75,7 +75,8 @@ class Plan:
 
         def word(name: str, identity: Identity) -> str:
             keys = {k: x for k, x in identity.keys.items() if k != "seed" and not (k in KEYS and KEYS[k].incidental)}
-            text = json.dumps([name, keys, identity.data, identity.code.get("digests") or None], sort_keys=True)
+            code = identity.code.get("contents") or identity.code.get("digests") or None
+            text = json.dumps([name, keys, identity.data, code], sort_keys=True)
             return "s" + hashlib.sha256(text.encode()).hexdigest()[:11]
 
         return list(map(word, self.names, self.identities()))
@@ -102,6 +103,7 @@ class Record:
     ranks: Ranks
     activity: np.ndarray
     curve: pd.DataFrame  # the validated rounds of its history
+    popularity: Ranks | None  # in the same test. Format 2 does not store them
 
     @classmethod
     def of(cls, summary: dict[str, Any], columns: Mapping[str, Any], history: pd.DataFrame) -> Self:
@@ -114,7 +116,10 @@ class Record:
                 bytes_uploaded=history["cohort"].cumsum() * each,
             )
         curve = history.filter(regex="^(round|seconds|bytes_uploaded|val_.*)$").dropna(thresh=4)
-        return cls(summary, ranks, columns["history"][np.diff(users, prepend=-1) != 0], curve)
+        popularity = None
+        if "popularity_rank" in columns:
+            popularity = replace(ranks, sampled=columns["popularity_rank"], full=columns["popularity_full_rank"])
+        return cls(summary, ranks, columns["history"][np.diff(users, prepend=-1) != 0], curve, popularity)
 
     @classmethod
     def read(cls, folder: Path) -> Self:

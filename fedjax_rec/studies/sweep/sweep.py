@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.resolver import ConfigSource, seed_list
-from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data.dataset import NOTHING_HELD_OUT, Dataset
 from fedjax_rec.data.sources.opening import SYNTHETIC
 from fedjax_rec.engine.batching.devices import make_mesh
 from fedjax_rec.engine.hardware import budgets
@@ -22,13 +23,14 @@ from fedjax_rec.runs.loop import Evaluators, OnRounds, train
 from fedjax_rec.runs.memory import check_generator_memory, check_memory, estimate
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
 from fedjax_rec.runs.progress import round_bar
+from fedjax_rec.runs.refusals import check_new_run
 from fedjax_rec.runs.result import Result
 from fedjax_rec.runs.result_files import SUMMARY, rank_columns
 from fedjax_rec.runs.resume import RUN, Begun
 from fedjax_rec.runs.tracking import Tracker
 from fedjax_rec.storage.folder import Folder, Output
 from fedjax_rec.studies.sweep.grid import Design, compile_groups, covering, data_keys
-from fedjax_rec.studies.sweep.growing import grown
+from fedjax_rec.studies.sweep.growing import grown, stored_keys
 from fedjax_rec.studies.sweep.reports import save_reports, save_results
 from fedjax_rec.studies.sweep.store import SWEEP, TUNING, Plan, Record, RunId, read_runs, save_run
 from fedjax_rec.studies.sweep.table import SweepTable
@@ -91,7 +93,10 @@ def run_sweep(
     inspection: Inspection | None = None,
 ) -> SweepTable:
     together, resumed = Key(0).check("together", together), resume and output.has(SWEEP.record)
-    if not resumed:
+    stored = Plan.read(output.path) if output.path and resumed else None
+    if stored:
+        design.inherit(partial(stored_keys, stored, design))
+    else:
         output.check_unused([SWEEP.record] if resume else [])
     configs = [setting.config for setting in design.settings]
     renamed = "data.source" in design.keys or any("data.source" in keys for keys in design.named.values())
@@ -100,12 +105,19 @@ def run_sweep(
     seeds = seed_list(seeds, configs[0]["seed"])
     groups = compile_groups(configs)
     files = _open_files([covering([configs[i] for i in group]) for group in groups], data, inspection)
+    configs = [config.sized(files.get(data_keys(config))) for config in configs]
     fingerprints = [c.data_identity(files[data_keys(c)]) if data_keys(c) in files else None for c in configs]
     code = [config.identity().code for config in configs]
     names, values = [setting.name for setting in design.settings], [config.values for config in configs]
     plan = Plan(design.keys, names, values, fingerprints, code, seeds, inspection.name if inspection else "")
-    plan, places = grown(output.path, plan, design) if output.path and resumed else (plan, list(range(len(configs))))
+    places = list(range(len(configs)))
+    if output.path and stored:
+        plan, places = grown(output.path, stored, plan, design)
     records = read_runs(output.path, plan) if output.path and resumed else {}
+    for place, config in zip(places, configs, strict=True):
+        if any((place, seed) not in records for seed in seeds):
+            known = files.get(data_keys(config))
+            check_new_run(config, known.users if known else config["data.clients"])
     output.check_hosts_agree(len(records))
     output.write_record(SWEEP, asdict(plan))
 
@@ -149,6 +161,8 @@ def load_sweep(path: str | os.PathLike[str]) -> SweepTable:
         return load_sweep(path / Path(winner).name)
     if (path / RUN.record).exists():
         run = Begun.read(path).identity
+        if run.keys.get("data.split") == "none":
+            raise InputError(f"{path}: {NOTHING_HELD_OUT}")
         plan = Plan([], [""], [dict(run.keys)], [run.data], [run.code], [run.keys["seed"]])
         records = {(0, run.keys["seed"]): Record.read(path)} if (path / SUMMARY).exists() else {}
     else:

@@ -21,6 +21,7 @@ from fedjax_rec.studies.sweep.store import Plan, Record, RunId
 
 Setting = Mapping[str, Any] | int | str
 _OF_ONE_RUN = ("Diverged", "Stopped early", "Validation chose")
+_OF_ONE_RUN_ALONE = "An ε covers one run. Runs that share a seed share their noise, so together they have none."
 
 
 class SweepTable(pd.DataFrame):
@@ -40,7 +41,7 @@ class SweepTable(pd.DataFrame):
     @classmethod
     def _of(cls, plan: Plan, records: Mapping[RunId, Record]) -> SweepTable:
         runs = sorted(records, key=lambda run: (run[0], plan.seeds.index(run[1])))
-        table = cls([_row(plan, run, records[run].summary) for run in runs])
+        table = cls([_row(plan, run, records[run]) for run in runs])
         table._plan, table._stored = plan, {run: records[run] for run in runs}
         return table
 
@@ -73,7 +74,7 @@ class SweepTable(pd.DataFrame):
         `best` marks the highest mean validation score among the settings that share data, protocol and
         metric, and never diverged.
         """
-        rows, contests = {}, {}
+        rows = {}
         for setting in self._settings():
             runs, config = self._runs(setting), self._plan.settings[setting]
             finished = [r.summary for r in runs.values() if r.summary["status"] == "ok"]
@@ -88,10 +89,9 @@ class SweepTable(pd.DataFrame):
                     (x for r in runs.values() if (x := r.summary["privacy"][key]) is not None), default=np.nan
                 )
             rows[setting] = row
-            contests[setting] = f"{self._evaluation_set(setting)} {config['protocol']} {selection(config)}"
         summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("setting")
         sound = summary[summary["diverged"] == 0]
-        winners = sound["validation"].groupby(sound.index.map(contests)).idxmax()
+        winners = sound["validation"].groupby(sound.index.map(self._contest)).idxmax()
         return summary.assign(best=summary.index.isin(winners))
 
     def best(self) -> dict[str, Any]:
@@ -152,7 +152,8 @@ class SweepTable(pd.DataFrame):
         """A test metric over two grid keys. Any other keys take the values that validated best in each cell."""
         from fedjax_rec.studies.sweep.plots import heatmap
 
-        return heatmap(self.summary(), self._plan, x, y, self._metric(metric))
+        summary = self.summary()
+        return heatmap(summary.assign(contest=summary.index.map(self._contest)), self._plan, x, y, self._metric(metric))
 
     def plot_curves(self, against: str = "rounds", metric: str | None = None) -> Figure:
         """Each setting's validation metric against `rounds`, `seconds` or `bytes`, with a panel for each data set."""
@@ -182,9 +183,11 @@ class SweepTable(pd.DataFrame):
             )
         text["best"] = np.where(summary["best"], "yes", "")
         selections = " or ".join(dict.fromkeys(selection(self._plan.settings[i]) for i in self._settings()))
+        apart = len(set(map(self._contest, summary.index))) > 1
         notes = [
             "Test metrics: means over seeds, ± a 95% interval if there are two or more. "
-            f"Best is by validation {selections}."
+            f"Best is by validation {selections}"
+            + (", among the settings that share the data, the protocol and that metric." if apart else ".")
         ]
         return text, [*notes, *self._notes(), self._where()]
 
@@ -199,6 +202,7 @@ class SweepTable(pd.DataFrame):
                 notes.append(
                     f"Under {privacy['mechanism']}, ε is the largest over seeds{delta}. {privacy['neighbouring']}"
                 )
+                notes.append(_OF_ONE_RUN_ALONE)
                 notes += ["An ε above 10 in all is no real guarantee."] if privacy["epsilon_total"] > 10 else []
             elif privacy["statement"].startswith("No privacy"):
                 notes.append("A run with no ε has no privacy guarantee.")
@@ -224,6 +228,11 @@ class SweepTable(pd.DataFrame):
     def _evaluation_set(self, setting: int) -> tuple[str, int]:
         run = next(iter(self._runs(setting).values()))
         return run.summary["data"]["fingerprint"], self._plan.settings[setting]["eval.users"]
+
+    def _contest(self, setting: int) -> str:
+        """Settings may be compared by their validation scores only if this is the same."""
+        config = self._plan.settings[setting]
+        return f"{self._evaluation_set(setting)} {config['protocol']} {selection(config)}"
 
     def _by_user(self, setting: int, seeds: list[int], metric: str) -> np.ndarray | None:
         """`[seeds, users]`, if the stored ranks give the metric for each user."""
@@ -253,14 +262,14 @@ def _selection(config: Mapping[str, Any], summary: Mapping[str, Any]) -> float:
     return summary["validation"].get(selection(config), np.nan)
 
 
-def _row(plan: Plan, run: RunId, summary: Mapping[str, Any]) -> dict[str, Any]:
-    config = plan.settings[run[0]]
+def _row(plan: Plan, run: RunId, record: Record) -> dict[str, Any]:
+    config, summary = plan.settings[run[0]], record.summary
     row = plan.point(run[0]) | {"seed": run[1], "status": summary["status"]}
     row |= {name: np.nan if value is None else value for name, value in summary["test"].items()}
     row |= {"validation": _selection(config, summary), "best_round": summary["best_round"]}
     row |= {key: summary["privacy"][key] for key in ("epsilon_per_round", "epsilon_total")}
     row |= summary.get(plan.inspection, {})
     row |= {f"bytes_{name}": count for name, count in summary.get("bytes", {}).items()}
-    evaluated = min(config["eval.users"] or np.inf, summary["data"]["users"])
+    evaluated = summary.get("evaluated_users", len(record.activity))
     row |= {"protocol": summary["protocol"], "evaluated_users": evaluated, "round_s": summary["timing"]["round_s"]}
     return row | {"device": summary["environment"]["device"], "setting_id": plan.ids[run[0]]}

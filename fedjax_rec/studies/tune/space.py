@@ -1,15 +1,20 @@
 """What a tuning searches over."""
 
 import math
+import random
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fedjax_rec.config.config import Config
+from fedjax_rec.config.keys import KEYS
 from fedjax_rec.config.resolver import Layer, as_layer, resolve
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key
 
 _RATES = ("client.lr", "private.lr_scale", "private.weight_decay", "server.lr", "server.weight_decay")
+_OWN_RATE = re.compile(r"(.*[._])?(lr|lr_scale|rate|eta|step_size|weight_decay)")  # among a user's own keys
 _EDGE = 0.05  # of a range's length
 
 
@@ -22,6 +27,14 @@ class Range:
     def suggest(self, trial: Any, name: str) -> float:
         return (trial.suggest_int if isinstance(self.low, int) else trial.suggest_float)(
             name, self.low, self.high, log=self.log
+        )
+
+    def size(self) -> float:
+        return self.high - self.low + 1 if isinstance(self.low, int) else math.inf
+
+    def draw(self, draws: random.Random) -> float:
+        return (
+            draws.randint(self.low, int(self.high)) if isinstance(self.low, int) else draws.uniform(self.low, self.high)
         )
 
     def __contains__(self, value: Any) -> bool:
@@ -40,6 +53,12 @@ class Choices(tuple[Any, ...]):
     def suggest(self, trial: Any, name: str) -> Any:
         return trial.suggest_categorical(name, self)
 
+    def size(self) -> float:
+        return len(self)
+
+    def draw(self, draws: random.Random) -> Any:
+        return draws.choice(self)
+
     def edge(self, value: Any) -> str | None:
         numbers = len(self) > 2 and all(type(x) in (int, float) for x in self)
         return {min(self): "lower", max(self): "upper"}.get(value) if numbers else None
@@ -53,9 +72,15 @@ Space = dict[str, Range | Choices]
 
 def default_space(config: Config, given: Layer) -> Layer:
     """The method's own, or else its learning rates and decays from a tenth to ten times the preset's."""
-    rates = {key: x for key in _RATES if isinstance(x := config.values.get(key), float) and x > 0}
-    space = config.method.space or {key: (x / 10, x * 10, "log") for key, x in rates.items()}
-    return {key: x for key, x in space.items() if key not in given}
+    own = [key for key in config.values if key not in KEYS and _OWN_RATE.fullmatch(key)]
+    rates = {key: x for key in (*_RATES, *own) if isinstance(x := config.values.get(key), float) and x > 0}
+    around = {key: _around(x, config.keys[key]) for key, x in rates.items()}
+    space = config.method.space or around
+    return {key: x for key, x in space.items() if key not in given and key not in config.idle_rates}
+
+
+def _around(value: float, key: Key) -> tuple[float, float, str]:
+    return max(value / 10, key.least), min(value * 10, math.inf if key.most is None else key.most), "log"
 
 
 def parse_space(space: Any, layers: list[Layer]) -> Space:

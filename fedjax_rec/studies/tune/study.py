@@ -1,6 +1,8 @@
 """An Optuna study in a folder, on which several processes may work. Its trials see validation scores alone."""
 
 import logging
+import math
+import random
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -10,9 +12,9 @@ from typing import Any
 import filelock
 import optuna
 import pandas as pd
-from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
+from fedjax_rec.studies.tune.journal import Journal
 from fedjax_rec.studies.tune.space import Space
 
 JOURNAL, _RUNNING = "optuna.log", "running"
@@ -22,19 +24,37 @@ _STATES = {TrialState.COMPLETE: "ok", TrialState.PRUNED: "pruned"}
 
 class Study:
     def __init__(self, path: Path | None, space: Space, first: dict[str, Any], seed: int, rounds: int) -> None:
-        """`first` is the first trial's values."""
+        """`first` is the first trial's values, which may lie outside the space or lack some of its keys."""
         optuna.logging.set_verbosity(logging.WARNING)
         self._path, self._space, self._seed, storage = path, space, seed, None
         if path:
             (path / _RUNNING).mkdir(exist_ok=True)
-            storage = optuna.storages.JournalStorage(JournalFileBackend(str(path / JOURNAL), self._lock("journal")))
+            storage = optuna.storages.JournalStorage(Journal(path / JOURNAL, self._lock("journal")))
         pruner = optuna.pruners.MedianPruner(n_startup_trials=_RANDOM_TRIALS, n_warmup_steps=rounds // 2)
         with self.alone():
             self._study = optuna.create_study(
                 storage=storage, pruner=pruner, study_name="tune", direction="maximize", load_if_exists=True
             )
             if not self._study.trials:
-                self._study.enqueue_trial(first)
+                self._enqueue(first)
+
+    def _enqueue(self, values: dict[str, Any]) -> None:
+        """Optuna is told only those that lie in the space."""
+        inside = {name: x for name, x in values.items() if x in self._space[name]}
+        self._study.enqueue_trial(inside, user_attrs={"values": values})
+
+    def values(self, trial: Any) -> dict[str, Any] | None:
+        """What a trial sets. None if a damaged journal has lost some of it."""
+        complete = trial.params.keys() == self._space.keys()
+        return trial.user_attrs.get("values", trial.params if complete else None)
+
+    def limit(self, trials: int) -> int:
+        """So many trials, or fewer if they would then repeat a point of the space."""
+        points = math.prod(axis.size() for axis in self._space.values())
+        to_come = self._study.get_trials(states=[TrialState.WAITING, TrialState.RUNNING])
+        known = [values for x in (*self.finished(), *to_come) if (values := self.values(x)) is not None]
+        outside = any(key not in values or values[key] not in x for values in known for key, x in self._space.items())
+        return int(min(trials, points + outside))
 
     def _lock(self, name: object) -> Any:
         """The system frees it if its process is killed, which is how a dead trial is known."""
@@ -52,7 +72,8 @@ class Study:
                 with self._lock(trial.number).acquire(blocking=False):
                     if self._study.trials[trial.number].state == TrialState.RUNNING:
                         self._study.tell(trial.number, state=TrialState.FAIL)
-                        self._study.enqueue_trial(trial.params)
+                        if (values := self.values(trial)) is not None:
+                            self._enqueue(values)
             except filelock.Timeout:
                 live.append(trial.number)
         return live
@@ -62,7 +83,8 @@ class Study:
             pass
 
     def finished(self) -> list[Any]:
-        return self._study.get_trials(states=list(_STATES))
+        ended = self._study.get_trials(states=list(_STATES))
+        return [trial for trial in ended if "facts" in trial.user_attrs and self.values(trial) is not None]
 
     @contextmanager
     def next_trial(self, total: int) -> Iterator[Any]:
@@ -74,18 +96,32 @@ class Study:
                 if begun < total:
                     # Seeded by the count, so that a resumed study draws what an unbroken one would.
                     seed = (self._seed * 1_000_003 + begun) % 2**32
-                    self._study.sampler = optuna.samplers.TPESampler(
-                        n_startup_trials=_RANDOM_TRIALS, multivariate=True, seed=seed
-                    )
+                    if not self._study.get_trials(states=[TrialState.WAITING]):
+                        self._enqueue(self._new_point(seed))
                     trial = self._study.ask()
                     held.enter_context(self._lock(trial.number))
-                    for name, axis in self._space.items():
-                        axis.suggest(trial, name)
+                    for name in self._study.trials[trial.number].system_attrs["fixed_params"]:
+                        self._space[name].suggest(trial, name)
             yield trial
+
+    def _new_point(self, seed: int) -> dict[str, Any]:
+        """TPE's proposal. If that has been tried, a point drawn from those that have not."""
+        sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, multivariate=True, seed=seed)
+        rehearsal = optuna.create_study(sampler=sampler, direction="maximize")
+        rehearsal.add_trials([trial for trial in self.finished() if trial.params.keys() == self._space.keys()])
+        trial = rehearsal.ask()
+        point = {name: axis.suggest(trial, name) for name, axis in self._space.items()}
+        tried = [self.values(x) for x in (*self.finished(), *self._study.get_trials(states=[TrialState.RUNNING]))]
+        draws = random.Random(seed)
+        while point in tried:
+            point = {name: axis.draw(draws) for name, axis in self._space.items()}
+        return point
 
     def tell(self, trial: Any, value: float, facts: dict[str, Any], pruned: bool) -> None:
         trial.set_user_attr("facts", facts)
         self._study.tell(trial, *([None, TrialState.PRUNED] if pruned else [value]))
 
     def table(self) -> pd.DataFrame:
-        return pd.DataFrame([{"trial": x.number} | x.params | x.user_attrs["facts"] for x in self.finished()])
+        return pd.DataFrame(
+            [{"trial": x.number} | (self.values(x) or {}) | x.user_attrs["facts"] for x in self.finished()]
+        )

@@ -11,16 +11,17 @@ import pandas as pd
 from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
 from fedjax_rec.config.resolver import ConfigSource, Layer, merged, resolve
-from fedjax_rec.config.stored import CONFIG
-from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.config.stored import CONFIG, inherited, same_preset
+from fedjax_rec.data.dataset import NOTHING_HELD_OUT, Dataset
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key
+from fedjax_rec.key import LARGEST_WHOLE, Key
 from fedjax_rec.reports.report import Report
 from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.runs.loop import OnRounds, train
 from fedjax_rec.runs.memory import check_memory
 from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, prepare
 from fedjax_rec.runs.progress import round_bar
+from fedjax_rec.runs.refusals import check_new_run
 from fedjax_rec.runs.tracking import Evaluators
 from fedjax_rec.storage.folder import Folder, Output
 from fedjax_rec.storage.identity import Identity
@@ -29,6 +30,10 @@ from fedjax_rec.studies.sweep.store import TUNING
 from fedjax_rec.studies.sweep.sweep import run_sweep
 from fedjax_rec.studies.sweep.table import SweepTable
 from fedjax_rec.studies.tune.space import Choices, Space, default_space, parse_space
+
+_SEARCH_HAS_NO_EPSILON = (
+    "The search has no ε: its trials share their noise, and the raw validation items chose the winner."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -39,7 +44,7 @@ class Tuning(Report):
         trials: a row a trial, with its values, its `status` and its validation metrics.
         best: the winner's values.
         config: all the winner's keys.
-        results: the winner's test runs, on seeds that no trial used.
+        results: the winner's test runs, on the seeds that a sweep would take. No trial used those.
         warnings: reasons to search further.
     """
 
@@ -55,7 +60,11 @@ class Tuning(Report):
 
     def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
         text, notes = self.results._as_text()
-        return text.drop(columns="best"), [*notes, *self.warnings]
+        text = text.drop(columns="best")
+        if "ε in all" in text:
+            text = text.rename(columns={"ε in all": "ε of one run"}).assign(**{"ε of the search": "none"})
+            notes.append(_SEARCH_HAS_NO_EPSILON)
+        return text, [*notes, *self.warnings]
 
 
 def tune(
@@ -78,8 +87,8 @@ def tune(
         data: as in `fr.run`.
         config: as in `fr.run`.
         space: for each key `(low, high)`, `(low, high, "log")` or a list of choices. By default, the method's own.
-        trials: how many in all. The first is the preset.
-        seeds: the number of fresh seeds on which the winner is tested.
+        trials: how many in all. The first is the preset, and no two are the same.
+        seeds: the number of seeds, from `seed` on, on which the winner is tested.
         out: a new folder for the study.
         resume: go on with the study in `out`. Several processes may do so at once.
         progress: whether to show a progress bar; by default, in a terminal or a notebook.
@@ -101,24 +110,37 @@ def tune(
     layers = gather_layers(method, data, config, keys)
     given = merged(layers)
     layers = [{key: x for key, x in layer.items() if key != "space"} for layer in layers]
-    base, dataset = prepare(layers, data)
-    axes = parse_space(given.get("space", default_space(base, given)) if space is None else space, layers)
-    record = {
-        "identity": asdict(base.identity(base.data_identity(dataset))),
-        "space": {k: str(x) for k, x in axes.items()},
-    }
     with Output.locked(out, resume, wait=resume) as output:
-        _begin(output, record, resume)
-    first = {key: base.values[key] for key, axis in axes.items() if base.values.get(key) in axis}
+        stored = TUNING.read(output.path) if output.path and resume and output.has(TUNING.record) else None
+        if stored:  # the keys that are not given are the stored ones, whatever the presets are now
+            today, keys = resolve(layers), stored["identity"]["keys"]
+            layers = [inherited(keys, today) if same_preset(keys, today) else {}, *layers]
+        else:
+            output.check_unused([TUNING.record] if resume else [])
+        base, dataset = prepare(layers, data)
+        if not dataset.has_held_out:
+            raise InputError(NOTHING_HELD_OUT)
+        layers = [{key: base[key] for key in base.scaled}, *layers]  # a trial's other rates stay as they were sized
+        if space is None:
+            space = given.get("space", stored["space"] if stored else default_space(base, given))
+        axes = parse_space(space, layers)
+        record = _record(base, dataset, axes, stored)
+        if stored:
+            _check_resumable(output, stored, record)
+        else:
+            check_new_run(base, dataset.users)
+            output.write_record(TUNING, record)
+    first = {key: base[key] for key in axes if key in base.values}
     with output.writing():
         study = Study(output.path, axes, first, base["seed"], base["rounds"])
 
-    run = _Trials(layers, axes, dataset, seeds)
-    with round_bar(max(trials - len(study.finished()), 0) * base["rounds"], progress) as on_rounds:
+    run, trials = _Trials([*layers, {"seed": record["search_seed"]}], axes, dataset, seeds), study.limit(trials)
+    to_come = max(trials - len(study.finished()), 0) * base["rounds"]
+    with round_bar(to_come, progress) as on_rounds, output.writing():
         while len(study.finished()) < trials:
             with study.next_trial(trials) as trial:
                 if trial:
-                    study.tell(trial, *run(trial, on_rounds))
+                    study.tell(trial, *run(trial, study.values(trial) or {}, on_rounds))
             with study.alone():
                 output.write("trials.csv", to_csv(study.table()))
                 others = [] if trial else study.running()
@@ -128,11 +150,12 @@ def tune(
     with study.alone():
         table = study.table()
         if not len(sound := table[table["status"] == "ok"]):
-            raise InputError(f"All {len(table)} trials diverged. Search lower learning rates.")
+            raise InputError(_why_no_winner(table))
         number = sound["trial"][sound[f"val_{base.selection}"].idxmax()]
         [winner] = [trial for trial in study.finished() if trial.number == number]
-        design, name = Design([*layers, winner.params]), f"winner-{number}"
-        fresh = range(base["seed"] + 1, base["seed"] + 1 + seeds)
+        values = study.values(winner) or {}
+        design, name = Design([*layers, values, {"seed": record["test_seed"]}]), f"winner-{number}"
+        fresh = range(record["test_seed"], record["test_seed"] + seeds)
         source = dataset if isinstance(data, str | os.PathLike | None) else data
         with Output.locked(output.path and output.path / name) as own:
             results = run_sweep(own, design, source, fresh, True, 1, progress)
@@ -140,19 +163,32 @@ def tune(
         output.write(CONFIG, best.to_toml())
         output.write("results.csv", to_csv(results))
         output.write_record(TUNING, record | {"winner": name})
-    return Tuning(table, winner.params, best.values, results, _warnings(axes, winner, best))
+    return Tuning(table, values, best.values, results, _warnings(axes, values, winner.user_attrs["facts"], best))
 
 
-def _begin(output: Output, record: dict[str, Any], resume: bool) -> None:
-    if not (output.path and resume and output.has(TUNING.record)):
-        output.check_unused([TUNING.record] if resume else [])
-        output.write_record(TUNING, record)
-        return
-    stored = TUNING.read(output.path)
+def _record(base: Config, data: Dataset, space: Space, stored: dict[str, Any] | None) -> dict[str, Any]:
+    """Sweeps count their seeds up from `seed`, as the winner's test does. So the search takes one from the far end."""
+    seeds = {"search_seed": LARGEST_WHOLE - base["seed"], "test_seed": base["seed"]}
+    if stored:  # format 1 searched on `seed`, and tested on those after it
+        earlier = {"search_seed": base["seed"], "test_seed": base["seed"] + 1}
+        seeds = {name: stored.get(name, x) for name, x in earlier.items()}
+    identity = asdict(base.identity(base.data_identity(data)))
+    return {"identity": identity, "space": {key: str(axis) for key, axis in space.items()}} | seeds
+
+
+def _check_resumable(output: Output, stored: dict[str, Any], record: dict[str, Any]) -> None:
     difference = Identity(**stored["identity"]).difference(Identity(**record["identity"]), KEYS, ["data.source"])
     if difference or stored["space"] != record["space"]:
         difference = difference or f"its space is {describe(stored['space'])}, not {describe(record['space'])}"
         raise InputError(f"Cannot resume the tuning in {output.path}: {difference}.")
+
+
+def _why_no_winner(trials: pd.DataFrame) -> str:
+    refused, diverged = trials[trials["status"] == "refused"], (trials["status"] == "diverged").sum()
+    causes = [f"{diverged} diverged, so search lower learning rates."] if diverged else []
+    if len(refused):
+        causes.append(f"{len(refused)} were refused, the first with: {refused['reason'].iloc[0]}")
+    return f"None of the {len(trials)} trials finished: {' '.join(causes)}"
 
 
 class _Trials:
@@ -162,13 +198,16 @@ class _Trials:
         self._layers, self._data, self._seeds = layers, data, seeds
         self._kept: Any = None  # the last configuration, its simulator and its evaluators
         self._ends = [
-            {key: x} for key, axis in space.items() for x in (axis if isinstance(axis, Choices) else [axis.high])
+            {key: x}
+            for key, axis in space.items()
+            for x in (axis if isinstance(axis, Choices) else [axis.low, axis.high])
         ]
 
-    def __call__(self, trial: Any, on_rounds: OnRounds) -> tuple[float, dict[str, Any], bool]:
+    def __call__(self, trial: Any, values: Layer, on_rounds: OnRounds) -> tuple[float, dict[str, Any], bool]:
         """Its score, its row of the table, and whether it was stopped for being poor."""
         try:
-            config = resolve([*self._layers, trial.params])
+            config = resolve([*self._layers, values])
+            check_new_run(config, self._data.users)
             check_memory(config, self._data)
         except InputError as error:  # values that are each allowed, but not together
             return 0.0, {"status": "refused", "reason": str(error)}, False
@@ -193,13 +232,16 @@ class _Trials:
         return 0.0 if progress.diverged else progress.validation[config.selection], facts | found | scores, bool(poor)
 
 
-def _warnings(space: Space, winner: Any, config: Config) -> list[str]:
-    warnings = [
-        f"Warning: the best {key} lies at the {edge} edge of {axis}. Widen the space."
-        for key, axis in space.items()
-        if (edge := axis.edge(winner.params[key])) and winner.params[key] != 0
-    ]
-    if winner.user_attrs["facts"]["best_round"] == config["rounds"] > 1:
+def _warnings(space: Space, values: Layer, facts: dict[str, Any], config: Config) -> list[str]:
+    if outside := [key for key, axis in space.items() if key not in values or values[key] not in axis]:
+        warnings = [f"Warning: the winner is the preset, whose {' and '.join(outside)} lies outside the space."]
+    else:
+        warnings = [
+            f"Warning: the best {key} lies at the {edge} edge of {axis}. Widen the space."
+            for key, axis in space.items()
+            if (edge := axis.edge(values[key])) and values[key] != 0
+        ]
+    if facts["best_round"] == config["rounds"] > 1 and not config.gives_last_round:
         warnings.append(
             f"Warning: the winner was still improving in its last round, {config['rounds']}. Give more rounds."
         )
