@@ -22,6 +22,16 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: bash .ci/run
 
+  full:
+    runs-on: ubuntu-latest
+    timeout-minutes: 150
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: make test-full
+
   colab:
     runs-on: ubuntu-latest
     timeout-minutes: 30
