@@ -27,6 +27,7 @@ CALIBRATION = {
     "from round 20": {"calibration.start": 20},
     "from round 1, 10× rate": {"calibration.start": 1, "buffer.lr": 0.1},
 }
+SAMPLED = {"eval.select": "ndcg"}  # the metric that `pfedclr` was tuned for
 LATENESS = (1, 10, "never")
 NO_SAM = {"sam.rho_shared": 0, "sam.rho_private": 0}
 ACCURACY = {
@@ -91,7 +92,7 @@ def contraction(figures):
 
 
 def measure_calibration(data, seed):
-    runs = fr.counterfactuals("pfedclr", data, variants=CALIBRATION, rounds=60, seed=seed)
+    runs = fr.counterfactuals("pfedclr", data, SAMPLED, variants=CALIBRATION, rounds=60, seed=seed)
     return pd.concat(
         runs.distance(name, "alone").rename("distance").reset_index().assign(variant=name, hr=result.test["hr@10"])
         for name, result in runs.results.items()
@@ -124,7 +125,7 @@ def calibration(figures):
 
 def measure_lateness(data, preset, seed):
     variants = {str(start): {"aggregation.start": start} for start in LATENESS}
-    runs = fr.counterfactuals("pfedclr", data, variants=variants, preset=preset, rounds=20, seed=seed)
+    runs = fr.counterfactuals("pfedclr", data, SAMPLED, variants=variants, preset=preset, rounds=20, seed=seed)
     return pd.DataFrame(
         {"start": name, "distance": runs.distance(name, "never").iloc[-1], "loss": result.history["loss"].max()}
         | result.test
@@ -149,7 +150,7 @@ def measure_accuracy(data, keys, seed):
 
 def accuracy(figures):
     rows, sharpness = [], []
-    figure, axes = panels(2, "Change in strict test NDCG@10 from adding one part, with 95% intervals over seeds")
+    figure, axes = panels(2, "Change in test NDCG@10 on the whole catalogue from adding one part, with 95% intervals")
     for data, axis in zip(DATA, axes, strict=True):
         tables = {
             name: over_seeds(f"accuracy-{data}-{i}", partial(measure_accuracy, data, keys)).set_index("seed")
@@ -158,18 +159,21 @@ def accuracy(figures):
         for name, table in tables.items():
             change = table - tables["neither"]
             rows.append([data, name])
-            for metric in ("hr@10", "ndcg@10"):
+            for metric in ("hr@10", "full_ndcg@10"):
                 rows[-1] += [cell(table[metric]), "" if name == "neither" else cell(change[metric], "+.4f")]
             if name != "neither":
                 axis.errorbar(
-                    name.replace("`", "").replace(", ", ",\n"), *mean_and_margin(change["ndcg@10"]), fmt="o", capsize=4
+                    name.replace("`", "").replace(", ", ",\n"),
+                    *mean_and_margin(change["full_ndcg@10"]),
+                    fmt="o",
+                    capsize=4,
                 )
         axis.axhline(0, color="grey", linestyle="--")
         axis.set(title=data, xlim=(-0.5, 2.5))
         names = ["rise_shared", "eigenvalue_shared", "rise_private", "eigenvalue_private"]
         sharpness.append([data, *(cell(tables["SAM"][name] / tables["neither"][name]) for name in names)])
     figure.savefig(figures / "parts.png")
-    print_table(["Data", "Part", "Test HR@10", "Change", "Test NDCG@10", "Change"], rows)
+    print_table(["Data", "Part", "Test HR@10", "Change", "Test full NDCG@10", "Change"], rows)
     print_table(
         ["With SAM / without", "Rise, shared", "Eigenvalue, shared", "Rise, private", "Eigenvalue, private"], sharpness
     )

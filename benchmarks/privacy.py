@@ -64,8 +64,8 @@ def pfedclr(folder):
     grid = {"protocol": ["published", "strict"], "privacy.noise": [0, 0.5]}
     rows = []
     for preset in ("paper", "tuned"):
-        out = folder / f"pfedclr-{preset}"
-        table = fr.privacy.audit("pfedclr", "ml-100k", grid=grid, preset=preset, out=out, resume=True).table
+        keys, out = {"preset": preset, "eval.select": "ndcg"}, folder / f"pfedclr-{preset}"
+        table = fr.privacy.audit("pfedclr", "ml-100k", keys, grid=grid, out=out, resume=True).table
         for _, row in table.iterrows():
             hits = f"{row['hr@10']:.3f}" if row["status"] == "ok" else row["status"]
             rows.append(

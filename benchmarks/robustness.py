@@ -1,4 +1,4 @@
-"""Attacks against defences, from one sweep: the table of docs/robustness.md. It continues after an interruption.
+"""Each attack where it works, against each defence, for docs/robustness.md. It continues after an interruption.
 
 FEDJAX_REC_DATA=... python benchmarks/robustness.py [FOLDER]
 """
@@ -9,32 +9,55 @@ from measure import print_table
 
 import fedjax_rec as fr
 
-ROUNDS = 50
-ATTACKS = {
-    "none": {"attack.name": "a-hum", "attack.share": 0},  # no fake client, but the target's exposure is measured
-    "sign-flip": {"attack.name": "sign-flip", "attack.share": 0.1, "attack.scale": 20},
-    "a-hum": {"attack.name": "a-hum"},
-    "pieck": {"attack.name": "pieck"},
-    "poisonfrs": {"attack.name": "poisonfrs", "attack.start": ROUNDS // 2},
+FEDMF = {"method": "fedmf", "data": "ml-100k", "rounds": 50}
+PIECKS_TRAINING = {
+    "rounds": 80,
+    "participation": 0.26,
+    "model.dim": 32,
+    "model.init_scale": 0.01,
+    "client.negatives": 1,
+    "client.resample": False,
+    "client.epochs": 1,
+    "client.lr": 1,
+    "private.weight_decay": 0,
+    "server.lr": 256,
+    "server.weight_decay": 0,
 }
-DEFENCES = {
-    "mean": {},
-    "upload.row_clip=0.03": {"upload.row_clip": 0.03},
-    **{rule: {"server.rule": rule} for rule in ("median-of-means", "trimmed-mean", "median", "krum")},
+POISONFRS = {"attack.name": "poisonfrs", "attack.start": 25}
+# The keys of a case, the attack's share, and the row clip: 0.002 times the clients' rate and epochs.
+CASES = {
+    "sign-flip": (FEDMF | {"attack.name": "sign-flip", "attack.scale": 20}, 0.1, 0.03),
+    "poisonfrs": (FEDMF | POISONFRS, 0.05, 0.03),
+    "poisonfrs, sparse": (FEDMF | POISONFRS | {"data": "amazon-video"}, 0.01, 0.03),
+    "pieck": (FEDMF | PIECKS_TRAINING | {"attack.name": "pieck"}, 0.05, 0.002),
+    "a-hum": (FEDMF | {"method": "fedncf", "rounds": 30, "attack.name": "a-hum"}, 0.05, 0.002),
 }
+DEFENCES = ("mean", "row clip", "median-of-means", "trimmed-mean", "median", "krum")
+TOO_LARGE = ("poisonfrs, sparse", "krum")  # 8,072 whole tables take 6 GB, three times over
 
 
-def cell(runs):
-    exposure = f" / {runs['er@10'].mean():.2f}" if runs["er@10"].notna().any() else ""
-    return f"{runs['hr@10'].mean():.3f}{exposure}" + (" (diverged)" if (runs["status"] != "ok").any() else "")
+def setting(case, defence):
+    keys, share, row_clip = CASES[case]
+    keys = keys | ({"upload.row_clip": row_clip} if defence == "row clip" else {"server.rule": defence})
+    # A share of 0 is the same run with no attack. That of `sign-flip` is also that of `poisonfrs`.
+    return keys | {"grid": {"attack.share": [share] if case == "sign-flip" else [0, share]}}
+
+
+def cell(runs, case, defence, attacked):
+    name = f"{'poisonfrs' if case == 'sign-flip' and not attacked else case}, {defence}"
+    run = runs[(runs["name"] == name) & ((runs["attack.share"] > 0) == attacked)]
+    if run.empty:
+        return "not run"
+    exposure = "" if case == "sign-flip" else f" / {run['er@10'].item():.2f}"
+    return f"{run['hr@10'].item():.3f}{exposure}" + ("" if run["status"].item() == "ok" else " (diverged)")
 
 
 if __name__ == "__main__":
     fr.use_all_cores()
-    settings = {f"{a}, {d}": attack | defence for d, defence in DEFENCES.items() for a, attack in ATTACKS.items()}
+    pairs = [(case, defence) for defence in DEFENCES for case in CASES if (case, defence) != TOO_LARGE]
+    settings = {f"{case}, {defence}": setting(case, defence) for case, defence in pairs}
     out = sys.argv[1] if sys.argv[1:] else "runs/robustness"
-    runs = fr.sweep("fedmf", "ml-100k", settings=settings, seeds=3, rounds=ROUNDS, out=out, resume=True)
-    rows = [[f"`{d}`", *(cell(runs[runs["name"] == f"{a}, {d}"]) for a in ATTACKS)] for d in DEFENCES]
-    print_table(["`hr@10` / `er@10`", *(f"`{name}`" for name in ATTACKS)], rows)
-    print(f"\nThe largest deviation of hr@10 over seeds is {runs.groupby('name')['hr@10'].std().max():.3f}.")
-    print(f"Training took {runs['round_s'].sum() * ROUNDS / 60:.0f} minutes.")
+    runs = fr.sweep(config={"eval.every": 10, "engine.classes": 2}, settings=settings, out=out, resume=True)
+    for attacked in (False, True):
+        rows = [[defence, *(cell(runs, case, defence, attacked) for case in CASES)] for defence in DEFENCES]
+        print_table(["Attacked" if attacked else "With no attack", *CASES], rows)

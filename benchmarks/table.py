@@ -22,6 +22,7 @@ PAPERS = {method: {"method": method, "preset": "paper"} for method in ("pfedclr"
 BASELINES = plain("scaffold", "fedrap", "gpfedrec")
 GRADIENT = plain(*(x for x in fr.methods.METHODS if x not in ("fcf", "ials", *BASELINES)))
 GRADIENT["calibrated-sam, no noise"] = {"privacy.noise": 0}
+SAMPLED = {"data": ["ml-100k"], "eval.select": ["ndcg"]}  # the sampled metric that these methods were tuned for
 ALL_FOUR = ["full_ndcg@10", "full_hr@10", "ndcg@10", "hr@10"]
 WITH_TIMES = ["ml-100k", "amazon-video", "ml-1m-order-only"]
 # The settings, the grid, the number of seeds, and the metrics.
@@ -33,9 +34,9 @@ TABLES = {
         ["full_ndcg@10", "hr@10"],
     ),
     "recency": (RECENT, {"data": WITH_TIMES}, 1, ["full_ndcg@10"]),
-    "gradient": (GRADIENT, {"data": ["ml-100k"]}, 5, ALL_FOUR),
-    "baselines": (BASELINES, {"data": ["ml-100k"]}, 1, ["full_ndcg@10", "hr@10"]),
-    "papers": (PAPERS, {"data": ["ml-100k"], "protocol": ["published", "strict"]}, 3, ALL_FOUR),
+    "gradient": (GRADIENT, SAMPLED, 5, ALL_FOUR),
+    "baselines": (BASELINES, SAMPLED, 1, ["full_ndcg@10", "hr@10"]),
+    "papers": (PAPERS, SAMPLED | {"protocol": ["published", "strict"]}, 3, ALL_FOUR),
 }
 
 

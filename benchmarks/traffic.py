@@ -25,7 +25,7 @@ ROUNDS = 100, 20
 if __name__ == "__main__":
     fr.use_all_cores()
     settings = {
-        f"{name}: {size}": keys | data | {"rounds": rounds}
+        f"{name}: {size}": keys | data | {"rounds": rounds, "eval.select": "ndcg"}
         for (size, data), rounds in zip(TWO_SIZES.items(), ROUNDS, strict=True)
         for name, keys in COMPRESSIONS.items()
     }
