@@ -10,7 +10,7 @@ from measure import command, print_machine, print_table
 
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.reports.figures import panels
-from fedjax_rec.runs.memory import estimate
+from fedjax_rec.runs.planning.memory import estimate
 
 CLIENTS = {10_000: 15, 100_000: 5, 1_000_000: 3}  # and their rounds
 

@@ -9,24 +9,23 @@ gc.disable()
 try:
     from fedjax_rec import aggregators, attacks, methods, models, privacy, theory, uploads, vertical
     from fedjax_rec.data.dataset import Dataset
-    from fedjax_rec.engine.batching.devices import use_all_cores
-    from fedjax_rec.engine.held_out import HeldOut
     from fedjax_rec.engine.interface.client import Client
     from fedjax_rec.engine.interface.method import Method, Parameter
+    from fedjax_rec.engine.interface.probe import Probe
     from fedjax_rec.engine.local.sam import sam_gradient
-    from fedjax_rec.engine.probes.probe import Probe
+    from fedjax_rec.engine.machine.devices import use_all_cores
+    from fedjax_rec.engine.rounds.state import State
+    from fedjax_rec.engine.scores.held_out import HeldOut
     from fedjax_rec.engine.simulator import Simulator
-    from fedjax_rec.engine.state import State
     from fedjax_rec.errors import InputError
     from fedjax_rec.evaluation.ranking import Ranking
     from fedjax_rec.key import Key
     from fedjax_rec.runs.check import check
     from fedjax_rec.runs.export import export
     from fedjax_rec.runs.load_run import load_run
-    from fedjax_rec.runs.prepare import build, evaluate, load
-    from fedjax_rec.runs.result import Result
+    from fedjax_rec.runs.planning.prepare import build, evaluate, load
+    from fedjax_rec.runs.results.result import Result
     from fedjax_rec.runs.run import run
-    from fedjax_rec.studies.audit import audit as _audit
     from fedjax_rec.studies.counterfactuals import counterfactuals
     from fedjax_rec.studies.report import report
     from fedjax_rec.studies.skew import skew
@@ -37,8 +36,6 @@ try:
 finally:
     if _collecting:
         gc.enable()
-
-privacy.audit = _audit
 
 __version__ = version("fedjax-rec")
 

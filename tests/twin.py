@@ -8,7 +8,7 @@ from twin_draws import Draws
 from twin_models import SCORERS, with_factors
 
 from fedjax_rec.engine.batching.cohort import in_cohort
-from fedjax_rec.engine.state import COHORT, NOISE
+from fedjax_rec.engine.rounds.state import COHORT, NOISE
 from fedjax_rec.privacy import pooled_laplace_noise
 
 

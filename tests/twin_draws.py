@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fedjax_rec.engine.arrays.random import permute
 from fedjax_rec.engine.interface.client import PAIRS, SAMPLES, SHUFFLES
 from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS
 from fedjax_rec.engine.local.negatives import draw_samples
-from fedjax_rec.engine.local.random import permute
-from fedjax_rec.engine.state import CLIENTS
+from fedjax_rec.engine.rounds.state import CLIENTS
 
 ROOM = 256
 

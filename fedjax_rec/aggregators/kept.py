@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.batching.devices import AXIS
 from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.engine.interface.protocols import Aggregator, Upload
+from fedjax_rec.engine.machine.devices import AXIS
 
 
 class Cohort(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fedjax_rec.engine.batching.blocks import add_rows
+from fedjax_rec.engine.arrays.blocks import add_rows
 from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.engine.interface.protocols import Aggregator, Upload
 from fedjax_rec.engine.server import WEIGHTS

@@ -10,7 +10,7 @@ from typer import Option
 from fedjax_rec.cli.output import say, show_table
 from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.config.keys import KEYS
-from fedjax_rec.engine.batching.devices import make_mesh
+from fedjax_rec.engine.machine.devices import make_mesh
 from fedjax_rec.storage.environment import devices_in_words, environment
 from fedjax_rec.studies.bench import CLIENTS, ITEMS, bandwidth, timed_sizes
 

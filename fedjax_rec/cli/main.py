@@ -23,7 +23,7 @@ from fedjax_rec.config.vocabulary import our_key
 from fedjax_rec.errors import InputError
 from fedjax_rec.methods import METHODS
 from fedjax_rec.runs.export import export
-from fedjax_rec.runs.prepare import load
+from fedjax_rec.runs.planning.prepare import load
 
 app = typer.Typer(
     help="Simulate federated recommendation, a whole round as one compiled function.",

@@ -14,7 +14,7 @@ from fedjax_rec.config.objects import imported
 from fedjax_rec.errors import InputError
 from fedjax_rec.reports.list_files import guard_note, write_lists
 from fedjax_rec.runs.load_run import load_run
-from fedjax_rec.runs.result import PROTOCOLS
+from fedjax_rec.runs.results.result import PROTOCOLS
 from fedjax_rec.storage.folder import Output
 from fedjax_rec.studies.report import report
 

@@ -11,9 +11,9 @@ from typer import Option
 from fedjax_rec.cli import options
 from fedjax_rec.cli.output import say, show_report
 from fedjax_rec.cli.startup import start_jax
-from fedjax_rec.runs.interrupts import Interrupted
-from fedjax_rec.runs.prepare import gather_layers
+from fedjax_rec.runs.planning.prepare import gather_layers
 from fedjax_rec.runs.run import planned, run
+from fedjax_rec.runs.training.interrupts import Interrupted
 from fedjax_rec.studies.audit import audit
 from fedjax_rec.studies.skew import skew
 from fedjax_rec.studies.sweep.sweep import sweep

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedjax_rec.engine.batching.layout import Layout
+from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.interface.protocols import vouched_for
 from fedjax_rec.engine.network import SHARE, TARGET

@@ -3,14 +3,18 @@
 from fedjax_rec import aggregators, attacks, theory, uploads
 from fedjax_rec.config import objects
 from fedjax_rec.data.keys import KEYS as DATA_KEYS
-from fedjax_rec.engine import network, scoring, server
-from fedjax_rec.engine.batching import cohort, devices, size_classes
+from fedjax_rec.engine import network, server
+from fedjax_rec.engine.arrays import loops
+from fedjax_rec.engine.batching import cohort, size_classes
 from fedjax_rec.engine.interface import client, method
-from fedjax_rec.engine.local import loops, losses, negatives
+from fedjax_rec.engine.local import losses, negatives
+from fedjax_rec.engine.machine import devices
+from fedjax_rec.engine.scores import scorer as scoring
 from fedjax_rec.key import Key, declare
-from fedjax_rec.methods import METHODS, parts
+from fedjax_rec.methods import METHODS
+from fedjax_rec.methods import factorisation as parts
 from fedjax_rec.models import choice
-from fedjax_rec.privacy import accounting
+from fedjax_rec.noise import accounting
 
 # The round reads none of these.
 RUN_KEYS = (

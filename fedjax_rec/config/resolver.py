@@ -19,17 +19,17 @@ from fedjax_rec.config.vocabulary import our_key, our_method
 from fedjax_rec.data.moments import MOMENT_KEYS
 from fedjax_rec.data.readers.text import read_text
 from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC
-from fedjax_rec.engine.batching.layout import Layout
+from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Method, own_keys
+from fedjax_rec.engine.interface.probe import FunctionProbe, Probe
 from fedjax_rec.engine.local.losses import LOSS, NEGATIVE_WEIGHT, check_loss
-from fedjax_rec.engine.probes.probe import FunctionProbe, Probe
 from fedjax_rec.engine.server import server_optimizer
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import Key, Scaled, shorthand
 from fedjax_rec.methods import METHODS
 from fedjax_rec.models.choice import MODEL, MODEL_KEYS, check_model, chosen_model, keys_of, label, make_model
-from fedjax_rec.privacy.accounting import DELTA, MECHANISM, NOISE_KEYS, check_noise
-from fedjax_rec.privacy.mechanisms import MECHANISMS
+from fedjax_rec.noise.accounting import DELTA, MECHANISM, NOISE_KEYS, check_noise
+from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.storage.migrations import completed
 
 Layer = dict[str, Any]

@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine.batching.blocks import take
-from fedjax_rec.engine.batching.devices import EVERYWHERE
+from fedjax_rec.engine.arrays.blocks import take
 from fedjax_rec.engine.batching.size_classes import SizeClass, honest
-from fedjax_rec.engine.client_update import ClientUpdate
 from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.round import collect
+from fedjax_rec.engine.machine.devices import EVERYWHERE
+from fedjax_rec.engine.rounds.client_update import ClientUpdate
+from fedjax_rec.engine.rounds.round import collect
+from fedjax_rec.engine.rounds.state import STATE_SPEC, State
 from fedjax_rec.engine.simulator import Simulator
-from fedjax_rec.engine.state import STATE_SPEC, State
 
 AT_ONCE = 16
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fedjax_rec.engine.local.loops import STATIC
+from fedjax_rec.engine.arrays.loops import STATIC
 from fedjax_rec.engine.local.optimizers import OPTIMIZERS, SERVER_OPTIMIZERS, chosen_optimizer
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Settings, declare

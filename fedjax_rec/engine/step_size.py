@@ -4,15 +4,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.batching.blocks import take
-from fedjax_rec.engine.batching.devices import EVERYWHERE
+from fedjax_rec.engine.arrays.blocks import take
 from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.client_update import ClientUpdate
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.local.optimizers import first_step
+from fedjax_rec.engine.machine.devices import EVERYWHERE
+from fedjax_rec.engine.rounds.client_update import ClientUpdate
+from fedjax_rec.engine.rounds.state import STATE_SPEC, State
 from fedjax_rec.engine.simulator import Simulator
-from fedjax_rec.engine.state import STATE_SPEC, State
 
 
 @jax.jit

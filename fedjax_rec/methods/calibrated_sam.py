@@ -8,7 +8,8 @@ from jax.nn.initializers import zeros
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.methods import parts, prior
+from fedjax_rec.methods import factorisation as parts
+from fedjax_rec.methods import prior
 from fedjax_rec.methods.pfedclr import PFedCLR
 
 _COMMON = {

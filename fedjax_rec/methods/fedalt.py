@@ -2,8 +2,8 @@
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.methods.factorisation import change, server_sgd
 from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.parts import change, server_sgd
 
 # The epochs, the participation and the weight decay are those of FedAPM's public code.
 PAPER_PARTIAL = {

@@ -8,9 +8,9 @@ from optax import tree
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.key import Key, Scaled
+from fedjax_rec.methods.factorisation import change, shared_part
 from fedjax_rec.methods.fedalt import PAPER_PARTIAL
 from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.parts import change, shared_part
 
 
 class FedAPM(FedMF):

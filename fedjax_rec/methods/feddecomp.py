@@ -9,7 +9,7 @@ from jax.nn.initializers import zeros
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.errors import InputError
-from fedjax_rec.methods.parts import change, server_sgd
+from fedjax_rec.methods.factorisation import change, server_sgd
 from fedjax_rec.methods.pfedclr import PFedCLR
 
 

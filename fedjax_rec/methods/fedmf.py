@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
-from fedjax_rec.methods import parts
+from fedjax_rec.methods import factorisation as parts
 
 # The client's side of the public code of FedEM.
 PAPER_CLIENT = {

@@ -6,9 +6,9 @@ from optax import tree
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.key import Key
+from fedjax_rec.methods.factorisation import change, server_sgd
 from fedjax_rec.methods.fedalt import PAPER_PARTIAL
 from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.parts import change, server_sgd
 
 
 class FedProx(FedMF):

@@ -9,8 +9,8 @@ from jax.typing import ArrayLike
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.methods.factorisation import shared_part
 from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.parts import shared_part
 
 
 class FedRecGEL(FedMF):

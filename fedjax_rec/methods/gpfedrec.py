@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.aggregators import Cohort, Kept
-from fedjax_rec.engine.batching.blocks import put
+from fedjax_rec.engine.arrays.blocks import put
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
 from fedjax_rec.key import Key

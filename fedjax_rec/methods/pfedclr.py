@@ -6,7 +6,7 @@ from jax import Array
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.methods import parts
+from fedjax_rec.methods import factorisation as parts
 from fedjax_rec.methods.fedmf import FedMF
 
 

@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
 from fedjax_rec.key import Key
-from fedjax_rec.methods.parts import linear_layer, server_sgd
+from fedjax_rec.methods.factorisation import linear_layer, server_sgd
 
 
 class PFedRec(Method):

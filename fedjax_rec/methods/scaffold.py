@@ -8,8 +8,8 @@ from optax import tree
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.methods.factorisation import change, server_sgd, shared_part
 from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.parts import change, server_sgd, shared_part
 
 
 class Scaffold(FedMF):

@@ -8,8 +8,8 @@ import numpy as np
 from fedjax_rec.config.resolver import ConfigSource
 from fedjax_rec.data.dataset import Dataset, ItemLists
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, prepare
-from fedjax_rec.runs.vetting import differences, misspelt_hooks, outcome, padding_fault
+from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, prepare
+from fedjax_rec.runs.planning.vetting import differences, misspelt_hooks, outcome, padding_fault
 
 _TINY = {"data.clients": 12, "data.items": 400}
 

@@ -11,11 +11,11 @@ import pandas as pd
 from fedjax_rec.config.resolver import ConfigSource
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.runs.journal import holding
-from fedjax_rec.runs.prepare import MethodSource, gather_layers, make_simulator
-from fedjax_rec.runs.result import Result, with_nan
-from fedjax_rec.runs.result_files import HISTORY, SUMMARY, read_ranks
+from fedjax_rec.runs.planning.prepare import MethodSource, gather_layers, make_simulator
+from fedjax_rec.runs.results.files import HISTORY, SUMMARY, read_ranks
+from fedjax_rec.runs.results.result import Result, with_nan
 from fedjax_rec.runs.resume import Begun
+from fedjax_rec.runs.training.journal import holding
 from fedjax_rec.storage.folder import UNREADABLE, newest
 
 

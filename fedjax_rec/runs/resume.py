@@ -15,12 +15,12 @@ from fedjax_rec.config.keys import KEYS
 from fedjax_rec.config.resolver import Layer, as_layer, data_part, merged, resolve
 from fedjax_rec.config.stored import CONFIG, unedited
 from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.data.stored import load_dataset, save_dataset
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.journal import Journal
-from fedjax_rec.runs.prepare import DataSource, open_data
-from fedjax_rec.runs.result_files import SUMMARY
+from fedjax_rec.runs.planning.prepare import DataSource, open_data
+from fedjax_rec.runs.results.files import SUMMARY
+from fedjax_rec.runs.training.journal import Journal
+from fedjax_rec.storage.datasets import load_dataset, save_dataset
 from fedjax_rec.storage.environment import environment
 from fedjax_rec.storage.folder import UNREADABLE, Kind, Output
 from fedjax_rec.storage.identity import Identity

@@ -8,16 +8,16 @@ from fedjax_rec.config.config import Config
 from fedjax_rec.config.resolver import ConfigSource, Layer, resolve
 from fedjax_rec.config.stored import CONFIG
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.journal import Journal, log
-from fedjax_rec.runs.loop import Evaluators, train
-from fedjax_rec.runs.memory import check_memory
-from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data, prepare
-from fedjax_rec.runs.progress import round_bar
-from fedjax_rec.runs.refusals import check_new_run
-from fedjax_rec.runs.result import Result
-from fedjax_rec.runs.result_files import RESULT_FILES, save_result
+from fedjax_rec.runs.planning.memory import check_memory
+from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data, prepare
+from fedjax_rec.runs.planning.refusals import check_new_run
+from fedjax_rec.runs.results.files import RESULT_FILES, save_result
+from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.resume import DATA, RUN, Begun, begin, leftovers
-from fedjax_rec.runs.tracking import Callback
+from fedjax_rec.runs.training.journal import Journal, log
+from fedjax_rec.runs.training.loop import Evaluators, train
+from fedjax_rec.runs.training.progress import round_bar
+from fedjax_rec.runs.training.tracking import Callback
 from fedjax_rec.storage.folder import Folder, Output
 
 

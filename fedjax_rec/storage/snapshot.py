@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine.batching.devices import BY_CLIENT, EVERYWHERE, place
 from fedjax_rec.engine.local.negatives import Samples
+from fedjax_rec.engine.machine.devices import BY_CLIENT, EVERYWHERE, place
+from fedjax_rec.engine.rounds.state import ClientState, LocalCopy, State
 from fedjax_rec.engine.simulator import Simulator
-from fedjax_rec.engine.state import ClientState, LocalCopy, State
 
 Arrays = dict[str, np.ndarray]
 # The stored names of each class's fields, in their order. Stored runs rely on these, so a field may be renamed and

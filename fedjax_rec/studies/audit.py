@@ -14,17 +14,17 @@ from fedjax_rec.config.resolver import ConfigSource
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.hashing import mix
 from fedjax_rec.engine import observed_uploads
-from fedjax_rec.engine.batching.layout import Layout
+from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.state import State
+from fedjax_rec.engine.rounds.state import State
 from fedjax_rec.errors import InputError
-from fedjax_rec.privacy.accounting import mechanism_of
-from fedjax_rec.privacy.attack import attack, upload_features
+from fedjax_rec.noise.accounting import mechanism_of
 from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers
-from fedjax_rec.runs.result import PROTOCOLS, Result
+from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers
+from fedjax_rec.runs.results.result import PROTOCOLS, Result
 from fedjax_rec.storage.folder import Folder, Output
+from fedjax_rec.studies.inference import attack, upload_features
 from fedjax_rec.studies.sweep.grid import Design
 from fedjax_rec.studies.sweep.sweep import Inspection, run_sweep
 from fedjax_rec.studies.sweep.table import SweepTable

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fedjax_rec.privacy.accounting import NOISE_KEYS
+from fedjax_rec.noise.accounting import NOISE_KEYS
 from fedjax_rec.reports.figures import panels, plain
 from fedjax_rec.studies.sweep.grid import describe
 from fedjax_rec.studies.sweep.table import SweepTable

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
-from fedjax_rec.engine.batching.devices import BY_CLIENT
-from fedjax_rec.engine.batching.host import host_memory, peak_memory
-from fedjax_rec.runs.memory import TooLarge
-from fedjax_rec.runs.prepare import make_simulator, prepare
-from fedjax_rec.runs.programs import compile_rounds, first_state, stretches
+from fedjax_rec.engine.machine.devices import BY_CLIENT
+from fedjax_rec.engine.machine.host import host_memory, peak_memory
+from fedjax_rec.runs.planning.memory import TooLarge
+from fedjax_rec.runs.planning.prepare import make_simulator, prepare
+from fedjax_rec.runs.training.programs import compile_rounds, first_state, stretches
 
 CLIENTS, ITEMS = (1_000, 10_000, 100_000, 1_000_000), 10_000
 _LEAST_ROUNDS, _LEAST_SECONDS = 3, 1.0

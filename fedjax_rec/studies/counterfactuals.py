@@ -11,16 +11,16 @@ from fedjax_rec.config.config import Config
 from fedjax_rec.config.keys import KEYS
 from fedjax_rec.config.resolver import ConfigSource, Layer, as_layer, find_method, merged, resolve
 from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.batching.host import host_memory
-from fedjax_rec.engine.state import State
+from fedjax_rec.engine.machine.host import host_memory
+from fedjax_rec.engine.rounds.state import State
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.reports.report import Figure, Report
-from fedjax_rec.runs.loop import Evaluators, OnRounds, train
-from fedjax_rec.runs.memory import check_memory
-from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
-from fedjax_rec.runs.progress import round_bar
-from fedjax_rec.runs.refusals import check_new_run
-from fedjax_rec.runs.result import Result
+from fedjax_rec.runs.planning.memory import check_memory
+from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
+from fedjax_rec.runs.planning.refusals import check_new_run
+from fedjax_rec.runs.results.result import Result
+from fedjax_rec.runs.training.loop import Evaluators, OnRounds, train
+from fedjax_rec.runs.training.progress import round_bar
 from fedjax_rec.theory import schedules
 
 _SAME_FOR_ALL = ("seed", "rounds", "model.dim", "data.")

@@ -11,8 +11,8 @@ import pandas as pd
 from fedjax_rec.config.resolver import ConfigSource, as_probes
 from fedjax_rec.engine.step_size import private_rate
 from fedjax_rec.reports.report import Figure, Report
-from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers
-from fedjax_rec.runs.result import Result
+from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers
+from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.run import run_in
 from fedjax_rec.storage.folder import SUMMARY_FORMAT, Folder, Output
 from fedjax_rec.theory import Gamma, Skew, fit_rate, skew_bound

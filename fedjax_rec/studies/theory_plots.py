@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fedjax_rec.key import as_list
 from fedjax_rec.reports.figures import panels, plain
-from fedjax_rec.runs.result import Result
+from fedjax_rec.runs.results.result import Result
 
 _SKEWS = {
     "skew_mean": "skew",

@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.batching.blocks import masked
+from fedjax_rec.engine.arrays.blocks import masked
 from fedjax_rec.engine.interface.client import Client, may_be_on
 from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.engine.interface.protocols import Upload, UploadTransform
 from fedjax_rec.key import declare
-from fedjax_rec.privacy.clipping import clip_l2, shrinkage
+from fedjax_rec.noise.clipping import clip_l2, shrinkage
 
 ROW_CLIP = declare(
     "upload.row_clip", 0.0, "bound on the L2 norm of each row of an upload; 0 is none", "uploads", off_at_zero=True

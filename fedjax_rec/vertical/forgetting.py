@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedjax_rec.data.split import VALIDATION
-from fedjax_rec.privacy.attack import roc
+from fedjax_rec.studies.inference import roc
 from fedjax_rec.vertical.features import Samples
 from fedjax_rec.vertical.federation import Federation
 

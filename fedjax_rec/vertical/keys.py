@@ -11,7 +11,7 @@ from fedjax_rec.config.resolver import ConfigSource, merged
 from fedjax_rec.data.sources.opening import SYNTHETIC
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import LARGEST_WHOLE, Key
-from fedjax_rec.runs.prepare import gather_layers
+from fedjax_rec.runs.planning.prepare import gather_layers
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
 OPTIMIZERS = ("sgd", "adam", "hybrid")

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fedjax_rec.engine.batching.blocks import masked
-from fedjax_rec.engine.hardware import jit_with, repeatable_options
+from fedjax_rec.engine.arrays.blocks import masked
+from fedjax_rec.engine.arrays.random import Stream, permute
 from fedjax_rec.engine.local.optimizers import adam
-from fedjax_rec.engine.local.random import Stream, permute
+from fedjax_rec.engine.machine.hardware import jit_with, repeatable_options
 from fedjax_rec.vertical.features import Rows, Slots
 
 Weights = dict[str, Any]  # "parties", with a first axis over the slots, and "top"

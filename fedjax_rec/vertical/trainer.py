@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from fedjax_rec.data.split import TEST, TRAIN, VALIDATION
-from fedjax_rec.engine.batching.devices import warn_of_an_idle_card
+from fedjax_rec.engine.machine.devices import warn_of_an_idle_card
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.privacy.attack import roc
+from fedjax_rec.studies.inference import roc
 from fedjax_rec.vertical.features import Samples, Slots
 from fedjax_rec.vertical.keys import NEVER, by_party
 from fedjax_rec.vertical.network import Network, Weights

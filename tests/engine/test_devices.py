@@ -17,10 +17,9 @@ from packaging.requirements import Requirement
 
 import fedjax_rec as fr
 from fedjax_rec.cli import cache
-from fedjax_rec.engine import hardware
-from fedjax_rec.engine.batching import devices, host
-from fedjax_rec.engine.local.indexing import count_up_to
-from fedjax_rec.runs import memory
+from fedjax_rec.engine.arrays.indexing import count_up_to
+from fedjax_rec.engine.machine import devices, hardware, host
+from fedjax_rec.runs.planning import memory
 from fedjax_rec.studies import bench
 
 ROOT = Path(__file__).parents[2]

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from fedjax_rec.engine.arrays.indexing import running_sum
+from fedjax_rec.engine.arrays.random import Stream, permute
 from fedjax_rec.engine.batching.cohort import in_cohort
-from fedjax_rec.engine.local.indexing import running_sum
 from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS
 from fedjax_rec.engine.local.negatives import draw_samples
-from fedjax_rec.engine.local.random import Stream, permute
 
 ROOT = Stream(jnp.uint32(1), jnp.uint32(2))
 STREAMS = ROOT.fold(jnp.arange(20_000))

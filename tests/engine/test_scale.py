@@ -16,8 +16,8 @@ import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator, rank_queries
-from fedjax_rec.runs import memory
-from fedjax_rec.runs.programs import _advance
+from fedjax_rec.runs.planning import memory
+from fedjax_rec.runs.training.programs import _advance
 
 
 def test_two_processes_with_unequal_cores_match_one(tmp_path):

@@ -6,7 +6,7 @@ from scipy import stats
 
 import fedjax_rec as fr
 from fedjax_rec.data.candidates import candidates
-from fedjax_rec.engine.ranking import count_ahead
+from fedjax_rec.engine.scores.ranking import count_ahead
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import Ranks

@@ -9,7 +9,7 @@ from twin import _pooled
 
 import fedjax_rec as fr
 from fedjax_rec.engine.batching.cohort import in_cohort
-from fedjax_rec.engine.state import COHORT, NOISE
+from fedjax_rec.engine.rounds.state import COHORT, NOISE
 
 KEYS = {"model.dim": 4, "model.init_scale": 1.0, "als.steps": 8, "als.alpha": 0.2, "als.l2": 0.3, "als.l2_count": 0.05}
 KEYS |= {"als.popularity": 0, "als.shrink": 1, "engine.classes": 2, "engine.chunk_rows": 60}

@@ -8,7 +8,7 @@ from helpers import small
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
-from fedjax_rec.runs.traffic import traffic
+from fedjax_rec.runs.results.traffic import traffic
 
 
 class Bilinear(nn.Module):

@@ -15,7 +15,7 @@ from helpers import SMALL, command
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
-from fedjax_rec.runs.result_files import save_result
+from fedjax_rec.runs.results.files import save_result
 from fedjax_rec.storage.code import describe
 from fedjax_rec.storage.folder import Output
 from fedjax_rec.storage.identity import Identity

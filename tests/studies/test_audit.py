@@ -5,7 +5,7 @@ from helpers import SMALL, command, settings
 from scipy import stats
 
 import fedjax_rec as fr
-from fedjax_rec.privacy.attack import roc
+from fedjax_rec.studies.inference import roc
 
 
 def test_roc_with_ties():

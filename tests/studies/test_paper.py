@@ -17,8 +17,8 @@ from helpers import SMALL, command, settings
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.reports.statistics import holm
-from fedjax_rec.runs.memory import check_memory
-from fedjax_rec.runs.tracking import Tracker
+from fedjax_rec.runs.planning.memory import check_memory
+from fedjax_rec.runs.training.tracking import Tracker
 from fedjax_rec.studies.tune import tune
 from fedjax_rec.studies.tune.space import default_space
 

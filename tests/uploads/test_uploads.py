@@ -13,9 +13,9 @@ from scipy import stats
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.engine import observed_uploads
-from fedjax_rec.engine.local.random import Stream
-from fedjax_rec.privacy import privunit
-from fedjax_rec.privacy.mechanisms import MECHANISMS
+from fedjax_rec.engine.arrays.random import Stream
+from fedjax_rec.noise import privunit
+from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.uploads.compression import quantise
 
 GENTLE = SMALL | {"method": "fedmf", "client.epochs": 1, "server.lr": 1.0, "server.weight_decay": 0}

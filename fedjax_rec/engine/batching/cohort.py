@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine.batching.blocks import put
-from fedjax_rec.engine.local.indexing import running_count
-from fedjax_rec.engine.local.loops import largest
-from fedjax_rec.engine.local.random import Stream, permute
-from fedjax_rec.engine.state import COHORT, key_words, round_stream
+from fedjax_rec.engine.arrays.blocks import put
+from fedjax_rec.engine.arrays.indexing import running_count
+from fedjax_rec.engine.arrays.loops import largest
+from fedjax_rec.engine.arrays.random import Stream, permute
+from fedjax_rec.engine.rounds.state import COHORT, key_words, round_stream
 from fedjax_rec.key import declare
 
 Carry = TypeVar("Carry")

@@ -12,7 +12,7 @@ import scipy
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine.local.loops import STATIC
+from fedjax_rec.engine.arrays.loops import STATIC
 from fedjax_rec.engine.local.optimizers import OPTIMIZERS, adam_along, chosen_optimizer
 from fedjax_rec.engine.server import server_optimizer
 from fedjax_rec.errors import InputError

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fedjax_rec.engine.batching.blocks import add_rows
-from fedjax_rec.engine.batching.devices import AXIS
-from fedjax_rec.engine.local.random import Stream
+from fedjax_rec.engine.arrays.blocks import add_rows
+from fedjax_rec.engine.arrays.random import Stream
+from fedjax_rec.engine.machine.devices import AXIS
 from fedjax_rec.key import Key, Settings
 
 if TYPE_CHECKING:

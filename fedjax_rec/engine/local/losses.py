@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fedjax_rec.engine.arrays.random import Stream, permute
 from fedjax_rec.engine.local.negatives import NEGATIVES, Samples
-from fedjax_rec.engine.local.random import Stream, permute
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import declare
 

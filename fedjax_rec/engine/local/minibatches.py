@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.local.indexing import add_at, look_up
-from fedjax_rec.engine.local.loops import largest
+from fedjax_rec.engine.arrays.indexing import add_at, look_up
+from fedjax_rec.engine.arrays.loops import largest
+from fedjax_rec.engine.arrays.random import Stream, permute
 from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS, Loss
-from fedjax_rec.engine.local.random import Stream, permute
 
 
 def fits_one_batch(loss: Loss, size: int) -> bool:

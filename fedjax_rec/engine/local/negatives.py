@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from fedjax_rec.engine.local.indexing import add_at, count_up_to, look_up, roomy, running_count, running_sum
-from fedjax_rec.engine.local.random import Stream
+from fedjax_rec.engine.arrays.indexing import add_at, count_up_to, look_up, roomy, running_count, running_sum
+from fedjax_rec.engine.arrays.random import Stream
 from fedjax_rec.key import declare
 
 NEGATIVES = declare(

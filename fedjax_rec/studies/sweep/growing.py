@@ -11,7 +11,7 @@ from fedjax_rec.config.resolver import Layer, data_part
 from fedjax_rec.config.stored import inherited, same_preset
 from fedjax_rec.engine.local.losses import LOSS, NEGATIVE_WEIGHT
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.journal import log
+from fedjax_rec.runs.training.journal import log
 from fedjax_rec.storage.identity import Identity, short_label
 from fedjax_rec.storage.migrations import completed
 from fedjax_rec.studies.sweep.grid import Design

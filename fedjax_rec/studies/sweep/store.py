@@ -17,8 +17,8 @@ from fedjax_rec.config.keys import KEYS
 from fedjax_rec.config.stored import CONFIG, unedited
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.runs.result import Result
-from fedjax_rec.runs.result_files import HISTORY, SUMMARY, read_ranks, save_result
+from fedjax_rec.runs.results.files import HISTORY, SUMMARY, read_ranks, save_result
+from fedjax_rec.runs.results.result import Result
 from fedjax_rec.storage.folder import UNREADABLE, Kind, Output, newest
 from fedjax_rec.storage.identity import Identity
 

@@ -14,20 +14,20 @@ from fedjax_rec.config.config import Config
 from fedjax_rec.config.resolver import ConfigSource, seed_list
 from fedjax_rec.data.dataset import NOTHING_HELD_OUT, Dataset
 from fedjax_rec.data.sources.opening import SYNTHETIC
-from fedjax_rec.engine.batching.devices import make_mesh
-from fedjax_rec.engine.hardware import budgets
+from fedjax_rec.engine.machine.devices import make_mesh
+from fedjax_rec.engine.machine.hardware import budgets
 from fedjax_rec.engine.simulator import Simulator
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
-from fedjax_rec.runs.loop import Evaluators, OnRounds, train
-from fedjax_rec.runs.memory import check_generator_memory, check_memory, estimate
-from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
-from fedjax_rec.runs.progress import round_bar
-from fedjax_rec.runs.refusals import check_new_run
-from fedjax_rec.runs.result import Result
-from fedjax_rec.runs.result_files import SUMMARY, rank_columns
+from fedjax_rec.runs.planning.memory import check_generator_memory, check_memory, estimate
+from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
+from fedjax_rec.runs.planning.refusals import check_new_run
+from fedjax_rec.runs.results.files import SUMMARY, rank_columns
+from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.resume import RUN, Begun
-from fedjax_rec.runs.tracking import Tracker
+from fedjax_rec.runs.training.loop import Evaluators, OnRounds, train
+from fedjax_rec.runs.training.progress import round_bar
+from fedjax_rec.runs.training.tracking import Tracker
 from fedjax_rec.storage.folder import Folder, Output
 from fedjax_rec.studies.sweep.grid import Design, compile_groups, covering, data_keys
 from fedjax_rec.studies.sweep.growing import grown, stored_keys

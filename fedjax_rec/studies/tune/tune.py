@@ -17,12 +17,12 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import LARGEST_WHOLE, Key
 from fedjax_rec.reports.report import Report
 from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.runs.loop import OnRounds, train
-from fedjax_rec.runs.memory import check_memory
-from fedjax_rec.runs.prepare import DataSource, MethodSource, gather_layers, make_simulator, prepare
-from fedjax_rec.runs.progress import round_bar
-from fedjax_rec.runs.refusals import check_new_run
-from fedjax_rec.runs.tracking import Evaluators
+from fedjax_rec.runs.planning.memory import check_memory
+from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, make_simulator, prepare
+from fedjax_rec.runs.planning.refusals import check_new_run
+from fedjax_rec.runs.training.loop import OnRounds, train
+from fedjax_rec.runs.training.progress import round_bar
+from fedjax_rec.runs.training.tracking import Evaluators
 from fedjax_rec.storage.folder import Folder, Output
 from fedjax_rec.storage.identity import Identity
 from fedjax_rec.studies.sweep.grid import Design, compile_groups, covering, describe

@@ -1,0 +1,1 @@
+"""Operations on padded arrays, in the forms that XLA runs fastest."""

@@ -1,0 +1,88 @@
+"""Running sums, look-ups and scatters on one client's vectors, in the forms that XLA runs fastest under `vmap`."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_batching import custom_vmap
+
+from fedjax_rec.engine.machine.hardware import COMPARE_UP_TO, by_device
+
+_BLOCK = 32
+
+
+def running_sum(x: Array) -> Array:
+    """`cumsum` as products with a triangle of ones. It is exact below 2²⁴, and fastest at a length from `roomy`."""
+    if len(x) <= 4 * _BLOCK:
+        return jnp.dot(x, np.tri(len(x), dtype=np.float32).T, precision="highest")
+    blocks = jnp.pad(x, (0, -len(x) % _BLOCK)).reshape(-1, _BLOCK)
+    within = jnp.dot(blocks, np.tri(_BLOCK, dtype=np.float32).T, precision="highest")
+    return (within + (running_sum(within[:, -1]) - within[:, -1])[:, None]).ravel()[: len(x)]
+
+
+def running_count(mask: Array) -> Array:
+    """How many entries are true, up to and with each one."""
+    if len(mask) > 2**24:
+        return jnp.cumsum(mask, dtype=jnp.int32)
+    return running_sum(mask.astype(jnp.float32)).astype(jnp.int32)
+
+
+def roomy(length: int) -> int:
+    """The next length that `running_sum` need not pad."""
+    return length if length <= 4 * _BLOCK else length + -length % _BLOCK
+
+
+def _end_to_end(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Under `vmap`, lay the clients' vectors end to end. XLA takes several times as long with a second index."""
+    single = custom_vmap(function)
+
+    @single.def_vmap
+    def many(size: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        whole = (x if has else jnp.broadcast_to(x, (size, *x.shape)) for x, has in zip(arrays, batched, strict=True))
+        return single(*whole), True
+
+    return single
+
+
+def _flat(vectors: Array, index: Array) -> Array:
+    starts = jnp.arange(0, vectors.size, vectors.shape[-1], dtype=index.dtype)
+    return starts.reshape(*vectors.shape[:-1], 1) + index
+
+
+@_end_to_end
+def look_up(vector: Array, index: Array) -> Array:
+    """`vector[index]`, for indices within it."""
+    return vector.ravel().at[_flat(vector, index)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@_end_to_end
+def add_at(vector: Array, index: Array, values: Array) -> Array:
+    """`vector.at[index].add(values)`, ignoring indices past its end."""
+    entries = vector.ravel().at[jnp.where(index < vector.shape[-1], _flat(vector, index), vector.size)]
+    return entries.add(values.astype(vector.dtype), mode="drop", wrap_negative_indices=False).reshape(vector.shape)
+
+
+def count_up_to(few: Array, many: Array) -> Array:
+    """How many entries of `few` are at most each of `many`. Both are in order."""
+
+    def search() -> Array:
+        # Searching for the few among the many, and not the other way round, takes fewer searches.
+        passed = add_at(jnp.zeros(len(many), jnp.float32), _count_below(many, few), jnp.ones(len(few), jnp.float32))
+        return running_sum(passed).astype(jnp.int32)
+
+    if len(few) > COMPARE_UP_TO:
+        return search()
+    return by_device(cpu=search, accelerator=lambda: (few[None] <= many[:, None]).sum(axis=1, dtype=jnp.int32))
+
+
+def _count_below(ordered: Array, values: Array) -> Array:
+    """How many entries of `ordered` are below each of `values`, by bisection."""
+    steps = len(ordered).bit_length()
+
+    def halve(i: Array, count: Array) -> Array:
+        trial = jnp.minimum(count + (1 << steps - 1 >> i), len(ordered)).astype(count.dtype)
+        return jnp.where(look_up(ordered, trial - 1) < values, trial, count)
+
+    return jax.lax.fori_loop(0, steps, halve, jnp.zeros_like(values))

@@ -1,0 +1,114 @@
+"""Measurements inside the compiled round. They visit the cohort again, after the server's step."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.contracts import scalars
+from fedjax_rec.engine.interface.method import Method, Params
+from fedjax_rec.engine.machine.devices import AXIS
+
+Values = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class View:
+    """One client at the end of a round. Item rows are those of its working set, as `[rows, ...]`.
+
+    Attributes:
+        method: the method, with its `config`.
+        client: its loss on this round's samples, and each row's label and count.
+        local: its parameters after its update: its private ones and its copy of the shared ones.
+        server: the same private ones, with the server's new shared ones.
+        history_rows: the first rows, which hold its history and then perhaps other rows.
+
+    Examples:
+        >>> def swap(view):
+        ...     return {"swap": view.client.loss(view.server) - view.client.loss(view.local)}
+    """
+
+    method: Method
+    client: Client
+    local: Params
+    server: Params
+    history_rows: int
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one probe saw of all clients in one round, on every device."""
+
+    method: Method
+    before: Params  # the shared parameters at the round's start
+    after: Params
+    _items: int
+    _classes: Sequence[SizeClass]
+    _values: Sequence[Values]
+    _memory: Sequence[Values]
+
+    def names(self) -> list[str]:
+        return list(self._values[0])
+
+    def clients(self, name: str) -> Array:
+        """A scalar for every client, in no useful order. It is NaN for those outside the cohort."""
+        return jax.lax.all_gather(jnp.concatenate([values[name] for values in self._values]), AXIS, tiled=True)
+
+    def remembered(self, name: str) -> Array:
+        """Likewise from the clients' memory, which those outside the cohort have too."""
+        parts = [jnp.where(g.users >= 0, m[name], jnp.nan) for g, m in zip(self._classes, self._memory, strict=True)]
+        return jax.lax.all_gather(jnp.concatenate(parts), AXIS, tiled=True)
+
+    def items(self, name: str) -> Array:
+        """For each item, the sum over the cohort of a value that clients gave for their history rows."""
+        total = jnp.zeros(self._items)
+        for group, values in zip(self._classes, self._values, strict=True):
+            total = total.at[group.history].add(jnp.where(jnp.isnan(values[name]), 0, values[name]), mode="drop")
+        return jax.lax.psum(total, AXIS)
+
+
+class Probe:
+    """A measurement with a memory. Instances must be hashable; equal ones share a compilation.
+
+    Examples:
+        >>> class Length(fr.Probe):
+        ...     def look(self, view, memory):
+        ...         return {"length": jnp.linalg.norm(view.local["p"])}, memory
+        >>> fr.run("fedmf", data, rounds=2, probes=[Length()]).history["length"]
+    """
+
+    every: int = 1  # it looks at the rounds that are multiples of this
+
+    def check(self, method: Method) -> None:
+        """Raise `InputError` if the measurement does not apply to the method."""
+
+    def client_memory(self, history_rows: int) -> Values:
+        """What it keeps on each client, at the start."""
+        return {}
+
+    def server_memory(self, items: int) -> Values:
+        """What it keeps on the server, at the start."""
+        return {}
+
+    def look(self, view: View, memory: Values) -> tuple[Values, Values]:
+        """One client's values, and its new memory."""
+        raise NotImplementedError
+
+    def summarise(self, survey: Survey, memory: Values) -> tuple[Values, Values]:
+        """Scalars for the history, and the server's new memory. By default, means over the cohort."""
+        return {name: jnp.nanmean(survey.clients(name)) for name in survey.names()}, memory
+
+
+@dataclass(frozen=True)
+class FunctionProbe(Probe):
+    """A user's function from a `View` to named scalars."""
+
+    function: Callable[[View], Mapping[str, Any]]
+
+    def look(self, view: View, memory: Values) -> tuple[Values, Values]:
+        return scalars("A probe", self.function(view)), memory

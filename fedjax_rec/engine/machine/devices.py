@@ -1,0 +1,75 @@
+"""The devices that share a round, and arrays placed on them."""
+
+import logging
+from collections import Counter
+from functools import cache
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from fedjax_rec.engine.machine.hardware import set_cpu_flags
+from fedjax_rec.engine.machine.host import has_nvidia_card, usable_cores
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import declare
+
+DEVICES = declare("devices", 0, "devices to use; 0 is all", most=4096, incidental=True)
+AXIS = "clients"
+BY_CLIENT, EVERYWHERE = PartitionSpec(AXIS), PartitionSpec()
+_MOST_CPU_DEVICES = 256  # XLA has no more threads, and all devices must run at once to sum their uploads
+
+
+def use_all_cores(count: int | None = None) -> None:
+    """Give JAX one CPU device for each core, or `count` devices. Call it before any other use of JAX.
+
+    It also sets XLA's flags to use the cores' widest vectors, and to wait for a slow device however long it takes.
+
+    Args:
+        count: the number of CPU devices.
+
+    Examples:
+        >>> fr.use_all_cores()  # doctest: +SKIP
+    """
+    if count and not 0 < count <= _MOST_CPU_DEVICES:
+        raise InputError(f"devices={count}, but a process can have from 1 to {_MOST_CPU_DEVICES} CPU devices.")
+    count = count or min(usable_cores(), _MOST_CPU_DEVICES)
+    try:
+        jax.config.update("jax_num_cpu_devices", count)
+    except RuntimeError as error:
+        raise InputError("JAX has already started. Call fr.use_all_cores() first, in a new process.") from error
+    set_cpu_flags()
+
+
+@cache
+def warn_of_an_idle_card() -> None:
+    """Say once that JAX has fallen back to the CPU, unless the user chose the CPU."""
+    if jax.default_backend() == "cpu" and jax.config.values["jax_platforms"] != "cpu" and has_nvidia_card():
+        logging.getLogger("fedjax_rec").warning(
+            "This machine has an NVIDIA GPU, but JAX is running on the CPU. Install JAX's CUDA plugin at the version "
+            "of jaxlib, as the extras cuda and cuda12 do. To choose the CPU, set JAX_PLATFORMS=cpu."
+        )
+
+
+def make_mesh(count: int) -> Mesh:
+    """A mesh of the first `count` devices; 0 takes all."""
+    warn_of_an_idle_card()
+    devices = jax.devices()
+    if count > len(devices):
+        raise InputError(
+            f"devices={count}, but JAX has {len(devices)}. For CPU devices, call fr.use_all_cores({count}) first."
+        )
+    if jax.process_count() > 1 and 0 < count < len(devices):
+        raise InputError(f"devices={count} would leave a host idle. On several hosts, leave it at 0.")
+    if len(set(Counter(device.process_index for device in devices).values())) > 1:
+        raise InputError("The hosts have unequal numbers of devices. Give each the same count in fr.use_all_cores.")
+    return Mesh(np.array(devices[: count or None]), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def on_several_cpus(mesh: Mesh) -> bool:
+    return mesh.size > 1 and mesh.devices.flat[0].platform == "cpu"
+
+
+def place(array: np.ndarray, mesh: Mesh, spec: PartitionSpec) -> Array:
+    """A host array on the mesh. Each process copies only the parts that its own devices hold."""
+    return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec), array.__getitem__)

@@ -1,1 +1,0 @@
-"""Measurements inside the compiled round."""

@@ -1,0 +1,1 @@
+"""The state, and one round on it."""

@@ -1,0 +1,1 @@
+"""Scoring the catalogue, and ranking held-out items."""

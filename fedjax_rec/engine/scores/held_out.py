@@ -1,0 +1,78 @@
+"""Evaluation inside a compiled program. A run does it on the host, where it keeps each user's ranks."""
+
+from functools import partial
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from fedjax_rec.data.candidates import candidates
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.engine.arrays.blocks import take
+from fedjax_rec.engine.batching.size_classes import SizeClass, honest
+from fedjax_rec.engine.machine.devices import AXIS
+from fedjax_rec.engine.rounds.state import ClientState
+from fedjax_rec.engine.scores.scorer import Queries, Scorer
+
+
+@struct.dataclass
+class HeldOut:
+    """The validation or the test part of a data set as a pytree, for `sim.evaluate`. Each leaf is `[users, ...]`.
+
+    Attributes:
+        items: `[users, most]`, each user's held-out items. Padding is the catalogue's size.
+        also_known: `[users, most]`, the items beside the training items that are not ranked.
+        candidates: `[users, candidates]`, the sampled negatives.
+
+    Examples:
+        >>> jax.jit(lambda sim, state, part: sim.evaluate(state, part))(sim, state, fr.HeldOut.of(data))
+    """
+
+    items: np.ndarray
+    also_known: np.ndarray
+    candidates: np.ndarray
+
+    @classmethod
+    def of(cls, data: Dataset, part: str = "validation") -> Self:
+        users = np.arange(data.users)
+        lists = (x.padded(users, max(x.sizes.max(), 1), data.items) for x in data.held_out(part))
+        return cls(next(lists), next(lists), candidates(data, part, users))
+
+
+def held_out_metrics(
+    scorer: Scorer, classes: tuple[SizeClass, ...], part: HeldOut, cuts: tuple[int, ...]
+) -> dict[str, Array]:
+    """As `evaluation.metrics` defines them. They are NaN if a score is not finite."""
+
+    def one(group: SizeClass, own: ClientState, slot: Array) -> dict[str, Array]:
+        mine = take(part, group.users[slot])
+        sampled, full = scorer.ahead(group, own, Queries(slot, mine.items, mine.also_known, mine.candidates))
+        real = (mine.items < scorer.items) & (group.users[slot] >= 0)
+        held, places = jnp.maximum(real.sum(), 1), jnp.arange(len(real))
+        spoilt = jnp.where((real & jnp.isinf(full)).any(), jnp.nan, 0)
+        sampled, full = jnp.where(real, sampled, jnp.inf) + 1, jnp.sort(jnp.where(real, full, jnp.inf)) + 1 + places
+
+        def gain(ranks: Array, k: int) -> Array:
+            return ((ranks <= k) / jnp.log2(ranks + 1)).sum()
+
+        def whole(k: int) -> tuple[Array, Array]:
+            return (full <= k).sum() / held, gain(full, k) / gain(jnp.where(places < held, places + 1, jnp.inf), k)
+
+        metrics: dict[str, Array] = {}
+        for k in cuts:
+            metrics |= {f"hr@{k}": (sampled <= k).sum() / held, f"ndcg@{k}": gain(sampled, k) / held}
+            metrics |= dict(zip((f"full_hr@{k}", f"full_ndcg@{k}"), whole(k), strict=True))
+        if len(real) > 1:
+            metrics |= dict(zip(("full_recall@20", "full_ndcg@20"), whole(20), strict=True))
+        return {name: x + spoilt for name, x in metrics.items()} | {"users": real.any()}
+
+    parts = [
+        jax.lax.map(partial(one, group, own), jnp.arange(len(group.users)), batch_size=scorer.chunk)
+        for group, own in zip(honest(classes), scorer.state.clients, strict=False)
+    ]
+    sums = jax.lax.psum(jax.tree.map(lambda *xs: sum(x.sum() for x in xs), *parts), AXIS)
+    users = sums.pop("users")
+    return {name: x / users for name, x in sums.items()}

@@ -1,0 +1,1 @@
+"""Clipping, noise, and the ε that they give."""

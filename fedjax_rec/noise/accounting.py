@@ -1,0 +1,159 @@
+"""The ε of a run, and what it means.
+
+The server knows who takes part, and a cohort has a fixed size, so no amplification by sampling is claimed.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import declare
+from fedjax_rec.noise.mechanisms import BIT_SHARE, MECHANISMS, Mechanism
+
+MECHANISM = declare("privacy.mechanism", "laplace", "the noise, and who adds it", "uploads", choices=tuple(MECHANISMS))
+CLIP = declare(
+    "privacy.clip", 0.0, "bound C on an upload's norm, L1 for `laplace` and otherwise L2; 0 is none", "uploads"
+)
+NOISE = declare(
+    "privacy.noise",
+    0.0,
+    "Laplace scale λ, Gaussian σ, or the deviation of PrivUnitG's isotropic part; 0 is none",
+    "uploads",
+)
+EPSILON = declare("privacy.epsilon", 1.0, "ε a round, which sets the noise", "uploads", positive=True, optional=True)
+EPSILON_TOTAL = declare(
+    "privacy.epsilon_total", 1.0, "ε for the whole run, which sets the noise", "uploads", positive=True, optional=True
+)
+DELTA = declare("privacy.delta", 1e-5, "δ of the Gaussian mechanisms", "uploads", least=1e-30, most=0.5, positive=True)
+QUANTILE = declare(
+    "privacy.clip_quantile",
+    0.0,
+    "let the clip follow this quantile of the uploads' norms, from `privacy.clip` on; 0 is a fixed clip",
+    "uploads",
+    most=0.999,
+    off_at_zero=True,
+)
+NOISE_KEYS = (NOISE.name, EPSILON.name, EPSILON_TOTAL.name)  # each sets the others
+_SMALLEST_NOISE, _LARGEST_NOISE = 1e-30, 1e30  # well within float32
+_WEAK_EPSILON = 10
+
+
+def laplace_epsilon(clip: float, noise: float) -> float | None:
+    """ε = 2C/λ for one upload, between any two histories. None without both a clip and noise.
+
+    Args:
+        clip: C, the bound on the L1 norm.
+        noise: λ, the Laplace scale.
+
+    Examples:
+        >>> fr.privacy.laplace_epsilon(clip=1.5, noise=0.003)
+    """
+    return 2 * clip / noise if clip > 0 and noise > 0 else None
+
+
+def mechanism_of(config: Mapping[str, Any]) -> Mechanism:
+    return MECHANISMS[MECHANISM(config)]
+
+
+def _with_bit(config: Mapping[str, Any]) -> tuple[float, float]:
+    """The factors by which adaptive clipping's bit raises the ratio, and ε."""
+    if not QUANTILE(config):
+        return 1, 1
+    return (1, 1 + BIT_SHARE) if mechanism_of(config).pure else (math.hypot(1, BIT_SHARE), 1)
+
+
+def noise_scale(config: Mapping[str, Any], most_rounds: int) -> float:
+    """λ or σ, whether the configuration gives it directly or as a budget."""
+    mechanism = mechanism_of(config)
+    for key, rounds in (("privacy.epsilon", 1), ("privacy.epsilon_total", most_rounds)):
+        if key in config:
+            of_ratio, of_epsilon = _with_bit(config)
+            ratio = mechanism.ratio(config[key] / of_epsilon, rounds, config.get("privacy.delta", 0)) / of_ratio
+            return mechanism.span * config["privacy.clip"] / ratio
+    return config.get("privacy.noise", 0.0)
+
+
+def check_noise(config: Mapping[str, Any], rounds: int, obstacle: str | None) -> None:
+    """`obstacle` is the reason, if any, why the run's parts cannot have noise."""
+    budget = next((key for key in NOISE_KEYS[1:] if key in config), None)
+    if budget and CLIP(config) == 0:
+        raise InputError(f"{budget} needs a bound on uploads: set privacy.clip, or set privacy.noise instead.")
+    if QUANTILE(config) and CLIP(config) == 0:
+        raise InputError("privacy.clip_quantile needs a clip to start from: set privacy.clip.")
+    noise = noise_scale(config, rounds)
+    if noise > 0 and CLIP(config) == 0 and MECHANISM(config) == "privunit":
+        raise InputError("privunit needs a bound on uploads: set privacy.clip.")
+    if (noise > 0 or budget) and not _SMALLEST_NOISE <= noise <= _LARGEST_NOISE:
+        raise InputError(f"{budget or NOISE.name} gives a noise scale of {noise:.3g}, which float32 cannot carry.")
+    if noise > 0 and obstacle:
+        raise InputError(f"{obstacle}, so it cannot go with noise. Set privacy.noise=0 as well.")
+
+
+def account(
+    config: Mapping[str, Any],
+    noise: float,
+    most_rounds: int,
+    federated: bool = True,
+    void: str | None = None,
+    outside: str = "",
+) -> dict[str, Any]:
+    """The `privacy` object of a result. `most_rounds` is the most rounds that any client took part in.
+
+    `void` is why the noise gives no guarantee, if it does not. `outside` says what an ε does not cover.
+    """
+    mechanism, clip, delta = mechanism_of(config), config.get("privacy.clip"), config.get("privacy.delta", 0.0)
+    if not federated:
+        return _none("No privacy guarantee: a centralised reference sees all the training data.")
+    if clip is None:
+        return _none("This method uploads nothing, so it needs no privacy guarantee.")
+    if noise == 0:
+        return _none("No privacy guarantee: uploads carry no noise, and show each client's history.")
+    if clip == 0:
+        return _none("No privacy guarantee: uploads carry noise but are not clipped.")
+    if void:
+        return _none(f"No privacy guarantee: uploads carry noise, but {void}.")
+
+    # Ten digits hide the rounding of the way from a budget to the noise and back.
+    of_ratio, of_epsilon = _with_bit(config)
+    spent = (
+        of_epsilon * mechanism.epsilon(of_ratio * mechanism.span * clip / noise, n, delta) for n in (1, most_rounds)
+    )
+    one, total = (float(f"{epsilon:.10g}") for epsilon in spent)
+    statement = [
+        *_budget(mechanism.title, one, total, delta),
+        mechanism.threat_model,
+        mechanism.neighbouring,
+        outside,
+    ]
+    return {
+        "epsilon_per_round": one,
+        "epsilon_total": total,
+        "delta": delta,
+        "mechanism": MECHANISM(config),
+        "noise": noise,
+        "most_rounds": most_rounds,
+        "threat_model": mechanism.threat_model,
+        "neighbouring": mechanism.neighbouring,
+        "statement": " ".join(statement),
+    }
+
+
+def brief_statement(privacy: Mapping[str, Any]) -> str:
+    """The ε of a run that has one, without the guarantee's terms."""
+    title = MECHANISMS[privacy["mechanism"]].title
+    return " ".join(_budget(title, privacy["epsilon_per_round"], privacy["epsilon_total"], privacy["delta"]))
+
+
+def _budget(title: str, one: float, total: float, delta: float) -> list[str]:
+    spent = f"{title} for all that a client sends: ε = {_text(one)} a round, {_text(total)} in all"
+    weak = ["So large an ε is no real guarantee."] if total > _WEAK_EPSILON else []
+    return [spent + (f", at δ = {delta:g}." if delta else "."), *weak]
+
+
+def _none(statement: str) -> dict[str, Any]:
+    return {"epsilon_per_round": None, "epsilon_total": None, "statement": statement}
+
+
+def _text(epsilon: float) -> str:
+    return f"{epsilon:,.0f}" if 1e4 <= epsilon < 1e15 else f"{epsilon:,.5g}"

@@ -1,0 +1,8 @@
+"""Clipping, noise, the ε that they give, and an attack that shows what they hide."""
+
+from fedjax_rec.noise.accounting import laplace_epsilon
+from fedjax_rec.noise.clipping import clip_l1, clip_l2
+from fedjax_rec.noise.laplace import laplace_noise, pooled_laplace_noise
+from fedjax_rec.studies.audit import audit
+
+__all__ = ["audit", "clip_l1", "clip_l2", "laplace_epsilon", "laplace_noise", "pooled_laplace_noise"]

@@ -1,0 +1,151 @@
+"""Estimate a run's peak memory from shapes alone, and refuse what cannot fit."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import jax
+import numpy as np
+
+from fedjax_rec.config.config import Config
+from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data.sources.synthetic import history_draws
+from fedjax_rec.engine.batching.size_classes import chunk_clients, class_bounds, working_set_width
+from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.machine.host import host_memory
+from fedjax_rec.errors import InputError
+
+_SAMPLE = 20_000
+_PROGRAM = 1.0e9  # Python, JAX and the compiler
+_HOST_BYTES_A_PAIR = 75  # at the peak of the split
+_GENERATOR_BYTES_AN_ITEM = 700
+_MEAN_HISTORY = 20
+_COPIES_IN_A_FIT = 3
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Peak bytes of one process on its host, and on each of its devices. A CPU device is in the host's."""
+
+    host: float
+    device: float
+    limit: float = 0  # the user's own, in place of what the machine reports
+
+    def fits(self) -> bool:
+        return self.host <= (self.limit or host_memory()) and self.device <= (self.limit or _device_memory())
+
+    def __str__(self) -> str:
+        if self.device > (most := self.limit or _device_memory()):
+            return f"about {self.device / 1e9:,.1f} GB on each device, which has {most / 1e9:,.1f} GB"
+        return (
+            f"about {self.host / 1e9:,.1f} GB of memory, and {(self.limit or host_memory()) / 1e9:,.1f} GB can be had"
+        )
+
+
+class TooLarge(InputError):
+    def __init__(self, message: str, need: Footprint | None = None) -> None:
+        super().__init__(message)
+        self.need = need
+
+
+def _device_memory() -> float:
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
+
+
+def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = False) -> Footprint:
+    """The footprint of `runs` runs vmapped together, or of one that is `saved` in checkpoints.
+
+    Without `data`, that of `synthetic` before it is made.
+    """
+    if data is None:
+        clients, items = config["data.clients"], config["data.items"]
+        sizes = np.minimum(history_draws(np.arange(min(clients, _SAMPLE)), config["data.seed"]), items) - 2
+    else:
+        clients, items, sizes = data.users, data.items, data.train.sizes
+    layout, scale = config.layout(), clients / len(sizes) * (1 + config.values.get("attack.share", 0))
+    bounds = np.array(class_bounds(sizes, items, layout, scale, config["rounds"]))
+    padded = bounds[np.searchsorted(bounds, sizes)]
+    widths = working_set_width(padded, items, layout)
+    history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
+    kept = config.kept_tables(clients)
+
+    chunks = {width: min(chunk_clients(width, layout), clients) for width in map(int, np.unique(widths))}
+    block = max(width * chunk for width, chunk in chunks.items())
+    scratch = 16.0 * (block * (layout.row_bytes + layout.hidden_bytes) + max(chunks.values()) * layout.dense_bytes)
+    sharded = clients * (8 + layout.bytes(False, items, history_rows / clients))
+    copies = 4 * working_rows + clients * layout.bytes(True, working_rows / clients)
+    replicated = 5 * layout.bytes(True, items) + kept * items * sum(layout[name].unit_bytes for name in layout.tables)
+    replicated += 3 * config.values.get("network.delay", 0) * layout.bytes(True, items)
+    whole = sum(kind.unit_bytes * kind.count(items, 0) for kind in layout.messages.values())
+    replicated += clients * sum(kind.unit_bytes * kind.count(items, 0) for kind in layout.records.values())
+    share, sent_row = config["participation"], sum(layout.messages[name].unit_bytes for name in layout.sent_tables)
+    scratch += 3 * whole + layout.aggregator.memory(share * clients, share * working_rows, sent_row, whole)
+    if batch := config["client.batch_size"]:
+        samples = int(bounds[-1]) * (1 + config["client.negatives"]) + batch
+        scratch += 8.0 * max(block, 2 * samples) * config["client.epochs"]
+
+    evaluated = min(config["eval.users"] or clients, clients)
+    candidates = 2 * evaluated * config["data.candidates"] * np.min_scalar_type(items).itemsize
+    lists = 4 * history_rows * (2 if config["protocol"] == "published" else 1)
+    if config.method.fit is not Method.fit:
+        lists += _COPIES_IN_A_FIT * sharded
+    devices = config["devices"] or jax.device_count()
+    # The state of the best round is kept beside the one in training, but without what only probes need.
+    sharded = 2 * sharded + copies * (2 if kept else bool(config.probes)) + (16 * working_rows if config.probes else 0)
+    device = (runs * sharded + lists + candidates) / devices + runs * (2 * replicated + scratch)
+    limit = config["memory.gb"] * 1e9
+    pairs = float((sizes + 2).sum()) * scale
+    saving = saved * (sharded + 2 * replicated)
+    if jax.default_backend() != "cpu":
+        return Footprint(_PROGRAM + candidates + saving + _HOST_BYTES_A_PAIR * pairs, device, limit)
+    running = device * devices / jax.process_count() + candidates + saving + _HOST_BYTES_A_PAIR / 3 * pairs
+    return Footprint(_PROGRAM + max(running, _HOST_BYTES_A_PAIR * pairs), 0, limit)
+
+
+def check_memory(config: Config, data: Dataset | None, saved: bool = False, extra: float = 0) -> None:
+    """`extra` is the bytes that the caller needs on the host beside the run."""
+
+    def need(change: Mapping[str, Any], saved: bool = saved) -> Footprint:
+        found = estimate(config.replace(change), data, saved=saved)
+        return replace(found, host=found.host + extra)
+
+    if not need({}).fits():
+        remedies = ["no --out, whose checkpoints take memory"] if saved and need({}, saved=False).fits() else []
+        remedies += _remedies(config, lambda change: need(change).fits())
+        raise TooLarge(
+            f"This run needs {need({})}. That is an estimate, and a higher memory.gb overrides it. "
+            f"It would fit with {'; or '.join(remedies) or 'more hosts, or a smaller data set'}.",
+            need({}),
+        )
+
+
+def check_generator_memory(config: Mapping[str, Any]) -> None:
+    pairs = config["data.clients"] * _MEAN_HISTORY
+    need = Footprint(_PROGRAM + _HOST_BYTES_A_PAIR * pairs + _GENERATOR_BYTES_AN_ITEM * config["data.items"], 0)
+    if not (need := replace(need, limit=config.get("memory.gb", 0) * 1e9)).fits():
+        raise TooLarge(f"Generating this data needs {need}. Lower data.clients or data.items.", need)
+
+
+def _remedies(config: Config, fits: Callable[[Mapping[str, Any]], bool]) -> Iterator[str]:
+    """Changes of as few keys as possible under which the estimate fits."""
+    lighter = {
+        "buffer.rows": "history",
+        "eval.table": "server",
+        "client.batch_size": 0,
+        "engine.chunk_rows": 0,
+    }
+    lighter = {key: value for key, value in lighter.items() if config.values.get(key, value) != value}
+    changes = [{key: value} for key, value in lighter.items() if fits({key: value})]
+    if not changes and fits(lighter):
+        changes = [{key: value for key, value in lighter.items() if not fits(lighter | {key: config[key]})} or lighter]
+    for key, least in (("model.dim", 4), ("data.clients", 100), ("data.items", 100)):
+        if key in config.values and fits({key: least}):
+            ladder = [step * 10**power for power in range(9, -1, -1) for step in (8, 4, 2, 1)]
+            changes.append({key: next(x for x in ladder if x < config[key] and fits({key: x}))})
+    if config.parts.aggregator.keeps_uploads:
+        shares = (step / 10**power for power in range(1, 7) for step in (5, 2, 1))
+        changes += islice(({"participation": x} for x in shares if fits({"participation": x})), 1)
+    for change in changes:
+        yield " and ".join(f"{key}={value}" for key, value in change.items())

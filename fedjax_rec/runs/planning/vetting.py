@@ -1,0 +1,113 @@
+"""Find the mistakes in a user's own code that would otherwise give a wrong number without a word."""
+
+import difflib
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from fedjax_rec.config.config import Config
+from fedjax_rec.data.dataset import Dataset, ItemLists
+from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine.machine.hardware import jit_by_work
+from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.errors import InputError
+from fedjax_rec.storage.code import names_in
+
+PADDING = (
+    "Its result depends on padding, and so on engine.classes. Leave out the rows where client.real is false: take "
+    "client.mean(x) for jnp.mean(x), mask any sum, and draw for rows with client.row_keys(name)."
+)
+_ROUNDS, _TOLERANCE, _CLIENTS = 2, 0.01, 8
+_vetted: set[Any] = set()
+
+
+def own_classes(config: Config) -> list[type]:
+    owners = (owner for x in (config.method, *config.own_parts()) for owner in x.__mro__[:-1])
+    return [owner for owner in owners if not owner.__module__.startswith("fedjax_rec.")]
+
+
+def misspelt_hooks(config: Config) -> Iterator[str]:
+    """Members that look like a hook which the class lacks, and that none of its own code uses."""
+    used = {name for owner in own_classes(config) for member in vars(owner).values() for name in names_in(member)}
+    for owner in own_classes(config):
+        hooks = {name for base in owner.__mro__ if base.__module__.startswith("fedjax_rec.") for name in vars(base)}
+        for name in vars(owner).keys() - hooks - used:
+            if not name.startswith("_") and (
+                close := difflib.get_close_matches(name, hooks - vars(owner).keys(), 1, 0.78)
+            ):
+                yield f"Nothing uses {owner.__name__}.{name}. Did you mean {close[0]}?"
+
+
+def outcome(config: Config, data: Dataset, bounds: Sequence[int], finite: bool = False) -> Params:
+    """How every parameter has changed after two rounds, with the size classes that end at `bounds`.
+
+    With `finite`, it raises `InputError` unless those changes, the loss and the scores are finite.
+    """
+    kept, settings = config.kept_tables(data.users), config.settings(data.users)
+    sim = Simulator.create(config.method, data, settings, config.traced(), kept, (), bounds)
+    states = [jit_by_work(Simulator.init, 0)(sim, jax.random.key(0))]
+    for _ in range(_ROUNDS):
+        state, metrics = jit_by_work(Simulator.round, 0)(sim, states[-1], sim.hyper)
+        states.append(state)
+    layout, sizes = config.layout(), data.train.sizes
+
+    def parameters(state: Any) -> Params:
+        found = jax.device_get(state.shared) | sim.private(state)
+        own_rows = np.arange(sizes.max())[None] < sizes[:, None]
+        return {name: x[:, : sizes.max()][own_rows] if layout[name].history_only else x for name, x in found.items()}
+
+    changes = jax.tree.map(lambda a, b: np.asarray(b, float) - a, parameters(states[0]), parameters(states[-1]))
+    if finite:
+        scores = jit_by_work(Simulator.scores, 0)(sim, states[-1], np.arange(min(data.users, _CLIENTS)))
+        _check_finite(config["method"], changes | {"the loss": metrics["loss"], "the scores": scores})
+    return changes
+
+
+def _check_finite(method: str, found: Params) -> None:
+    spoilt = [name for name, x in found.items() if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(x))]
+    if spoilt:
+        raise InputError(
+            f"After two rounds of {method}, these are not finite: {', '.join(spoilt)}. "
+            "Look for a 0 under a root or a division, or lower the learning rates."
+        )
+
+
+def differences(a: Params, b: Params) -> str:
+    """The names of the parameters that differ by more than rounding."""
+
+    def far(x: np.ndarray, y: np.ndarray) -> bool:
+        x, y = np.nan_to_num(x, nan=1e30), np.nan_to_num(y, nan=1e30)
+        return bool(np.linalg.norm(x - y) > _TOLERANCE * np.linalg.norm(x) + 1e-7 * np.sqrt(x.size))
+
+    return ", ".join(name for name in a if any(map(far, jax.tree.leaves(a[name]), jax.tree.leaves(b[name]))))
+
+
+def padding_fault(config: Config, data: Dataset) -> str | None:
+    longest = int(data.train.sizes.max())
+    changed = differences(outcome(config, data, [longest]), outcome(config, data, [2 * longest + 1]))
+    return f"{config['method']}: {PADDING} It shows in {changed}." if changed else None
+
+
+def warn_of_mistakes(config: Config, data: Dataset) -> None:
+    """Once for each class, on the few shortest histories of the run's own data."""
+    if not (own := tuple(own_classes(config))) or own in _vetted:
+        return
+    _vetted.add(own)
+    warnings: list[str | None] = [*misspelt_hooks(config)]
+    users = np.sort(np.argsort(data.train.sizes, kind="stable")[:_CLIENTS])
+    parts: dict[str, Any] = {part: _of_users(getattr(data, part), users) for part in ("train", "validation", "test")}
+    order = None if data.order is None else _of_users(replace(data.train, items=data.order), users).items
+    few = replace(data, user_ids=data.user_ids[users], candidates={}, order=order, **parts)
+    with suppress(Exception):  # the code may need the whole data. Any real error comes again in the run itself
+        warnings.append(padding_fault(config.replace({"participation": 1.0}), few))
+    for warning in filter(None, warnings):
+        logging.getLogger("fedjax_rec").warning(warning)
+
+
+def _of_users(lists: ItemLists, users: np.ndarray) -> ItemLists:
+    return ItemLists(np.append(0, np.cumsum(lists.sizes[users])), np.concatenate([lists[user] for user in users]))

@@ -1,0 +1,65 @@
+"""The files that hold a finished run's result."""
+
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.runs.results.result import Result
+from fedjax_rec.storage.folder import Output
+
+SUMMARY, RANKS, CURVE = RESULT_FILES = "summary.json", "ranks.npz", "curve.png"
+HISTORY = "history.csv"
+_TEXT_AT_ONCE, _MOST_TEXT = 2**22, 2**31  # bytes
+
+
+def save_result(result: Result, output: Output, summary: dict[str, Any], plot: bool = True) -> None:
+    """The summary comes last, so a folder that has it is complete."""
+    output.write(HISTORY, result.history.to_csv(index=False))
+    output.write(RANKS, partial(_write_ranks, result))
+    if plot:
+        output.plot(CURVE, result.plot)
+    output.write(SUMMARY, summary)
+
+
+def _write_ranks(result: Result, file: BinaryIO) -> None:
+    """NumPy pads every id to the longest, so the ids are written a few at a time, and left out if they are too many."""
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, column in rank_columns(result).items():
+            text = column.dtype == object
+            dtype = np.dtype((str, max(map(len, column), default=0) or 1)) if text else column.dtype
+            if dtype.itemsize * len(column) <= _MOST_TEXT:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    header = {"descr": dtype.str, "fortran_order": False, "shape": column.shape}
+                    np.lib.format.write_array_header_1_0(member, header)
+                    for part in np.array_split(column, 1 + dtype.itemsize * len(column) // _TEXT_AT_ONCE):
+                        member.write(part.astype(dtype).tobytes())
+
+
+def rank_columns(result: Result) -> dict[str, np.ndarray]:
+    ranks = result._test_ranks
+    columns = {name: x.to_numpy(object if name in ("user", "item") else None) for name, x in result.ranks.items()}
+    columns |= {"user_number": ranks.users.astype(np.int32), "item_number": ranks.items.astype(np.int32)}
+    if result._ranks and (floor := result._popularity):
+        places = pd.Index(_pairs(floor)).get_indexer(_pairs(ranks))
+        columns["popularity_rank"] = floor.sampled[places].astype(np.int32)
+        columns["popularity_full_rank"] = floor.full[places].astype(np.int32)
+    return columns
+
+
+def _pairs(ranks: Ranks) -> np.ndarray:
+    return (ranks.users.astype(np.int64) << 32) | ranks.items
+
+
+def read_ranks(folder: Path, ids: dict[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
+    """The columns of numbers. Format 1 has ids alone, which are numbered by the data's `ids` or else as they come."""
+    with np.load(folder / RANKS) as stored:
+        columns = {name: stored[name] for name in stored if name not in ("user", "item")}
+        for role in () if "user_number" in columns else ("user", "item"):
+            text = stored[role].astype(object)
+            columns[f"{role}_number"] = np.searchsorted(ids[role], text) if ids else pd.factorize(text)[0]
+    return columns

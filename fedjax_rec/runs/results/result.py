@@ -1,0 +1,274 @@
+"""What a run gives back."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rich.filesize import decimal
+
+from fedjax_rec.config.config import Config
+from fedjax_rec.config.keys import KEYS
+from fedjax_rec.data.dataset import NOTHING_HELD_OUT, Dataset
+from fedjax_rec.data.split import CHECK
+from fedjax_rec.engine.rounds.state import State
+from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.evaluation.activity import activity_groups
+from fedjax_rec.evaluation.evaluation_set import evaluated_users
+from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.key import Key, Scaled
+from fedjax_rec.noise.accounting import brief_statement
+from fedjax_rec.reports.report import Figure, Report
+from fedjax_rec.reports.statistics import with_margin
+from fedjax_rec.runs.results.clipping import describe_clipping
+from fedjax_rec.runs.results.recommending import Recommender
+from fedjax_rec.runs.results.traffic import Traffic, describe_traffic
+from fedjax_rec.storage.environment import devices_in_words
+from fedjax_rec.storage.folder import SUMMARY_FORMAT
+
+PROTOCOLS = {
+    "strict": "Protocol strict: training never saw the held-out items.",
+    "published": "Protocol published: it LEAKS the held-out items into training, as negatives avoid them. "
+    "Use it only to reproduce published tables.",
+}
+_MOST_REMARKS = 3
+
+
+def with_null(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """For JSON, which has no NaN."""
+    return {
+        name: with_null(x) if isinstance(x, Mapping) else x if math.isfinite(x) else None for name, x in metrics.items()
+    }
+
+
+def with_nan(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: with_nan(x) if isinstance(x, Mapping) else math.nan if x is None else x for name, x in metrics.items()
+    }
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result(Report):
+    """A finished run. `test`, `validation`, `ranks` and `state` belong to the round that validated best.
+
+    Under `privacy.epsilon_total` or `data.split=none` that is the last round. An attack's `er@10` is always the last's.
+
+    Attributes:
+        status: `ok` or `diverged`.
+        config: the value of every key.
+        history: a row a round, with means over the cohort and the `val_` metrics.
+        test: each test metric. They are NaN if the run diverged before it had a best round.
+        standard_error: of each test metric, over users.
+        validation: each validation metric.
+        baselines: popularity's test metrics, under that name.
+        chosen: the value that validation gave each key that was `auto`.
+        privacy: `epsilon_per_round`, `epsilon_total`, and the guarantee's terms.
+        bytes: what a client and a round upload and download.
+        timing: `compile_s` and `round_s`.
+        sim: the simulator.
+        state: the state of the best round.
+
+    Examples:
+        >>> result.test["ndcg@10"], result.by_activity(), result.recommend(data.user_ids[0], k=3)
+    """
+
+    status: str
+    config: dict[str, Any]
+    data: Dataset
+    history: pd.DataFrame
+    best_round: int | None
+    test: dict[str, float]
+    standard_error: dict[str, float]
+    validation: dict[str, float]
+    baselines: dict[str, dict[str, float]]
+    chosen: dict[str, float]
+    privacy: dict[str, Any]
+    bytes: Traffic
+    timing: dict[str, float]
+    environment: dict[str, Any]
+    sim: Simulator
+    state: State | None
+    _ranks: Ranks | None
+    _popularity: Ranks | None  # its ranks in the test, unless the result was loaded
+    _resolved: Config
+
+    @property
+    def _test_ranks(self) -> Ranks:
+        return self._ranks or Ranks(*np.zeros((4, 0), int))
+
+    @cached_property
+    def _evaluated(self) -> np.ndarray:
+        """The users of the test."""
+        if not self.data.has_held_out:
+            return np.zeros(0, int)
+        return evaluated_users(self.data, "test", self.config["eval.users"])
+
+    @cached_property
+    def _recommender(self) -> Recommender:
+        if self.state is None:
+            raise InputError("This run diverged before its first validation, so it has nothing to recommend.")
+        return Recommender(self._resolved.replace(self.chosen), self.data, self.sim, self.state)
+
+    @cached_property
+    def ranks(self) -> pd.DataFrame:
+        """A row for each test item, with the length of its user's training history and its two ranks, from 1."""
+        ranks = self._test_ranks
+        ids = {"user": self.data.user_ids[ranks.users], "item": self.data.item_ids[ranks.items]}
+        numbers = {"history": self.data.train.sizes[ranks.users], "rank": ranks.sampled, "full_rank": ranks.full}
+        return pd.DataFrame(ids | {name: column.astype(np.int32) for name, column in numbers.items()})
+
+    def recommend(
+        self, user: str | int | None = None, k: int = 10, *, items: Iterable[object] | None = None
+    ) -> pd.DataFrame:
+        """The `k` best-scored items that a user has never touched, with their scores.
+
+        Give a `user` of the data, or the `items` of someone new, the oldest first. With neither, it gives every
+        user's list, with the columns user, rank, item and score.
+        A list follows the user's whole history, the held-out items too. The server's parameters stay as trained.
+        """
+        k = Key(1, least=1).check("k", k)
+        if isinstance(items, str) or (user is not None and items is not None):
+            raise InputError("Give either a user, or a list of the items of someone new.")
+        if items is not None:
+            return self._recommender.for_newcomer(items, k)
+        return self._recommender.for_everyone(k) if user is None else self._recommender.for_user(str(user), k)
+
+    def by_activity(
+        self, metric: str | None = None, groups: int = 4, bounds: Sequence[float] | None = None
+    ) -> pd.DataFrame:
+        """A test metric by the length of the training history, in about equal `groups` or up to each of `bounds`."""
+        if not self.data.has_held_out:
+            raise InputError(NOTHING_HELD_OUT)
+        if self._ranks is None:
+            raise InputError("This run diverged before its first validation, so it has no test.")
+        values = self._ranks.per_user(self.config["eval.k"])
+        if (metric := metric or next(iter(values))) not in values:
+            raise InputError(f"{metric!r} has no value for each user. {nearest(metric, values)}")
+        found = activity_groups(self.data.train.sizes[self._evaluated], groups, bounds)
+        return pd.DataFrame([row | {metric: values[metric][members].mean()} for members, row in found])
+
+    def plot(self) -> Figure:
+        """The learning curve: validation metrics and training loss by round."""
+        from fedjax_rec.runs.results.plots import learning_curve
+
+        return learning_curve(self)
+
+    def summary(self) -> dict[str, Any]:
+        """The content of `summary.json`."""
+        return {
+            "format": SUMMARY_FORMAT,
+            "status": self.status,
+            "method": self.config["method"],
+            "protocol": self.config["protocol"],
+            "best_round": self.best_round,
+            "data": self.data.summary(),
+            "evaluated_users": len(self._evaluated),
+            "test": with_null(self.test),
+            "standard_error": with_null(self.standard_error),
+            "validation": with_null(self.validation),
+            "chosen": self.chosen,
+            "baselines": with_null(self.baselines),
+            "privacy": self.privacy,
+            "bytes": self.bytes,
+            "timing": self.timing,
+            "environment": self.environment,
+            "notes": self.notes(),
+            "data_notes": list(self.data.notes),
+        }
+
+    def title(self) -> str:
+        name, data = self.config["method"], self.data
+        tested = "test" if len(self._evaluated) == data.users else f"test of {len(self._evaluated):,} users"
+        end = f"{tested} at round {self.best_round} of {self.config['rounds']}" if self._ranks else "no test"
+        end = end if self.status == "ok" else f"diverged; {end}"
+        return f"{name} on {data.users:,} users and {data.items:,} items: {end}"
+
+    def table(self) -> pd.DataFrame:
+        """The test metrics beside popularity's, as text."""
+        ours = [with_margin(self.test[name], self.standard_error[name]) for name in self.test]
+        popularity = [f"{value:.4f}" for value in self.baselines["popularity"].values()]
+        columns = {self.config["method"]: ours}
+        columns.setdefault("popularity", popularity)
+        return pd.DataFrame(columns, index=list(self.test))
+
+    def notes(self) -> list[str]:
+        """All that a reader should know to use the numbers. A run prints the first few."""
+        return [*self._warnings(), self._protocol(), self.privacy["statement"], *self._remarks()]
+
+    def _protocol(self) -> str:
+        if not self.data.has_held_out:
+            return f"Trained on everything, so there are no metrics. The result is round {self.best_round}."
+        return PROTOCOLS[self.config["protocol"]]
+
+    def _warnings(self) -> list[str]:
+        return [] if self.status == "ok" else [self._divergence()]
+
+    def _remarks(self) -> list[str]:
+        """The most pressing first."""
+        notes = [f"Check the data: {x.removeprefix(CHECK)}." for x in self.data.notes if x.startswith(CHECK)]
+        if (delta := self.privacy.get("delta")) and delta >= 1 / self.data.users:
+            notes.append(f"δ = {delta:g} is not below 1 over the {self.data.users:,} users. Lower privacy.delta.")
+        notes += filter(None, (part.note() for part in self._resolved.layout().transforms))
+        if len(self._evaluated) < np.count_nonzero(self.data.test.sizes):
+            notes.append(f"Evaluated on a fixed sample of {len(self._evaluated):,} of the {self.data.users:,} users.")
+        if self.status == "ok" and len(self.history) < self.config["rounds"]:
+            notes.append(f"Stopped early, after round {len(self.history)}.")
+        if "test" in self.data.candidates:
+            notes.append("The sampled metrics use the candidates in the data's own files.")
+        elif short := (self.data.items - self.data.touched.sizes[self._evaluated] < self.data.sampled).sum():
+            notes.append(
+                f"{short:,} users have fewer than {self.data.sampled} untouched items, and so fewer candidates."
+            )
+        if any(name.startswith("er@") for name in self.test):
+            notes.append("The exposure er is that of the last round, since the best may come before the attack.")
+        if self.chosen:
+            notes.append(f"Validation chose {' and '.join(f'{key}={x:g}' for key, x in self.chosen.items())}.")
+        return notes
+
+    def details(self) -> list[str]:
+        """The uploads' norms, the traffic and the times, in words."""
+        clipping = self.privacy.get("clipping")
+        return [*([describe_clipping(clipping)] if clipping else []), describe_traffic(self.bytes), self._times()]
+
+    def _times(self) -> str:
+        times = "Compiled in {compile_s:.1f} s; {round_s:.3f} s a round".format(**self.timing)
+        return f"{times} on {devices_in_words(self.environment)}."
+
+    def _heading(self) -> str:
+        return self.title()
+
+    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+        table = self.table()
+        validation = [f"{self.validation[name]:.4f}" if name in self.validation else "" for name in table.index]
+        table = table.set_axis(["test ± s.e.", "popularity's test"][: table.shape[1]], axis=1)
+        table.insert(0, "validation", validation)
+        source = os.path.basename(self.config["data.source"])
+        lines = [
+            f"Data: {source}, with {self.data._samples()}.",
+            self._times(),
+            self._protocol(),
+            self.privacy["statement"] if self.privacy["epsilon_total"] is None else brief_statement(self.privacy),
+        ]
+        if upload := self.bytes["upload_per_client"]:
+            lines[1] += f" A client uploads {decimal(upload)} a round."
+        key = f"hr and ndcg rank a held-out item among {self.data.sampled} sampled items; full_, among all."
+        remarks = [*self._remarks(), key][:_MOST_REMARKS] if self.data.has_held_out else self._remarks()
+        return table.reset_index(names="metric"), [*self._warnings(), *lines, *remarks]
+
+    def _divergence(self) -> str:
+        """It names the learning rates that are above the preset's, or else all of them."""
+        preset = self.sim.method.presets[self.config["preset"]]
+        scaled = {key: x for key, x in preset.items() if isinstance(x, Scaled)}
+        preset = preset | {key: replace(self._resolved, scaled=scaled).sized(self.data)[key] for key in scaled}
+        rates = [
+            key for key, x in self.config.items() if key.endswith((".lr", "lr_scale")) and isinstance(x, float) and x
+        ]
+        raised = [key for key in rates if self.config[key] > preset.get(key, KEYS[key].default if key in KEYS else 0)]
+        advice = " or ".join(f"{key} (now {self.config[key]:g})" for key in raised or rates)
+        note = f"Diverged in round {len(self.history)}: a loss or a score is not finite. Lower {advice or 'the steps'}."
+        return f"{note} The metrics and the weights are those of round {self.best_round}." if self.best_round else note

@@ -1,0 +1,1 @@
+"""The loop over rounds, with its validations and checkpoints."""

@@ -1,0 +1,149 @@
+"""A run's checkpoints: when to write one, and which to go on from."""
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax.experimental.multihost_utils import process_allgather
+
+from fedjax_rec.engine.rounds.state import State
+from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.errors import InputError
+from fedjax_rec.runs.results.files import HISTORY
+from fedjax_rec.runs.training.interrupts import Interrupted
+from fedjax_rec.storage import checkpoints
+from fedjax_rec.storage.folder import Output
+from fedjax_rec.storage.snapshot import Arrays, from_arrays, to_arrays
+
+CHECKPOINTS = "checkpoints"
+_TRAINING_PER_SAVING = 20
+
+log = logging.getLogger("fedjax_rec")
+
+
+@dataclass
+class Progress:
+    """All that a run has found so far. With the state, it is all that a checkpoint holds."""
+
+    rounds: int = 0
+    history: list[dict[str, Any]] = field(default_factory=list)
+    round_times: list[float] = field(default_factory=list)
+    diverged: bool = False
+    stopped: bool = False  # early, for want of progress or by a callback
+    best_round: int | None = None
+    validation: dict[str, float] = field(default_factory=dict)
+    best: State | None = None
+
+    @property
+    def over(self) -> bool:
+        return self.diverged or self.stopped
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The arrays under `last/` are the state after `rounds`, and those under `best/` an earlier, better one."""
+
+    path: Path
+    arrays: Arrays
+    facts: dict[str, Any]
+
+    @property
+    def rounds(self) -> int:
+        return self.facts["rounds"]
+
+    def state(self, sim: Simulator, round: int, with_probes: bool = False) -> State:
+        prefix = "last/" if round == self.rounds else "best/"
+        arrays = {name.removeprefix(prefix): x for name, x in self.arrays.items() if name.startswith(prefix)}
+        try:
+            return from_arrays(sim, arrays, with_probes)
+        except ValueError as error:
+            raise InputError(f"{self.path} does not fit the parameters of {sim.method.name}: {error}.") from error
+
+    def progress(self, sim: Simulator) -> Progress:
+        best = None if self.facts["best_round"] is None else self.state(sim, self.facts["best_round"])
+        return Progress(**self.facts, best=best)
+
+
+def _newest_first(run: Path) -> list[Path]:
+    found = (path for path in (run / CHECKPOINTS).glob("round-*") if path.name[6:].isdecimal() and path.is_dir())
+    return sorted(found, key=lambda path: -int(path.name[6:]))
+
+
+def good_checkpoints(run: Path) -> Iterator[Checkpoint]:
+    """The newest first. Each damaged one is reported."""
+    for path in _newest_first(run):
+        try:
+            yield Checkpoint(path, *checkpoints.load(path))
+        except checkpoints.Damaged as error:
+            log.warning("%s is damaged: %s. The rounds since the last good checkpoint are lost.", path, error)
+
+
+def holding(run: Path, round: int) -> Checkpoint | None:
+    return next((found for found in good_checkpoints(run) if round in (found.rounds, found.facts["best_round"])), None)
+
+
+class Journal:
+    """Saves a run as it trains. `every` is in rounds; 0 saves as often as costs a twentieth of the time.
+
+    The checkpoint of round `ended` holds an earlier result, and is kept in case this run diverges.
+    """
+
+    def __init__(self, output: Output, every: int, ended: int | None) -> None:
+        self.every, self.ended, self._output = every, ended, output
+        self._start = next(good_checkpoints(output.path), None) if output.path else None
+        self.saved, self._due = self._start.rounds if self._start else 0, 0.0
+        self.was_stopped = bool(self._start and self._start.facts.get("stopped"))
+        self.patience_from = 0  # `eval.patience` counts no round before this one
+
+    def earlier_result(self, sim: Simulator) -> tuple[State, int] | None:
+        found = holding(self._output.path, self.ended) if self._output.path and self.ended else None
+        return (found.state(sim, self.ended), self.ended) if found and self.ended else None
+
+    def restore(self, sim: Simulator) -> tuple[State, Progress] | None:
+        start, self._start = self._start, None  # its arrays must not stay in memory
+        return (start.state(sim, start.rounds, with_probes=True), start.progress(sim)) if start else None
+
+    def note(self, sim: Simulator, state: State, progress: Progress, last: bool, signals: list[int]) -> None:
+        """Save if it is time. After a signal, save and stop."""
+        due = progress.rounds % self.every == 0 if self.every else time.monotonic() >= self._due
+        signal = max(signals, default=0)
+        if jax.process_count() > 1:
+            due, signal = process_allgather(np.array([due, signal])).max(axis=0).tolist()
+        if due or last or signal:
+            start = time.monotonic()
+            self._save(sim, state, progress, succeeded=last and not progress.diverged)
+            self._due = time.monotonic() + _TRAINING_PER_SAVING * (time.monotonic() - start)
+        if signal:
+            raise Interrupted(f"Stopped, and saved after round {progress.rounds}. {self._how_to_go_on()}", signal)
+
+    def _save(self, sim: Simulator, state: State, progress: Progress, succeeded: bool) -> None:
+        facts = dict(vars(progress))
+        states = {"last": state, "best": facts.pop("best")}
+        if progress.best_round in (None, progress.rounds):
+            del states["best"]
+        arrays = {f"{kind}/{name}": x for kind, one in states.items() for name, x in to_arrays(sim, one).items()}
+        if not (run := self._output.mine):
+            return
+        try:
+            checkpoints.save(run / CHECKPOINTS / f"round-{progress.rounds}", arrays, facts)
+            # Any others are older, or are damaged ones that the run has gone back behind.
+            kept = {self.saved, progress.rounds, None if succeeded else self.ended}
+            self.saved = progress.rounds
+            for path in _newest_first(run):
+                if int(path.name[6:]) not in kept:
+                    checkpoints.remove(path)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write a checkpoint to {run}: {error.strerror or error}. The first {self.saved} rounds "
+                f"are saved, and {progress.rounds - self.saved} since are lost. {self._how_to_go_on()}"
+            ) from error
+        self._output.write(HISTORY, pd.DataFrame(progress.history).to_csv(index=False))
+
+    def _how_to_go_on(self) -> str:
+        return f"To go on, run it again with --out {self._output.path} --resume."

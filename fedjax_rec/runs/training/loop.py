@@ -1,0 +1,105 @@
+"""The loop over rounds: train, validate, and keep the best round."""
+
+import time
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fedjax_rec.config.config import Config
+from fedjax_rec.engine.rounds.state import State
+from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.runs.training.interrupts import deferred
+from fedjax_rec.runs.training.journal import Journal
+from fedjax_rec.runs.training.programs import compile_rounds, first_state, rounds_a_call, stretches
+from fedjax_rec.runs.training.tracking import Callback, Evaluators, Tracker
+
+OnRounds = Callable[[int, dict[str, float]], None]  # the rounds just done, and their last row of the history
+
+
+def train(
+    sim: Simulator,
+    configs: Sequence[Config],
+    evaluators: Evaluators,
+    on_rounds: OnRounds,
+    vmapped: int = 1,
+    watch: Callable[[State], None] | None = None,
+    journal: Journal | None = None,
+    callback: Callback | None = None,
+    batched: bool = False,
+) -> list[Tracker]:
+    """Train runs that differ only in traced numbers and the seed, in a vmap of size `vmapped`, at least their number.
+
+    `watch` sees the state after every round. A `journal` saves a single run, and may have a checkpoint to start from.
+    A `batched` callback gets its rows only when a call of several rounds ends, as each validation does.
+    No test score is computed until a run's `result` is asked for.
+    """
+    runs = [Tracker(sim, config, evaluators) for config in configs]
+    together = vmapped > 1
+    start, hyper, state = time.perf_counter(), runs[0].sim.hyper, None
+    if together:
+        filled = runs + runs[-1:] * (vmapped - len(runs))
+        hyper = jax.tree.map(lambda *xs: jnp.stack(xs), *(run.sim.hyper for run in filled))
+        state = _init_together(sim, jnp.stack([run.key for run in filled]), hyper)
+    elif journal and (restored := journal.restore(sim)):
+        runs[0].resume(restored[1], journal.patience_from)
+        state, restored = restored[0], None
+
+    def scored(state: State, i: int) -> State:
+        # What the probes hold can be most of the state, and neither scoring nor the result needs it.
+        state = state.without_probes(keep_copies=sim.kept_tables > 0)
+        return _one_of(state, i) if together else state
+
+    def get_ready() -> State:
+        first = state or first_state(sim, runs[0].key, hyper)
+        if evaluators.validate:
+            evaluators.validate.compile(runs[0].sim, scored(first, 0))
+        return first
+
+    at_once = 1 if watch or (callback and not batched) else rounds_a_call(sim, configs)
+    advance, state = compile_rounds(sim, hyper, state, at_once > 1, together, get_ready)
+    compile_s = time.perf_counter() - start
+
+    rounds, every = configs[0]["rounds"], configs[0]["eval.every"]
+    pauses = (every, journal.every or every) if journal else (every,)
+    done = runs[0].progress.rounds
+    on_rounds(done, {})
+    with deferred(journal is not None) as signals:
+        to_come = () if runs[0].progress.over else stretches(advance, state, done, rounds, at_once, pauses)
+        for state, metrics, count, seconds in to_come:
+            done += count
+            if watch:
+                watch(state)
+            for i, run in enumerate(runs):
+                run.record(jax.tree.map(itemgetter(i), metrics) if together else metrics, count, seconds / vmapped)
+                if done % every == 0:
+                    run.validate(scored(state, i), will_be_donated=done < rounds and not together)
+            for row in runs[0].progress.history[done - count :] if callback else ():
+                runs[0].progress.stopped |= callback is not None and _is_true(callback(dict(row)))
+            on_rounds(count * len(runs), runs[0].progress.history[-1])
+            if journal:
+                journal.note(sim, state, runs[0].progress, done == rounds or runs[0].progress.over, signals)
+            if all(run.progress.over for run in runs):
+                break
+    on_rounds((rounds - done) * len(runs), {})
+    # No checkpoint holds this validation, because a longer run would not have made it.
+    for i, run in enumerate(runs):
+        unjudged = done % every or (configs[i].gives_last_round and run.progress.best_round != done)
+        if unjudged and len(run.progress.history) == done and not run.progress.diverged:
+            run.consider(scored(state, i), done, will_be_donated=False)
+    if journal and runs[0].progress.diverged and (earlier := journal.earlier_result(sim)):
+        runs[0].consider(*earlier, will_be_donated=False)
+    for i, run in enumerate(runs):
+        run.end(scored(state, i), compile_s)
+    return runs
+
+
+def _is_true(answer: object) -> bool:
+    """Python's, NumPy's or JAX's True. Another value, such as the count that `file.write` gives, stops nothing."""
+    return isinstance(answer, bool | np.bool_ | np.ndarray | jax.Array) and np.asarray(answer).tolist() is True
+
+
+_init_together = jax.jit(jax.vmap(Simulator.init, in_axes=(None, 0, 0)))
+_one_of = jax.jit(lambda states, i: jax.tree.map(itemgetter(i), states))
