@@ -5,7 +5,7 @@ from fedjax_rec.aggregators.krum import Krum
 from fedjax_rec.aggregators.mean import Mean
 from fedjax_rec.aggregators.median_of_means import MedianOfMeans
 from fedjax_rec.aggregators.order import Median, OrderStatistic, TrimmedMean
-from fedjax_rec.engine.interface.protocols import Aggregator, Server
+from fedjax_rec.engine.interface.parts import Aggregator, Server
 from fedjax_rec.key import declare
 
 RULES: dict[str, type[Aggregator]] = {

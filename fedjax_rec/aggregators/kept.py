@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.protocols import Aggregator, Upload
+from fedjax_rec.engine.interface.parts import Aggregator, Upload
 from fedjax_rec.engine.machine.devices import AXIS
 
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from fedjax_rec.engine.arrays.blocks import add_rows
 from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.protocols import Aggregator, Upload
-from fedjax_rec.engine.server import WEIGHTS
+from fedjax_rec.engine.interface.parts import Aggregator, Upload
+from fedjax_rec.engine.interface.server_step import WEIGHTS
 from fedjax_rec.key import declare
 
 AVERAGE = declare(

@@ -9,7 +9,7 @@ from jax import Array
 from fedjax_rec.aggregators.mean import AVERAGE, Mean
 from fedjax_rec.engine.arrays.blocks import add_rows, masked
 from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.protocols import Upload
+from fedjax_rec.engine.interface.parts import Upload
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 

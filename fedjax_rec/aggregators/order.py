@@ -12,8 +12,8 @@ from fedjax_rec.aggregators.mean import AVERAGE
 from fedjax_rec.engine.arrays.blocks import add_rows, put, take
 from fedjax_rec.engine.arrays.indexing import running_count
 from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine.interface.server_step import WEIGHTS
 from fedjax_rec.engine.machine.devices import AXIS
-from fedjax_rec.engine.server import WEIGHTS
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 

@@ -5,7 +5,7 @@ from fedjax_rec.attacks.pieck import PIECK
 from fedjax_rec.attacks.poisonfrs import PoisonFRS
 from fedjax_rec.attacks.sign_flip import SignFlip
 from fedjax_rec.attacks.targeted import Targeted
-from fedjax_rec.engine.interface.protocols import Attack
+from fedjax_rec.engine.interface.parts import Attack
 from fedjax_rec.key import declare
 
 ATTACKS: dict[str, type[Attack]] = {"sign-flip": SignFlip, "a-hum": AHum, "pieck": PIECK, "poisonfrs": PoisonFRS}

@@ -9,8 +9,8 @@ from jax import Array
 from fedjax_rec.attacks.targeted import Targeted
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
+from fedjax_rec.engine.interface.server_step import LR
 from fedjax_rec.engine.network import SHARE
-from fedjax_rec.engine.server import LR
 from fedjax_rec.key import Key
 
 _POPULAR, _AMPLIFICATION = 5, 10

@@ -4,7 +4,7 @@ from optax import tree
 
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.interface.protocols import Attack
+from fedjax_rec.engine.interface.parts import Attack
 from fedjax_rec.key import declare
 
 SCALE = declare("attack.scale", 1.0, "what a fake client multiplies its upload by", "uploads")

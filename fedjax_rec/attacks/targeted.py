@@ -8,7 +8,7 @@ from optax import tree
 from fedjax_rec.attacks.sign_flip import SCALE
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method, Parameter, Params
-from fedjax_rec.engine.interface.protocols import Attack
+from fedjax_rec.engine.interface.parts import Attack
 from fedjax_rec.errors import InputError
 
 

@@ -18,11 +18,11 @@ from fedjax_rec.config.keys import RUN_KEYS
 from fedjax_rec.config.objects import METRICS, TRANSFORMS
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.cohort import most_rounds
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.interface.parts import Parts
 from fedjax_rec.engine.interface.probe import Probe
-from fedjax_rec.engine.interface.protocols import Parts
 from fedjax_rec.engine.network import CHANCES
+from fedjax_rec.engine.plans.storage import Layout
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
 from fedjax_rec.key import Key, Scaled, as_list
 from fedjax_rec.methods import METHODS

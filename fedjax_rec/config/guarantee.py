@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.interface.protocols import vouched_for
+from fedjax_rec.engine.interface.parts import vouched_for
 from fedjax_rec.engine.network import SHARE, TARGET
+from fedjax_rec.engine.plans.storage import Layout
 from fedjax_rec.key import Settings
 
 

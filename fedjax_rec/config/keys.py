@@ -3,10 +3,11 @@
 from fedjax_rec import aggregators, attacks, theory, uploads
 from fedjax_rec.config import objects
 from fedjax_rec.data.keys import KEYS as DATA_KEYS
-from fedjax_rec.engine import network, server
+from fedjax_rec.engine import network
 from fedjax_rec.engine.arrays import loops
 from fedjax_rec.engine.batching import cohort, size_classes
 from fedjax_rec.engine.interface import client, method
+from fedjax_rec.engine.interface import server_step as server
 from fedjax_rec.engine.local import losses, negatives
 from fedjax_rec.engine.machine import devices
 from fedjax_rec.engine.scores import scorer as scoring

@@ -11,7 +11,7 @@ import optax
 import pandas as pd
 
 from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.interface.protocols import Aggregator, Attack, UploadTransform
+from fedjax_rec.engine.interface.parts import Aggregator, Attack, UploadTransform
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS
 from fedjax_rec.key import Key, declare

@@ -19,11 +19,11 @@ from fedjax_rec.config.vocabulary import our_key, our_method
 from fedjax_rec.data.moments import MOMENT_KEYS
 from fedjax_rec.data.readers.text import read_text
 from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Method, own_keys
 from fedjax_rec.engine.interface.probe import FunctionProbe, Probe
+from fedjax_rec.engine.interface.server_step import server_optimizer
 from fedjax_rec.engine.local.losses import LOSS, NEGATIVE_WEIGHT, check_loss
-from fedjax_rec.engine.server import server_optimizer
+from fedjax_rec.engine.plans.storage import Layout
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import Key, Scaled, shorthand
 from fedjax_rec.methods import METHODS

@@ -14,7 +14,7 @@ from fedjax_rec.engine.arrays.blocks import take
 from fedjax_rec.engine.batching.size_classes import SizeClass, honest
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.machine.devices import EVERYWHERE
-from fedjax_rec.engine.rounds.client_update import ClientUpdate
+from fedjax_rec.engine.rounds.clients import ClientUpdate
 from fedjax_rec.engine.rounds.round import collect
 from fedjax_rec.engine.rounds.state import STATE_SPEC, State
 from fedjax_rec.engine.simulator import Simulator

@@ -18,7 +18,6 @@ from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.arrays.blocks import for_each
 from fedjax_rec.engine.arrays.random import Stream
 from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, class_bounds, honest
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.client import HALF_LIFE
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.interface.probe import Probe
@@ -26,7 +25,8 @@ from fedjax_rec.engine.machine.devices import BY_CLIENT, DEVICES, EVERYWHERE, ma
 from fedjax_rec.engine.machine.lapack import loop_over_batches
 from fedjax_rec.engine.machine.pacing import pace_compiled_calls
 from fedjax_rec.engine.network import DELAY, SHARE, fake_clients
-from fedjax_rec.engine.rounds.client_update import ClientUpdate, Metrics
+from fedjax_rec.engine.plans.storage import Layout
+from fedjax_rec.engine.rounds.clients import ClientUpdate, Metrics
 from fedjax_rec.engine.rounds.round import run_round
 from fedjax_rec.engine.rounds.state import INITIAL, STATE_SPEC, State, initial_clients, key_words
 from fedjax_rec.engine.scores.held_out import HeldOut, held_out_metrics

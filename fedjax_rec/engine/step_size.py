@@ -10,7 +10,7 @@ from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.local.optimizers import first_step
 from fedjax_rec.engine.machine.devices import EVERYWHERE
-from fedjax_rec.engine.rounds.client_update import ClientUpdate
+from fedjax_rec.engine.rounds.clients import ClientUpdate
 from fedjax_rec.engine.rounds.state import STATE_SPEC, State
 from fedjax_rec.engine.simulator import Simulator
 

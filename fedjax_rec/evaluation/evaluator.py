@@ -12,10 +12,10 @@ from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.engine.batching.size_classes import SizeClass, honest
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.machine.devices import BY_CLIENT, place
 from fedjax_rec.engine.machine.hardware import budgets, jit_by_work
+from fedjax_rec.engine.plans.storage import Layout
 from fedjax_rec.engine.rounds.state import STATE_SPEC, State
 from fedjax_rec.engine.scores.scorer import Queries, Scorer
 from fedjax_rec.engine.simulator import Simulator

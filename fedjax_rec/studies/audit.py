@@ -14,8 +14,8 @@ from fedjax_rec.config.resolver import ConfigSource
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.hashing import mix
 from fedjax_rec.engine import observed_uploads
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine.plans.storage import Layout
 from fedjax_rec.engine.rounds.state import State
 from fedjax_rec.errors import InputError
 from fedjax_rec.noise.accounting import mechanism_of

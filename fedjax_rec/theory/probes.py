@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.interface.probe import Probe, Survey, Values, View
+from fedjax_rec.engine.plans.storage import Layout
 from fedjax_rec.errors import InputError
 from fedjax_rec.theory.contraction import ratio, ratio_summary
 from fedjax_rec.theory.sharpness import loss_rise, top_eigenvalue

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedjax_rec.engine.interface.protocols import Size, Upload, UploadTransform
+from fedjax_rec.engine.interface.parts import Size, Upload, UploadTransform
 from fedjax_rec.uploads.compression import Feedback, LowRank, Quantise, Top
 from fedjax_rec.uploads.drop import Drop
 from fedjax_rec.uploads.privacy import Clip, Damp, Noise

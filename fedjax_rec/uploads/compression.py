@@ -12,7 +12,7 @@ from fedjax_rec.engine.arrays.blocks import masked, put
 from fedjax_rec.engine.arrays.random import Stream
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.engine.interface.protocols import Size, Upload, UploadTransform
+from fedjax_rec.engine.interface.parts import Size, Upload, UploadTransform
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, declare
 from fedjax_rec.uploads.row_clip import row_squares

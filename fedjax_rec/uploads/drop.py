@@ -4,7 +4,7 @@ import jax.numpy as jnp
 
 from fedjax_rec.engine.interface.client import Client, may_be_on
 from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.protocols import Upload, UploadTransform
+from fedjax_rec.engine.interface.parts import Upload, UploadTransform
 from fedjax_rec.key import declare
 
 DROPOUT = declare(

@@ -7,7 +7,7 @@ from jax.flatten_util import ravel_pytree
 
 from fedjax_rec.engine.interface.client import Client, may_be_on
 from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.protocols import Upload, UploadTransform
+from fedjax_rec.engine.interface.parts import Upload, UploadTransform
 from fedjax_rec.key import declare
 from fedjax_rec.noise.accounting import CLIP, MECHANISM, NOISE, QUANTILE, mechanism_of
 from fedjax_rec.noise.clipping import damp, mean_direction, shrinkage

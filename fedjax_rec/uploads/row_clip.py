@@ -6,7 +6,7 @@ from jax import Array
 from fedjax_rec.engine.arrays.blocks import masked
 from fedjax_rec.engine.interface.client import Client, may_be_on
 from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.protocols import Upload, UploadTransform
+from fedjax_rec.engine.interface.parts import Upload, UploadTransform
 from fedjax_rec.key import declare
 from fedjax_rec.noise.clipping import clip_l2, shrinkage
 

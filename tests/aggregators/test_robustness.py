@@ -9,7 +9,7 @@ from helpers import SMALL, assert_allclose, assert_close, parameters, small, tra
 
 import fedjax_rec as fr
 from fedjax_rec.engine import observed_uploads
-from fedjax_rec.engine.rounds.client_update import ClientUpdate
+from fedjax_rec.engine.rounds.clients import ClientUpdate
 
 GENTLE = SMALL | {
     "method": "fedmf",

@@ -12,13 +12,13 @@ from jax.sharding import Mesh
 
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.data.hashing import mix
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.client import BATCH_SIZE, EPOCHS, HALF_LIFE
 from fedjax_rec.engine.interface.method import OPTIMIZER, Params
 from fedjax_rec.engine.local.negatives import NEGATIVES
 from fedjax_rec.engine.machine.devices import BY_CLIENT, place
 from fedjax_rec.engine.machine.hardware import budgets
 from fedjax_rec.engine.network import SHARE, TARGET, fake_clients
+from fedjax_rec.engine.plans.storage import Layout
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import declare
 

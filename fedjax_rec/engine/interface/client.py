@@ -12,16 +12,16 @@ from jax import Array
 from fedjax_rec.engine.arrays.blocks import masked
 from fedjax_rec.engine.arrays.loops import STATIC, largest
 from fedjax_rec.engine.arrays.random import Stream
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.protocols import Server
+from fedjax_rec.engine.interface.parts import Server
+from fedjax_rec.engine.interface.server_step import weight
 from fedjax_rec.engine.local.losses import LOSS, LOSSES
 from fedjax_rec.engine.local.minibatches import fits_one_batch, minibatches, summed_batches, whole_batch
 from fedjax_rec.engine.local.negatives import NEGATIVES, Samples
 from fedjax_rec.engine.local.optimizers import Elementwise, Linear
 from fedjax_rec.engine.local.sam import sam_gradient, separate_sam_gradients
 from fedjax_rec.engine.machine.hardware import by_device
-from fedjax_rec.engine.server import weight
+from fedjax_rec.engine.plans.storage import Layout
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import declare
 

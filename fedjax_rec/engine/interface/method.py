@@ -13,8 +13,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fedjax_rec.engine.arrays.loops import STATIC
+from fedjax_rec.engine.interface.server_step import server_optimizer
 from fedjax_rec.engine.local.optimizers import OPTIMIZERS, adam_along, chosen_optimizer
-from fedjax_rec.engine.server import server_optimizer
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, declare
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     from fedjax_rec.engine.interface.client import Client
-    from fedjax_rec.engine.interface.protocols import Aggregator
+    from fedjax_rec.engine.interface.parts import Aggregator
 
 Params = dict[str, Any]
 OPTIMIZER = declare(

@@ -14,7 +14,7 @@ from fedjax_rec.engine.batching.size_classes import SizeClass, honest
 from fedjax_rec.engine.interface.client import Client
 from fedjax_rec.engine.interface.method import Params
 from fedjax_rec.engine.interface.probe import Probe, Survey, Values, View
-from fedjax_rec.engine.rounds.client_update import ClientUpdate
+from fedjax_rec.engine.rounds.clients import ClientUpdate
 from fedjax_rec.engine.rounds.state import ClientState, State
 from fedjax_rec.errors import InputError
 

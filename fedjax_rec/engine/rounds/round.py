@@ -16,11 +16,11 @@ from fedjax_rec.engine.batching.cohort import PARTICIPATION, in_cohort
 from fedjax_rec.engine.batching.size_classes import SizeClass, honest
 from fedjax_rec.engine.interface.contracts import check_shapes, scalars
 from fedjax_rec.engine.interface.method import Method, Params
+from fedjax_rec.engine.interface.parts import Upload
 from fedjax_rec.engine.interface.probe import Probe
-from fedjax_rec.engine.interface.protocols import Upload
 from fedjax_rec.engine.machine.devices import AXIS
 from fedjax_rec.engine.network import SHARE, fake_clients
-from fedjax_rec.engine.rounds.client_update import ClientUpdate, Metrics, with_past
+from fedjax_rec.engine.rounds.clients import ClientUpdate, Metrics, with_past
 from fedjax_rec.engine.rounds.norms import QUANTILES, count_norms, no_norms, norm_quantiles
 from fedjax_rec.engine.rounds.probing import merged, run_probes
 from fedjax_rec.engine.rounds.state import COHORT, State

@@ -11,12 +11,12 @@ from jax import Array
 from fedjax_rec.engine.arrays.blocks import for_each
 from fedjax_rec.engine.arrays.random import Stream
 from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.interface.probe import Probe, Values
 from fedjax_rec.engine.local.negatives import NEGATIVES, RESAMPLE, Samples
 from fedjax_rec.engine.machine.devices import BY_CLIENT, EVERYWHERE
 from fedjax_rec.engine.machine.pacing import wait_for
+from fedjax_rec.engine.plans.storage import Layout
 
 INITIAL, COHORT, CLIENTS, NOISE, NAMED = range(5)  # stored runs rely on the numbers of these streams
 

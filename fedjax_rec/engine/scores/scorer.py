@@ -13,7 +13,7 @@ from fedjax_rec.engine.interface.method import Method, Params
 from fedjax_rec.engine.local.negatives import draw_samples
 from fedjax_rec.engine.machine.devices import AXIS
 from fedjax_rec.engine.machine.hardware import budgets
-from fedjax_rec.engine.rounds.client_update import ClientUpdate
+from fedjax_rec.engine.rounds.clients import ClientUpdate
 from fedjax_rec.engine.rounds.state import ClientState, State
 from fedjax_rec.engine.scores.ranking import count_ahead
 from fedjax_rec.errors import InputError

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from fedjax_rec.config.config import Config
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.local.optimizers import first_step
 from fedjax_rec.engine.network import SHARE, fake_clients
+from fedjax_rec.engine.plans.storage import Layout
 from fedjax_rec.errors import InputError
 from fedjax_rec.uploads.compression import FEEDBACK
 

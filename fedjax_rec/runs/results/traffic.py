@@ -7,8 +7,8 @@ from rich.filesize import decimal
 from fedjax_rec.config.config import Config
 from fedjax_rec.data.dataset import Dataset
 from fedjax_rec.engine.batching.cohort import cohort_size
-from fedjax_rec.engine.batching.storage import Layout
-from fedjax_rec.engine.interface.protocols import Size
+from fedjax_rec.engine.interface.parts import Size
+from fedjax_rec.engine.plans.storage import Layout
 
 Traffic = dict[str, int | None]
 _NAMES = ("upload_per_client", "download_per_client", "upload_per_round", "download_per_round", "private_per_client")

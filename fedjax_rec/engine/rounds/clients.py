@@ -14,16 +14,16 @@ from fedjax_rec.engine.arrays.loops import STATIC
 from fedjax_rec.engine.arrays.random import Stream
 from fedjax_rec.engine.batching.cohort import PARTICIPATION, cohort_size, for_chunks, room_for
 from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.batching.storage import Layout
 from fedjax_rec.engine.interface.client import SAMPLES, Client
 from fedjax_rec.engine.interface.contracts import check_shapes, scalars
 from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.interface.protocols import Server, Upload, UploadTransform
+from fedjax_rec.engine.interface.parts import Server, Upload, UploadTransform
+from fedjax_rec.engine.interface.server_step import weight
 from fedjax_rec.engine.local.negatives import NEGATIVES, Samples, draw_samples, with_extra_rows, with_other_rows
 from fedjax_rec.engine.machine.devices import AXIS
 from fedjax_rec.engine.network import DELAY, SHARE, fake_clients
+from fedjax_rec.engine.plans.storage import Layout
 from fedjax_rec.engine.rounds.state import NAMED, NOISE, ClientState, LocalCopy, State
-from fedjax_rec.engine.server import weight
 from fedjax_rec.errors import InputError
 
 Metrics = dict[str, Array]

@@ -1,0 +1,1 @@
+"""What a run is made of, where its parameters are stored, and what they cost."""
