@@ -5,21 +5,26 @@ from pathlib import Path
 
 from fedjax_rec.config.keys import KEYS
 from fedjax_rec.config.resolver import resolve
+from fedjax_rec.data import keys as data
 from fedjax_rec.methods import METHODS
-from fedjax_rec.vertical.keys import KEYS as VERTICAL_KEYS
+from fedjax_rec.vertical import keys as vertical
 
 PAGE = Path(__file__).with_name("keys.md")
 MARK = "<!-- docs/make_keys.py writes the rest of this page -->\n"
-SOURCES = {"synthetic": "`synthetic` only", "table": "files and DataFrames", "file": "files"}
+SOURCES = {
+    **dict.fromkeys(data.OF_SYNTHETIC | vertical.OF_SYNTHETIC, "`synthetic` only"),
+    **dict.fromkeys(data.OF_TABLES | vertical.OF_TABLES, "files and DataFrames"),
+    **dict.fromkeys(data.OF_FILES, "files"),
+}
 
 
 def shown(value):
     return "none" if value in ("", None) else f"`{value:g}`" if isinstance(value, float) else f"`{value}`"
 
 
-def meaning(key):
+def meaning(name, key):
     choices = f" ({', '.join(map(shown, key.choices))})" if key.choices else ""
-    return key.meaning + choices + (f"; for {SOURCES[key.scope]}" if key.scope in SOURCES else "")
+    return key.meaning + choices + (f"; for {SOURCES[name]}" if name in SOURCES else "")
 
 
 def values_by_method(name, key, configs):
@@ -43,11 +48,12 @@ def page():
     presets = [{name: resolve([{"method": name, "preset": p}]) for name in METHODS} for p in ("tuned", "paper")]
     lines = ["", "## Keys of a run", "", "| Key | Meaning | Traced | At preset `tuned` | At preset `paper` |"]
     lines.append("|---|---|---|---|---|")
-    for name, key in KEYS.items():
+    sections = list(dict.fromkeys(name.rpartition(".")[0] for name in KEYS))
+    for name, key in sorted(KEYS.items(), key=lambda item: sections.index(item[0].rpartition(".")[0])):
         values = " | ".join(values_by_method(name, key, configs) for configs in presets)
-        lines.append(f"| `{name}` | {meaning(key)} | {'yes' if key.traced else ''} | {values} |")
+        lines.append(f"| `{name}` | {meaning(name, key)} | {'yes' if key.traced else ''} | {values} |")
     lines += ["", "## Keys of a vertical run", "", "| Key | Meaning | Default |", "|---|---|---|"]
-    lines += [f"| `{name}` | {meaning(key)} | {shown(key.default)} |" for name, key in VERTICAL_KEYS.items()]
+    lines += [f"| `{name}` | {meaning(name, key)} | {shown(key.default)} |" for name, key in vertical.KEYS.items()]
     return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 
 

@@ -9,8 +9,10 @@ gc.disable()
 try:
     from fedjax_rec import aggregators, attacks, methods, models, privacy, theory, uploads, vertical
     from fedjax_rec.data.dataset import Dataset
+    from fedjax_rec.engine.arrays.outer import Outer
     from fedjax_rec.engine.interface.client import Client
-    from fedjax_rec.engine.interface.method import Method, Parameter
+    from fedjax_rec.engine.interface.method import Method
+    from fedjax_rec.engine.interface.parameter import Parameter
     from fedjax_rec.engine.interface.probe import Probe
     from fedjax_rec.engine.local.sam import sam_gradient
     from fedjax_rec.engine.machine.devices import use_all_cores
@@ -46,6 +48,7 @@ __all__ = [
     "InputError",
     "Key",
     "Method",
+    "Outer",
     "Parameter",
     "Probe",
     "Ranking",

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_LISTED = 30  # the most choices that a message names
+
 
 class InputError(ValueError):
     """A bad file, key or value. The message names the cause; the command line prints it and exits 2.
@@ -16,7 +18,9 @@ class InputError(ValueError):
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """The end of a message about a misspelt `word`: the closest choice, or else all of them."""
+    """The end of a message about a misspelt `word`: the closest few choices, or else a short list whole."""
     names = sorted(choices)
-    close = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names)}."
+    close = difflib.get_close_matches(word, names, cutoff=0.5 if len(names) <= _LISTED else 0)
+    if close:
+        return f"Did you mean {' or '.join(map(repr, close))}?"
+    return f"Choose from: {', '.join(names)}."

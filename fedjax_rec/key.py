@@ -4,13 +4,10 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from fedjax_rec.errors import InputError
 
-# Who takes a key: every run; methods that upload; methods that name it; one kind of data source.
-Scope = Literal["all", "uploads", "preset", "synthetic", "table", "file"]
-Settings = Mapping[str, Any]
 LARGEST_WHOLE = 2**31 - 1
 _SMALLEST, _LARGEST = 1.2e-38, 1e38  # of float32
 
@@ -52,8 +49,6 @@ class Key:
     optional: bool = False  # whether it is left out unless it is given
     never: bool = False  # whether "never" stands for the largest whole number
     incidental: bool = False  # whether it changes where and how fast a run goes, and its result only by rounding
-    scope: Scope = "all"
-    name: str = ""  # of a built-in key
 
     def __post_init__(self) -> None:
         if self.traced is None:
@@ -61,20 +56,10 @@ class Key:
         if not isinstance(self.default, numbers.Real | str) or (self.traced and isinstance(self.default, str | bool)):
             raise InputError(f"A key is a number, text or a bool, and only a number is traced. Not {self.default!r}.")
 
-    def __call__(self, config: Settings) -> Any:
-        """A built-in key's value; its default where the key does not apply."""
-        return config.get(self.name, self.default)
-
     def check(self, name: str, value: Any) -> Any:
         """`value`, which may be text from a command line, in this key's type."""
         if self.several and (isinstance(value, list | tuple) or "," in str(value)):
-            values = [
-                replace(self, several=False).check(name, x)
-                for x in (value.split(",") if isinstance(value, str) else value)
-            ]
-            if not values or len(set(values)) < len(values):
-                raise InputError(f"{name} must list different values, not {value!r}.")
-            return values if len(values) > 1 else values[0]
+            return self._list(name, value)
         if isinstance(self.default, bool):
             if str(value).lower() not in ("true", "false"):
                 raise InputError(f"{name} must be true or false, not {value!r}.")
@@ -88,6 +73,16 @@ class Key:
             return value
         if self.never and value == "never":
             return float(LARGEST_WHOLE)
+        return self._number(name, value)
+
+    def _list(self, name: str, value: Any) -> Any:
+        entries = value.split(",") if isinstance(value, str) else value
+        values = [replace(self, several=False).check(name, x) for x in entries]
+        if not values or len(set(values)) < len(values):
+            raise InputError(f"{name} must list different values, not {value!r}.")
+        return values if len(values) > 1 else values[0]
+
+    def _number(self, name: str, value: Any) -> float:
         whole = isinstance(self.default, int) and not self.traced
         try:
             number = float(value) if isinstance(value, str | numbers.Real) and type(value) is not bool else math.nan
@@ -99,27 +94,36 @@ class Key:
             raise InputError(f"{name} must be above 0, not {value}.")
         if number < self.least:
             raise InputError(f"{name} must be at least {self.least:,}, not {value}.")
-        if number > (most := (LARGEST_WHOLE if whole else _LARGEST) if self.most is None else self.most):
+        most = self.most
+        if most is None:
+            most = LARGEST_WHOLE if whole else _LARGEST
+        if number > most:
             raise InputError(f"{name} must be at most {most:,}, not {value}.")
         if self.traced and 0 < abs(number) < _SMALLEST:
             raise InputError(f"{name}={value} is too small for float32, in which it would be 0.")
         return int(number) if whole else number
 
 
-def declare(name: str, default: Any, meaning: str, scope: Scope = "all", **options: Any) -> Key:
-    """A built-in key. config/keys.py gathers them from the modules that read them."""
-    return Key(default, meaning, name=name, scope=scope, **options)
+Keys = dict[str, Key]
 
 
-def shorthand(default: Any, given: Any) -> Key:
-    """The key that a bare value in a preset stands for. A whole number may be a rate, so it takes a fraction too."""
-    key = Key(default, least=-math.inf, most=math.inf)
-    if type(default) is int and type(given) is not bool:
-        try:
-            key.check("", given)
-        except InputError:
-            return shorthand(float(default), given)
-    return key
+def keys_of(*owners: type) -> Keys:
+    """The keys that these classes and their base classes list in `keys`."""
+    keys: Keys = {}
+    for owner in owners:
+        for base in reversed(owner.__mro__):
+            if isinstance(listed := vars(base).get("keys"), Mapping):
+                keys |= listed
+        for name, key in keys.items():
+            if not isinstance(key, Key):
+                raise InputError(
+                    f"{owner.__name__}.keys[{name!r}] must be a fr.Key, such as fr.Key({key!r}, 'its meaning')."
+                )
+    return keys
+
+
+def defaults(keys: Keys) -> dict[str, Any]:
+    return {name: key.check(name, key.default) for name, key in keys.items() if not key.optional}
 
 
 def as_list(value: Any) -> list[Any]:

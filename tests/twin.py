@@ -7,9 +7,9 @@ from scipy.special import expit
 from twin_draws import Draws
 from twin_models import SCORERS, with_factors
 
-from fedjax_rec.engine.batching.cohort import in_cohort
-from fedjax_rec.engine.rounds.state import COHORT, NOISE
-from fedjax_rec.privacy import pooled_laplace_noise
+from fedjax_rec.engine.arrays.random import in_cohort
+from fedjax_rec.engine.rounds.state import round_streams
+from fedjax_rec.noise.laplace import pooled_laplace_noise
 
 
 def flat(params):
@@ -41,7 +41,7 @@ class Optimizer:
 class Twin:
     def __init__(self, config, data, start):
         """`config` is a resolved one, and `start` is the engine's first parameters."""
-        self.config, self.data, self.name = config.settings(), data, config["method"]
+        self.config, self.data, self.name = config.bind(data).config, data, config["method"]
         self.federal = [name for name in flat(start) if name[0] in ("Q" if self.name == "gpfedrec" else "QW")]
         start = flat({name: x for name, x in start.items() if name[0] not in "yzmc"})
         self.prior, self.counts = start.pop("prior", None), 0
@@ -264,7 +264,9 @@ class Twin:
         config, data, self.measures = self.config, self.data, {"loss": []}
         self.rounds = int(state.round)
         size = round(config["participation"] * data.users)
-        cohort = np.flatnonzero(in_cohort(state.stream(COHORT), jnp.arange(data.users), size, data.users))
+        cohort = np.flatnonzero(
+            in_cohort(round_streams(state.seed, state.round).cohort, jnp.arange(data.users), size, data.users)
+        )
         weight = data.train.sizes if config.get("server.weights") == "size" else np.ones(data.users)
         totals, touched = dict.fromkeys(self.shared, 0), np.zeros((data.items, 1))
         for user in cohort:
@@ -292,9 +294,9 @@ class Twin:
 
     def noisy(self, totals, state, cohort):
         ends = np.cumsum([x.size for x in totals.values()])
-        key, scale = state.stream(NOISE).key(), self.config.get("privacy.noise", 0)
+        key, scale = round_streams(state.seed, state.round).noise.rng(), self.config.get("privacy.noise", 0)
         if self.config["privacy.mechanism"] == "laplace":
-            noise = _pooled(key, (int(ends[-1]),), float(scale), cohort)
+            noise = pooled(key, (int(ends[-1]),), float(scale), cohort)
         else:
             draws = cohort if self.config["privacy.mechanism"] == "gaussian" else 1
             noise = scale * np.sqrt(draws) * jax.random.normal(key, (int(ends[-1]),))
@@ -306,4 +308,4 @@ class Twin:
         return self.forward(self.shared | own | self.private[user])[0]
 
 
-_pooled = jax.jit(pooled_laplace_noise, static_argnums=1)
+pooled = jax.jit(pooled_laplace_noise, static_argnums=1)

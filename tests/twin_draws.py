@@ -1,6 +1,5 @@
 """The engine's random draws, for one unpadded client at a time: all that the twin shares with it."""
 
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -11,7 +10,7 @@ from fedjax_rec.engine.arrays.random import permute
 from fedjax_rec.engine.interface.client import PAIRS, SAMPLES, SHUFFLES
 from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS
 from fedjax_rec.engine.local.negatives import draw_samples
-from fedjax_rec.engine.rounds.state import CLIENTS
+from fedjax_rec.engine.rounds.state import round_streams
 
 ROOM = 256
 
@@ -31,8 +30,8 @@ class Draws:
     """One client's examples in one round: (item, label) for `bce`, (positive, negative) for `bpr`."""
 
     def __init__(self, state, data, config, user):
-        round_ = state.round if config["client.resample"] else 0
-        self.stream, self.epochs = replace(state, round=round_).stream(CLIENTS).fold(user), 0
+        self.stream = round_streams(state.seed, state.round, config["client.resample"]).clients.fold(user)
+        self.epochs = 0
         self.history, negatives = data.train[user], config["client.negatives"]
         avoid = data.touched if config["protocol"] == "published" else data.train
         lists = (part.padded(np.array([user]), data.items, data.items)[0] for part in (data.train, avoid))

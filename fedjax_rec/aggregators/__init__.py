@@ -5,8 +5,7 @@ from fedjax_rec.aggregators.krum import Krum
 from fedjax_rec.aggregators.mean import Mean
 from fedjax_rec.aggregators.median_of_means import MedianOfMeans
 from fedjax_rec.aggregators.order import Median, OrderStatistic, TrimmedMean
-from fedjax_rec.engine.interface.parts import Aggregator, Server
-from fedjax_rec.key import declare
+from fedjax_rec.engine import Aggregator, Server
 
 RULES: dict[str, type[Aggregator]] = {
     "mean": Mean,
@@ -15,9 +14,6 @@ RULES: dict[str, type[Aggregator]] = {
     "krum": Krum,
     "median-of-means": MedianOfMeans,
 }
-RULE = declare(
-    "server.rule", "mean", "how the server combines uploads. In Python, a class too", "uploads", choices=tuple(RULES)
-)
 
 __all__ = [
     "Aggregator",

@@ -6,9 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.parts import Aggregator, Upload
-from fedjax_rec.engine.machine.devices import AXIS
+from fedjax_rec.engine import AXIS, Aggregator, Params, Upload
 
 
 class Cohort(NamedTuple):
@@ -54,12 +52,15 @@ class Kept(Aggregator):
             return jnp.zeros((rows, *x.shape[1:]) if name in self.server.tables else (clients, *x.shape), x.dtype)
 
         values = {name: jax.tree.map(lambda x, n=name: room(n, x), x) for name, x in self.server.messages.items()}
-        ids, none = jnp.full(rows, self.server.items, jnp.int32), jnp.zeros((), jnp.int32)
-        owner, user = jnp.zeros(rows, jnp.int32), jnp.full(clients, -1, jnp.int32)
+        ids = jnp.full(rows, self.server.items, jnp.int32)
+        none = jnp.zeros((), jnp.int32)
+        owner = jnp.zeros(rows, jnp.int32)
+        user = jnp.full(clients, -1, jnp.int32)
         return Cohort(values, ids, jnp.zeros(rows, bool), owner, jnp.zeros(clients), user), none, none
 
     def add(self, total: Any, uploads: Upload) -> Any:
-        (kept, client, row), (count, width) = total, uploads.ids.shape
+        cohort, client, row = total
+        count, width = uploads.ids.shape
 
         def rows(stored: Array, new: Array) -> Array:
             return clients(stored, new.reshape(-1, *new.shape[2:]), row)
@@ -67,17 +68,18 @@ class Kept(Aggregator):
         def clients(stored: Array, new: Array, start: Array = client) -> Array:
             return jax.lax.dynamic_update_slice_in_dim(stored, new.astype(stored.dtype), start, 0)
 
-        tables, owner = self.server.tables, jnp.repeat(client + jnp.arange(count)[:, None], width, axis=1)
-        kept = Cohort(
-            {n: jax.tree.map(rows if n in tables else clients, x, uploads.values[n]) for n, x in kept.values.items()},
-            *map(rows, (kept.ids, kept.touched, kept.owner), (uploads.ids, uploads.touched, owner)),
-            *map(clients, (kept.weight, kept.user), (uploads.weight, uploads.user)),
+        tables = self.server.tables
+        owner = jnp.repeat(client + jnp.arange(count)[:, None], width, axis=1)
+        cohort = Cohort(
+            {n: jax.tree.map(rows if n in tables else clients, x, uploads.values[n]) for n, x in cohort.values.items()},
+            *map(rows, (cohort.ids, cohort.touched, cohort.owner), (uploads.ids, uploads.touched, owner)),
+            *map(clients, (cohort.weight, cohort.user), (uploads.weight, uploads.user)),
         )
-        return kept, client + count, row + count * width
+        return cohort, client + count, row + count * width
 
     def merge(self, total: Any) -> Cohort:
-        kept = total[0]._replace(owner=total[0].owner + jax.lax.axis_index(AXIS) * self.server.room[0])
-        return jax.lax.all_gather(kept, AXIS, tiled=True)
+        cohort = total[0]._replace(owner=total[0].owner + jax.lax.axis_index(AXIS) * self.server.room[0])
+        return jax.lax.all_gather(cohort, AXIS, tiled=True)
 
     def whole(self, cohort: Cohort) -> Params:
         """Each client's upload with all its rows, as `[clients, ...]`. That takes clients × items × d numbers."""

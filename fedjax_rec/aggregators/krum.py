@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from fedjax_rec.aggregators.kept import Cohort, Kept
 from fedjax_rec.aggregators.order import TRIM, check_trim, share_of
-from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine import Params
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
@@ -21,15 +21,14 @@ class Krum(Kept):
 
     name = "krum"
     robust = True
-    keys = {
-        TRIM.name: TRIM,
+    keys = TRIM | {
         "server.keep": Key(0, "the uploads that `krum` averages; 0 is all but those taken to be fake"),
     }
 
     def check(self) -> None:
-        check_trim(TRIM(self.config))
+        check_trim(self.config["server.trim"])
         cohort = max(round(self.config["participation"] * self.config["clients"]), 1)
-        if self.config["clients"] and cohort < (least := 2 * int(TRIM(self.config) * cohort) + 3):
+        if cohort < (least := 2 * int(self.config["server.trim"] * cohort) + 3):
             raise InputError(f"krum needs at least {least} clients in a round at this server.trim, but has {cohort}.")
 
     def against_noise(self) -> str:
@@ -40,14 +39,15 @@ class Krum(Kept):
         flat = jnp.concatenate([x.reshape(len(x), -1) for x in jax.tree.leaves(whole)], axis=1)
         gram = self.gram(flat)
         real = (cohort.weight > 0) & (gram.diagonal() < _TOO_LARGE)
-        count, places = real.sum(), jnp.arange(len(real))
-        fake = share_of(TRIM(self.config), count)
+        count = real.sum()
+        places = jnp.arange(len(real))
+        fake = share_of(self.config["server.trim"], count)
         others = real[:, None] & real[None] & (places[:, None] != places[None])
         distances = jnp.where(others, gram.diagonal()[:, None] + gram.diagonal()[None] - 2 * gram, jnp.inf)
         nearest = places[None] < jnp.minimum(jnp.maximum(count - fake - 2, 1), count - 1)
         scores = jnp.where(real, jnp.where(nearest, jnp.sort(distances, axis=1, stable=False), 0).sum(axis=1), jnp.inf)
-        kept = real & (jnp.argsort(jnp.lexsort((cohort.user, scores))) < (self.config["server.keep"] or count - fake))
-        shares = kept / jnp.maximum(kept.sum(), 1)
+        chosen = real & (jnp.argsort(jnp.lexsort((cohort.user, scores))) < (self.config["server.keep"] or count - fake))
+        shares = chosen / jnp.maximum(chosen.sum(), 1)
         return jax.tree.map(lambda x: jnp.tensordot(shares, jnp.nan_to_num(x, posinf=0, neginf=0), 1), whole)
 
     def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:

@@ -6,10 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.aggregators.mean import AVERAGE, Mean
-from fedjax_rec.engine.arrays.blocks import add_rows, masked
-from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.parts import Upload
+from fedjax_rec.aggregators.mean import Mean
+from fedjax_rec.engine import Params, Upload, add_rows, leading, masked
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
@@ -26,7 +24,7 @@ class MedianOfMeans(Mean):
     keeps_guarantee = True  # a client is in one bucket, whatever its data, and each bucket's sum has its own noise
 
     def check(self) -> None:
-        if AVERAGE(self.config) == "touched":
+        if self.config["server.average"] == "touched":
             raise InputError("server.average=touched does not apply to median-of-means.")
 
     def zero(self) -> Any:
@@ -35,7 +33,8 @@ class MedianOfMeans(Mean):
         return {"sums": sums, "weight": jnp.zeros(buckets), "count": jnp.zeros(buckets)}
 
     def add(self, total: Any, uploads: Upload) -> Any:
-        buckets, items = self.config["server.buckets"], self.server.items
+        buckets = self.config["server.buckets"]
+        items = self.server.items
         finite = sum(x.reshape(len(x), -1) @ jnp.ones(x[0].size, x.dtype) for x in jax.tree.leaves(uploads.values))
         weight = jnp.where(jnp.isfinite(finite), uploads.weight, 0)
         bucket = (self.server.stream("buckets").uniform(uploads.user) * buckets).astype(jnp.int32)
@@ -44,7 +43,7 @@ class MedianOfMeans(Mean):
         )
 
         def added(sums: Array, x: Array, table: bool) -> Array:
-            x = x * jnp.expand_dims(weight, range(1, x.ndim))
+            x = x * leading(weight, x)
             if table:
                 return add_rows(sums.reshape(-1, *sums.shape[2:]), ids, x).reshape(sums.shape)
             return add_rows(sums, bucket, masked(weight > 0, x))
@@ -60,13 +59,14 @@ class MedianOfMeans(Mean):
         }
 
     def finish(self, total: Any) -> Params:
-        weight, numbers = total["weight"], jnp.arange(self.config["server.buckets"])
+        weight = total["weight"]
+        numbers = jnp.arange(self.config["server.buckets"])
         noisy = jax.lax.map(lambda x: self.server.noisy(*x), (total["sums"], total["count"], numbers))
         used = jnp.maximum((weight > 0).sum(), 1)
-        share = weight.sum() / self.server.population if AVERAGE(self.config) == "population" else 1
+        share = weight.sum() / self.server.population if self.config["server.average"] == "population" else 1
 
         def median(sums: Array) -> Array:
-            own = jnp.expand_dims(weight, range(1, sums.ndim))
+            own = leading(weight, sums)
             means = jnp.sort(jnp.where(own > 0, sums / jnp.where(own > 0, own, 1), jnp.inf), axis=0, stable=False)
             return jnp.where(weight.any(), share * (means[(used - 1) // 2] + means[used // 2]) / 2, 0)
 

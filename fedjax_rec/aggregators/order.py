@@ -8,23 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.aggregators.kept import Cohort, Kept
-from fedjax_rec.aggregators.mean import AVERAGE
-from fedjax_rec.engine.arrays.blocks import add_rows, put, take
-from fedjax_rec.engine.arrays.indexing import running_count
-from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.server_step import WEIGHTS
-from fedjax_rec.engine.machine.devices import AXIS
+from fedjax_rec.engine import AXIS, Params, add_rows, put, take
+from fedjax_rec.engine.arrays import running_count
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
-TRIM = Key(
-    0.1,
-    "the share that `trimmed-mean` drops from each end, and that `krum` takes to be fake",
-    name="server.trim",
-    scope="preset",
-)
+TRIM = {"server.trim": Key(0.1, "the share that `trimmed-mean` drops from each end, and that `krum` takes to be fake")}
 _BLOCK = 16
-_LOWEST, _HIGHEST = -(2**31), 2**31 - 1
+_LOWEST = -(2**31)
+_HIGHEST = 2**31 - 1
 
 
 def check_trim(trim: float) -> None:
@@ -64,7 +56,7 @@ class OrderStatistic(Kept):
         raise NotImplementedError
 
     def check(self) -> None:
-        if WEIGHTS(self.config) != "equal":
+        if self.config["server.weights"] != "equal":
             raise InputError(f"{self.name} weighs all clients alike. Set server.weights=equal.")
 
     def against_noise(self) -> str:
@@ -74,15 +66,18 @@ class OrderStatistic(Kept):
         return total[0]
 
     def finish(self, cohort: Cohort) -> Params:
-        server, arrived = self.server, cohort.weight > 0
-        everyone = server.population if AVERAGE(self.config) == "population" else jax.lax.psum(arrived.sum(), AXIS)
+        server = self.server
+        arrived = cohort.weight > 0
+        everyone = (
+            server.population if self.config["server.average"] == "population" else jax.lax.psum(arrived.sum(), AXIS)
+        )
 
         def combined(values: Array, table: bool) -> Array:
             ids, rows = (
                 (jnp.where(cohort.touched, cohort.ids, server.items), server.items) if table else (1 - arrived, 1)
             )
             middle, count = self._middle(values.reshape(len(values), -1).astype(jnp.float32), ids, rows)
-            share = 1 if AVERAGE(self.config) == "touched" else count[:, None] / jnp.maximum(everyone, 1)
+            share = 1 if self.config["server.average"] == "touched" else count[:, None] / jnp.maximum(everyone, 1)
             return (
                 (middle * share).astype(values.dtype).reshape((rows, *values.shape[1:]) if table else values.shape[1:])
             )
@@ -120,7 +115,9 @@ class OrderStatistic(Kept):
         inside = by_row(reduce(jnp.add, (jnp.where((x > low) & (x < high), number(x), 0) for x in blocks)))
         up_to_low = by_row(reduce(jnp.add, (jnp.int32(x <= low) for x in blocks)))
         below_high = by_row(reduce(jnp.add, (jnp.int32(x < high) for x in blocks)))
-        left, low, high = (count - 2 * dropped)[:, None], number(ends[:, 0]), number(ends[:, 1])
+        left = (count - 2 * dropped)[:, None]
+        low = number(ends[:, 0])
+        high = number(ends[:, 1])
         total = inside + low * (up_to_low - dropped[:, None]) + high * ((count - dropped)[:, None] - below_high)
         return jnp.where(left > 0, jnp.where(ends[:, 0] == ends[:, 1], low, total / jnp.maximum(left, 1)), 0), count
 
@@ -132,11 +129,9 @@ def _in_blocks(values: Array, ids: Array, rows: int) -> tuple[Array, Array, Arra
     """The values as `[16, blocks, columns]`, where a block has one id; each block's id; and each id's count."""
     count = add_rows(jnp.zeros(rows + 1, jnp.int32), ids, jnp.ones_like(ids))
     lengths = -(-count[:rows] // _BLOCK)
-    first_block, first_place, blocks = (
-        jnp.cumsum(lengths) - lengths,
-        jnp.cumsum(count) - count,
-        len(ids) // _BLOCK + rows,
-    )
+    first_block = jnp.cumsum(lengths) - lengths
+    first_place = jnp.cumsum(count) - count
+    blocks = len(ids) // _BLOCK + rows
     order = jax.lax.sort_key_val(ids, jnp.arange(len(ids), dtype=jnp.int32), is_stable=False)[1]
     starts = jnp.where(lengths > 0, first_block, blocks)
     used = put(
@@ -162,11 +157,11 @@ class TrimmedMean(OrderStatistic):
     """The mean of each coordinate over the clients that touched its row, less `server.trim` of them at each end."""
 
     name = "trimmed-mean"
-    keys = {TRIM.name: TRIM}
+    keys = TRIM
 
     def check(self) -> None:
         super().check()
-        check_trim(TRIM(self.config))
+        check_trim(self.config["server.trim"])
 
     def dropped(self, count: Array) -> Array:
-        return share_of(TRIM(self.config), count)
+        return share_of(self.config["server.trim"], count)

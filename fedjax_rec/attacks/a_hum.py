@@ -5,10 +5,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.attacks.targeted import Targeted
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method, Params
+from fedjax_rec.engine import Client, Method, Params
 
-_USERS, _STEPS, _DEVIATION, _RATE = 10, 30, 0.01, 0.001
+_USERS = 10
+_STEPS = 30
+_DEVIATION = 0.01
+_RATE = 0.001
 
 
 class AHum(Targeted):

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedjax_rec.attacks.targeted import Targeted
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method, Parameter, Params
+from fedjax_rec.engine import Client, Method, Parameter, Params
 
 _POPULAR = 150
 _FIFTHS = (2.8, 2.2, 1.6, 1.0, 0.4)  # the weights that its authors' code gives the popular rows, by their rank
@@ -30,7 +29,9 @@ class PIECK(Targeted):
         return {name: Parameter(jax.nn.initializers.zeros, shape, common=True) for name, shape in shapes.items()}
 
     def changes(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params]:
-        Q, visits, count = self.server.shared["Q"], state["visits"], len(state["popular"])
+        Q = self.server.shared["Q"]
+        visits = state["visits"]
+        count = len(state["popular"])
         moved = jnp.square(Q - state["first"]).sum(axis=1).at[client.ids[0]].set(-1)
         popular = jnp.where(visits == 1, jax.lax.top_k(moved, count)[1], state["popular"])
         users = jnp.pad(Q[popular.astype(jnp.int32)], [(0, 0), (0, len(params["p"]) - Q.shape[1])])

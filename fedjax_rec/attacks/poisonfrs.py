@@ -7,13 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.attacks.targeted import Targeted
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method, Parameter, Params
-from fedjax_rec.engine.interface.server_step import LR
-from fedjax_rec.engine.network import SHARE
+from fedjax_rec.engine import Client, Method, Parameter, Params
 from fedjax_rec.key import Key
 
-_POPULAR, _AMPLIFICATION = 5, 10
+_POPULAR = 5
+_AMPLIFICATION = 10
 
 
 class PoisonFRS(Targeted):
@@ -45,9 +43,9 @@ class PoisonFRS(Targeted):
     def changes(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params]:
         begun = self.server.round >= self.config["attack.start"]
         saved = jnp.where(state["begun"] > 0, state["saved"], self.server.shared["Q"])
-        aim = _AMPLIFICATION * saved[jax.lax.top_k(-saved @ saved.mean(axis=0), min(_POPULAR, len(saved)))[1]].mean(
-            axis=0
-        )
+        popular = jax.lax.top_k(-saved @ saved.mean(axis=0), min(_POPULAR, len(saved)))[1]
+        aim = _AMPLIFICATION * saved[popular].mean(axis=0)
         wanted = saved.at[client.ids].get(mode="clip").at[0].set(aim)
-        gain = jnp.maximum(LR(self.config) * SHARE(self.config) / (1 + SHARE(self.config)), 1)
+        share = self.config["attack.share"]
+        gain = jnp.maximum(self.config["server.lr"] * share / (1 + share), 1)
         return {"Q": begun * (wanted - params["Q"]) / gain}, {"begun": 1.0 * begun, "saved": saved}

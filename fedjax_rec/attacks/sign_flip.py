@@ -2,12 +2,8 @@
 
 from optax import tree
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.interface.parts import Attack
-from fedjax_rec.key import declare
-
-SCALE = declare("attack.scale", 1.0, "what a fake client multiplies its upload by", "uploads")
+from fedjax_rec.attacks.attack import Attack
+from fedjax_rec.engine import Client, Method, Params
 
 
 class SignFlip(Attack):
@@ -15,4 +11,4 @@ class SignFlip(Attack):
 
     def forge(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
         params, upload = method.update(params, client)
-        return params, tree.scale(-SCALE(self.config), upload), state
+        return params, tree.scale(-self.config["attack.scale"], upload), state

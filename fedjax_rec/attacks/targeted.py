@@ -5,10 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from fedjax_rec.attacks.sign_flip import SCALE
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method, Parameter, Params
-from fedjax_rec.engine.interface.parts import Attack
+from fedjax_rec.attacks.attack import Attack
+from fedjax_rec.engine import Client, Method, Parameter, Params, only, stepped_names
 from fedjax_rec.errors import InputError
 
 
@@ -41,7 +39,7 @@ class Targeted(Attack):
             name: jnp.zeros((len(client.ids), *x.shape[1:])) if name in self.server.tables else tree.zeros_like(x)
             for name, x in self.server.messages.items()
         }
-        return params, nothing | jax.tree.map(lambda x: SCALE(self.config) * x, changes), state
+        return params, nothing | jax.tree.map(lambda x: self.config["attack.scale"] * x, changes), state
 
     def promotion(self, method: Method, params: Params, users: Array, weights: Array) -> Params:
         """What an honest client would upload for the target with label 1, summed over these `[users, dim]` vectors."""
@@ -49,6 +47,6 @@ class Targeted(Attack):
         def loss(shared: Params) -> Array:
             return weights @ jax.vmap(lambda p: jax.nn.softplus(-method.score(params | shared | {"p": p})[0]))(users)
 
-        gradient = jax.grad(loss)({name: params[name] for name in ("Q", "W") if name in self.server.messages})
+        gradient = jax.grad(loss)(only(stepped_names(method), params))
         rates = method.upload_rates()
         return {name: tree.scale(-1.0 * rates[name], x) for name, x in gradient.items()}

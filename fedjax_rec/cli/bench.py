@@ -9,9 +9,10 @@ from typer import Option
 
 from fedjax_rec.cli.output import say, show_table
 from fedjax_rec.cli.startup import start_jax
-from fedjax_rec.config.keys import KEYS
-from fedjax_rec.engine.machine.devices import make_mesh
-from fedjax_rec.storage.environment import devices_in_words, environment
+from fedjax_rec.config import KEYS
+from fedjax_rec.engine import make_mesh
+from fedjax_rec.storage import devices_in_words
+from fedjax_rec.storage.environment import environment
 from fedjax_rec.studies.bench import CLIENTS, ITEMS, bandwidth, timed_sizes
 
 _COLUMNS = {
@@ -33,7 +34,9 @@ def bench_command(
     start_jax(None, {}, None)
     jax.config.update("jax_enable_compilation_cache", False)  # or a second bench would not time the compiler
     mesh = make_mesh(0)
-    machine, rate, rows = environment(mesh.size), bandwidth(mesh), []
+    machine = environment(mesh.size)
+    rate = bandwidth(mesh)
+    rows = []
     for row in timed_sizes(sizes, rate):
         rows.append(row)
         if "skipped" in row:

@@ -19,7 +19,7 @@ def keep_compiled_programs() -> None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("fedjax-rec") / "compiled"))
         if "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ:
             jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
-        _stamp_entries()
+        _discard_unfinished()
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     compilation_cache.get_executable_and_time = _read_or_discard
 
@@ -28,11 +28,12 @@ def _folder() -> Path:
     return Path(jax.config.values["jax_compilation_cache_dir"])
 
 
-def _stamp_entries() -> None:
-    """A write that was cut short leaves an entry with no time of use, and JAX would fail on it at each later write."""
+def _discard_unfinished() -> None:
+    """A write that was cut short leaves an entry with no time of use, on which JAX would fail at each later write."""
     with suppress(OSError):
         for entry in _folder().glob("*-cache"):
-            entry.with_name(entry.name.removesuffix("cache") + "atime").touch()
+            if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                entry.unlink()
 
 
 def _read_or_discard(cache_key: str, *arguments: Any, **options: Any) -> Any:

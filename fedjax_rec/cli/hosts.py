@@ -20,7 +20,8 @@ def join(hosts: str) -> None:
         if "SLURM_STEP_NODELIST" not in os.environ:
             raise InputError("--hosts slurm works only in a job step. Start the command with srun.")
         address = os.environ.get("JAX_COORDINATOR_ADDRESS") or _first_of_slurm()
-        count, index = int(os.environ["SLURM_NTASKS"]), int(os.environ["SLURM_PROCID"])
+        count = int(os.environ["SLURM_NTASKS"])
+        index = int(os.environ["SLURM_PROCID"])
         one_machine = os.environ.get("SLURM_STEP_NUM_NODES") == "1"
         advice = "Set JAX_COORDINATOR_ADDRESS to IP:PORT, with the first node's address on the cluster's network."
     else:
@@ -29,7 +30,9 @@ def join(hosts: str) -> None:
             raise InputError(
                 f"--hosts takes slurm, or HOST:PORT,COUNT,INDEX with INDEX from 0 to COUNT - 1, not {hosts!r}."
             )
-        address, count, index = found[1], int(found[2]), int(found[3])
+        address = found[1]
+        count = int(found[2])
+        index = int(found[3])
         one_machine = False
         advice = "Give the first host's IP address on the network that the others share, or 127.0.0.1 on one machine."
     own = _listening_address(os.environ.get(_BIND) or address, one_machine, advice) if index == 0 else None

@@ -17,8 +17,7 @@ from fedjax_rec.cli import options, results, training
 from fedjax_rec.cli.bench import bench_command
 from fedjax_rec.cli.output import say, show_table
 from fedjax_rec.cli.unlearn import unlearn_command
-from fedjax_rec.config.objects import imported
-from fedjax_rec.config.resolver import Layer, find_method, resolve
+from fedjax_rec.config import Layer, find_method, imported, resolve
 from fedjax_rec.config.vocabulary import our_key
 from fedjax_rec.errors import InputError
 from fedjax_rec.methods import METHODS
@@ -74,7 +73,7 @@ def data_command(
     facts = {name: f"{value:,}" if isinstance(value, int) else value for name, value in data.summary().items()}
     facts["training items a user"] = f"{sizes.min():,} to {sizes.max():,}, mean {sizes.mean():.1f}"
     show_table(pd.DataFrame(facts.items(), columns=["data", source]))
-    say(data._samples())
+    say(data.some_ids())
     for note in data.notes:
         say(note)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fedjax_rec.config.resolver import as_layer, full_name
+from fedjax_rec.config import as_layer, full_name
 from fedjax_rec.errors import InputError
 
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]

@@ -35,9 +35,9 @@ def show_table(frame: pd.DataFrame) -> None:
 def show_report(report: Report | SweepTable, out: Path | None) -> None:
     if jax.process_index() > 0:
         return
-    if isinstance(report, Report) and report._heading():
-        say(report._heading(), "bold")
-    text, notes = report._as_text()
+    if isinstance(report, Report) and report.heading():
+        say(report.heading(), "bold")
+    text, notes = report.as_text()
     if len(text):
         show_table(text)
     for note in notes:

@@ -10,12 +10,12 @@ from typer import Argument, Option
 from fedjax_rec.cli import options
 from fedjax_rec.cli.output import say, show_table
 from fedjax_rec.cli.startup import start_jax
-from fedjax_rec.config.objects import imported
+from fedjax_rec.config import imported
 from fedjax_rec.errors import InputError
 from fedjax_rec.reports.list_files import guard_note, write_lists
 from fedjax_rec.runs.load_run import load_run
 from fedjax_rec.runs.results.result import PROTOCOLS
-from fedjax_rec.storage.folder import Output
+from fedjax_rec.storage import Output
 from fedjax_rec.studies.report import report
 
 
@@ -36,7 +36,8 @@ def report_command(
     against: Annotated[str, Option(metavar="rounds|seconds|bytes", help="The figure's horizontal axis.")] = "rounds",
 ) -> None:
     """Print one table of methods by data sets, and draw their curves."""
-    table, output = report(*folders, metrics=metrics, digits=digits, best=best, spread=spread), _new_file(figure)
+    table = report(*folders, metrics=metrics, digits=digits, best=best, spread=spread)
+    output = _new_file(figure)
     text = table.text(format)
     if figure:
         if figure.suffix.lower() not in (".png", ".pdf", ".svg"):

@@ -6,10 +6,8 @@ import jax
 
 from fedjax_rec.cli.cache import keep_compiled_programs
 from fedjax_rec.cli.hosts import join
-from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.resolver import ConfigSource, as_layer
-from fedjax_rec.engine.machine.devices import use_all_cores
-from fedjax_rec.engine.machine.hardware import set_cpu_flags
+from fedjax_rec.config import KEYS, ConfigSource, as_layer
+from fedjax_rec.engine import set_cpu_flags, use_all_cores
 
 
 def start_jax(config: ConfigSource, keys: dict[str, Any], hosts: str | None) -> None:

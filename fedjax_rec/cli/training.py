@@ -57,7 +57,8 @@ def _common(
 
 def with_common_options(action: Callable[..., bool]) -> Callable[..., None]:
     """A command with the common options, and those that `action` has after its first two. False is exit status 1."""
-    common, own = inspect.signature(_common).parameters, list(inspect.signature(action).parameters.values())[2:]
+    common = inspect.signature(_common).parameters
+    own = list(inspect.signature(action).parameters.values())[2:]
 
     def command(**given: Any) -> None:
         call = _common(**{name: given.pop(name) for name in common})

@@ -11,43 +11,39 @@ import numpy as np
 import tomli_w
 from flax.traverse_util import unflatten_dict
 
-from fedjax_rec.aggregators import RULE, RULES
-from fedjax_rec.attacks import ATTACK, ATTACKS
-from fedjax_rec.config.guarantee import breach, public_facts
+from fedjax_rec.attacks.attack import fake_clients
 from fedjax_rec.config.keys import RUN_KEYS
-from fedjax_rec.config.objects import METRICS, TRANSFORMS
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.batching.cohort import most_rounds
-from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.interface.parts import Parts
-from fedjax_rec.engine.interface.probe import Probe
-from fedjax_rec.engine.network import CHANCES
-from fedjax_rec.engine.plans.storage import Layout
+from fedjax_rec.config.objects import OPTIMIZER_KEYS
+from fedjax_rec.config.owners import Parts, chosen_parts
+from fedjax_rec.data import DATA_KEYS, Dataset
+from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, is_ours, most_rounds, only
+from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
-from fedjax_rec.key import Key, Scaled, as_list
+from fedjax_rec.key import Keys, Scaled, as_list
 from fedjax_rec.methods import METHODS
-from fedjax_rec.noise.accounting import DELTA, NOISE, NOISE_KEYS, account, noise_scale
-from fedjax_rec.storage import code
-from fedjax_rec.storage.identity import Identity
-from fedjax_rec.uploads import chain
+from fedjax_rec.models import Dot
+from fedjax_rec.noise.accounting import NOISE_KEYS, noise_scale
+from fedjax_rec.storage import Identity, code
 
-_OUTSIDE_THE_ROUND = {key.name for key in (*RUN_KEYS, DELTA)} | {*NOISE_KEYS, CHANCES.name}
-_FULL_RATE_CLIENTS, _FULL_RATE_ITEMS = 500, 1000
+_OUTSIDE_THE_ROUND = {*RUN_KEYS, *DATA_KEYS, *NOISE_KEYS, "privacy.delta", "network.chances"}
+_FULL_RATE_CLIENTS = 500
+_FULL_RATE_ITEMS = 1000
 
 
 @dataclass(frozen=True)
 class Config:
-    """A method, and a checked value for every key that applies to it."""
+    """A method, and a checked value for every key that applies to it. It knows no data until it is bound."""
 
     method: type[Method]
     values: dict[str, Any]
-    keys: dict[str, Key]  # the declaration of each
-    fixed: dict[str, Any]  # the values of the keys that the round reads but the method refuses
+    keys: Keys  # the declaration of each
+    fixed: dict[str, Any]  # the values of the keys that the round reads, but that do not apply
     objects: dict[str, Any]  # what the labels among the values stand for
-    probes: tuple[Probe, ...] = ()
-    model: nn.Module | None = None  # if the method has a choice of model
+    probes: tuple[Probe, ...]
+    model: nn.Module | None  # if the method has a choice of model
+    given: frozenset[str] = field(compare=False)  # the keys that the user changed
     scaled: dict[str, Scaled] = field(default_factory=dict, compare=False)  # the values that `sized` may change
-    given: frozenset[str] = field(default=frozenset(), compare=False)  # the keys that the user changed
+    _plans: dict[tuple[int, int], Plan] = field(default_factory=dict, compare=False, init=False)
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key] if key in self.values else self.fixed[key]
@@ -61,10 +57,7 @@ class Config:
 
         The fewer the items or the clients, the more of the mean loss lies on one row, and the shorter a stable step.
         """
-        if data is None or "data.clients" in data.config:
-            clients, items = self["data.clients"], self["data.items"]
-        else:
-            clients, items = data.users, data.items
+        clients, items = self._sizes(None if data and "data.clients" in data.config else data)
         share = min(1, clients / _FULL_RATE_CLIENTS, items / _FULL_RATE_ITEMS)
         values = {key: x / share if x.against else x * share for key, x in self.scaled.items()}
         return self.replace({key: float(f"{x:.3g}") for key, x in values.items()})
@@ -86,81 +79,91 @@ class Config:
 
     @property
     def extra_metrics(self) -> list[Metric]:
-        asked = as_list(self.objects.get(METRICS.name) or self[METRICS.name])
-        asked = (
-            [*EXTRA_METRICS, *asked] if "all" in asked else [*asked, *(["mrr"] if "mrr" in self["eval.select"] else [])]
-        )
+        asked = as_list(self.objects.get("eval.metrics") or self["eval.metrics"])
+        if "all" in asked:
+            asked = [*EXTRA_METRICS, *asked]
+        if "mrr" in self["eval.select"]:
+            asked.append("mrr")
         return [x if callable(x) else EXTRA_METRICS[x] for x in dict.fromkeys(asked) if x not in ("none", "all")]
-
-    def noise(self, clients: int | None = None) -> float:
-        """The noise's scale. A budget for the run is shared among the rounds of the most-chosen of `clients`."""
-        rounds = self["rounds"]
-        if clients and self["participation"] < 1 and "privacy.epsilon_total" in self.values:
-            rounds = int(most_rounds(jax.random.key(self["seed"]), self["participation"], clients, rounds))
-        return noise_scale(self.values, rounds)
 
     @property
     def parts(self) -> Parts:
-        rule = self.method.aggregator or self.objects.get(RULE.name) or RULES[RULE(self.fixed | self.values)]
-        attack = self.objects.get(ATTACK.name) or ATTACKS.get(ATTACK(self.values))
-        return Parts(chain(self.objects.get(TRANSFORMS.name, ())), rule, attack)
-
-    def settings(self, clients: int | None = None) -> dict[str, Any]:
-        """The keys that the round reads, with the noise as a scale and each schedule at its first value."""
-        settings = self._noiseless()
-        return (
-            settings
-            if not self.method.uploads or self.against_noise()
-            else settings | {NOISE.name: self.noise(clients)}
-        )
-
-    def _noiseless(self) -> dict[str, Any]:
-        values = self.fixed | self.values | self.objects
-        settings = {
-            key: x for key, x in values.items() if key not in _OUTSIDE_THE_ROUND and not key.startswith("data.")
-        }
-        settings |= {key: float(self.keys[key].default) for key in self.automatic()}
-        schedules = tuple((key, x) for key, x in self.objects.items() if self.keys[key].traced)
-        settings |= {key: float(schedule(0)) for key, schedule in schedules}
-        return (
-            settings
-            | {"parts": self.parts, "schedules": schedules, "round": 0, "clients": 0, "items": 0}
-            | ({"model": self.model} if self.model else {})
-        )
+        return chosen_parts(self.method, self.values | self.objects, networked="attack.name" in self.keys)
 
     def automatic(self) -> list[str]:
         """The keys whose values a run chooses on validation."""
         return [name for name, key in self.keys.items() if key.auto and self.values.get(name) == "auto"]
 
-    def against_noise(self) -> str | None:
-        """Why this run can have no noise, if it cannot."""
-        layout = Layout(self.method(self._noiseless()))
-        return next(filter(None, (part.against_noise() for part in (layout.aggregator, *layout.transforms))), None)
+    def program(self) -> Any:
+        """What two configurations must share, beside the data, to share one compiled round."""
+        settings = self._settings() | dict.fromkeys(self._may_vary())
+        return self.method, self.parts, self.model, self.probes, self._schedules(), tuple(settings.items())
 
-    def privacy(self, noise: float, most_rounds: int, stopped_early: bool = False) -> dict[str, Any]:
-        """The `privacy` object of a result."""
-        layout = self.layout()
-        void = breach(layout, self.values, self.automatic(), stopped_early)
-        outside = public_facts(layout, self.values, chooses_round=not self.gives_last_round)
-        return account(self.values if layout.messages else {}, noise, most_rounds, self.method.federated, void, outside)
+    def bind(self, data: Dataset | None) -> Plan:
+        """The run on that data, or on `synthetic` of the size of its keys. Each size's plan is made once."""
+        sizes = self._sizes(data)
+        if sizes not in self._plans:
+            self._plans[sizes] = self._with_noise(self._plan(*sizes))
+        return self._plans[sizes]
 
-    def traced(self) -> list[str]:
-        """The settings that can change without compiling, unless they are off."""
-        settings = self.settings()
-        return [
-            name
-            for name in self.may_vary()
-            if name in settings and not (self.keys[name].off_at_zero and settings[name] == 0)
-        ]
+    def _sizes(self, data: Dataset | None) -> tuple[int, int]:
+        return (data.users, data.items) if data else (self["data.clients"], self["data.items"])
 
-    def may_vary(self) -> list[str]:
-        compiled = {*self.objects, *(["participation"] if self.parts.aggregator.keeps_uploads else [])}
-        return [name for name, key in self.keys.items() if key.traced and name not in compiled]
+    def _plan(self, clients: int, items: int) -> Plan:
+        settings = self._settings()
+        traced = [name for name in self._may_vary() if settings[name] != 0 or not self.keys[name].off_at_zero]
+        transforms, aggregator, attack = self.parts
+        populations = (Population, fake_clients(attack)) if attack else (Population,)  # type: ignore[arg-type]
+        return Plan(
+            makers=Makers(self.method, transforms, aggregator, populations),
+            model=self.model or Dot(),
+            clients=clients,
+            items=items,
+            compiled=tuple(sorted(item for item in settings.items() if item[0] not in traced)),
+            schedules=self._schedules(),
+            old_tables=self._old_tables(clients),
+            numbers=only(traced, settings),
+        )
 
-    def layout(self) -> Layout:
-        return Layout(self.method(self.settings()))
+    def _with_noise(self, plan: Plan) -> Plan:
+        """With the noise's scale as a traced number, unless a part forbids noise.
 
-    def kept_tables(self, clients: int) -> int:
+        A budget for the whole run is shared among the rounds of the most-chosen client.
+        """
+        if not plan.makers.transforms:
+            return plan
+        rounds = self["rounds"]
+        if self["participation"] < 1 and "privacy.epsilon_total" in self.values:
+            rounds = int(most_rounds(jax.random.key(self["seed"]), self["participation"], plan.clients, rounds))
+        noise = noise_scale(self.values, rounds)
+        obstacle = next(filter(None, (part.against_noise() for part in (plan.aggregator, *plan.transforms))), None)
+        if not obstacle:
+            return replace(plan, numbers={**plan.numbers, "privacy.noise": noise})
+        if noise > 0:
+            [name] = only(NOISE_KEYS, self.values)
+            raise InputError(
+                f"{obstacle}, so it cannot go with noise. Set privacy.noise=0, in place of {name}={self[name]:g}."
+            )
+        return plan
+
+    def _settings(self) -> dict[str, Any]:
+        """The keys that the round reads. An "auto" key has its default, and a schedule its first value."""
+        values = self.fixed | self.values | only(OPTIMIZER_KEYS, self.objects)
+        settings = {name: x for name, x in values.items() if name not in _OUTSIDE_THE_ROUND}
+        settings |= {name: float(self.keys[name].default) for name in self.automatic()}
+        return settings | {name: float(schedule(0)) for name, schedule in self._schedules()}
+
+    def _schedules(self) -> tuple[tuple[str, Any], ...]:
+        return tuple((name, x) for name, x in self.objects.items() if self.keys[name].traced)
+
+    def _may_vary(self) -> list[str]:
+        """The keys that can change without compiling, unless they are off."""
+        compiled = {*_OUTSIDE_THE_ROUND, *self.objects}
+        if self.parts.aggregator.keeps_uploads:
+            compiled.add("participation")
+        return [name for name, key in only(self.values, self.keys).items() if key.traced and name not in compiled]
+
+    def _old_tables(self, clients: int) -> int:
         """Enough past server tables that, but for one chance in a million, every local copy has its own."""
         if self.values.get("eval.table") != "local":
             return 0
@@ -168,17 +171,14 @@ class Config:
         return 1 if share == 1 else min(self["rounds"], math.ceil(math.log(1e-6 / clients) / math.log1p(-share)))
 
     def chances(self, data: Dataset) -> np.ndarray | None:
-        return self.objects[CHANCES.name].of(data) if CHANCES.name in self.objects else None
+        chances = self.objects.get("network.chances")
+        return chances and chances.of(data)
 
     def data_identity(self, data: Dataset) -> str:
         return data.identity(with_order=bool(self.values.get("client.half_life")))
 
     def own_parts(self) -> list[type]:
-        return [
-            x
-            for x in (*self.parts.transforms, self.parts.aggregator, self.parts.attack)
-            if x and not x.__module__.startswith("fedjax_rec.")
-        ]
+        return [part for part in self.parts.classes() if not is_ours(part)]
 
     def identity(self, fingerprint: str | None = None) -> Identity:
         own = None if self.method in METHODS.values() else self.method

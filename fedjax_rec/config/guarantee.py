@@ -1,37 +1,49 @@
 """Whether a run with noise has an ε. This is the one place that decides, from what its code and keys declare."""
 
-from collections.abc import Sequence
+from typing import Any
 
-from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.interface.parts import vouched_for
-from fedjax_rec.engine.network import SHARE, TARGET
-from fedjax_rec.engine.plans.storage import Layout
-from fedjax_rec.key import Settings
+from fedjax_rec.attacks.attack import fakes_in
+from fedjax_rec.config.config import Config
+from fedjax_rec.engine import Method, Plan, vouched_for
+from fedjax_rec.noise.accounting import account
 
 
-def breach(layout: Layout, keys: Settings, automatic: Sequence[str], stopped_early: bool) -> str | None:
-    """How clients' data reaches the result around the noise, if it does. `automatic` are the keys that are "auto"."""
-    if reason := _of_method(layout.method):
+def privacy_of(config: Config, plan: Plan, most_rounds: int, stopped_early: bool = False) -> dict[str, Any]:
+    """The `privacy` object of a result. `most_rounds` is the most rounds that any client took part in."""
+    return account(
+        config.values if plan.storage.messages else {},
+        noise=plan.config.get("privacy.noise", 0),
+        most_rounds=most_rounds,
+        federated=config.method.federated,
+        void=_breach(config, plan, stopped_early),
+        outside=_public_facts(config, plan),
+    )
+
+
+def _breach(config: Config, plan: Plan, stopped_early: bool) -> str | None:
+    """How clients' data reaches the result around the noise, if it does."""
+    if reason := _of_method(plan.method):
         return reason
-    attack = layout.attack if SHARE(keys) > 0 else None
-    if attack and not attack.width:
-        return f"the fake clients of {keys['attack.name']} train on copies of honest histories"
-    for part in (*layout.transforms, layout.aggregator, attack):
+    fakes = fakes_in(plan)
+    if fakes and not fakes.width:
+        return f"the fake clients of {config['attack.name']} train on copies of honest histories"
+    for part in (*plan.transforms, plan.aggregator, fakes and fakes.attack):
         if part and not vouched_for(part):
             return f"{part.name} does not set keeps_guarantee"
-    if automatic:
+    if automatic := config.automatic():
         return f"{' and '.join(f'{key}=auto' for key in automatic)} chose on the raw validation items"
-    if "privacy.epsilon_total" in keys and (keys["eval.patience"] or stopped_early):
-        return f"{'eval.patience' if keys['eval.patience'] else 'a callback'} chose the last round by raw metrics"
+    if "privacy.epsilon_total" in config.values and (config["eval.patience"] or stopped_early):
+        return f"{'eval.patience' if config['eval.patience'] else 'a callback'} chose the last round by raw metrics"
     return None
 
 
-def public_facts(layout: Layout, keys: Settings, chooses_round: bool) -> str:
+def _public_facts(config: Config, plan: Plan) -> str:
     """The sentence on what an ε does not cover."""
     facts = ["Metrics", "the history"]
-    if layout.attack and layout.attack.width and SHARE(keys) > 0 and not TARGET(keys):
+    fakes = fakes_in(plan)
+    if fakes and fakes.width and not config["attack.target"]:
         facts.append("which item the attack aims at")
-    if chooses_round:
+    if not config.gives_last_round:
         facts.append("the choice of the best round")
     return f"{', '.join(facts[:-1])} and {facts[-1]} lie outside the guarantee."
 

@@ -1,78 +1,72 @@
-"""The built-in keys: those of a run as a whole, and all that the lower layers declare beside their readers."""
+"""The keys of a run as a whole, and the catalogue of all built-in keys. Each owner lists its own."""
 
-from fedjax_rec import aggregators, attacks, theory, uploads
-from fedjax_rec.config import objects
-from fedjax_rec.data.keys import KEYS as DATA_KEYS
-from fedjax_rec.engine import network
-from fedjax_rec.engine.arrays import loops
-from fedjax_rec.engine.batching import cohort, size_classes
-from fedjax_rec.engine.interface import client, method
-from fedjax_rec.engine.interface import server_step as server
-from fedjax_rec.engine.local import losses, negatives
-from fedjax_rec.engine.machine import devices
-from fedjax_rec.engine.scores import scorer as scoring
-from fedjax_rec.key import Key, declare
-from fedjax_rec.methods import METHODS
-from fedjax_rec.methods import factorisation as parts
-from fedjax_rec.models import choice
-from fedjax_rec.noise import accounting
+from fedjax_rec.aggregators import RULES
+from fedjax_rec.attacks import ATTACKS
+from fedjax_rec.attacks.attack import TARGET
+from fedjax_rec.data import DATA_KEYS
+from fedjax_rec.engine import COHORT, NETWORK, Implicit
+from fedjax_rec.engine.keys import KEYS as ENGINE_KEYS
+from fedjax_rec.evaluation.ranking import EXTRA_METRICS
+from fedjax_rec.key import Key, keys_of
+from fedjax_rec.methods import METHODS, factorisation
+from fedjax_rec.models.choice import MODEL, MODELS
+from fedjax_rec.noise.mechanisms import Gaussian
+from fedjax_rec.theory.schedules import AGGREGATION_KEYS, CALIBRATION_KEYS
+from fedjax_rec.uploads import BUILT_IN
 
+METRICS = Key(
+    "none",
+    "further metrics, between commas. In Python, functions of a `fr.Ranking` too",
+    choices=("none", "all", *EXTRA_METRICS),
+    several=True,
+)
 # The round reads none of these.
-RUN_KEYS = (
-    declare("method", "calibrated-sam", "the method's name"),
-    declare("preset", "tuned", "the method's set of values: `tuned`, `paper`, or for the default `catalogue`"),
-    declare("rounds", 100, "rounds of training", least=1),
-    declare("seed", 0, "seed of the initialisation, the cohorts, the negatives and the noise"),
-    declare("eval.every", 5, "rounds between validations; the last round is always one", least=1),
-    declare("eval.k", 10, "the cut-off of the metrics, or several between commas", least=1, several=True),
-    declare(
-        "eval.select",
+RUN_KEYS = {
+    "method": Key("calibrated-sam", "the method's name"),
+    "preset": Key("tuned", "the method's set of values: `tuned`, `paper`, or for the default `catalogue`"),
+    "rounds": Key(100, "rounds of training", least=1),
+    "seed": Key(0, "seed of the initialisation, the cohorts, the negatives and the noise"),
+    "eval.every": Key(5, "rounds between validations; the last round is always one", least=1),
+    "eval.k": Key(10, "the cut-off of the metrics, or several between commas", least=1, several=True),
+    "eval.select": Key(
         "full_ndcg",
         "the validation metric that picks the best round, at the first cut-off",
         choices=("hr", "ndcg", "full_hr", "full_ndcg", "mrr", "full_mrr"),
     ),
-    declare("eval.patience", 0, "stop after this many validations with no better score; 0 never stops"),
-    objects.METRICS,
-    declare("eval.users", 0, "evaluate on a fixed sample of this many users; 0 is all"),
-    declare(
-        "checkpoint.every", 0, "rounds between checkpoints; 0 saves as often as takes 5% of the time", incidental=True
+    "eval.patience": Key(0, "stop after this many validations with no better score; 0 never stops"),
+    "eval.metrics": METRICS,
+    "eval.users": Key(0, "evaluate on a fixed sample of this many users; 0 is all"),
+    "checkpoint.every": Key(0, "rounds between checkpoints; 0 saves as often as takes 5% of the time", incidental=True),
+    "memory.gb": Key(0.0, "the memory that a run may need, in GB; 0 asks the machine", traced=False, incidental=True),
+}
+# These choose the parts of a federated method that uploads.
+PART_KEYS = {
+    "server.rule": Key("mean", "how the server combines uploads. In Python, a class too", choices=tuple(RULES)),
+    "attack.name": Key("none", "what fake clients do. In Python, a class too", choices=("none", *ATTACKS)),
+    "upload.transforms": Key(
+        "",
+        "upload transforms of your own: in Python a list of classes, on the command line `module:Class+module:Class`",
+        optional=True,
     ),
-    declare(
-        "memory.gb", 0.0, "the memory that a run may need, in GB; 0 asks the machine", traced=False, incidental=True
-    ),
+}
+OF_FEDERATION = COHORT | NETWORK | PART_KEYS | keys_of(*BUILT_IN)  # which a centralised reference does not take
+
+# For each key that chooses an owner, the keys of all its built-in choices.
+OF_CHOICES = {
+    "model.name": MODELS["neumf"],
+    "server.rule": keys_of(*RULES.values()),
+    "attack.name": keys_of(*ATTACKS.values()) | TARGET,
+    "privacy.mechanism": Gaussian.keys,
+}
+KEYS = (
+    RUN_KEYS
+    | DATA_KEYS
+    | {"model.name": MODEL}
+    | ENGINE_KEYS
+    | Implicit.keys
+    | factorisation.KEYS
+    | OF_FEDERATION
+    | {name: key for keys in OF_CHOICES.values() for name, key in keys.items()}
 )
-_READERS = choice, method, client, losses, negatives, loops, parts, server, accounting, scoring
-_PARTS = aggregators, aggregators.mean, objects, network, attacks, attacks.sign_flip
-_UPLOADS = uploads.compression, uploads.drop, uploads.privacy, uploads.row_clip
-_BATCHING = cohort, devices, size_classes
-_SECTIONS = (
-    "",
-    "data",
-    "model",
-    "client",
-    "private",
-    "buffer",
-    "sam",
-    "server",
-    "upload",
-    "privacy",
-    "network",
-    "attack",
-    "eval",
-    "engine",
-)
-
-
-def _gathered() -> dict[str, Key]:
-    declared = [
-        x for module in (*_READERS, *_PARTS, *_UPLOADS, *_BATCHING) for x in vars(module).values() if isinstance(x, Key)
-    ]
-    keys = {key.name: key for key in (*RUN_KEYS, *DATA_KEYS, *declared)}
-    places = {section: i for i, section in enumerate(_SECTIONS)}
-    keys = dict(sorted(keys.items(), key=lambda item: places.get(item[0].rpartition(".")[0], len(places))))
-    for owner in (*aggregators.RULES.values(), *attacks.ATTACKS.values(), *METHODS.values()):
-        keys |= {name: key for name, key in method.own_keys(owner).items() if name not in keys}
-    return keys | theory.schedules.AGGREGATION_KEYS | theory.schedules.CALIBRATION_KEYS
-
-
-KEYS = _gathered()
+KEYS |= {name: key for name, key in keys_of(*METHODS.values()).items() if name not in KEYS}
+KEYS |= AGGREGATION_KEYS | CALIBRATION_KEYS

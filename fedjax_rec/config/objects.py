@@ -10,29 +10,16 @@ import numpy as np
 import optax
 import pandas as pd
 
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.interface.parts import Aggregator, Attack, UploadTransform
+from fedjax_rec.attacks.attack import Attack
+from fedjax_rec.config.keys import METRICS
+from fedjax_rec.data import Dataset
+from fedjax_rec.engine import Aggregator, UploadTransform
 from fedjax_rec.errors import InputError
-from fedjax_rec.evaluation.ranking import EXTRA_METRICS
-from fedjax_rec.key import Key, declare
-from fedjax_rec.storage.code import digest
+from fedjax_rec.key import Key
+from fedjax_rec.storage import digest
 
-TRANSFORMS = declare(
-    "upload.transforms",
-    "",
-    "upload transforms of your own: in Python a list of classes, on the command line `module:Class+module:Class`",
-    "uploads",
-    optional=True,
-)
-METRICS = declare(
-    "eval.metrics",
-    "none",
-    "further metrics, between commas. In Python, functions of a `fr.Ranking` too",
-    choices=("none", "all", *EXTRA_METRICS),
-    several=True,
-)
-CLASS_KEYS: dict[str, type] = {"server.rule": Aggregator, "attack.name": Attack, TRANSFORMS.name: UploadTransform}
-_OPTIMIZER_KEYS = ("client.optimizer", "server.optimizer")
+CLASS_KEYS: dict[str, type] = {"server.rule": Aggregator, "attack.name": Attack, "upload.transforms": UploadTransform}
+OPTIMIZER_KEYS = ("client.optimizer", "server.optimizer")
 _UNSCHEDULED = ("privacy.", "participation", "network.", "attack.", "data.")  # ε and shapes rest on these
 
 
@@ -53,16 +40,16 @@ class Chances(NamedTuple):
 
 def as_object(name: str, value: Any, key: Key | None) -> Any:
     """The checked object, or None if `value` is plain."""
-    if name == METRICS.name and any(map(callable, metrics := value if isinstance(value, list | tuple) else [value])):
+    if name == "eval.metrics" and any(map(callable, metrics := value if isinstance(value, list | tuple) else [value])):
         return tuple(x if callable(x) else METRICS.check(name, x) for x in metrics)
     if name in CLASS_KEYS and not isinstance(value, str):
-        classes = tuple(value) if name == TRANSFORMS.name and isinstance(value, list | tuple) else (value,)
+        classes = tuple(value) if name == "upload.transforms" and isinstance(value, list | tuple) else (value,)
         for x in classes:
             if not (isinstance(x, type) and issubclass(x, CLASS_KEYS[name])):
                 raise InputError(f"{name} takes a subclass of {CLASS_KEYS[name].__name__}, and no instance. Not {x!r}.")
         if len({x.__name__ for x in classes}) < len(classes):
             raise InputError(f"{name} has two classes of one name.")
-        return classes if name == TRANSFORMS.name else value
+        return classes if name == "upload.transforms" else value
     if name == "network.chances" and not isinstance(value, str):
         try:
             chances = pd.Series(value, dtype=float)
@@ -72,7 +59,7 @@ def as_object(name: str, value: Any, key: Key | None) -> Any:
             raise InputError("network.chances must give each user a number from 0 to 1.")
         by_id = isinstance(value, Mapping | pd.Series)
         return Chances(tuple(map(str, chances.index)) if by_id else None, tuple(chances))
-    if name in _OPTIMIZER_KEYS and (callable(value) or isinstance(value, optax.GradientTransformation)):
+    if name in OPTIMIZER_KEYS and (callable(value) or isinstance(value, optax.GradientTransformation)):
         if callable(value) and not isinstance(value(1.0), optax.GradientTransformation):
             raise InputError(f"{name} takes an optax optimiser, or a function from a learning rate to one.")
         return value
@@ -100,7 +87,7 @@ def imported(name: str, value: Any) -> Any:
     """The class that `package.module:Class` names. Only a caller's own words come here, and never a file's."""
     if name not in ("method", *CLASS_KEYS) or not isinstance(value, str) or ":" not in value:
         return value
-    if name == TRANSFORMS.name:
+    if name == "upload.transforms":
         return [imported("method", part) for part in value.split("+")]
     module, _, attribute = value.partition(":")
     if not all(word.isidentifier() for word in (*module.split("."), attribute)):

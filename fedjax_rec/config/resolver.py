@@ -8,35 +8,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
-
-from fedjax_rec.aggregators import RULE, RULES
-from fedjax_rec.attacks import ATTACK, ATTACKS
 from fedjax_rec.config.config import Config
-from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.objects import CLASS_KEYS, TRANSFORMS, as_object, is_label, object_label
+from fedjax_rec.config.keys import KEYS, OF_CHOICES, OF_FEDERATION
+from fedjax_rec.config.objects import CLASS_KEYS, as_object, is_label, object_label
+from fedjax_rec.config.owners import chosen_parts, method_keys, network_keys
 from fedjax_rec.config.vocabulary import our_key, our_method
+from fedjax_rec.data import DATAFRAME, MATRIX, OF_ALL_DATA, OF_FILES, OF_SYNTHETIC, OF_TABLES, SYNTHETIC, read_text
 from fedjax_rec.data.moments import MOMENT_KEYS
-from fedjax_rec.data.readers.text import read_text
-from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC
-from fedjax_rec.engine.interface.method import Method, own_keys
-from fedjax_rec.engine.interface.probe import FunctionProbe, Probe
-from fedjax_rec.engine.interface.server_step import server_optimizer
-from fedjax_rec.engine.local.losses import LOSS, NEGATIVE_WEIGHT, check_loss
-from fedjax_rec.engine.plans.storage import Layout
+from fedjax_rec.engine import COHORT, FunctionProbe, Implicit, Method, Probe, only
+from fedjax_rec.engine.keys import KEYS as ENGINE_KEYS
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.key import Key, Scaled, shorthand
+from fedjax_rec.key import Key, Keys, Scaled, defaults, keys_of
 from fedjax_rec.methods import METHODS
-from fedjax_rec.models.choice import MODEL, MODEL_KEYS, check_model, chosen_model, keys_of, label, make_model
-from fedjax_rec.noise.accounting import DELTA, MECHANISM, NOISE_KEYS, check_noise
-from fedjax_rec.noise.mechanisms import MECHANISMS
-from fedjax_rec.storage.migrations import completed
+from fedjax_rec.models.choice import check_model, chosen_model, label, make_model
+from fedjax_rec.noise.accounting import NOISE_KEYS, check_noise
+from fedjax_rec.storage import migrations
 
 Layer = dict[str, Any]
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
 SECTIONS = ("settings", "grid", "space")  # tables of a file that hold no keys of one run
+_ENGINE_DEFAULTS = defaults(ENGINE_KEYS | Implicit.keys)
 _SHORT_NAMES = {"data": "data.source", "model": "model.name"}
 _OF_A_SPLIT: dict[str, Layer] = {"time": {"data.minimums_count": "training"}, "none": {"data.min_interactions": 1}}
+_OF_A_SOURCE = {SYNTHETIC: OF_SYNTHETIC, DATAFRAME: OF_TABLES, MATRIX: OF_TABLES}
 
 
 class NotApplicable(InputError):
@@ -73,88 +67,102 @@ def full_name(key: object) -> str:
 
 def resolve(layers: Sequence[Layer]) -> Config:
     """Check the layers, of which a later one overrides an earlier, and fill in the preset and the defaults."""
-    method = find_method(KEYS["method"](merged(layers)))
-    layers = [completed(layer, own_keys(method)) for layer in layers]
-    given = merged(layers)
-    name = KEYS["preset"].check("preset", KEYS["preset"](given))
-    if name not in method.presets:
-        raise InputError(f"{method.name} has no preset {name!r}. {nearest(name, method.presets)}")
-    preset = method.presets[name]
-    mechanism = MECHANISM.check(MECHANISM.name, MECHANISM(preset | given))
-    presets = [preset, method.mechanism_presets.get(mechanism, {}).get(name, {})]
-    if LOSS(merged([*presets, given])) != LOSS(merged(presets)):  # that weight means another thing in each loss
-        presets = [{key: x for key, x in layer.items() if key != NEGATIVE_WEIGHT.name} for layer in presets]
-    model = chosen_model(MODEL(preset | given)) if MODEL.name in preset else None
+    method = find_method(value_of("method", merged(layers)))
+    layers = [migrations.completed(layer, keys_of(method)) for layer in layers]
+    if not method.federated:
+        layers = [migrations.without_defaults(layer, OF_FEDERATION) for layer in layers]
+    written = merged(list(filter(migrations.is_written, layers)))
+    given = _overlaid(layers)
+    preset = _preset(method, given)
+    chosen = preset | given
 
-    chosen = merged([*presets, given])
-    classes = [as_object(key, chosen.get(key, ""), None) for key in CLASS_KEYS] + [method.aggregator]
-    declared = _declared(method, merged(presets), given)
-    named = RULES.get(str(RULE(chosen))), ATTACKS.get(str(ATTACK(chosen)))
-    for part in jax.tree.leaves([classes, named]):
-        declared |= own_keys(part)
-    objects = {key: found for key, x in chosen.items() if (found := as_object(key, x, declared.get(key))) is not None}
-    for key, value in chosen.items():
-        if is_label(value) or (key in (TRANSFORMS.name, "network.chances") and key not in objects):
-            raise InputError(
-                f"This configuration was made with {key}={value}, which a file cannot hold. Pass it again."
-            )
-    refusals = {DELTA.name: f"{method.name} under {mechanism}, whose δ is 0"} if MECHANISMS[mechanism].pure else {}
-    attack = objects.get(ATTACK.name) or named[1]
-    if not attack:
-        refusals |= dict.fromkeys(("attack.share", "attack.scale", "attack.target"), "a run with no attack.name")
-    elif not attack.width:
-        refusals["attack.target"] = "an attack that has no target"
-    refusals |= {key: "this server.rule" for rule in RULES.values() for key in rule.keys if key not in declared}
-    if method.aggregator:
-        refusals["server.rule"] = f"{method.name}, which has a rule of its own"
-    if model is not None:
-        declared |= {key: KEYS[key] for key in keys_of(model)}
-        refusals |= {key: f"{method.name} with model {label(model)}" for key in MODEL_KEYS if key not in keys_of(model)}
-    refused = {key for key in declared if key.startswith(method.without)} - {
-        key for key, x in own_keys(method).items() if x.name
-    }
-    keys = {key: x for key, x in declared.items() if key not in refusals and key not in refused}
+    # Who takes part in the run, and so which keys it has.
+    model = chosen_model(chosen["model.name"]) if "model.name" in preset else None
+    federated = method.federated or bool(written.keys() & OF_FEDERATION)  # see `migrations.without_defaults`
+    networked = federated and method.uploads
+    parts = chosen_parts(method, chosen | _objects(only(CLASS_KEYS, chosen), {}), networked)
+    declared = method_keys(method, preset | only(preset, written), model)
+    if federated:
+        declared |= COHORT
+    if networked:
+        declared |= network_keys(method, parts, _checked("privacy.mechanism", chosen))
+    keys = {name: key for name, key in declared.items() if not name.startswith(method.without)}
 
-    defaults = {key: spec.check(key, spec.default) for key, spec in declared.items() if not spec.optional}
-    fixed = {key: x for key, x in (defaults | preset).items() if key in refused}
-    values = {key: x for key, x in defaults.items() if key in keys}
-    for layer in (*({key: x for key, x in preset.items() if key in keys} for preset in presets), *layers):
-        if len(noises := [key for key in NOISE_KEYS if key in layer]) > 1:
-            raise InputError(f"Give {noises[0]} or {noises[1]}, not both: each sets the other.")
-        if noises:
-            values = {key: value for key, value in values.items() if key not in NOISE_KEYS}
-        for key, value in layer.items():
-            if key == MODEL.name and model is not None:
-                values[key] = label(model)
-            elif key in objects and key in keys:
-                values[key] = object_label(objects[key])
-            elif as_object(key, value, declared.get(key)) is not None and key in keys:
-                continue  # a later layer has a plain value
-            elif key not in ("method", "probes") and not key.startswith("data."):
-                values[key] = _find_key(key, keys, refusals.get(key, method.name)).check(key, value)
-    values |= {"method": method_label(method)} | resolve_data(data_part(given))
-    check_loss(values)
+    # Their values.
+    objects = _objects(chosen, declared)
+    plain = _overlaid([defaults(keys), only(keys, preset), given])
+    values = {"method": method_label(method)} | resolve_data(data_part(given))
+    for name, value in plain.items():
+        if name.startswith("data.") or name in ("method", "probes"):
+            continue
+        key = _find_key(name, keys, method.name, plain)
+        if name == "model.name" and model is not None:
+            values[name] = label(model)
+        else:
+            values[name] = object_label(objects[name]) if name in objects else key.check(name, value)
     values |= _without_auto(values, keys, given)
+    check_noise(values)
 
     module = make_model(values) if isinstance(model, str) else model
     if module is not None:
         check_model(module, values)
-    ordered = {key: values[key] for key in (*KEYS, *values) if key in values}
-    config = Config(method, ordered, declared, fixed, objects, as_probes(given.get("probes", ())), module)
-    unchanged = defaults | merged(presets)
-    changed = frozenset(key for key in given if key in values and values[key] != unchanged.get(key))
-    in_use = {key: x for key, x in chosen.items() if key in values and key not in config.idle_rates}
-    config = replace(config, scaled=_scaled(in_use), given=changed)
-    check_noise(values, values["rounds"], config.against_noise())
-    layout = Layout(configured := method(config.settings()))
-    for part in (configured, layout.aggregator, *layout.transforms, *filter(None, [layout.attack])):
-        part.check()
-    if method not in METHODS.values() or config.own_parts():
-        layout.check()
-    server_optimizer(configured.config)
-    for probe in config.probes:
-        probe.check(configured)
-    return config
+    unchanged = defaults(declared) | preset
+    config = Config(
+        method=method,
+        values=only(KEYS, values) | values,
+        keys=declared,
+        fixed=_ENGINE_DEFAULTS | only(declared.keys() - keys.keys(), unchanged),
+        objects=objects,
+        probes=as_probes(given.get("probes", ())),
+        model=module,
+        given=frozenset(name for name in given if name in values and values[name] != unchanged.get(name)),
+    )
+    return replace(config, scaled=_scaled(only(values.keys() - config.idle_rates.keys(), chosen)))
+
+
+def value_of(name: str, keys: Mapping[str, Any]) -> Any:
+    """A built-in key's value among `keys`, or else its default."""
+    return keys.get(name, KEYS[name].default)
+
+
+def _checked(name: str, keys: Layer) -> Any:
+    return KEYS[name].check(name, value_of(name, keys))
+
+
+def _preset(method: type[Method], given: Layer) -> Layer:
+    """With its changes for the run's privacy mechanism."""
+    name = _checked("preset", given)
+    if name not in method.presets:
+        raise InputError(f"{method.name} has no preset {name!r}. {nearest(name, method.presets)}")
+    mechanism = _checked("privacy.mechanism", method.presets[name] | given)
+    preset = _overlaid([method.presets[name], method.mechanism_presets.get(mechanism, {}).get(name, {})])
+    if value_of("client.loss", preset | given) != value_of("client.loss", preset):
+        preset.pop("client.negative_weight", None)  # it means another thing in each loss
+    return preset
+
+
+def _overlaid(layers: Sequence[Layer]) -> Layer:
+    """As `merged`, but any of the keys that set the noise replaces the others."""
+    keys: Layer = {}
+    for layer in layers:
+        noises = list(only(NOISE_KEYS, layer))
+        if len(noises) > 1:
+            raise InputError(f"Give {noises[0]} or {noises[1]}, not both: each sets the other.")
+        keys = {name: x for name, x in keys.items() if not (noises and name in NOISE_KEYS)} | layer
+    return keys
+
+
+def _objects(chosen: Layer, declared: Keys) -> Layer:
+    """The values that are Python objects."""
+    objects = {}
+    for name, value in chosen.items():
+        if (found := as_object(name, value, declared.get(name))) is not None:
+            objects[name] = found
+        elif is_label(value) or name in ("upload.transforms", "network.chances"):
+            raise InputError(
+                f"This configuration was made with {name}={value}, which a file cannot hold. Pass it again."
+            )
+    return objects
 
 
 def _without_auto(values: Layer, keys: Mapping[str, Key], given: Layer) -> Layer:
@@ -179,14 +187,6 @@ def data_part(keys: Mapping[str, Any]) -> Layer:
     return {key: value for key, value in keys.items() if key.startswith("data.")}
 
 
-def _declared(method: type[Method], preset: Layer, given: Layer) -> dict[str, Key]:
-    """The keys of every run, those that the preset names, and the method's own."""
-    scopes, own = {"all", "uploads"} if method.uploads else {"all"}, own_keys(method)
-    common = {name: key for name, key in KEYS.items() if key.name and key.scope in scopes}
-    named = {name: KEYS.get(name) or shorthand(x, given.get(name, x)) for name, x in preset.items() if name not in own}
-    return common | named | own
-
-
 def method_label(method: type[Method]) -> str:
     """The method's name. A subclass that kept a built-in's name is told apart by its class: `Mine(fedmf)`."""
     return method.name if METHODS.get(method.name, method) is method else f"{method.__name__}({method.name})"
@@ -202,25 +202,23 @@ def as_probes(probes: Any) -> tuple[Probe, ...]:
     return tuple(dict.fromkeys(probe if isinstance(probe, Probe) else FunctionProbe(probe) for probe in probes))
 
 
-def data_keys_of(source: object) -> dict[str, Key]:
+def data_keys_of(source: object) -> Keys:
     """The `data.*` keys that apply to a source."""
-    scopes = {SYNTHETIC: ["synthetic"], DATAFRAME: ["table"], MATRIX: ["table"]}.get(str(source), ["table", "file"])
-    return {key: spec for key, spec in KEYS.items() if key.startswith("data.") and spec.scope in ("all", *scopes)}
+    return OF_ALL_DATA | _OF_A_SOURCE.get(str(source), OF_TABLES | OF_FILES)
 
 
 def resolve_data(given: Layer) -> dict[str, Any]:
     source = given.get("data.source", SYNTHETIC)
     keys = data_keys_of(source)
-    checked = {key: _find_key(key, keys, f"loading {source}").check(key, value) for key, value in given.items()}
-    rule = KEYS["data.split"](checked)
+    checked = {name: _find_key(name, keys, f"loading {source}", {}).check(name, x) for name, x in given.items()}
+    rule = value_of("data.split", checked)
     if rule != "time" and (timed := checked.keys() & set(MOMENT_KEYS)):
         raise InputError(f"{min(timed)} applies only if data.split is time.")
-    if rule != "none" and (least := KEYS["data.min_interactions"](checked)) < 3:
+    if rule != "none" and (least := value_of("data.min_interactions", checked)) < 3:
         raise InputError(
             f"data.min_interactions must be at least 3, not {least}: each part of the split needs an item."
         )
-    values = {key: spec.default for key, spec in keys.items() if not spec.optional}
-    values |= _OF_A_SPLIT.get(rule, {}) | checked
+    values = defaults(keys) | _OF_A_SPLIT.get(rule, {}) | checked
     return {key: x for key, x in values.items() if rule == "time" or key != "data.minimums_count"}
 
 
@@ -249,11 +247,15 @@ def find_method(method: Any) -> type[Method]:
     return METHODS[method]
 
 
-def _find_key(key: str, keys: Mapping[str, Key], subject: str) -> Key:
-    if key in keys:
-        return keys[key]
-    if key in KEYS:
-        raise NotApplicable(key, f"{key} does not apply to {subject}.")
-    if key in SECTIONS:
-        raise InputError(f"[{key}] belongs to `{'tune' if key == 'space' else 'sweep'}`, and not to this command.")
-    raise NotApplicable(key, f"Unknown key {key!r}. {our_key(key) or nearest(key, {*KEYS, *keys})}")
+def _find_key(name: str, keys: Keys, subject: str, chosen: Layer) -> Key:
+    """The declaration of a key, which one of the run's owners must take."""
+    if name in keys:
+        return keys[name]
+    if name in SECTIONS:
+        raise InputError(f"[{name}] belongs to `{'tune' if name == 'space' else 'sweep'}`, and not to this command.")
+    if name not in KEYS:
+        raise NotApplicable(name, f"Unknown key {name!r}. {our_key(name) or nearest(name, {*KEYS, *keys})}")
+    for chooser in only(keys, OF_CHOICES):
+        if name in OF_CHOICES[chooser]:
+            subject += f" with {chooser}={getattr(choice := chosen[chooser], '__name__', choice)}"
+    raise NotApplicable(name, f"{name} does not apply to {subject}. {nearest(name, keys)}")

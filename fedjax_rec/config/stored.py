@@ -9,8 +9,7 @@ from fedjax_rec.config.objects import is_label
 from fedjax_rec.config.resolver import Layer, as_layer
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
-from fedjax_rec.storage.identity import Identity
-from fedjax_rec.storage.migrations import completed
+from fedjax_rec.storage import Identity, completed
 
 CONFIG = "config.toml"
 _ROOTS = ("method", "preset", "privacy.mechanism", "model.name")  # which choose the values of the other keys

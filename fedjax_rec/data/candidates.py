@@ -23,7 +23,8 @@ def candidates(data: Dataset, part: str, users: np.ndarray) -> np.ndarray:
         return given.padded(users, max(given.sizes.max(), 1), data.items)
     salt = ("validation", "test").index(part)
     # Item = rank + the number of touched items that have at most `rank` untouched ones below them.
-    touched, owners = data.touched, data.touched.owners()
+    touched = data.touched
+    owners = data.touched.owners()
     below = touched.items - (np.arange(len(owners)) - touched.starts[owners])
     below += owners.astype(np.int64) << 32
     table = np.empty((len(users), data.sampled), np.min_scalar_type(data.items))
@@ -40,24 +41,23 @@ def with_given_candidates(data: Dataset, log: Log) -> Dataset:
     """`data` with the candidates in its files. As in NCF's code, a repeat or the held-out item does not count."""
     if log.candidates and data.sampled != CANDIDATES:
         return replace(data, notes=(*data.notes, f"drew {data.sampled} candidates, in place of the files' own"))
-    kept, notes = {}, list(data.notes)
+    kept = {}
+    notes = list(data.notes)
     for number, given in log.candidates.items():
         part = "validation" if number == VALIDATION else "test"
-        held_out, users = (
-            getattr(data, part),
-            pd.Index(data.user_ids).get_indexer(given.users.categories)[given.users.codes],
-        )
+        held_out = getattr(data, part)
+        users = pd.Index(data.user_ids).get_indexer(given.users.categories)[given.users.codes]
         items = pd.Index(data.item_ids).get_indexer(given.items.categories)[given.items.codes]
         asked = (users >= 0) & (held_out.sizes[users] > 0)
-        keys, counts = np.unique((users[asked].astype(np.int64) << 32) | items[asked], return_counts=True)
-        itself, false = (np.isin(keys, lists.keys()) for lists in (held_out, data.touched))
-        negatives = keys[~itself]
+        pairs, counts = np.unique((users[asked].astype(np.int64) << 32) | items[asked], return_counts=True)
+        itself, false = (np.isin(pairs, lists.pairs()) for lists in (held_out, data.touched))
+        negatives = pairs[~itself]
         lists = ItemLists.from_pairs(negatives >> 32, negatives.astype(np.int32), data.users)
 
         evaluated = np.flatnonzero(held_out.sizes)
         notes.append(
-            f"kept the {part} candidates of {len(evaluated):,} users: {len(np.unique(keys[counts > 1] >> 32)):,} lists "
-            f"repeat an item, which counts once; {itself.sum():,} include the held-out item, "
+            f"kept the {part} candidates of {len(evaluated):,} users: {len(np.unique(pairs[counts > 1] >> 32)):,} "
+            f"lists repeat an item, which counts once; {itself.sum():,} include the held-out item, "
             "which does not compete with "
             f"itself; {(false & ~itself).sum():,} candidates are other items of their user, and stay"
         )

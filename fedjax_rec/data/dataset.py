@@ -46,11 +46,11 @@ class ItemLists:
 
     def __or__(self, other: Self) -> Self:
         """Each user's two lists, which share no item, as one."""
-        keys = np.concatenate([self.keys(), other.keys()])
-        keys.sort()
-        return type(self)(self.starts + other.starts, keys.astype(np.int32))
+        pairs = np.concatenate([self.pairs(), other.pairs()])
+        pairs.sort()
+        return type(self)(self.starts + other.starts, pairs.astype(np.int32))
 
-    def keys(self) -> np.ndarray:
+    def pairs(self) -> np.ndarray:
         """Each pair as user·2³² + item, in rising order."""
         return (self.owners().astype(np.int64) << 32) | self.items
 
@@ -124,14 +124,8 @@ class Dataset:
 
     def unsplit(self) -> "Dataset":
         """The same users and items, with each user's whole history to train on."""
-        order = self.whole_order
-        if order is None and self.order is not None:  # format 2 stores only that held-out items come later
-            parts = self.train, self.validation, self.test
-            sizes = self.train.sizes, self.train.sizes + self.validation.sizes
-            orders = self.order, sizes[0][self.validation.owners()], sizes[1][self.test.owners()]
-            order = np.concatenate(orders)[np.argsort(np.concatenate([part.keys() for part in parts]))]
         nothing = ItemLists.empty(self.users)
-        return Dataset(self.user_ids, self.item_ids, self.touched, nothing, nothing, self.seed, order=order)
+        return Dataset(self.user_ids, self.item_ids, self.touched, nothing, nothing, self.seed, order=self.whole_order)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -170,7 +164,7 @@ class Dataset:
             raise InputError(NOTHING_HELD_OUT)
         return getattr(self, part), self.validation if part == "test" else ItemLists.empty(self.users)
 
-    def _samples(self) -> str:
+    def some_ids(self) -> str:
         """A few ids of each role, in words, which show at a glance if the two are swapped."""
         users, items = (", ".join(repr(str(x)[:24]) for x in ids[:2]) for ids in (self.user_ids, self.item_ids))
         return f"users such as {users} and items such as {items}"

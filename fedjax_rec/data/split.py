@@ -47,8 +47,10 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
     """
     if not len(log.users):
         raise InputError(f"No interaction is left: {'; '.join(log.notes)}.")
-    seed, rule = config["data.seed"], config["data.split"]
-    min_interactions, min_item_interactions = config["data.min_interactions"], config["data.min_item_interactions"]
+    seed = config["data.seed"]
+    rule = config["data.split"]
+    min_interactions = config["data.min_interactions"]
+    min_item_interactions = config["data.min_item_interactions"]
     shares = _shares(log, config)
     named = [given.items.categories for given in log.candidates.values()]
     user_ids, users = _in_id_order(log.users)
@@ -60,7 +62,7 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
     notes = list(log.notes)
 
     item_bits = len(item_ids).bit_length()
-    pairs, order = _sorted((users.astype(np.int64) << item_bits) | items)
+    pairs, order = sorted_with_places((users.astype(np.int64) << item_bits) | items)
     first = np.flatnonzero(np.diff(pairs, prepend=-1))
     if len(first) < len(pairs):
         notes.append(f"merged {len(pairs) - len(first):,} rows that repeat a (user, item) pair")
@@ -71,7 +73,8 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
         if overlap := (parts != np.minimum.reduceat(log.parts[order], first)).sum():
             notes.append(f"{overlap:,} pairs are in two parts of the split; each is kept only in the later one")
     pairs = pairs[first]
-    users, items = (pairs >> item_bits).astype(np.int32), (pairs & (2**item_bits - 1)).astype(np.int32)
+    users = (pairs >> item_bits).astype(np.int32)
+    items = (pairs & (2**item_bits - 1)).astype(np.int32)
     del pairs, order, first
 
     # Under a time split, what comes later may not decide who trains.
@@ -99,9 +102,12 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
             f"{'' if by_the_past else ' or none'} to train on, "
             f"{(known & ~wanted).sum():,} items that only they had{rare}, and {(~keep).sum():,} interactions with them"
         )
-        user_ids, users = user_ids[large], (np.cumsum(large, dtype=np.int32) - 1)[users[keep]]
-        item_ids, items = item_ids[wanted], (np.cumsum(wanted, dtype=np.int32) - 1)[items[keep]]
-        times, parts = times[keep], parts[keep]
+        user_ids = user_ids[large]
+        users = (np.cumsum(large, dtype=np.int32) - 1)[users[keep]]
+        item_ids = item_ids[wanted]
+        items = (np.cumsum(wanted, dtype=np.int32) - 1)[items[keep]]
+        times = times[keep]
+        parts = parts[keep]
 
     ties = mix(mix(seed, hash_ids(user_ids))[users], hash_ids(item_ids)[items])
     if rule == "time":
@@ -109,8 +115,10 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
             cuts = moments(times, log.time_unit, config)
             held_out = int((times >= cuts[0]).sum())
             warm = np.bincount(users, times < cuts[0]) > 0
-            items, times = items[warm[users]], times[warm[users]]
-            user_ids, users = user_ids[warm], (np.cumsum(warm, dtype=np.int32) - 1)[users[warm[users]]]
+            items = items[warm[users]]
+            times = times[warm[users]]
+            user_ids = user_ids[warm]
+            users = (np.cumsum(warm, dtype=np.int32) - 1)[users[warm[users]]]
         test = times >= cuts[1]
         validation = (times >= cuts[0]) & ~test
         start, test_start = (moment_text(cut, log.time_unit) for cut in cuts)
@@ -165,7 +173,8 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
 
 
 def _shares(log: Log, config: Mapping[str, Any]) -> holding_out.Shares:
-    rule, shares = config["data.split"], (config["data.validation_share"], config["data.test_share"])
+    rule = config["data.split"]
+    shares = (config["data.validation_share"], config["data.test_share"])
     if rule in ("time", "ratio") and log.parts is not None:
         raise InputError(f"data.split={rule} does not apply to data that is already split.")
     if rule == "time" and (log.times is None or not log.one_clock):
@@ -189,7 +198,9 @@ def _order(lists: ItemLists, times: np.ndarray) -> np.ndarray | None:
         np.append(lists.starts[np.searchsorted(lists.starts, np.arange(0, len(times), 2**15))], len(times))
     )
     for start, end in itertools.pairwise(cuts):
-        keys, places = _sorted(((owners[start:end] - owners[start]).astype(np.int64) << 32) | ranks[start:end])
+        keys, places = sorted_with_places(
+            ((owners[start:end] - owners[start]).astype(np.int64) << 32) | ranks[start:end]
+        )
         first_tied = np.maximum.accumulate(np.where(np.diff(keys, prepend=-1) > 0, np.arange(start, end), 0))
         order[start + places] = first_tied - lists.starts[owners[start:end]]
     return order if order.any() else None
@@ -204,7 +215,7 @@ def _order_among(users: np.ndarray, order: np.ndarray, marked: np.ndarray, lists
     return earlier.astype(np.int32) if earlier.any() else None
 
 
-def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sorted_with_places(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The keys in order, and where each was. Packed together, they sort without argsort's cache misses."""
     bits = len(keys).bit_length()
     if int(keys.max()).bit_length() + bits > 63:

@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine.arrays.blocks import take
-from fedjax_rec.engine.batching.size_classes import SizeClass, honest
-from fedjax_rec.engine.interface.method import Method, Params
+from fedjax_rec.engine.arrays import Params, for_each, take
+from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
 from fedjax_rec.engine.machine.devices import EVERYWHERE
-from fedjax_rec.engine.rounds.clients import ClientUpdate
+from fedjax_rec.engine.plans.plan import Plan
+from fedjax_rec.engine.rounds.clients import update_client
+from fedjax_rec.engine.rounds.opening import Round
 from fedjax_rec.engine.rounds.round import collect
 from fedjax_rec.engine.rounds.state import STATE_SPEC, State
 from fedjax_rec.engine.simulator import Simulator
@@ -28,14 +29,14 @@ def uploads(sim: Simulator, state: State, users: np.ndarray) -> Iterator[tuple[i
     Under a central mechanism a client adds no noise, and the server never sees these.
     """
     bare, server = jax.device_get((replace(sim, classes=()), replace(state, clients=())))
-    for group, own in zip(honest(sim.classes), state.clients, strict=False):
-        slots = np.flatnonzero(np.isin(process_allgather(group.users, tiled=True), users))
+    for group, own in zip(of_users(sim.classes), state.clients, strict=False):
+        slots = np.flatnonzero(np.isin(process_allgather(group.data.number, tiled=True), users))
         picked = process_allgather(_take((group, own.private), slots), tiled=True)
         for start in range(0, len(slots), AT_ONCE):
             chunk = np.arange(start, start + AT_ONCE)
-            part, private = jax.tree.map(partial(np.take, indices=chunk, axis=0, mode="clip"), picked)
-            sent = jax.device_get(_uploads(bare, server, part, private))
-            for i, user in enumerate(part.users[: len(slots) - start]):
+            few, private = jax.tree.map(partial(np.take, indices=chunk, axis=0, mode="clip"), picked)
+            sent = jax.device_get(_uploads(bare, server, few, private))
+            for i, user in enumerate(few.data.number[: len(slots) - start]):
                 yield int(user), jax.tree.map(lambda x, i=i: x[i], sent)
 
 
@@ -44,25 +45,24 @@ _take = jax.jit(take)
 
 @jax.jit
 def _uploads(sim: Simulator, state: State, group: SizeClass, private: Params) -> Params:
-    update = ClientUpdate.of(sim.configured(sim.hyper, state.round), (), sim.clients, sim.items, state)
+    round = Round(sim.plan.at(sim.hyper, state.round), state)
+    server = round.server
 
     def one(slot: Array) -> Params:
-        upload = update.client(group, update.stream.fold(group.users), private, slot)[2]
-        values = update.server.add(
-            update.server.zeros(), jax.tree.map(lambda x: x[None], upload._replace(weight=jnp.ones(())))
-        )
-        for transform in update.layout.transforms:
+        upload = update_client(round, group, server.streams.clients.fold(group.data.number), private, slot).upload
+        values = server.add(server.zeros(), for_each(1, upload._replace(weight=jnp.ones(()))))
+        for transform in round.transforms:
             values = transform.observed(values, upload.user)
         return values
 
-    return jax.vmap(one)(jnp.arange(len(group.users)))
+    return jax.vmap(one)(jnp.arange(group.slots))
 
 
 @jax.jit
 def aggregate(sim: Simulator, state: State) -> Params:
     """All that a server sees if it sees no single upload."""
 
-    def total(method: Method, classes: tuple[SizeClass, ...], state: State) -> Params:
-        return collect(ClientUpdate.of(method, classes, sim.clients, sim.items, state), classes)[1]
+    def total(plan: Plan, classes: tuple[SizeClass, ...], state: State) -> Params:
+        return collect(Round(plan, state, classes)).aggregate
 
-    return sim._on_devices(total, [STATE_SPEC], EVERYWHERE, sim.hyper, state)
+    return sim.on_devices(total, [STATE_SPEC], EVERYWHERE, sim.hyper, state)

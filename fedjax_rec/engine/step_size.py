@@ -4,13 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays.blocks import take
+from fedjax_rec.engine.arrays import only
 from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method
 from fedjax_rec.engine.local.optimizers import first_step
 from fedjax_rec.engine.machine.devices import EVERYWHERE
-from fedjax_rec.engine.rounds.clients import ClientUpdate
+from fedjax_rec.engine.plans.plan import Plan
+from fedjax_rec.engine.rounds.opening import Round
 from fedjax_rec.engine.rounds.state import STATE_SPEC, State
 from fedjax_rec.engine.simulator import Simulator
 
@@ -22,20 +21,19 @@ def private_rate(sim: Simulator, state: State) -> Array:
     It is NaN if no optimiser steps on one. `update` is traced for its optimisers alone, so no training is compiled.
     """
 
-    def rate(method: Method, classes: tuple[SizeClass, ...], state: State) -> Array:
-        update, slot = ClientUpdate.of(method, (), sim.clients, sim.items, state), jnp.int32(0)
-        layout, group = update.layout, classes[0]
-        samples, user = update.samples(group, update.stream, slot)
-        client = Client(layout, update.server, samples, update.stream, user, take(group.ages, slot))
-        private = layout.gather(layout.of(layout.own, state.clients[0].private), slot, samples.ids)
-        method.update(layout.received(update.sent, state.shared, user, samples.ids) | private, client)
+    def rate(plan: Plan, classes: tuple[SizeClass, ...], state: State) -> Array:
+        method = plan.method
+        round = Round(plan, state)
+        slot = jnp.int32(0)
+        data = classes[0].client(slot)
+        client = round.client(data, round.samples(classes[0], data, round.server.streams.clients))
+        private = plan.storage.gather(only(plan.storage.own, state.clients[0].private), slot, client.ids)
+        method.update(round.download(data.number, client.ids) | private, client)
         optimizers = client.optimizers
         if "p" not in optimizers and hasattr(method, "user_optimizer"):  # it steps on p by itself
             optimizers = optimizers | {"p": method.user_optimizer()}
-        steps = []
-        for name in layout.trained(shared=False):
-            if name in optimizers and name not in method.buffer:
-                steps.append(first_step(optimizers[name], private[name]))
+        names = [name for name in plan.storage.trained(shared=False) if name not in method.buffer]
+        steps = [first_step(optimizer, private[name]) for name, optimizer in only(names, optimizers).items()]
         return jnp.stack(steps).max() if steps else jnp.full((), jnp.nan)
 
-    return sim._on_devices(rate, [STATE_SPEC], EVERYWHERE, sim.hyper, state)
+    return sim.on_devices(rate, [STATE_SPEC], EVERYWHERE, sim.hyper, state)

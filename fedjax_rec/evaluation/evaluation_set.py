@@ -5,9 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from fedjax_rec.data import Dataset, ItemLists, mix
 from fedjax_rec.data.candidates import candidates
-from fedjax_rec.data.dataset import Dataset, ItemLists
-from fedjax_rec.data.hashing import mix
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 
@@ -58,7 +57,8 @@ class EvaluationSet:
         """`[users, k]`, the commonest items that each user does not have."""
         data = self.data
         order = np.argsort(-np.bincount(data.train.items, minlength=data.items), kind="stable")
-        known, lists = data.train | self.also_known, np.full((len(self.users), k), data.items)
+        known = data.train | self.also_known
+        lists = np.full((len(self.users), k), data.items)
         for row, user in zip(lists, self.users, strict=True):
             new = np.setdiff1d(order[: k + known.sizes[user]], known[user], assume_unique=True)[:k]
             row[: len(new)] = new
@@ -70,14 +70,16 @@ class EvaluationSet:
         counts = np.bincount(data.train.items, minlength=data.items).astype(np.int32)
         owners = self.held_out.owners()
         asked = np.isin(owners, self.users)
-        users, items = owners[asked], self.held_out.items[asked]
+        users = owners[asked]
+        items = self.held_out.items[asked]
         targets = counts[items]
 
         full = data.items - np.searchsorted(np.sort(counts), targets)
         for part in (data.train, self.also_known, self.held_out):
-            keys = np.sort((part.owners().astype(np.int64) << 32) | counts[part.items])
-            full -= part.starts[users + 1] - np.searchsorted(keys, (users.astype(np.int64) << 32) | targets)
+            ordered = np.sort((part.owners().astype(np.int64) << 32) | counts[part.items])
+            full -= part.starts[users + 1] - np.searchsorted(ordered, (users.astype(np.int64) << 32) | targets)
 
-        rows, padded = np.searchsorted(self.users, users), np.append(counts, -1)
+        rows = np.searchsorted(self.users, users)
+        padded = np.append(counts, -1)
         sampled = sum((padded[column[rows]] >= targets for column in self.candidates.T), np.zeros_like(targets))
         return Ranks.from_counts(users, items, sampled, full)

@@ -11,14 +11,9 @@ import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine.batching.size_classes import SizeClass, honest
-from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.machine.devices import BY_CLIENT, place
-from fedjax_rec.engine.machine.hardware import budgets, jit_by_work
-from fedjax_rec.engine.plans.storage import Layout
-from fedjax_rec.engine.rounds.state import STATE_SPEC, State
-from fedjax_rec.engine.scores.scorer import Queries, Scorer
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.engine import BY_CLIENT, STATE_SPEC, Plan, Simulator, State, jit_by_work, place, score_cost
+from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
+from fedjax_rec.engine.scores.scorer import Queries, Scorer, clients_at_once
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.metrics import Ranks
 
@@ -27,19 +22,19 @@ class Evaluator:
     def __init__(self, sim: Simulator, part: EvaluationSet, scorings: float = math.inf) -> None:
         """`scorings` is about how many times a user will be scored, in all evaluations that share the program."""
         # The sampled negatives are kept on the devices alone: they take 200 MB for a million users.
-        self.part, self._items = replace(part, candidates=part.candidates[:, :0].copy()), sim.items
+        self.part = replace(part, candidates=part.candidates[:, :0].copy())
+        self._items = sim.items
         self._users: list[np.ndarray] = []
         self._held_out: list[np.ndarray] = []
-        self._queries: list[Queries] = []
-        cost = 1 + Layout(sim.configured(sim.hyper)).hidden_bytes // 16
-        budget = budgets().scores_at_once // cost
-        self._list = jit_by_work(list_queries, scorings * sim.items * cost, "k")
-        self._count = jit_by_work(rank_queries, scorings * sim.items * cost)
-        for group in honest(sim.classes):
-            shards = process_allgather(group.users, tiled=True).reshape(sim.mesh.size, -1)
+        self.queries: list[Queries] = []
+        work = scorings * sim.items * score_cost(sim.plan.storage)
+        self._list = jit_by_work(list_queries, work, "k")
+        self._count = jit_by_work(rank_queries, work)
+        for group in of_users(sim.classes):
+            shards = process_allgather(group.data.number, tiled=True).reshape(sim.mesh.size, -1)
             asked = np.isin(shards, part.users)
             most = max(int(asked.sum(axis=1).max()), 1)
-            chunk = min(max(budget // sim.items, 1), most)
+            chunk = min(clients_at_once(sim.plan), most)
             slots = np.argsort(~asked, axis=1, kind="stable")[:, :most].astype(np.int32)
             users = np.take_along_axis(np.where(asked, shards, -1), slots, axis=1)
             slots, users = (np.pad(x, [(0, 0), (0, -most % chunk)], constant_values=-1).ravel() for x in (slots, users))
@@ -48,7 +43,7 @@ class Evaluator:
                 for lists in (part.held_out, part.also_known)
             )
             arrays = slots, held_out, also_known, part.candidates[np.searchsorted(part.users, users)]
-            self._queries.append(
+            self.queries.append(
                 Queries(*(place(x.reshape(len(x) // chunk, chunk, *x.shape[1:]), sim.mesh, BY_CLIENT) for x in arrays))
             )
             self._users.append(users)
@@ -56,10 +51,10 @@ class Evaluator:
 
     def compile(self, sim: Simulator, state: State) -> None:
         """Compile without running."""
-        self._count.lower(sim, state, self._queries).compile()
+        self._count.lower(sim, state, self.queries).compile()
 
     def __call__(self, sim: Simulator, state: State) -> Ranks:
-        counts = process_allgather(self._count(sim, state, self._queries), tiled=True)
+        counts = process_allgather(self._count(sim, state, self.queries), tiled=True)
         columns = []
         for users, held_out, (sampled, full) in zip(self._users, self._held_out, counts, strict=True):
             real = held_out < self._items
@@ -69,7 +64,7 @@ class Evaluator:
 
     def top(self, sim: Simulator, state: State, k: int) -> tuple[np.ndarray, np.ndarray]:
         """`[users, k]`: each user's best new items, and their scores. Padding is the catalogue's size."""
-        found = process_allgather(self._list(sim, state, self._queries, k=min(k, self._items)), tiled=True)
+        found = process_allgather(self._list(sim, state, self.queries, k=min(k, self._items)), tiled=True)
         users = np.concatenate(self._users)
         rows = np.argsort(users)[(users < 0).sum() :]
         scores, items = (
@@ -90,11 +85,9 @@ def rank_queries(sim: Simulator, state: State, queries: list[Queries]) -> list[t
 def _for_queries(answer: Callable[..., Any], sim: Simulator, state: State, queries: list[Queries]) -> list[Any]:
     """`queries` has those of each size class, as `[chunks, chunk, ...]`."""
 
-    def answers(method: Method, classes: tuple[SizeClass, ...], state: State, queries: list[Queries]) -> list[Any]:
-        scorer, cases = (
-            Scorer(method, sim.clients, sim.items, state),
-            zip(classes, state.clients, queries, strict=False),
-        )
+    def answers(plan: Plan, classes: tuple[SizeClass, ...], state: State, queries: list[Queries]) -> list[Any]:
+        scorer = Scorer(plan, state)
+        cases = zip(classes, state.clients, queries, strict=False)
         return [jax.lax.map(jax.vmap(partial(answer, scorer, group, own)), asked) for group, own, asked in cases]
 
-    return sim._on_devices(answers, [STATE_SPEC, BY_CLIENT], BY_CLIENT, sim.hyper, state, queries)
+    return sim.on_devices(answers, [STATE_SPEC, BY_CLIENT], BY_CLIENT, sim.hyper, state, queries)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.data import Dataset
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import CutOffs, Ranks
 from fedjax_rec.key import as_list

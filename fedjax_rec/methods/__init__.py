@@ -1,6 +1,6 @@
 """The methods, one a file. Each line below registers one."""
 
-from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine import Method
 from fedjax_rec.methods.calibrated_sam import CalibratedSAM as CalibratedSAM
 from fedjax_rec.methods.central_mf import CentralMF as CentralMF
 from fedjax_rec.methods.closed_form import EASE as EASE

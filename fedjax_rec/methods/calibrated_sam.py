@@ -6,10 +6,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.methods import factorisation as parts
+from fedjax_rec.engine import Client, Parameter, Params, factored
 from fedjax_rec.methods import prior
+from fedjax_rec.methods.factorisation import (
+    buffer_measures,
+    buffered_score,
+    embeddings,
+    low_rank_buffer,
+    train_with_user_frozen,
+)
+from fedjax_rec.methods.fedmf import FedMF
 from fedjax_rec.methods.pfedclr import PFedCLR
 
 _COMMON = {
@@ -43,7 +49,7 @@ _UNDER_GAUSSIAN_NOISE = {
 }
 
 
-class CalibratedSAM(PFedCLR):
+class CalibratedSAM(FedMF):
     """SAM steps on the item table, then on the user's vector and a low-rank buffer, under Laplace LDP.
 
     The server holds the item table Q and a popularity prior b. A client holds its vector p and a buffer AB, and
@@ -52,7 +58,9 @@ class CalibratedSAM(PFedCLR):
 
     name = "calibrated-sam"
     source = "ours: FedRecGEL's SAM (WWW 2026) with PFedCLR's calibration"
-    keys = prior.KEYS
+    keys = prior.PRIOR
+    takes = PFedCLR.takes
+    buffer = ("A", "B")
     presets = {
         # It has no paper of its own: these are PFedCLR's settings with FedRecGEL's radii.
         "paper": PFedCLR.presets["paper"] | {"sam.rho_shared": 0.02, "sam.rho_private": 0.02},
@@ -91,7 +99,7 @@ class CalibratedSAM(PFedCLR):
     }
 
     def parameters(self) -> dict[str, Parameter]:
-        declared = parts.embeddings(self.model, self.config) | parts.low_rank_buffer(self.config)
+        declared = embeddings(self.model, self.config) | low_rank_buffer(self.config)
         if self.config["prior.weight"]:
             declared["prior"] = Parameter(zeros, shared=True, rows="all", trained=False)
         return declared
@@ -100,12 +108,13 @@ class CalibratedSAM(PFedCLR):
         return {"counts" if name == "prior" else name: x for name, x in super().messages().items()}
 
     def score(self, params: Params) -> Array:
-        return parts.buffered_score(self.model, params)
+        return buffered_score(self.model, params)
 
+    @factored
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         # 1. With p frozen and no buffer, take SAM steps of radius `sam.rho_shared` on the copy of Q.
         #    The copy's change is the upload, so nothing that follows shows in it.
-        local, upload = parts.train_with_user_frozen(self, self.model, self.shared_optimizers(), params, client)
+        local, upload = train_with_user_frozen(self, self.shared_optimizers(), params, client)
 
         # 2. Calibrate. With the copy frozen, take SAM steps of radius `sam.rho_private` on p, A and B.
         local = client.train(local, self.private_optimizers(), self.config["private.epochs"])
@@ -114,6 +123,9 @@ class CalibratedSAM(PFedCLR):
     def statistics(self, client: Client) -> Params:
         # 3. The counts join the upload. It is clipped to the L1 norm `privacy.clip`, and gets Laplace noise.
         return {"counts": prior.counts(self.config, client)} if "counts" in client.server.messages else {}
+
+    def measure(self, params: Params, client: Client) -> dict[str, Array]:
+        return buffer_measures(params, client)
 
     def server_state(self, shared: Params) -> Any:
         state = super().server_state(shared)

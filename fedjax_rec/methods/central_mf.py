@@ -1,5 +1,8 @@
 """Matrix factorisation on the pooled data."""
 
+from fedjax_rec.engine import OPTIMIZER, SERVER_STEP, VECTORS, Parameter
+from fedjax_rec.methods.factorisation import gradient_round, moments
+from fedjax_rec.methods.fedmf import FedMF
 from fedjax_rec.methods.fedrecgel import FedRecGEL
 
 _SETTINGS = {
@@ -15,7 +18,7 @@ _SETTINGS = {
 }
 
 
-class CentralMF(FedRecGEL):
+class CentralMF(FedMF):
     """Full-batch Adam on the mean loss over all users' samples, with fresh negatives for each step.
 
     A round in which every client gives its plain gradient, weighted by its samples, is exactly one such step.
@@ -24,13 +27,12 @@ class CentralMF(FedRecGEL):
     name = "central-mf"
     source = "reference: matrix factorisation on the pooled data"
     federated = False
-    without = (
-        *FedRecGEL.without,
-        "participation",
-        "client.batch_size",
-        "sam.",
-        "privacy.",
-        "server.average",
-        "eval.table",
-    )
+    takes = (*VECTORS, *OPTIMIZER, "client.lr", *SERVER_STEP, "server.weights")
+    without = FedRecGEL.without
     presets = {"paper": _SETTINGS, "tuned": _SETTINGS}
+
+    def parameters(self) -> dict[str, Parameter]:
+        declared = super().parameters()
+        return declared | {"moments": moments(self.user_optimizer(), declared["p"])}
+
+    update = gradient_round

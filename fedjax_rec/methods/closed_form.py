@@ -8,29 +8,34 @@ import scipy
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine.interface.client import HALF_LIFE, Client
-from fedjax_rec.engine.interface.method import Method, Parameter, Params
+from fedjax_rec.engine import RECENCY, Client, Implicit, Method, Parameter, Params
 from fedjax_rec.key import Key
 
 
-class _ClosedForm(Method):
-    """A least-squares fit that is complete after one round. Its loss is the squared error on the samples."""
+class _Unkeyed(Implicit):
+    """Its samples serve only to report a loss, so no key changes them."""
 
-    federated = False
-    without = ("participation", "model.", "client.", "sam.", "server.", "privacy.", "eval.table")
-
-    def score(self, params: Params) -> Array:
-        return params["scores"]
-
-    def measure(self, params: Params, client: Client) -> dict[str, Array]:
-        return {"loss": client.counts @ (params["scores"] - client.positive) ** 2 / client.counts.sum()}
+    keys = {}
 
 
-class Popularity(_ClosedForm):
+def _stored_scores(method: Method, params: Params) -> Array:
+    return params["scores"]
+
+
+def _squared_error(method: Method, params: Params, client: Client) -> Array:
+    return client.counts @ (params["scores"] - client.positive) ** 2 / client.counts.sum()
+
+
+class Popularity(Method):
     """An item's score is the share of users who have it in their training history."""
 
     name = "popularity"
     source = "reference: an item's number of training interactions"
+    federated = False
+    takes = ()
+    task = _Unkeyed
+    score = _stored_scores
+    reported_loss = _squared_error
     presets = {"paper": {"rounds": 1}, "tuned": {"rounds": 1}}
 
     def parameters(self) -> dict[str, Parameter]:
@@ -40,7 +45,7 @@ class Popularity(_ClosedForm):
         return params, {"scores": 1.0 * (client.positive & (client.round == 0))}
 
 
-class EASE(_ClosedForm):
+class EASE(Method):
     """Steck, "Embarrassingly Shallow Autoencoders for Sparse Data", WWW 2019.
 
     The scores are XB, where B = I - P/diag(P) and P = (XᵀX + λI)⁻¹, for the training matrix X.
@@ -50,10 +55,15 @@ class EASE(_ClosedForm):
     name = "ease"
     source = "reference: EASE, WWW 2019"
     uploads = False
+    federated = False
+    takes = ()
+    task = _Unkeyed
+    score = _stored_scores
+    reported_loss = _squared_error
     space = {"ease.l2": (3.0, 10_000.0, "log")}
     keys = {
         "ease.l2": Key(250.0, "the ridge penalty λ", positive=True, traced=False),
-        HALF_LIFE.name: replace(HALF_LIFE, traced=False),
+        "client.half_life": replace(RECENCY["client.half_life"], traced=False),
     }
     presets = {"paper": {"rounds": 1, "ease.l2": 500}, "tuned": {"rounds": 1, "ease.l2": 250}}
 
@@ -64,11 +74,13 @@ class EASE(_ClosedForm):
         return self.refit(train, train)
 
     def refit(self, train: "scipy.sparse.csr_array", histories: "scipy.sparse.csr_array") -> Params:
-        H, l2 = histories.astype(np.float32), self.config["ease.l2"]
+        H = histories.astype(np.float32)
+        l2 = self.config["ease.l2"]
         X = (train > 0).astype(np.float32)
         if X.shape[1] <= X.shape[0]:
             P = _ridge_inverse(X.T @ X, l2)
-            HP, diagonal = H @ P, P.diagonal()
+            HP = H @ P
+            diagonal = P.diagonal()
         else:  # by Woodbury's identity, with the smaller inverse
             HP = (X.T @ _ridge_inverse(X @ X.T, l2)).T  # so far, XP
             diagonal = (1 - X.multiply(HP).sum(axis=0)) / l2

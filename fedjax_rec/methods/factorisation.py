@@ -5,33 +5,33 @@ A `prior`, if a method has one, is a number for each item that is added to its s
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.nn.initializers import normal, zeros
+from optax import tree
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import LR, Method, Parameter, Params
-from fedjax_rec.engine.local.optimizers import Linear
+from fedjax_rec.engine import Client, Linear, Method, Outer, Parameter, Params, Settings, only, stepped_names
+from fedjax_rec.engine.local.descent import Optimizers
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Scaled, Settings, declare
-from fedjax_rec.models import Dot, buffer_ratio, calibrated_score
-from fedjax_rec.models.choice import DIM, INIT_SCALE, has_weights, initial_weights, vector_length
+from fedjax_rec.key import Key, Scaled
+from fedjax_rec.models import buffer_ratio, calibrated_score
+from fedjax_rec.models.choice import has_weights, initial_weights, vector_length
 from fedjax_rec.models.dot import change_of_items, is_dot
 
-Optimizers = dict[str, optax.GradientTransformation]
-USER_LR_SCALE = declare(
-    "private.lr_scale", 1.0, "the user vector's learning rate, as a multiple of `client.lr`", "preset"
-)
-USER_DECAY = declare("private.weight_decay", 0.0, "this times the user vector is added to its gradient", "preset")
-PRIVATE_EPOCHS = declare("private.epochs", 1, "passes of the personalising step", "preset")
-RANK = declare("buffer.rank", 2, "rank of the buffer AB; 0 is no buffer", "preset")
-BUFFER_ROWS = declare("buffer.rows", "history", "the items that have a row of A", "preset", choices=("history", "all"))
-BUFFER_LR = declare("buffer.lr", 0.01, "learning rate of A and B", "preset")
+KEYS = {
+    "private.lr_scale": Key(1.0, "the user vector's learning rate, as a multiple of `client.lr`"),
+    "private.weight_decay": Key(0.0, "this times the user vector is added to its gradient"),
+    "private.epochs": Key(1, "passes of the personalising step"),
+    "buffer.rank": Key(2, "rank of the buffer AB; 0 is no buffer"),
+    "buffer.rows": Key("history", "the items that have a row of A", choices=("history", "all")),
+    "buffer.lr": Key(0.01, "learning rate of A and B"),
+}
+BUFFER = ("buffer.rank", "buffer.rows", "buffer.lr")
 
 
 def server_sgd(rate: float, weight_decay: float) -> dict[str, float]:
@@ -39,31 +39,29 @@ def server_sgd(rate: float, weight_decay: float) -> dict[str, float]:
     return {"server.lr": Scaled(rate), "server.weight_decay": Scaled(weight_decay, against="server.lr")}
 
 
-def model_of(config: Settings) -> nn.Module:
-    return config.get("model", Dot())
-
-
 def embeddings(model: nn.Module, config: Settings) -> dict[str, Parameter]:
     """A shared Q, a private p, and a shared W if the model has layers."""
-    init, length = normal(INIT_SCALE(config)), vector_length(config)
+    init = normal(config["model.init_scale"])
+    length = vector_length(config)
     declared = {"Q": Parameter(init, (length,), shared=True, rows="all"), "p": Parameter(init, (length,))}
     if has_weights(model, length):
-        declared["W"] = Parameter(lambda key, _: initial_weights(model, length, key), shared=True)
+        declared["W"] = Parameter(lambda rng, _: initial_weights(model, length, rng), shared=True)
     return declared
 
 
 def low_rank_buffer(config: Settings) -> dict[str, Parameter]:
     """A and B, whose product starts at 0."""
-    rank, length = RANK(config), vector_length(config)
-    if rank > DIM(config):
-        raise InputError(f"buffer.rank={rank} is above model.dim={DIM(config)}.")
-    buffer = {"A": Parameter(zeros, (rank,), rows=BUFFER_ROWS(config)), "B": Parameter(normal(1.0), (rank, length))}
+    rank = config["buffer.rank"]
+    length = vector_length(config)
+    if rank > config["model.dim"]:
+        raise InputError(f"buffer.rank={rank} is above model.dim={config['model.dim']}.")
+    buffer = {"A": Parameter(zeros, (rank,), rows=config["buffer.rows"]), "B": Parameter(normal(1.0), (rank, length))}
     return buffer if rank else {}
 
 
 def linear_layer(dim: int) -> Parameter:
     """A private layer's weights, with its bias last. Every client has the same at first, drawn as in PyTorch."""
-    return Parameter(lambda key, shape: jax.random.uniform(key, shape, minval=-1) / dim**0.5, (dim + 1,), common=True)
+    return Parameter(lambda rng, shape: jax.random.uniform(rng, shape, minval=-1) / dim**0.5, (dim + 1,), common=True)
 
 
 def plain_score(model: nn.Module, params: Params) -> Array:
@@ -89,27 +87,48 @@ def buffer_measures(params: Params, client: Client) -> dict[str, Array]:
     return {"buffer_ratio": buffer_ratio(params["Q"], params["A"], params["B"], client.positive[: client.history_rows])}
 
 
-def shared_part(params: Params) -> Params:
-    return {name: params[name] for name in ("Q", "W") if name in params}
+def shared_part(method: Method, params: Params) -> Params:
+    """Those of `params` that clients train and upload."""
+    return only(stepped_names(method), params)
 
 
-def change(before: Params, after: Params) -> Params:
-    return optax.tree.sub(shared_part(after), shared_part(before))
+def change(method: Method, before: Params, after: Params) -> Params:
+    return tree.sub(shared_part(method, after), shared_part(method, before))
 
 
 def train_with_user_frozen(
-    method: Method, model: nn.Module, optimizers: Optimizers, params: Params, client: Client
+    method: Method, optimizers: Optimizers, params: Params, client: Client
 ) -> tuple[Params, Params]:
     """Train the copy of the shared parameters, with no buffer in the score. Gives the copy, and its change."""
-    score = partial(plain_score, model)
-    if is_dot(model):
-        optimizers = optimizers | {"Q": method.optimizer_along(LR(method.config), params["p"])}
-    if not (is_dot(model) and isinstance(optimizers["Q"], Linear) and len(optimizers) == 1):
+    model = method.config.model
+    no_buffer = tree.zeros_like(only(method.buffer, params))
+
+    def score(x: Params) -> Array:
+        # Only the method's own score knows what a further shared parameter does.
+        return plain_score(model, x) if optimizers.keys() <= {"Q", "W"} else method.score(x | no_buffer)
+
+    only_a_table = is_dot(model) and len(optimizers) == 1
+    if only_a_table:
+        optimizers = {"Q": method.optimizer_along(method.config["client.lr"], params["p"])}
+    if not (only_a_table and isinstance(optimizers["Q"], Linear)):
         local = client.train(params, optimizers, score=score)
-        return local, change(params, local)
+        return local, change(method, params, local)
 
     def descend(start: Array, score_of: Callable[[Array], Array]) -> Array:
         return client.train({"Q": start}, optimizers, score=lambda x: score_of(x["Q"]))["Q"]
 
-    step = client.outer(*change_of_items(params["p"], score(params), descend))
-    return params | {"Q": params["Q"] + step}, {"Q": step}
+    step = Outer(*change_of_items(params["p"], score(params), descend))
+    return params | {"Q": params["Q"] + step.dense()}, {"Q": step}
+
+
+def gradient_round(method: Any, params: Params, client: Client) -> tuple[Params, Params]:
+    """One step on p, with the optimiser's state in `moments`. The upload is minus the shared gradient."""
+    gradient = client.gradient(params, [*shared_part(method, params), "p"])
+    step, moments = method.user_optimizer().update(gradient["p"], params["moments"], params["p"])
+    local = params | {"p": optax.apply_updates(params["p"], step), "moments": moments}
+    return local, tree.scale(-1, shared_part(method, gradient))
+
+
+def moments(optimizer: optax.GradientTransformation, of: Parameter) -> Parameter:
+    """An optimiser's state for a private vector, which lasts from round to round."""
+    return Parameter(lambda _, shape: optimizer.init(jnp.zeros(shape)), of.shape, trained=False)

@@ -6,14 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.engine.local.solvers import inverse, spectrum
+from fedjax_rec.engine import Client, Method, Outer, Parameter, Params, Task, factored, inverse, spectrum
 from fedjax_rec.key import Key
-from fedjax_rec.methods.als import ALS, COMMON
+from fedjax_rec.methods import als
 
 _RARITY_POWER = -1.3
-_PRESET = COMMON | {
+_PRESET = {
     "rounds": 15,
     "model.dim": 96,
     "als.alpha": 0.3,
@@ -41,7 +39,7 @@ _UNDER_CENTRAL_NOISE = {
 }
 
 
-class FCF(ALS):
+class FCF(Method):
     """Clients solve for their vectors, and the server steps along the gradient over an estimate of the curvature.
 
     1. A client solves for p. For each item of its history it uploads (1 - p·qᵢ)p, 1 and ‖p‖², and once ppᵀ.
@@ -53,39 +51,53 @@ class FCF(ALS):
     source = "ours: FCF's exchange (arXiv 1901.09888) on iALS's loss"
     presets = {"paper": _PRESET, "tuned": _PRESET}  # the paper's own settings could not be confirmed
     mechanism_presets = {"central-gaussian": {"tuned": _UNDER_CENTRAL_NOISE}}
-    keys = {
+    keys = als.KEYS | {
         "fcf.count_scale": Key(
             1.0, "the counts are uploaded times this, so that they take less of a clipped norm", positive=True
         ),
         "fcf.l2_rare": Key(0.0, "a further penalty on an item, which grows as its share of the histories falls"),
         "fcf.decay": Key(0.0, "the server's step in round t is divided by t to this power, which averages out noise"),
     }
+    takes = als.TAKES
+    without = ("privacy.damping",)  # it acts on changes to a table, and these uploads are none
+    task = Task
+    space = als.SPACE
+    parameters = als.parameters
+    broadcast = als.broadcast
+    score = als.score
+    personalise = als.personalise
+    reported_loss = als.reported_loss
+    server_state = als.server_state
 
     def messages(self) -> dict[str, Parameter]:
-        dim, number = self.config["model.dim"], Parameter(zeros, rows="all")
+        dim = self.config["model.dim"]
+        number = Parameter(zeros, rows="all")
         return {"r": Parameter(zeros, (dim,), rows="all"), "n": number, "h": number, "G": Parameter(zeros, (dim, dim))}
 
+    @factored
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        own, scale = client.counts, self.config["fcf.count_scale"]
-        p = self.solve(params, client, own, self.config["als.steps"])
+        own = client.counts
+        scale = self.config["fcf.count_scale"]
+        p = als.solve(self, params, client, own, self.config["als.steps"])
         upload = {
-            "r": client.outer(own * (1 - params["Q"] @ p), p),
+            "r": Outer(own * (1 - params["Q"] @ p), p),
             "n": own * scale,
             "h": own * (scale * p @ p),
-            "G": client.outer(p, p),
+            "G": Outer(p, p),
         }
         return params | {"p": p}, upload
 
     def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
         counts = {name: aggregate[name] / self.config["fcf.count_scale"] for name in ("n", "h")}
-        return super().server_update(shared, state, aggregate | counts)
+        return als.server_step(self, shared, aggregate | counts, self.item_step), state
 
     def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
-        alpha, (values, V) = self.config["als.alpha"], spectrum(sums["G"])
+        alpha = self.config["als.alpha"]
+        values, V = spectrum(sums["G"])
         shares = jnp.maximum(shares, 0)
         rarity = (shares / jnp.maximum(shares.mean(), 1e-30) + 1e-3) ** _RARITY_POWER
         extra = self.config["fcf.l2_rare"] * alpha * values.mean() * rarity
-        penalty = (self.penalty(sums["n"], self.config["clients"]) + extra)[:, None]
+        penalty = (als.penalty(self, sums["n"], self.config["clients"]) + extra)[:, None]
         own = 3 * jnp.maximum(sums["h"], 0)[:, None] / jnp.maximum(values.sum(), 1e-30)
         gradient = sums["r"] @ V - (alpha * values[None] + penalty) * (Q @ V)
         step = (gradient * inverse((alpha + own) * values[None] + penalty)) @ V.T

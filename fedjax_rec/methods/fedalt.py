@@ -1,7 +1,6 @@
 """FedAlt and FedSim: Pillutla et al., "Federated Learning with Partial Model Personalization", ICML 2022."""
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine import Client, Params
 from fedjax_rec.methods.factorisation import change, server_sgd
 from fedjax_rec.methods.fedmf import FedMF
 
@@ -29,9 +28,9 @@ class FedAlt(FedMF):
     }
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        local = client.train(params, {"p": self.user_optimizer()}, self.config["private.epochs"])
+        local = client.train(params, self.private_optimizers(), self.config["private.epochs"])
         local = client.train(local, self.shared_optimizers())
-        return local, change(params, local)
+        return local, change(self, params, local)
 
 
 class FedSim(FedMF):

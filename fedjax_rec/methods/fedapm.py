@@ -5,8 +5,7 @@ from dataclasses import replace
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.engine import COPIES, OPTIMIZER, SAM, STEPS, VECTORS, Client, Parameter, Params, only, zeroed
 from fedjax_rec.key import Key, Scaled
 from fedjax_rec.methods.factorisation import change, shared_part
 from fedjax_rec.methods.fedalt import PAPER_PARTIAL
@@ -29,7 +28,8 @@ class FedAPM(FedMF):
     source = "FedAPM, KDD 2025"
     whole_table = True
     tracks_uploads = True
-    without = ("server.optimizer", "server.lr", "server.weight", "server.beta", "server.epsilon", "server.average")
+    takes = (*VECTORS, *OPTIMIZER, *STEPS, *SAM, *COPIES)
+    without = ("server.average",)  # the presets' mean over all clients is part of the method
     keys = {
         "admm.penalty": Key(0.2, "R, the weight of the constraint x = u", positive=True),
         "admm.proximity": Key(0.0, "S, the pull of p towards its value at the round's start"),
@@ -62,30 +62,30 @@ class FedAPM(FedMF):
 
     def parameters(self) -> dict[str, Parameter]:
         declared = super().parameters()
-        for name, shared in shared_part(declared).items():
+        for name, shared in only(("Q", "W"), declared).items():
             own = replace(shared, shared=False, trained=False)
             declared[f"z {name}"] = replace(own, copy_of=name)
-            declared[f"y {name}"] = replace(own, init=lambda *args, init=own.init: tree.zeros_like(init(*args)))
+            declared[f"y {name}"] = zeroed(own)
         return declared
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         R, S, decay = (self.config[f"admm.{key}"] for key in ("penalty", "proximity", "weight_decay"))
-        y, z = ({name: params[f"{kind} {name}"] for name in shared_part(params)} for kind in "yz")
+        y, z = ({name: params[f"{kind} {name}"] for name in shared_part(self, params)} for kind in "yz")
 
         def proximity(x: Params) -> Array:
             return S / 2 * tree.norm(x["p"] - params["p"], squared=True)
 
         def augmented(x: Params) -> Array:
-            constraint = tree.norm(tree.add(change(params, x), y), squared=True)
-            return R / 2 * constraint + decay / 2 * tree.norm(shared_part(x), squared=True)
+            constraint = tree.norm(tree.add(change(self, params, x), y), squared=True)
+            return R / 2 * constraint + decay / 2 * tree.norm(shared_part(self, x), squared=True)
 
-        local = client.train(params, {"p": self.user_optimizer()}, self.config["private.epochs"], penalty=proximity)
+        local = client.train(params, self.private_optimizers(), self.config["private.epochs"], penalty=proximity)
         local = client.train(local, self.shared_optimizers(), penalty=augmented)
-        client.measures["primal_residual"] = tree.norm(change(params, local))
-        y = tree.add(y, change(params, local))
-        upload = tree.sub(tree.add(shared_part(local), y), z)
+        client.measures["primal_residual"] = tree.norm(change(self, params, local))
+        y = tree.add(y, change(self, params, local))
+        upload = tree.sub(tree.add(shared_part(self, local), y), z)
         z = tree.add(z, client.clipped(upload))
         return local | {f"y {name}": y[name] for name in y} | {f"z {name}": z[name] for name in z}, upload
 
     def measure_server(self, before: Params, after: Params) -> dict[str, Array]:
-        return {"dual_residual": self.config["admm.penalty"] * tree.norm(change(before, after))}
+        return {"dual_residual": self.config["admm.penalty"] * tree.norm(change(self, before, after))}

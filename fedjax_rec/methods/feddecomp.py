@@ -6,14 +6,20 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.engine import Client, Parameter, Params
 from fedjax_rec.errors import InputError
-from fedjax_rec.methods.factorisation import change, server_sgd
-from fedjax_rec.methods.pfedclr import PFedCLR
+from fedjax_rec.methods.factorisation import (
+    BUFFER,
+    buffer_measures,
+    buffered_score,
+    change,
+    low_rank_buffer,
+    server_sgd,
+)
+from fedjax_rec.methods.fedmf import FedMF
 
 
-class FedDecomp(PFedCLR):
+class FedDecomp(FedMF):
     """The table, and each matrix of the model, is a shared matrix plus a private AB/r. The factors go first.
 
     1. For `private.epochs` of the epochs, freeze the shared parameters and train the factors.
@@ -24,6 +30,7 @@ class FedDecomp(PFedCLR):
 
     name = "feddecomp"
     source = "FedDecomp, ACM MM 2024"
+    takes = (*FedMF.takes, *BUFFER)
     buffer = ("A", "B", "factors")
     presets = {
         "paper": {
@@ -59,36 +66,38 @@ class FedDecomp(PFedCLR):
     }
 
     def check(self) -> None:
-        factors, total = self.config["private.epochs"], self.config["client.epochs"]
+        factors = self.config["private.epochs"]
+        total = self.config["client.epochs"]
         if factors > total:
             raise InputError(f"private.epochs={factors} is above client.epochs={total}, of which it is a part.")
 
     def parameters(self) -> dict[str, Parameter]:
-        declared, rank = super().parameters(), self.config["buffer.rank"]
+        declared = super().parameters() | low_rank_buffer(self.config)
+        rank = self.config["buffer.rank"]
 
-        def factors(key: Array, shape: tuple[int, ...]) -> Params:
+        def factors(rng: Array, shape: tuple[int, ...]) -> Params:
             """A at zero and a normal B for each matrix, of a rank that it has room for."""
-            weights = flatten_dict(declared["W"].init(key, shape), sep="/")
+            weights = flatten_dict(declared["W"].init(rng, shape), sep="/")
             shapes = {path: (*x.shape, min(rank, *x.shape)) for path, x in weights.items() if x.ndim == 2}
             return {
-                path: {"A": zeros(key, (rows, r)), "B": jax.random.normal(jax.random.fold_in(key, i), (r, columns))}
+                path: {"A": zeros(rng, (rows, r)), "B": jax.random.normal(jax.random.fold_in(rng, i), (r, columns))}
                 for i, (path, (rows, columns, r)) in enumerate(shapes.items())
             }
 
         return declared | ({"factors": Parameter(factors)} if rank and "W" in declared else {})
 
     def score(self, params: Params) -> Array:
-        return super().score(self._composed(params))
+        return buffered_score(self.model, self._composed(params))
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         first = self.config["private.epochs"]
         local = client.train(params, self.private_optimizers(), first)
         shared = self.shared_optimizers() | {"p": self.user_optimizer()}
         local = client.train(local, shared, self.config["client.epochs"] - first)
-        return local, change(params, local)
+        return local, change(self, params, local)
 
     def measure(self, params: Params, client: Client) -> dict[str, Array]:
-        return super().measure(self._composed(params), client)
+        return buffer_measures(self._composed(params), client)
 
     def _composed(self, params: Params) -> Params:
         """The same model in PFedCLR's terms: 1/r is in B, and the layers' factors are in W."""

@@ -5,9 +5,8 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method, Parameter, Params
-from fedjax_rec.methods import factorisation as parts
+from fedjax_rec.engine import Client, Method, Parameter, Params, only, stepped_names
+from fedjax_rec.methods.factorisation import change, embeddings, plain_score, server_sgd
 
 # The client's side of the public code of FedEM.
 PAPER_CLIENT = {
@@ -26,7 +25,8 @@ PAPER_CLIENT = {
 class FedMF(Method):
     """Train the user vector p and a copy of the item table Q together, and upload the copy's change.
 
-    A model with layers has their weights in W, which is shared and trained like Q.
+    A model with layers has their weights in W. That, and any parameter that a subclass declares, is trained too, and
+    uploaded if it is shared.
     """
 
     name = "fedmf"
@@ -41,34 +41,48 @@ class FedMF(Method):
             "client.epochs": 5,
             "private.lr_scale": 1.0,
             "private.weight_decay": 0.01,
-            **parts.server_sgd(100.0, 1e-4),
+            **server_sgd(100.0, 1e-4),
         },
     }
 
     @property
     def model(self) -> nn.Module:
-        return parts.model_of(self.config)
+        return self.config.model
 
     def parameters(self) -> dict[str, Parameter]:
-        return parts.embeddings(self.model, self.config)
+        return embeddings(self.model, self.config)
 
     def score(self, params: Params) -> Array:
-        return parts.plain_score(self.model, params)
+        return plain_score(self.model, params)
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        local = client.train(params, self.shared_optimizers() | {"p": self.user_optimizer()})
-        return local, parts.change(params, local)
+        local = client.train(params, self.shared_optimizers() | self.private_optimizers())
+        return local, change(self, params, local)
 
-    def shared_optimizers(self) -> parts.Optimizers:
+    def shared_rates(self) -> Params:
+        """The learning rate of each shared parameter, and of Q and W wherever they are held."""
+        rate = self.config["client.lr"]
+        names = [*stepped_names(self), *only(("Q", "W"), self.parameters())]
+        return {name: rate * self.config.get("model.lr_scale", 1) if name == "W" else rate for name in names}
+
+    def shared_optimizers(self) -> Params:
         return {name: self.optimizer(rate) for name, rate in self.shared_rates().items()}
 
-    def shared_rates(self) -> dict[str, Array]:
-        rates = {"Q": self.config["client.lr"], "W": self.config["client.lr"] * self.config.get("model.lr_scale", 1)}
-        return {name: rate for name, rate in rates.items() if name in self.parameters()}
+    def private_optimizers(self) -> Params:
+        """For p, the buffer, and any other private parameter that is trained. Only p decays."""
+        optimizers = {"p": self.user_optimizer()}
+        for name, declared in self.parameters().items():
+            if declared.trained and not declared.shared and name not in ("p", "Q", "W"):
+                optimizers[name] = self.optimizer(
+                    self.config["buffer.lr"] if name in self.buffer else self._user_rate()
+                )
+        return optimizers
 
     def upload_rates(self) -> dict[str, ArrayLike]:
         return {name: rate * self.config["client.epochs"] for name, rate in self.shared_rates().items()}
 
     def user_optimizer(self) -> optax.GradientTransformation:
-        rate = self.config["client.lr"] * self.config["private.lr_scale"]
-        return self.optimizer(rate, self.config["private.weight_decay"])
+        return self.optimizer(self._user_rate(), self.config["private.weight_decay"])
+
+    def _user_rate(self) -> Array:
+        return self.config["client.lr"] * self.config.get("private.lr_scale", 1)

@@ -3,8 +3,7 @@
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Params
+from fedjax_rec.engine import Client, Params
 from fedjax_rec.key import Key
 from fedjax_rec.methods.factorisation import change, server_sgd
 from fedjax_rec.methods.fedalt import PAPER_PARTIAL
@@ -24,7 +23,7 @@ class FedProx(FedMF):
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         def pull(x: Params) -> Array:
-            return self.config["prox.mu"] / 2 * tree.norm(change(params, x), squared=True)
+            return self.config["prox.mu"] / 2 * tree.norm(change(self, params, x), squared=True)
 
-        local = client.train(params, self.shared_optimizers() | {"p": self.user_optimizer()}, penalty=pull)
-        return local, change(params, local)
+        local = client.train(params, self.shared_optimizers() | self.private_optimizers(), penalty=pull)
+        return local, change(self, params, local)

@@ -6,8 +6,7 @@ from jax import Array
 from jax.nn.initializers import normal
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method, Parameter, Params
+from fedjax_rec.engine import COPIES, SAM, SERVER_STEP, STEPS, VECTORS, WEIGHING, Client, Method, Parameter, Params
 from fedjax_rec.key import Key
 from fedjax_rec.methods.factorisation import linear_layer, server_sgd
 
@@ -23,7 +22,7 @@ class FedRAP(Method):
     name = "fedrap"
     source = "FedRAP, ICLR 2024"
     whole_table = True
-    without = ("client.optimizer",)
+    takes = (*VECTORS, *STEPS, *SAM, *SERVER_STEP, *WEIGHING, *COPIES)
     keys = {
         "rap.table_lr": Key(1000.0, "learning rate of the copy of Q; `client.lr` is the layer's"),
         "rap.private_scale": Key(1.0, "D's learning rate and initial size, as a multiple of Q's"),
@@ -65,7 +64,8 @@ class FedRAP(Method):
     }
 
     def parameters(self) -> dict[str, Parameter]:
-        dim, scale = self.config["model.dim"], self.config["model.init_scale"]
+        dim = self.config["model.dim"]
+        scale = self.config["model.init_scale"]
         return {
             "Q": Parameter(normal(scale), (dim,), shared=True, rows="all"),
             "D": Parameter(normal(scale * self.config["rap.private_scale"]), (dim,), rows="all"),

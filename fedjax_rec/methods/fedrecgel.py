@@ -1,15 +1,10 @@
 """FedRecGEL: "Sharpness-Aware Minimization for Generalized Embedding Learning in Federated Recommendation",
 WWW 2026."""
 
-from typing import ClassVar
-
-import jax.numpy as jnp
-import optax
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.methods.factorisation import shared_part
+from fedjax_rec.engine import COPIES, OPTIMIZER, SAM, SERVER_STEP, VECTORS, WEIGHING, Parameter
+from fedjax_rec.methods.factorisation import gradient_round, moments
 from fedjax_rec.methods.fedmf import FedMF
 
 
@@ -23,7 +18,8 @@ class FedRecGEL(FedMF):
 
     name = "fedrecgel"
     source = "FedRecGEL, WWW 2026"
-    without: ClassVar[tuple[str, ...]] = ("client.epochs", "model.lr_scale")
+    takes = (*VECTORS, *OPTIMIZER, "client.lr", "client.batch_size", *SAM, *SERVER_STEP, *WEIGHING, *COPIES)
+    without = ("model.lr_scale",)  # the server alone steps on the layers
     presets = {
         "paper": {
             "participation": 0.1,
@@ -59,19 +55,9 @@ class FedRecGEL(FedMF):
 
     def parameters(self) -> dict[str, Parameter]:
         declared = super().parameters()
-        moments = Parameter(
-            lambda _, shape: self.user_optimizer().init(jnp.zeros(shape)), declared["p"].shape, trained=False
-        )
-        return declared | {"moments": moments}
+        return declared | {"moments": moments(self.user_optimizer(), declared["p"])}
 
-    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        gradient = client.gradient(params, [*shared_part(params), "p"])
-        step, moments = self.user_optimizer().update(gradient["p"], params["moments"], params["p"])
-        local = params | {"p": optax.apply_updates(params["p"], step), "moments": moments}
-        return local, optax.tree.scale(-1, shared_part(gradient))
+    update = gradient_round
 
     def upload_rates(self) -> dict[str, ArrayLike]:
         return dict.fromkeys(self.messages(), 1.0)
-
-    def user_optimizer(self) -> optax.GradientTransformation:
-        return self.optimizer(self.config["client.lr"], self.config["private.weight_decay"])

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.aggregators import Cohort, Kept
-from fedjax_rec.engine.arrays.blocks import put
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.engine import COPIES, OPTIMIZER, SAM, SERVER_STEP, STEPS, VECTORS, Client, Parameter, Params, put
 from fedjax_rec.key import Key
+from fedjax_rec.methods.factorisation import change
 from fedjax_rec.methods.fedmf import FedMF
 
 
@@ -21,12 +20,14 @@ class Graph(Kept):
     """
 
     def finish(self, cohort: Cohort) -> Params:
-        Q, real = self.server.shared["Q"].ravel(), cohort.weight > 0
+        Q = self.server.shared["Q"].ravel()
+        real = cohort.weight > 0
         changes = self.whole(cohort)["Q"].reshape(len(real), -1)
         # From the changes alone, since float32 would lose them in the tables: for x = Q + Δ, the cosine distance
         # is (‖Δ - Δ'‖² - (‖x‖ - ‖x'‖)²) / 2‖x‖‖x'‖.
         gram = self.gram(changes)
-        own, base = gram.diagonal(), jnp.sqrt(Q @ Q)
+        own = gram.diagonal()
+        base = jnp.sqrt(Q @ Q)
         growth = 2 * changes @ Q + own
         lengths = jnp.sqrt(base**2 + growth)
         longer = growth / (lengths + base)
@@ -59,7 +60,7 @@ class GPFedRec(FedMF):
     source = "GPFedRec, KDD 2024"
     whole_table = True
     aggregator = Graph
-    without = ("server.average", "server.weights")
+    takes = (*VECTORS, *OPTIMIZER, *STEPS, *SAM, *SERVER_STEP, *COPIES)
     keys = {
         "graph.pull": Key(1.0, "the weight of the mean of (copy − Rᵤ)²"),
         "graph.table_scale": Key(80.0, "the table's learning rate is `client.lr` × this × the number of items"),
@@ -102,8 +103,8 @@ class GPFedRec(FedMF):
         def pull(x: Params) -> Array:
             return self.config["graph.pull"] * jnp.mean((x["Q"] - params["R"]) ** 2)
 
-        local = client.train(params, self.shared_optimizers() | {"p": self.user_optimizer()}, penalty=pull)
-        return local, {"Q": local["Q"] - params["Q"]}
+        local = client.train(params, self.shared_optimizers() | self.private_optimizers(), penalty=pull)
+        return local, change(self, params, local)
 
     def shared_rates(self) -> dict[str, Array]:
         table = self.config["client.lr"] * self.config["graph.table_scale"] * self.config["items"]

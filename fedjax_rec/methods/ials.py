@@ -1,19 +1,19 @@
 """iALS: Rendle et al., "Revisiting the Performance of iALS on Item Recommendation Benchmarks", RecSys 2022."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Parameter, Params
-from fedjax_rec.engine.local.solvers import conjugate_gradients, spectrum
-from fedjax_rec.methods.als import ALS, COMMON
+from fedjax_rec.engine import Client, Method, Outer, Parameter, Params, Task, conjugate_gradients, factored, spectrum
+from fedjax_rec.methods import als
 
 _ITEMS_AT_ONCE = 256
 
 
-class IALS(ALS):
+class IALS(Method):
     """Both halves of alternating least squares, with the items' solved from sums.
 
     1. A client solves for p. For each item of its history it uploads ppᵀ, p and 1, and once ppᵀ.
@@ -25,8 +25,7 @@ class IALS(ALS):
     name = "ials"
     source = "iALS, RecSys 2022, from summed statistics"
     presets = {
-        "paper": COMMON
-        | {
+        "paper": {
             "rounds": 12,
             "model.dim": 64,
             "als.alpha": 0.3,
@@ -35,9 +34,19 @@ class IALS(ALS):
             "als.count_pairs": True,
             "als.steps": 16,
         },
-        "tuned": COMMON
-        | {"rounds": 10, "model.dim": 32, "als.steps": 16, "als.shrink": "auto", "als.popularity": "auto"},
+        "tuned": {"rounds": 10, "model.dim": 32, "als.steps": 16, "als.shrink": "auto", "als.popularity": "auto"},
     }
+    keys = als.KEYS
+    takes = als.TAKES
+    without = ("privacy.damping",)  # it acts on changes to a table, and these uploads are none
+    task = Task
+    space = als.SPACE
+    parameters = als.parameters
+    broadcast = als.broadcast
+    score = als.score
+    personalise = als.personalise
+    reported_loss = als.reported_loss
+    server_state = als.server_state
 
     def messages(self) -> dict[str, Parameter]:
         dim = self.config["model.dim"]
@@ -46,27 +55,32 @@ class IALS(ALS):
             "G": Parameter(zeros, (dim, dim))
         }
 
+    @factored
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         own = client.counts
-        p = self.solve(params, client, own, self.config["als.steps"])
+        p = als.solve(self, params, client, own, self.config["als.steps"])
         first, second = np.triu_indices(len(p))
         upload = {
-            "A": client.outer(own, p[first] * p[second]),
-            "b": client.outer(own, p),
+            "A": Outer(own, p[first] * p[second]),
+            "b": Outer(own, p),
             "n": own,
-            "G": client.outer(p, p),
+            "G": Outer(p, p),
         }
         return params | {"p": p}, upload
 
+    def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
+        return als.server_step(self, shared, aggregate, self.item_step), state
+
     def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
-        (values, V), dim = spectrum(sums["G"]), Q.shape[1]
+        (values, V) = spectrum(sums["G"])
+        dim = Q.shape[1]
         places = np.zeros((dim, dim), np.int32)
         places[np.triu_indices(dim)] = np.arange(dim * (dim + 1) // 2)
 
         def step(item: tuple[Array, Array, Array, Array]) -> Array:
             q, triangle, b, count = item
             A = triangle[np.maximum(places, places.T)]
-            diagonal = self.config["als.alpha"] * values + self.penalty(count, self.config["clients"])
+            diagonal = self.config["als.alpha"] * values + als.penalty(self, count, self.config["clients"])
             residual = b - A @ q - V @ (diagonal * (q @ V))
             return conjugate_gradients(lambda x: A @ x, residual, V, diagonal, values, self.config["als.steps"])
 

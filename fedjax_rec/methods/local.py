@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.engine import Parameter
 from fedjax_rec.methods.fedmf import PAPER_CLIENT, FedMF
 
 
@@ -27,7 +26,3 @@ class Local(FedMF):
 
     def parameters(self) -> dict[str, Parameter]:
         return {name: replace(declared, shared=False) for name, declared in super().parameters().items()}
-
-    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        local, _ = super().update(params, client)
-        return local, {}

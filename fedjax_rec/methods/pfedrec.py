@@ -4,8 +4,7 @@ from jax import Array
 from jax.nn.initializers import normal
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method, Parameter, Params
+from fedjax_rec.engine import Client, Method, Parameter, Params
 from fedjax_rec.key import Key
 from fedjax_rec.methods.factorisation import linear_layer, server_sgd
 

@@ -7,10 +7,10 @@ so its noise averages out.
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.key import Key, Settings
+from fedjax_rec.engine import Client, Settings
+from fedjax_rec.key import Key
 
-KEYS = {
+PRIOR = {
     "prior.weight": Key(
         0.0, "β, the weight of an item's log-popularity in its score; 0 is no prior, and no counts", traced=False
     ),

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Parameter, Params
+from fedjax_rec.engine import COPIES, SAM, SERVER_STEP, STEPS, VECTORS, Client, Parameter, Params, only, zeroed
 from fedjax_rec.methods.factorisation import change, server_sgd, shared_part
 from fedjax_rec.methods.fedmf import FedMF
 
@@ -26,7 +25,7 @@ class Scaffold(FedMF):
     source = "SCAFFOLD, ICML 2020"
     whole_table = True  # the correction moves rows that have no sample
     tracks_uploads = True
-    without = ("client.optimizer", "server.average", "server.weights")
+    takes = (*VECTORS, *STEPS, *SAM, *SERVER_STEP, *COPIES)
     presets = {
         # The paper has no recommender: these are FedMF's sizes, with SGD and plain averaging.
         "paper": {
@@ -43,8 +42,8 @@ class Scaffold(FedMF):
 
     def parameters(self) -> dict[str, Parameter]:
         declared = super().parameters()
-        for name, shared in shared_part(declared).items():
-            zero = replace(shared, init=lambda *args, init=shared.init: tree.zeros_like(init(*args)), trained=False)
+        for name, shared in only(("Q", "W"), declared).items():
+            zero = replace(zeroed(shared), trained=False)
             declared |= {
                 f"c {name}": replace(zero, over_cohort=True),
                 f"cu {name}": replace(zero, shared=False, common=True),
@@ -52,14 +51,15 @@ class Scaffold(FedMF):
         return declared
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        c, own = ({name: params[f"{kind} {name}"] for name in shared_part(params)} for kind in ("c", "cu"))
+        c, own = ({name: params[f"{kind} {name}"] for name in shared_part(self, params)} for kind in ("c", "cu"))
         correction = tree.sub(c, own)
 
         def drift(x: Params) -> Array:
-            return tree.vdot(correction, shared_part(x))
+            return tree.vdot(correction, shared_part(self, x))
 
-        local = client.train(params, self.shared_optimizers() | {"p": self.user_optimizer()}, penalty=drift)
-        upload, share = change(params, local), client.server.cohort / client.server.clients
+        local = client.train(params, self.shared_optimizers() | self.private_optimizers(), penalty=drift)
+        upload = change(self, params, local)
+        share = client.server.cohort / client.server.clients
         for name, rate in self.shared_rates().items():
             distance = jnp.where(rate * client.steps > 0, rate * client.steps, 1)
             upload[f"c {name}"] = tree.scale(-share, tree.add_scale(c[name], 1 / distance, upload[name]))

@@ -12,32 +12,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import declare
+from fedjax_rec.key import Key, Keys
 from fedjax_rec.models.dot import Dot
 from fedjax_rec.models.mlp import MLP, NeuMF
 
-MODEL_KEYS = ("model.lr_scale", "model.layers", "model.mlp_dim")
-_KEYS_OF = {"dot": (), "mlp": MODEL_KEYS[:2], "neumf": MODEL_KEYS}
-MODEL = declare(
-    "model.name",
-    "dot",
-    "the scorer; `model` for short. In Python, a flax module too",
-    "preset",
-    choices=tuple(_KEYS_OF),
-)
-DIM = declare("model.dim", 32, "length of the user and item vectors", least=1)
-INIT_SCALE = declare("model.init_scale", 0.1, "standard deviation of the user and item vectors' initial values")
-LAYERS = declare("model.layers", "32-16", "widths of the hidden layers of `mlp` and `neumf`", "preset")
-MLP_DIM = declare("model.mlp_dim", 16, "length of the vectors that `neumf` adds for its MLP branch", "preset", least=1)
-LR_SCALE = declare(
-    "model.lr_scale", 1.0, "the learning rate of a model's layers, as a multiple of `client.lr`", "preset"
-)
+LAYER_RATE = {"model.lr_scale": Key(1.0, "the learning rate of a model's layers, as a multiple of `client.lr`")}
+_TOWER = {"model.layers": Key("32-16", "widths of the hidden layers of `mlp` and `neumf`")}
+_BRANCH = {"model.mlp_dim": Key(16, "length of the vectors that `neumf` adds for its MLP branch", least=1)}
+# The keys of each model. A user's own module has `LAYER_RATE`.
+MODELS: dict[str, Keys] = {"dot": {}, "mlp": LAYER_RATE | _TOWER, "neumf": LAYER_RATE | _TOWER | _BRANCH}
+MODEL = Key("dot", "the scorer; `model` for short. In Python, a flax module too", choices=tuple(MODELS))
 _ROWS = 3
-
-
-def keys_of(model: nn.Module | str) -> tuple[str, ...]:
-    """Which of `MODEL_KEYS` apply."""
-    return _KEYS_OF[model] if isinstance(model, str) else MODEL_KEYS[:1]
 
 
 def make_model(config: Mapping[str, Any]) -> nn.Module:
@@ -67,7 +52,7 @@ def chosen_model(model: Any) -> nn.Module | str:
         raise InputError(f"This configuration was made with {model}. Pass the module again, as model=.")
     if isinstance(model, type):
         raise InputError(f"model takes an instance of a flax module, not the class: write {model.__name__}().")
-    return MODEL.check(MODEL.name, model)
+    return MODEL.check("model.name", model)
 
 
 def vector_length(config: Mapping[str, Any]) -> int:
@@ -75,8 +60,8 @@ def vector_length(config: Mapping[str, Any]) -> int:
     return config["model.dim"] + config.get("model.mlp_dim", 0)
 
 
-def initial_weights(model: nn.Module, length: int, key: Array) -> Any:
-    return model.init(key, jnp.zeros(length), jnp.zeros((_ROWS, length)))
+def initial_weights(model: nn.Module, length: int, rng: Array) -> Any:
+    return model.init(rng, jnp.zeros(length), jnp.zeros((_ROWS, length)))
 
 
 @cache
@@ -85,7 +70,8 @@ def has_weights(model: nn.Module, length: int) -> bool:
 
 
 def check_model(model: nn.Module, config: Mapping[str, Any]) -> None:
-    length, name = vector_length(config), type(model).__name__
+    length = vector_length(config)
+    name = type(model).__name__
     user, items = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((length,), (_ROWS, length)))
     contract = f"A model is called with a user [{length}] and items [rows, {length}], and returns [rows] scores"
     try:
@@ -99,5 +85,5 @@ def check_model(model: nn.Module, config: Mapping[str, Any]) -> None:
         raise InputError(f"{contract}, but {name} raised {type(error).__name__}: {error}") from error
     if getattr(scores, "shape", None) != (_ROWS,):
         raise InputError(f"{contract}, but for {_ROWS} rows {name} returned {jax.tree.map(jnp.shape, scores)}.")
-    for collection in weights.keys() - {"params"}:
-        raise InputError(f"{name} has {collection!r} beside its 'params', and only those can be federated.")
+    if others := weights.keys() - {"params"}:
+        raise InputError(f"{name} has {min(others)!r} beside its 'params', and only those can be federated.")

@@ -8,35 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import declare
 from fedjax_rec.noise.mechanisms import BIT_SHARE, MECHANISMS, Mechanism
 
-MECHANISM = declare("privacy.mechanism", "laplace", "the noise, and who adds it", "uploads", choices=tuple(MECHANISMS))
-CLIP = declare(
-    "privacy.clip", 0.0, "bound C on an upload's norm, L1 for `laplace` and otherwise L2; 0 is none", "uploads"
-)
-NOISE = declare(
-    "privacy.noise",
-    0.0,
-    "Laplace scale λ, Gaussian σ, or the deviation of PrivUnitG's isotropic part; 0 is none",
-    "uploads",
-)
-EPSILON = declare("privacy.epsilon", 1.0, "ε a round, which sets the noise", "uploads", positive=True, optional=True)
-EPSILON_TOTAL = declare(
-    "privacy.epsilon_total", 1.0, "ε for the whole run, which sets the noise", "uploads", positive=True, optional=True
-)
-DELTA = declare("privacy.delta", 1e-5, "δ of the Gaussian mechanisms", "uploads", least=1e-30, most=0.5, positive=True)
-QUANTILE = declare(
-    "privacy.clip_quantile",
-    0.0,
-    "let the clip follow this quantile of the uploads' norms, from `privacy.clip` on; 0 is a fixed clip",
-    "uploads",
-    most=0.999,
-    off_at_zero=True,
-)
-NOISE_KEYS = (NOISE.name, EPSILON.name, EPSILON_TOTAL.name)  # each sets the others
+NOISE_KEYS = ("privacy.noise", "privacy.epsilon", "privacy.epsilon_total")  # each sets the others
 _SMALLEST_NOISE, _LARGEST_NOISE = 1e-30, 1e30  # well within float32
-_WEAK_EPSILON = 10
+DEFAULT_MECHANISM = "laplace"
+WEAK_EPSILON = 10
 
 
 def laplace_epsilon(clip: float, noise: float) -> float | None:
@@ -53,12 +30,12 @@ def laplace_epsilon(clip: float, noise: float) -> float | None:
 
 
 def mechanism_of(config: Mapping[str, Any]) -> Mechanism:
-    return MECHANISMS[MECHANISM(config)]
+    return MECHANISMS[config.get("privacy.mechanism", DEFAULT_MECHANISM)]
 
 
 def _with_bit(config: Mapping[str, Any]) -> tuple[float, float]:
     """The factors by which adaptive clipping's bit raises the ratio, and ε."""
-    if not QUANTILE(config):
+    if not config.get("privacy.clip_quantile"):
         return 1, 1
     return (1, 1 + BIT_SHARE) if mechanism_of(config).pure else (math.hypot(1, BIT_SHARE), 1)
 
@@ -74,20 +51,18 @@ def noise_scale(config: Mapping[str, Any], most_rounds: int) -> float:
     return config.get("privacy.noise", 0.0)
 
 
-def check_noise(config: Mapping[str, Any], rounds: int, obstacle: str | None) -> None:
-    """`obstacle` is the reason, if any, why the run's parts cannot have noise."""
+def check_noise(config: Mapping[str, Any]) -> None:
     budget = next((key for key in NOISE_KEYS[1:] if key in config), None)
-    if budget and CLIP(config) == 0:
-        raise InputError(f"{budget} needs a bound on uploads: set privacy.clip, or set privacy.noise instead.")
-    if QUANTILE(config) and CLIP(config) == 0:
-        raise InputError("privacy.clip_quantile needs a clip to start from: set privacy.clip.")
-    noise = noise_scale(config, rounds)
-    if noise > 0 and CLIP(config) == 0 and MECHANISM(config) == "privunit":
-        raise InputError("privunit needs a bound on uploads: set privacy.clip.")
+    if not config.get("privacy.clip"):
+        if budget:
+            raise InputError(f"{budget} needs a bound on uploads: set privacy.clip, or set privacy.noise instead.")
+        if config.get("privacy.clip_quantile"):
+            raise InputError("privacy.clip_quantile needs a clip to start from: set privacy.clip.")
+        if config.get("privacy.noise") and config["privacy.mechanism"] == "privunit":
+            raise InputError("privunit needs a bound on uploads: set privacy.clip.")
+    noise = noise_scale(config, config["rounds"])
     if (noise > 0 or budget) and not _SMALLEST_NOISE <= noise <= _LARGEST_NOISE:
-        raise InputError(f"{budget or NOISE.name} gives a noise scale of {noise:.3g}, which float32 cannot carry.")
-    if noise > 0 and obstacle:
-        raise InputError(f"{obstacle}, so it cannot go with noise. Set privacy.noise=0 as well.")
+        raise InputError(f"{budget or 'privacy.noise'} gives a noise scale of {noise:.3g}, which float32 cannot carry.")
 
 
 def account(
@@ -102,7 +77,9 @@ def account(
 
     `void` is why the noise gives no guarantee, if it does not. `outside` says what an ε does not cover.
     """
-    mechanism, clip, delta = mechanism_of(config), config.get("privacy.clip"), config.get("privacy.delta", 0.0)
+    mechanism = mechanism_of(config)
+    clip = config.get("privacy.clip")
+    delta = config.get("privacy.delta", 0.0)
     if not federated:
         return _none("No privacy guarantee: a centralised reference sees all the training data.")
     if clip is None:
@@ -130,7 +107,7 @@ def account(
         "epsilon_per_round": one,
         "epsilon_total": total,
         "delta": delta,
-        "mechanism": MECHANISM(config),
+        "mechanism": config.get("privacy.mechanism", DEFAULT_MECHANISM),
         "noise": noise,
         "most_rounds": most_rounds,
         "threat_model": mechanism.threat_model,
@@ -146,8 +123,8 @@ def brief_statement(privacy: Mapping[str, Any]) -> str:
 
 
 def _budget(title: str, one: float, total: float, delta: float) -> list[str]:
-    spent = f"{title} for all that a client sends: ε = {_text(one)} a round, {_text(total)} in all"
-    weak = ["So large an ε is no real guarantee."] if total > _WEAK_EPSILON else []
+    spent = f"{title} for all that a client sends: ε = {epsilon_text(one)} a round, {epsilon_text(total)} in all"
+    weak = ["So large an ε is no real guarantee."] if total > WEAK_EPSILON else []
     return [spent + (f", at δ = {delta:g}." if delta else "."), *weak]
 
 
@@ -155,5 +132,7 @@ def _none(statement: str) -> dict[str, Any]:
     return {"epsilon_per_round": None, "epsilon_total": None, "statement": statement}
 
 
-def _text(epsilon: float) -> str:
+def epsilon_text(epsilon: float) -> str:
+    if not math.isfinite(epsilon):
+        return "none"
     return f"{epsilon:,.0f}" if 1e4 <= epsilon < 1e15 else f"{epsilon:,.5g}"

@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key, Keys
 from fedjax_rec.noise import privunit
 from fedjax_rec.noise.clipping import clip_l1, clip_l2
 from fedjax_rec.noise.laplace import laplace_noise, pooled_laplace_noise
@@ -22,6 +23,7 @@ BIT_SHARE = 0.25  # of the ε of a pure mechanism, and of the ratio of a Gaussia
 class Mechanism:
     """`ratio` is the sensitivity over the noise's scale; the sensitivity is `span` times the clip."""
 
+    keys: Keys = {}
     title: str
     norm: str
     local = True
@@ -31,17 +33,17 @@ class Mechanism:
     neighbouring = "Neighbouring: any two histories of one client."
     clip: Callable[[Any, ArrayLike], tuple[Any, Array]]
 
-    def noise(self, key: Array, shape: Shape, scale: ArrayLike) -> Array:
+    def noise(self, rng: Array, shape: Shape, scale: ArrayLike) -> Array:
         """One draw for every coordinate: a client's, or if the mechanism is not local, the sum's."""
         raise NotImplementedError
 
-    def pooled_noise(self, key: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
+    def pooled_noise(self, rng: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
         """The noise in the sum of `clients` uploads."""
         raise NotImplementedError
 
-    def bit_noise(self, key: Array, ratio: Array, clients: Array) -> Array:
+    def bit_noise(self, rng: Array, ratio: Array, clients: Array) -> Array:
         """The noise in the sum of adaptive clipping's bits of ±½. It spends `BIT_SHARE` of what an upload does."""
-        return self.pooled_noise(key, (), self.span / 2 / (BIT_SHARE * ratio), clients)
+        return self.pooled_noise(rng, (), self.span / 2 / (BIT_SHARE * ratio), clients)
 
     def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
         raise NotImplementedError
@@ -52,14 +54,15 @@ class Mechanism:
 
 
 class Laplace(Mechanism):
-    title, norm = "Laplace LDP", "L1"
+    title = "Laplace LDP"
+    norm = "L1"
     clip = staticmethod(clip_l1)
 
-    def noise(self, key: Array, shape: Shape, scale: ArrayLike) -> Array:
-        return laplace_noise(key, shape, scale)
+    def noise(self, rng: Array, shape: Shape, scale: ArrayLike) -> Array:
+        return laplace_noise(rng, shape, scale)
 
-    def pooled_noise(self, key: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
-        return pooled_laplace_noise(key, shape, scale, clients)
+    def pooled_noise(self, rng: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
+        return pooled_laplace_noise(rng, shape, scale, clients)
 
     def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
         return ratio * rounds
@@ -71,14 +74,17 @@ class Laplace(Mechanism):
 class Gaussian(Mechanism):
     """T rounds at one ratio compose, exactly, to a single Gaussian mechanism at √T times that ratio."""
 
-    title, norm, pure = "Gaussian LDP", "L2", False
+    keys = {"privacy.delta": Key(1e-5, "δ of the Gaussian mechanisms", least=1e-30, most=0.5, positive=True)}
+    title = "Gaussian LDP"
+    norm = "L2"
+    pure = False
     clip = staticmethod(clip_l2)
 
-    def noise(self, key: Array, shape: Shape, scale: ArrayLike) -> Array:
-        return jax.random.normal(key, shape) * scale
+    def noise(self, rng: Array, shape: Shape, scale: ArrayLike) -> Array:
+        return jax.random.normal(rng, shape) * scale
 
-    def pooled_noise(self, key: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
-        return self.noise(key, shape, scale * jnp.sqrt(clients) if self.local else scale)
+    def pooled_noise(self, rng: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
+        return self.noise(rng, shape, scale * jnp.sqrt(clients) if self.local else scale)
 
     def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
         mu = ratio * math.sqrt(rounds)
@@ -110,10 +116,13 @@ class CentralGaussian(Gaussian):
 class PrivUnit(Gaussian):
     """Its noise is the isotropic part alone. The client also multiplies its upload by `privunit.along`."""
 
-    title, pure, span = "PrivUnitG LDP", True, 1
+    keys = {}
+    title = "PrivUnitG LDP"
+    pure = True
+    span = 1
 
-    def bit_noise(self, key: Array, ratio: Array, clients: Array) -> Array:
-        return pooled_laplace_noise(key, (), 1 / (BIT_SHARE * privunit.parameters(ratio, jnp)[0]), clients)
+    def bit_noise(self, rng: Array, ratio: Array, clients: Array) -> Array:
+        return pooled_laplace_noise(rng, (), 1 / (BIT_SHARE * privunit.parameters(ratio, jnp)[0]), clients)
 
     def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
         return privunit.epsilon_of(ratio) * rounds

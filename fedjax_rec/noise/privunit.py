@@ -18,8 +18,10 @@ from jax import Array
 from jax.scipy.special import ndtr, ndtri
 from jax.typing import ArrayLike
 
-LEAST_EPSILON, MOST_EPSILON = 1e-6, 1e9
-_FAR_TAIL, _TRIES = 4.0, 12
+LEAST_EPSILON = 1e-6
+MOST_EPSILON = 1e9
+_FAR_TAIL = 4.0
+_TRIES = 12
 
 
 @cache
@@ -28,7 +30,8 @@ def _table() -> tuple[np.ndarray, ...]:
     epsilon = np.geomspace(LEAST_EPSILON, MOST_EPSILON, 1500)[:, None]
     odds = np.minimum(epsilon, np.log(99)) * np.linspace(0.3, 1, 141)
     log_t = -np.logaddexp(0, epsilon - odds)
-    gamma, chance = -scipy.special.ndtri_exp(log_t), scipy.special.expit(odds)
+    gamma = -scipy.special.ndtri_exp(log_t)
+    chance = scipy.special.expit(odds)
     hazard = np.sqrt(2 / np.pi) / scipy.special.erfcx(gamma / np.sqrt(2))  # φ(γ)/t
     ratio = hazard * chance * -np.expm1(-epsilon)  # as (1 - π)t/(π(1 - t)) is exp(-ε)
     best = np.arange(len(ratio)), ratio.argmax(axis=1)
@@ -56,7 +59,8 @@ def ratio_for(epsilon: float) -> float:
 def along(uniform: Array, ratio: ArrayLike) -> Array:
     """sa, from `[2 × 12 + 1]` uniform numbers. Its mean is 1."""
     _, chance, gamma = parameters(ratio, jnp)
-    first, tail = uniform[1], ndtr(-gamma)
+    first = uniform[1]
+    tail = ndtr(-gamma)
     # Far out, Φ underflows, and Marsaglia's rejection method accepts nearly every try.
     tries = jnp.sqrt(gamma**2 - 2 * jnp.log(uniform[1 : _TRIES + 1]))
     far = tries[jnp.argmax(uniform[_TRIES + 1 :] * tries < gamma)]

@@ -11,7 +11,8 @@ import pandas as pd
 from fedjax_rec.errors import InputError
 from fedjax_rec.reports.tables import needs_guard, to_csv
 
-_SHEET_ROWS, _CELL_LENGTH = 2**20, 2**15 - 1
+_SHEET_ROWS = 2**20
+_CELL_LENGTH = 2**15 - 1
 # XML has no place for the first, reads a carriage return as a line feed, and Excel reads the last as an escape.
 _NOT_IN_A_CELL = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_x[0-9A-Fa-f]{4}_")
 

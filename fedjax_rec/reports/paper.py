@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.reports.tables import latex_text, markdown_text, to_csv
+from fedjax_rec.reports.tables import latex_row, latex_table, latex_text, markdown_table, markdown_text, to_csv
 
 _WORDS = {"hr": "HR", "ndcg": "NDCG", "mrr": "MRR", "er": "ER"}
 
@@ -42,8 +42,7 @@ def as_markdown(cells: pd.DataFrame, notes: list[str]) -> str:
 
     header = ["Method", *(markdown_text(" ".join(column)) for column in cells.columns)]
     rows = [[markdown_text(label), *map(shown, row)] for label, row in cells.iterrows()]
-    lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
-    return "\n".join(lines) + "\n\n" + " ".join(map(markdown_text, notes)) + "\n"
+    return markdown_table(header, rows, [" ".join(notes)])
 
 
 def as_csv(cells: pd.DataFrame, notes: list[str]) -> str:
@@ -74,20 +73,14 @@ def as_latex(cells: pd.DataFrame, notes: list[str]) -> str:
         mean = {1: r"\textbf{%s}", 2: r"\underline{%s}"}.get(cell.place, "%s") % mean
         return mean + (rf" {{\scriptsize {latex_text(rest)}}}" if rest else "") + (r"$^\dagger$" if cell.worse else "")
 
-    spans, rules, first = [""], "", 2
+    spans = [""]
+    rules = ""
+    first = 2
     for data, columns in groupby(data for data, _ in cells.columns):
         count = len(list(columns))
         spans.append(rf"\multicolumn{{{count}}}{{c}}{{{latex_text(data)}}}")
-        rules, first = rules + rf"\cmidrule(lr){{{first}-{first + count - 1}}}", first + count
+        rules += rf"\cmidrule(lr){{{first}-{first + count - 1}}}"
+        first += count
     header = ["Method", *(latex_text(metric) for _, metric in cells.columns)]
-    rows = [" & ".join([latex_text(label), *map(shown, row)]) + r" \\" for label, row in cells.iterrows()]
-    lines = [
-        r"% \usepackage{booktabs,graphicx}",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{latex_text(' '.join(notes))}}}",
-    ]
-    lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
-    lines += [rf"\begin{{tabular}}{{{'l' * len(header)}}}", r"\toprule", " & ".join(spans) + r" \\", rules]
-    lines += [" & ".join(header) + r" \\", r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""]
-    return "\n".join(lines)
+    rows = [[latex_text(label), *map(shown, row)] for label, row in cells.iterrows()]
+    return latex_table(header, rows, notes, above=f"{latex_row(spans)}\n{rules}\n")

@@ -12,18 +12,19 @@ Figure: TypeAlias = "matplotlib.figure.Figure"  # matplotlib is slow to import, 
 
 
 class Report:
-    def _heading(self) -> str:
+    def heading(self) -> str:
         return ""
 
-    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        text, notes = self._as_text()
-        return "\n".join(filter(None, [self._heading(), text.to_string(index=False) if len(text) else "", *notes]))
+        text, notes = self.as_text()
+        return "\n".join(filter(None, [self.heading(), text.to_string(index=False) if len(text) else "", *notes]))
 
     def _repr_html_(self) -> str:
-        text, notes = self._as_text()
-        heading, lines = html.escape(self._heading()), "<br>".join(map(html.escape, notes))
+        text, notes = self.as_text()
+        heading = html.escape(self.heading())
+        lines = "<br>".join(map(html.escape, notes))
         table = text.to_html(index=False) if len(text) else ""
         return f"<p><b>{heading}</b></p>{table}<p>{lines}</p>"

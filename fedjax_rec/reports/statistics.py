@@ -36,7 +36,3 @@ def holm(p_values: ArrayLike) -> np.ndarray:
     order = np.argsort(p)[: np.isfinite(p).sum()]
     p[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)), 1)
     return p
-
-
-def epsilon_text(epsilon: float) -> str:
-    return "none" if np.isnan(epsilon) else f"{epsilon:,.0f}" if 1e4 <= epsilon < 1e15 else f"{epsilon:,.4g}"

@@ -1,6 +1,7 @@
 """Tables as CSV, Markdown and LaTeX. Users' text stays text in each."""
 
 import re
+from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
@@ -41,19 +42,45 @@ def latex_text(text: str) -> str:
     return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
 
-def _cells(frame: pd.DataFrame) -> list[list[str]]:
-    return [list(map(str, row)) for row in (frame.columns, *frame.itertuples(index=False))]
+def _cells(frame: pd.DataFrame, escape: Callable[[str], str]) -> list[list[str]]:
+    return [[escape(str(cell)) for cell in row] for row in (frame.columns, *frame.itertuples(index=False))]
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], paragraphs: Iterable[str]) -> str:
+    """From cells that are Markdown already, and paragraphs of plain text."""
+    lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
+    return "\n\n".join(["\n".join(lines), *map(markdown_text, paragraphs)]) + "\n"
+
+
+def latex_table(header: Sequence[str], rows: Iterable[Sequence[str]], notes: list[str], above: str = "") -> str:
+    """From cells that are LaTeX already, with the notes as its caption. `above` is a first line of headings."""
+    lines = [
+        r"% \usepackage{booktabs,graphicx}",
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{latex_text(' '.join(notes))}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{'l' * len(header)}}}",
+        r"\toprule",
+        above + latex_row(header),
+        r"\midrule",
+        *map(latex_row, rows),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def latex_row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
 
 
 def to_markdown(frame: pd.DataFrame, notes: list[str]) -> str:
-    header, *rows = ([markdown_text(cell) for cell in row] for row in _cells(frame))
-    lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
-    return "\n\n".join(["\n".join(lines), *map(markdown_text, notes)]) + "\n"
+    header, *rows = _cells(frame, markdown_text)
+    return markdown_table(header, rows, notes)
 
 
 def to_latex(frame: pd.DataFrame, notes: list[str]) -> str:
-    """A `table` for the booktabs package, with the notes as its caption."""
-    header, *rows = (" & ".join(latex_text(cell) for cell in row) + r" \\" for row in _cells(frame))
-    lines = [r"\begin{table}", rf"\caption{{{latex_text(' '.join(notes))}}}"]
-    lines += [rf"\begin{{tabular}}{{{'l' * frame.shape[1]}}}", r"\toprule", header, r"\midrule", *rows]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+    header, *rows = _cells(frame, latex_text)
+    return latex_table(header, rows, notes)

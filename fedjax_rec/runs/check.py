@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fedjax_rec.config.resolver import ConfigSource
-from fedjax_rec.data.dataset import Dataset, ItemLists
+from fedjax_rec.config import ConfigSource, resolve
+from fedjax_rec.data import Dataset, ItemLists
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, prepare
+from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, loaded
 from fedjax_rec.runs.planning.vetting import differences, misspelt_hooks, outcome, padding_fault
 
 _TINY = {"data.clients": 12, "data.items": 400}
@@ -30,16 +30,19 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     Examples:
         >>> fr.check(fr.methods.FedMF)
     """
-    resolved, dataset = prepare([{} if data is not None else _TINY, *gather_layers(method, data, config, keys)], data)
+    resolved = resolve([{} if data is not None else _TINY, *gather_layers(method, data, config, keys)])
+    if fault := " ".join(misspelt_hooks(resolved)):
+        raise InputError(fault)
+    resolved, dataset = loaded(resolved, data, new=False)
     if data is None:  # any order will do for a method that reads ages
         dataset = replace(
             dataset, order=np.arange(len(dataset.train.items)) - dataset.train.starts[dataset.train.owners()]
         )
-    if fault := " ".join(misspelt_hooks(resolved)):
-        raise InputError(fault)
     if resolved.parts.attack and data is None and "attack.share" not in resolved.given:
         resolved = resolved.replace({"attack.share": 0.25})  # or so few clients would have no fake one
-    bounds, name = [int(dataset.train.sizes.max())], resolved["method"]
+    resolved.bind(dataset).check()
+    bounds = [int(dataset.train.sizes.max())]
+    name = resolved["method"]
     plain = outcome(resolved, dataset, bounds, finite=True)
     if changed := differences(plain, outcome(resolved, dataset, bounds)):
         raise InputError(f"{name} gives another {changed} each time. Draw random numbers from client.key(name).")
@@ -60,7 +63,8 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
 
 def _with_other_held_out(data: Dataset) -> Dataset:
     """Each user holds out two other items that are not in their history."""
-    rng, users = np.random.default_rng(0), np.arange(data.users)
+    rng = np.random.default_rng(0)
+    users = np.arange(data.users)
     other = np.array(
         [rng.permutation(np.setdiff1d(np.arange(data.items), data.train[user]))[:2] for user in range(data.users)]
     )

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from fedjax_rec.data.dataset import NOTHING_HELD_OUT, Dataset
+from fedjax_rec.data import NOTHING_HELD_OUT, Dataset
 from fedjax_rec.data.writers.layouts import LAYOUTS
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.storage.folder import Output
+from fedjax_rec.storage import Output
 
 
 def export(data: Dataset, out: str | os.PathLike[str], layout: str = "ncf") -> list[Path]:

@@ -8,15 +8,15 @@ from pathlib import Path
 import flax.linen as nn
 import pandas as pd
 
-from fedjax_rec.config.resolver import ConfigSource
+from fedjax_rec.config import ConfigSource
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.runs.planning.prepare import MethodSource, gather_layers, make_simulator
-from fedjax_rec.runs.results.files import HISTORY, SUMMARY, read_ranks
+from fedjax_rec.runs.results.files import ROUNDS, SUMMARY, read_ranks
 from fedjax_rec.runs.results.result import Result, with_nan
 from fedjax_rec.runs.resume import Begun
 from fedjax_rec.runs.training.journal import holding
-from fedjax_rec.storage.folder import UNREADABLE, newest
+from fedjax_rec.storage import UNREADABLE, newest
 
 
 def load_run(
@@ -43,19 +43,23 @@ def load_run(
     if not (begun.path / SUMMARY).exists():
         raise InputError(f"The run in {begun.path} has not finished. {mend}")
     layers = gather_layers(method, None, config, {"model": model} if model else {})
-    resolved, data = begun.finished(layers), begun.data()
+    resolved = begun.finished(layers)
+    data = begun.data()
+    begun.check_epsilon(resolved, data)
     try:
         summary = json.loads((begun.path / SUMMARY).read_bytes())
-        history = pd.read_csv(newest(begun.path / HISTORY))
+        rows = pd.read_csv(newest(begun.path / ROUNDS))
         columns = read_ranks(begun.path, {"user": data.user_ids, "item": data.item_ids})
-        users, items = columns["user_number"], columns["item_number"]
+        users = columns["user_number"]
+        items = columns["item_number"]
         ranks = Ranks(users, items, columns["rank"].astype(float), columns["full_rank"].astype(float))
         stored = {name: summary[name] for name in ("status", "best_round", "privacy", "bytes", "timing", "environment")}
         stored |= {name: with_nan(summary[name]) for name in ("test", "standard_error", "validation", "baselines")}
     except UNREADABLE as error:
         raise InputError(f"A result in {begun.path} is damaged ({error}). {mend}") from error
 
-    sim, state = make_simulator(resolved.replace({"devices": 0}), data, begun.record["size_classes"]), None
+    sim = make_simulator(resolved.replace({"devices": 0}), data, begun.record["size_classes"])
+    state = None
     if (best := summary["best_round"]) is not None:
         if (checkpoint := holding(begun.path, best)) is None:
             raise InputError(f"No good checkpoint in {begun.path} holds round {best}, the best. {mend}")
@@ -63,12 +67,12 @@ def load_run(
     return Result(
         config=resolved.values,
         data=data,
-        history=history,
+        history=rows,
         chosen=summary.get("chosen", {}),
         sim=replace(sim, hyper=sim.placed(summary.get("chosen", {}))),
         state=state,
-        _ranks=ranks if len(users) else None,
-        _popularity=None,
-        _resolved=resolved,
+        test_ranks=ranks if len(users) else None,
+        popularity_ranks=None,
+        resolved=resolved,
         **stored,
     )

@@ -1,58 +1,37 @@
-"""What a run writes before its first round, and the checks before a later command may continue it."""
+"""A folder in which a run has begun, and the checks before a later command may read or continue it."""
 
 import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from fedjax_rec.config import resolver
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.resolver import Layer, as_layer, data_part, merged, resolve
-from fedjax_rec.config.stored import CONFIG, unedited
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.config import (
+    CONFIG,
+    KEYS,
+    Config,
+    Layer,
+    as_layer,
+    data_part,
+    merged,
+    privacy_of,
+    resolve,
+    resolver,
+    unedited,
+    value_of,
+)
+from fedjax_rec.data import Dataset
 from fedjax_rec.errors import InputError
 from fedjax_rec.runs.planning.prepare import DataSource, open_data
 from fedjax_rec.runs.results.files import SUMMARY
-from fedjax_rec.runs.training.journal import Journal
-from fedjax_rec.storage.datasets import load_dataset, save_dataset
-from fedjax_rec.storage.environment import environment
-from fedjax_rec.storage.folder import UNREADABLE, Kind, Output
-from fedjax_rec.storage.identity import Identity
+from fedjax_rec.storage import UNREADABLE, Identity, Kind, load_dataset, run_record
 
-RUN, DATA = Kind("a single run", "run.json", 3), "data.npz"
+RUN = Kind("a single run", "run.json", 3)
+DATA = "data.npz"
 _FREE = ("rounds", "eval.patience")  # beside the incidental keys, those that a resumed run may change
-
-
-def begin(
-    output: Output, config: Config, data: Dataset, sim: Simulator, earlier: "Begun | None", journal: Journal
-) -> None:
-    """The record keeps every environment that was used."""
-    used = earlier.record["environments"] if earlier else []
-    record: dict[str, Any] = {"data": data.summary(), "identity": asdict(config.identity(config.data_identity(data)))}
-    record |= {"environments": used + [now for now in [environment(sim.mesh.size)] if now not in used]}
-    output.write_record(
-        RUN, record | {"size_classes": sim._bounds, "ended": journal.ended, "patience_from": journal.patience_from}
-    )
-    output.write(DATA, partial(save_dataset, data))
-    if not (earlier and earlier.file_keys == config.values and output.has(CONFIG)):  # or the user's comments would go
-        output.write(CONFIG, config.to_toml())
-
-
-def leftovers(path: Path, config: Config, data: Dataset) -> list[str]:
-    """What a killed start may have left. Format 1 wrote its record last, so its files count if they are this run's."""
-    with suppress(*UNREADABLE):
-        if not (path / DATA).exists():
-            return [RUN.record, DATA]
-        if load_dataset(path / DATA).fingerprint == data.fingerprint:
-            unedited(path, config.values, KEYS)
-            return [RUN.record, DATA, CONFIG]
-    return []
 
 
 @dataclass(frozen=True)
@@ -68,7 +47,8 @@ class Begun:
     def read(cls, path: Path) -> Self:
         record = RUN.read(path)
         try:
-            identity = _identity_of_format_1(path, record) if record["format"] == 1 else Identity(**record["identity"])
+            record = run_record(record, partial(_keys_in_file, path))
+            identity = Identity(**record["identity"])
         except (KeyError, TypeError) as error:
             raise InputError(f"{path / RUN.record} is damaged ({error}).") from error
         return cls(path, record, identity, unedited(path, identity.keys, KEYS, _FREE))
@@ -83,12 +63,12 @@ class Begun:
     def ended(self) -> int | None:
         """An earlier end's best round, if it was validated only for being the last. A longer run passes it by."""
         best = self.summary().get("best_round") or self.record.get("ended")
-        return best if best and best % KEYS["eval.every"](self.identity.keys) else None
+        return best if best and best % value_of("eval.every", self.identity.keys) else None
 
     def patience_from(self, config: Config, saved: int, was_stopped: bool) -> int:
         """A stopped run that is given more rounds, and no other patience, starts to count afresh."""
         before = self.identity.keys
-        longer = config["rounds"] > before["rounds"] and config["eval.patience"] == KEYS["eval.patience"](before)
+        longer = config["rounds"] > before["rounds"] and config["eval.patience"] == value_of("eval.patience", before)
         return saved if was_stopped and longer else self.record.get("patience_from", 0)
 
     def data(self) -> Dataset:
@@ -103,7 +83,8 @@ class Begun:
 
     def config(self, layers: Sequence[Layer]) -> Config:
         """The stored keys, with what is given on top. Those of the data are left as they were stored."""
-        given, keys = merged(layers), dict(self.identity.keys)
+        given = merged(layers)
+        keys = dict(self.identity.keys)
         if (own := self.identity.code["class"]) and isinstance(given.get("method", ""), str):
             raise InputError(
                 f"The run in {self.path} was made with the class {own}. Pass it again, as method= or --method."
@@ -114,14 +95,13 @@ class Begun:
         }
         roots["method"] = resolver.method_label(resolver.find_method(given.get("method", keys["method"])))
         self._check(Identity(keys | roots))
-        config = resolve([keys, *({k: x for k, x in layer.items() if not k.startswith("data.")} for layer in layers)])
-        self._check_format_1_epsilon(config)
-        return config
+        return resolve([keys, *({k: x for k, x in layer.items() if not k.startswith("data.")} for layer in layers)])
 
     def finished(self, layers: Sequence[Layer]) -> Config:
         """The configuration in which to read the result, which needs no probe."""
         config = self.config(layers)
-        now, stored = config.identity(), self.identity.code
+        now = config.identity()
+        stored = self.identity.code
         code = {**now.code, "probes": stored["probes"]}
         for kind in ("digests", "contents"):
             of_probes = {name: x for name, x in stored.get(kind, {}).items() if name.split(".")[0] in stored["probes"]}
@@ -129,18 +109,21 @@ class Begun:
         self._check(replace(now, code=code))
         return config
 
-    def continued(self, layers: Sequence[Layer], source: DataSource) -> tuple[Config, Dataset]:
-        """The configuration and the data with which to go on. Only its length may differ."""
+    def continued(self, layers: Sequence[Layer]) -> Config:
+        """The configuration with which to go on. Only its length may differ."""
         keys = self.identity.keys
         free = {key: x for key, x in self.file_keys.items() if key in _FREE or (key in KEYS and KEYS[key].incidental)}
         config = self.config([free, *layers])
         self._check(config.identity())
         if "privacy.epsilon_total" in keys and config["rounds"] != keys["rounds"]:
             self._refuse(f"its privacy.epsilon_total is shared among rounds={keys['rounds']}, not {config['rounds']}")
+        return config
 
-        stored, given = data_part(config.values), data_part(merged(layers))
+    def same_data(self, config: Config, given: Layer, source: DataSource) -> Dataset:
+        """The stored data. If `given` names data, that is read, and must be the same."""
+        stored = data_part(config.values)
         if not given and (self.path / DATA).exists():
-            return config, self.data()
+            return self.data()
         # The keys that say how to read one source need not fit another.
         fitting = resolver.data_keys_of((stored | given)["data.source"])
         data = open_data(resolver.resolve_data({key: x for key, x in stored.items() if key in fitting} | given), source)
@@ -150,19 +133,18 @@ class Begun:
             self._refuse(
                 "; ".join(filter(None, [difference, Identity(stored).difference(Identity(data.config), KEYS)]))
             )
-        return config, replace(data, config=stored)
+        return replace(data, config=stored)
 
     def _check(self, now: Identity) -> None:
         if difference := self.identity.difference(now, KEYS, _FREE):
             self._refuse(difference)
 
-    def _check_format_1_epsilon(self, config: Config) -> None:
-        """Format 1 has its keys in config.toml alone. A finished run's summary shows an edit that would change ε."""
-        if self.record["format"] == 1 and (stated := self.summary().get("privacy")):
+    def check_epsilon(self, config: Config, data: Dataset) -> None:
+        """If the record could not check config.toml, a finished run's summary shows an edit that would change ε."""
+        if self.record.get("keys_unchecked") and (stated := self.summary().get("privacy")):
             config = config.replace(self.identity.keys)
-            noise = config.settings(self.record["data"]["users"]).get("privacy.noise", 0)
-            implied = config.privacy(noise, stated.get("most_rounds", 1))
-            old, new = stated["epsilon_per_round"], implied["epsilon_per_round"]
+            old = stated["epsilon_per_round"]
+            new = privacy_of(config, config.bind(data), stated.get("most_rounds", 1))["epsilon_per_round"]
             if not math.isclose(old or 0, new or 0, rel_tol=1e-6):
                 raise InputError(
                     f"{self.path / CONFIG} was edited after training: its privacy keys give ε = {new} a round, "
@@ -173,8 +155,8 @@ class Begun:
         raise InputError(f"That is not the run in {self.path}: {difference}.")
 
 
-def _identity_of_format_1(path: Path, record: dict[str, Any]) -> Identity:
+def _keys_in_file(path: Path) -> Layer:
     keys = as_layer(path / CONFIG)
     if missing := {"method", "preset", "rounds", "data.source"} - keys.keys():
         raise InputError(f"{path / CONFIG} has lost keys, such as {min(missing)}. Restore it.")
-    return Identity(keys, {"class": record["own_method"], "probes": record["probes"]}, record["data"]["fingerprint"])
+    return keys

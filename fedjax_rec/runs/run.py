@@ -4,21 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.resolver import ConfigSource, Layer, resolve
-from fedjax_rec.config.stored import CONFIG
-from fedjax_rec.errors import InputError
-from fedjax_rec.runs.planning.memory import check_memory
-from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data, prepare
-from fedjax_rec.runs.planning.refusals import check_new_run
-from fedjax_rec.runs.results.files import RESULT_FILES, save_result
+from fedjax_rec.config import Config, ConfigSource, Layer, resolve
+from fedjax_rec.runs.folder import RunFolder
+from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, open_data
+from fedjax_rec.runs.results.files import save_result
 from fedjax_rec.runs.results.result import Result
-from fedjax_rec.runs.resume import DATA, RUN, Begun, begin, leftovers
-from fedjax_rec.runs.training.journal import Journal, log
-from fedjax_rec.runs.training.loop import Evaluators, train
+from fedjax_rec.runs.resume import RUN, Begun
+from fedjax_rec.runs.training.loop import train
 from fedjax_rec.runs.training.progress import round_bar
-from fedjax_rec.runs.training.tracking import Callback
-from fedjax_rec.storage.folder import Folder, Output
+from fedjax_rec.runs.training.tracking import Callback, Evaluators
+from fedjax_rec.storage import Folder, Output
 
 
 def run(
@@ -57,7 +52,7 @@ def run(
 def planned(layers: Sequence[Layer], resumed: Path | None) -> Config:
     """The configuration that a run would use. Nothing is trained or written."""
     if resumed and (resumed / RUN.record).exists():
-        return Begun.read(resumed).continued(layers, None)[0]
+        return Begun.read(resumed).continued(layers)
     config = resolve(layers)
     if not config.scaled:
         return config
@@ -74,43 +69,14 @@ def run_in(
     reports: Sequence[str] = (),
 ) -> Result:
     """`reports` are the files that the caller makes from the result, which an extension outdates."""
-    begun = Begun.read(output.path) if output.path and resume and output.has(RUN.record) else None
-    if begun:
-        config, data = begun.continued(layers, source)
-        check_memory(config, data, saved=True)
-    else:
-        output.check_unused([RUN.record, DATA, CONFIG] if resume else ())
-        config, data = prepare(layers, source, saved=output.path is not None)
-        check_new_run(config, data.users)
-        if output.mine:
-            output.check_unused(leftovers(output.mine, config, data))
-    journal = Journal(output, config["checkpoint.every"], begun.ended if begun else None)
-    if journal.saved > config["rounds"]:
-        raise InputError(
-            f"The run in {output.path} has done {journal.saved} rounds, so it cannot end at {config['rounds']}."
-        )
-    sim = make_simulator(config, data, begun.record["size_classes"] if begun else None)
-    output.check_hosts_agree(journal.saved)
-    if begun and (journal.saved < config["rounds"] or config["rounds"] != begun.identity.keys["rounds"]):
-        output.remove(*RESULT_FILES, *reports)
-    if begun:
-        journal.patience_from = begun.patience_from(config, journal.saved, journal.was_stopped)
-    if output.mine:
-        begin(output, config, data, sim, begun, journal)
-    if begun:
-        log.warning(
-            "Resuming %s %s.", begun.path, f"after round {journal.saved}" if journal.saved else "from the start"
-        )
+    folder = RunFolder(output, resume, reports)
+    config = folder.resolve(layers)
+    config, data = folder.load(config, layers, source)
+    sim = folder.plan(config, data)
     with round_bar(config["rounds"], progress) as on_rounds:
-        [run] = train(
-            sim,
-            [config],
-            Evaluators(sim, data, [config]),
-            on_rounds,
-            journal=journal if output.path else None,
-            callback=callback,
-        )
-    result = run.result()
+        journal = folder.journal if output.path else None
+        [tracker] = train(sim, [config], Evaluators(sim, data, [config]), on_rounds, journal=journal, callback=callback)
+    result = tracker.result()
     if output.mine:
         save_result(result, output, result.summary())
     return result

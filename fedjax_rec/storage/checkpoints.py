@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import tempfile
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,14 +11,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-import jax
 import numpy as np
 
+from fedjax_rec.storage import migrations
 from fedjax_rec.storage.folder import check_format
 
 FORMAT = 2
-_FACTS, _SUMS, _ARCHIVE = "facts", "checksums.json", "arrays.npz"
-_FORMAT_1_ARRAYS, _UNFINISHED = "arrays", "partial"
+_FACTS = "facts"
+_SUMS = "checksums.json"
+_ARCHIVE = "arrays.npz"
+_UNFINISHED = "partial"
 
 
 class Damaged(Exception):
@@ -47,7 +48,7 @@ def save(path: Path, arrays: Mapping[str, Any], facts: Mapping[str, Any]) -> Non
 
 def remove(path: Path) -> None:
     """Remove a checkpoint's own files, and its folder unless that holds others."""
-    for name in (_FORMAT_1_ARRAYS, f"{_FORMAT_1_ARRAYS}.orbax-checkpoint-tmp"):
+    for name in migrations.ORBAX_FOLDERS:
         with suppress(FileNotFoundError):
             shutil.rmtree(path / name)
     for name in (_ARCHIVE, _SUMS):
@@ -69,7 +70,7 @@ def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         with np.load(path / _ARCHIVE) as archive:
             tree = dict(archive)
     else:
-        tree = _read_format_1(path)
+        tree = migrations.orbax_arrays(path)
     facts = json.loads(tree.pop(_FACTS).tobytes())
     check_format(path, facts.pop("format"), FORMAT)
     return {unquote(name): x for name, x in tree.items()}, facts
@@ -78,15 +79,3 @@ def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 def _checksum(file: Path) -> int:
     with file.open("rb") as stream:
         return reduce(lambda crc, block: zlib.crc32(block, crc), iter(partial(stream.read, 2**24), b""), 0)
-
-
-def _read_format_1(path: Path) -> dict[str, np.ndarray]:
-    """Format 1 is orbax's, which cannot read a path with brackets or a backslash. So it reads a copy."""
-    import orbax.checkpoint as ocp  # slow to import
-
-    me = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(me, {me}, f"process {me}")
-    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
-    with tempfile.TemporaryDirectory() as folder:
-        copy = shutil.copytree(path / _FORMAT_1_ARRAYS, Path(folder, _FORMAT_1_ARRAYS), copy_function=shutil.copyfile)
-        return {name: np.asarray(x) for name, x in reader.restore(copy).items()}

@@ -104,7 +104,8 @@ def _members(cls: type, deep: bool) -> Iterator[tuple[str, Any]]:
 
 
 def _text(x: Any, walk: _Walk) -> str:
-    inner, seen = partial(_text, walk=walk), walk.seen
+    inner = partial(_text, walk=walk)
+    seen = walk.seen
     if x is None or isinstance(x, int | float | str | bytes):
         return repr(x)
     if isinstance(x, tuple | frozenset):

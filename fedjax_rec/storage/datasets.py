@@ -6,7 +6,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fedjax_rec.data.dataset import CANDIDATES, Dataset, ItemLists
+from fedjax_rec.data import CANDIDATES, Dataset, ItemLists
+from fedjax_rec.storage import migrations
 
 _PARTS = ("train", "validation", "test")
 _ORDERS = ("order", "whole_order")
@@ -29,7 +30,7 @@ def load_dataset(path: Path) -> Dataset:
         order, whole_order = map(arrays.get, _ORDERS)
         names = [name.removesuffix("_starts") for name in arrays if name.endswith("_starts")]
         lists = {name: ItemLists(arrays[f"{name}_starts"], arrays[f"{name}_items"]) for name in names}
-    return Dataset(
+    data = Dataset(
         np.array(facts["users"], object),
         np.array(facts["items"], object),
         **{part: lists.pop(part) for part in _PARTS},
@@ -41,3 +42,4 @@ def load_dataset(path: Path) -> Dataset:
         config=facts["config"],
         candidates={name.removesuffix("_candidates"): given for name, given in lists.items()},
     )
+    return migrations.with_whole_order(data)

@@ -19,5 +19,6 @@ def environment(devices: int) -> dict[str, Any]:
 
 
 def devices_in_words(environment: Mapping[str, Any]) -> str:
-    kind, count = environment["device"], environment["devices"]
+    kind = environment["device"]
+    count = environment["devices"]
     return f"{count} {'CPU' if kind == 'cpu' else kind} device{'s' if count > 1 else ''}"

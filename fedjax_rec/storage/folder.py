@@ -20,8 +20,8 @@ from fedjax_rec.errors import InputError
 Folder = str | os.PathLike[str]
 UNREADABLE = OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile  # from a damaged file of ours
 SUMMARY_FORMAT = 1  # of summary.json and contraction.json
-_LOCK, _PARTIAL = ".fedjax-rec.lock", ".partial"
-_FORMAT_1_LOCK = ".lock"
+_LOCK = ".fedjax-rec.lock"
+_PARTIAL = ".partial"
 
 
 class Kind(NamedTuple):
@@ -93,7 +93,8 @@ class Output:
         if not (path := output.mine):
             yield output
             return
-        made, lock = not os.path.exists(path), filelock.FileLock(path / _LOCK, blocking=wait)
+        made = not os.path.exists(path)
+        lock = filelock.FileLock(path / _LOCK, blocking=wait)
         with output.writing():
             path.mkdir(parents=True, exist_ok=True)
             try:
@@ -124,7 +125,7 @@ class Output:
         """`leftovers` are the files that a start of the same kind, killed before any work, may have written."""
         with self.writing():
             found = {entry.name.removesuffix(_PARTIAL) for entry in self.mine.iterdir()} if self.mine else set()
-        if found - {_LOCK, _FORMAT_1_LOCK, *leftovers}:
+        if found - {_LOCK, *leftovers}:
             raise InputError(
                 f"{self.path} already exists, and nothing is ever overwritten. "
                 "Name a new or empty folder. A run or a sweep that is there can go on with --resume."

@@ -1,12 +1,11 @@
 """What makes two runs the same run: their keys, the user's own code, and the data."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from fedjax_rec.key import Key
-from fedjax_rec.storage.migrations import completed
+from fedjax_rec.storage.migrations import completed, short_label
 
 
 @dataclass(frozen=True)
@@ -19,12 +18,16 @@ class Identity:
 
     def difference(self, now: "Identity", declared: Mapping[str, Key], free: Collection[str] = ()) -> str | None:
         """Why `now` is not this stored run. The `free` keys may differ, as may those declared incidental."""
-        stored, asked = completed(self.keys, now.keys), completed(now.keys, self.keys)
+        stored = completed(self.keys, now.keys)
+        asked = completed(now.keys, self.keys)
         for name in stored | asked:
-            old, new, key = stored.get(name, "unset"), asked.get(name, "unset"), declared.get(name)
-            added_since = name not in stored and key and not key.optional and new == key.default
+            old = stored.get(name, "unset")
+            new = asked.get(name, "unset")
+            key = declared.get(name)
+            # A release may add a key, or stop giving one to a method. Then it has its default on the other side.
+            unchanged = key and not key.optional and stored.get(name, key.default) == asked.get(name, key.default)
             same = old == new or ("digests" not in self.code and old == short_label(new))
-            if not (same or added_since or name in free or (key and key.incidental)):
+            if not (same or unchanged or name in free or (key and key.incidental)):
                 return f"it has {name}={old}, not {new}"
         for name, subject in (("class", "method is"), ("probes", "probes are")):
             if self.code and now.code and (old := self.code[name]) != (new := now.code[name]):
@@ -32,7 +35,8 @@ class Identity:
         # Another Python compiles the same source to other instructions.
         if "digests" in self.code and self.code["python"] == now.code.get("python"):
             for kind in ("digests", "contents"):  # format 2 has only the first
-                old, new = self.code.get(kind), now.code.get(kind)
+                old = self.code.get(kind)
+                new = now.code.get(kind)
                 if old is None or new is None:
                     continue
                 if changed := sorted(name for name in old | new if old.get(name) != new.get(name)):
@@ -40,9 +44,3 @@ class Identity:
         if self.data and now.data and self.data != now.data:
             return f"its data has fingerprint {self.data}, not {now.data}"
         return None
-
-
-def short_label(value: Any) -> Any:
-    """A label as format 1 has it: `Mine(fedmf)` as `fedmf`, and a flax module without its fields."""
-    found = re.fullmatch(r"(<flax module \w+)\(.*\)(>)|\w+\(([\w-]+)\)", str(value))
-    return "".join(found.groups("")) if found else value

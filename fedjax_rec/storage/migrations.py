@@ -1,21 +1,125 @@
-"""The values that stored keys imply for keys which were added after them."""
+"""All that reads an earlier format. Each function takes what a release stored, and gives it in today's form."""
 
-from collections.abc import Collection, Mapping
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.data import Dataset
+from fedjax_rec.key import Keys, defaults
 
 # Every configuration that a release has written has all these. One that a user has typed has a few.
 _ALWAYS_WRITTEN = {
     *("method", "preset", "protocol", "rounds", "seed", "devices"),
     *("eval.every", "eval.k", "eval.select", "eval.users", "engine.classes", "engine.chunk_rows"),
 }
+ORBAX_FOLDERS = "arrays", "arrays.orbax-checkpoint-tmp"  # of a checkpoint of format 1
+_OF_ONE_RUN = ("Diverged", "Stopped early", "Validation chose")
+
+
+def is_written(keys: Mapping[str, Any]) -> bool:
+    """Whether a release wrote these keys, and not a user."""
+    return keys.keys() >= _ALWAYS_WRITTEN
 
 
 def completed(keys: Mapping[str, Any], applicable: Collection[str]) -> dict[str, Any]:
-    """`keys`, with what was implied if a release wrote them. Of a method's keys it adds only `applicable` ones."""
+    """`keys`, with the values that they implied for keys added later. Of a method's it adds only `applicable` ones."""
     implied: dict[str, Any] = {}
-    if keys.keys() >= _ALWAYS_WRITTEN:
+    if is_written(keys):
         if "prior.weight" in applicable and not any(key.startswith("prior.") for key in keys):
             implied["prior.weight"] = 0.0
         if keys.get("data.split") == "time":
             implied["data.minimums_count"] = "all"
     return implied | dict(keys)
+
+
+def without_defaults(keys: dict[str, Any], retired: Keys) -> dict[str, Any]:
+    """Up to format 2, a centralised reference had a network's keys. Those that were left at their defaults go.
+
+    If one was changed, the stored run keeps its network, so that it opens and goes on as it was.
+    """
+    idle = defaults(retired) if is_written(keys) else {}
+    return {name: x for name, x in keys.items() if name not in idle or x != idle[name]}
+
+
+def short_label(value: Any) -> Any:
+    """A label as format 1 has it: `Mine(fedmf)` as `fedmf`, and a flax module without its fields."""
+    found = re.fullmatch(r"(<flax module \w+)\(.*\)(>)|\w+\(([\w-]+)\)", str(value))
+    return "".join(found.groups("")) if found else value
+
+
+def run_record(record: dict[str, Any], read_keys: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Format 1 has a run's keys in config.toml alone, which the user may have edited. `keys_unchecked` says so."""
+    if record["format"] > 1:
+        return record
+    code = {"class": record["own_method"], "probes": record["probes"]}
+    identity = {"keys": read_keys(), "code": code, "data": record["data"]["fingerprint"]}
+    return record | {"identity": identity, "keys_unchecked": True}
+
+
+def sweep_record(record: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has no names for its settings, and does not say whose code made them."""
+    count = len(record["settings"])
+    return {"code": [{}] * count, "names": [""] * count} | record
+
+
+def tuning_record(record: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 searched on `seed`, and tested on the seeds after it."""
+    seed = record["identity"]["keys"]["seed"]
+    return {"search_seed": seed, "test_seed": seed + 1} | record
+
+
+def with_totals(rows: pd.DataFrame, seconds: Any, upload_bytes: int | None) -> pd.DataFrame:
+    """Format 1's table of rounds has no running totals. `seconds` is each round's time."""
+    if "seconds" in rows:
+        return rows
+    spent = np.cumsum(np.resize(seconds, len(rows)))
+    return rows.assign(bytes_uploaded=rows["cohort"].cumsum() * (upload_bytes or 0), seconds=spent)
+
+
+def note_kinds(summary: Mapping[str, Any]) -> list[str]:
+    """Up to format 2, a summary's notes are text alone."""
+    if "note_kinds" in summary:
+        return summary["note_kinds"]
+    statement = summary["privacy"]["statement"]
+    return [
+        "privacy" if x == statement else "run" if x.startswith(_OF_ONE_RUN) else "setting" for x in summary["notes"]
+    ]
+
+
+def rank_numbers(stored: Mapping[str, np.ndarray], ids: Mapping[str, np.ndarray] | None) -> dict[str, np.ndarray]:
+    """Format 1's ranks have ids alone. They are numbered by the data's `ids`, or else as they come."""
+    numbers = {}
+    for role in () if "user_number" in stored else ("user", "item"):
+        text = stored[role].astype(object)
+        numbers[f"{role}_number"] = np.searchsorted(ids[role], text) if ids else pd.factorize(text)[0]
+    return numbers
+
+
+def with_whole_order(data: Dataset) -> Dataset:
+    """Format 2 has the order of the training items alone. Validation came after them, and then the test."""
+    if data.order is None or data.whole_order is not None:
+        return data
+    before_test = data.train.sizes + data.validation.sizes
+    orders = data.order, data.train.sizes[data.validation.owners()], before_test[data.test.owners()]
+    pairs = np.concatenate([data.train.pairs(), data.validation.pairs(), data.test.pairs()])
+    return replace(data, whole_order=np.concatenate(orders)[np.argsort(pairs)])
+
+
+def orbax_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Format 1 is orbax's, which cannot read a path with brackets or a backslash. So it reads a copy."""
+    import orbax.checkpoint as ocp  # slow to import
+
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(me, {me}, f"process {me}")
+    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copytree(path / ORBAX_FOLDERS[0], Path(folder, ORBAX_FOLDERS[0]), copy_function=shutil.copyfile)
+        return {name: np.asarray(x) for name, x in reader.restore(copy).items()}

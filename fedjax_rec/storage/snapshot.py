@@ -10,10 +10,7 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine.local.negatives import Samples
-from fedjax_rec.engine.machine.devices import BY_CLIENT, EVERYWHERE, place
-from fedjax_rec.engine.rounds.state import ClientState, LocalCopy, State
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.engine import BY_CLIENT, EVERYWHERE, ClientState, LocalCopy, Samples, Simulator, State, place
 
 Arrays = dict[str, np.ndarray]
 # The stored names of each class's fields, in their order. Stored runs rely on these, so a field may be renamed and
@@ -37,12 +34,12 @@ def _paths(tree: Any, prefix: str = "") -> Iterator[str]:
         for field, name in zip(fields(tree), _STORED[type(tree)], strict=True):
             yield from _paths(getattr(tree, field.name), f"{prefix}{name}/")
         return
-    for path, part in jax.tree.leaves_with_path(tree, is_leaf=lambda x: type(x) in _STORED):
-        yield from _paths(part, f"{prefix}{leaf_name(path)}/") if path else [prefix.removesuffix("/")]
+    for path, branch in jax.tree.leaves_with_path(tree, is_leaf=lambda x: type(x) in _STORED):
+        yield from _paths(branch, f"{prefix}{leaf_name(path)}/") if path else [prefix.removesuffix("/")]
 
 
 def _unchained(names: Iterable[str]) -> list[str]:
-    """Without the places in the server's optax chain, which format 1 has. A name that comes again is numbered."""
+    """Without the places in the server's optax chain, which may change. A name that comes again is numbered."""
     counts: Counter[str] = Counter()
     numbered = []
     for name in (_CHAIN.sub("optimizer/", name) for name in names):
@@ -53,7 +50,7 @@ def _unchained(names: Iterable[str]) -> list[str]:
 
 def _slots(sim: Simulator) -> dict[str, np.ndarray]:
     """By each size class's prefix, where its clients sit, in the order of their numbers."""
-    users = [process_allgather(group.users, tiled=True) for group in sim.classes]
+    users = [process_allgather(group.data.number, tiled=True) for group in sim.classes]
     return {f"clients/{i}": np.argsort(numbers)[(numbers < 0).sum() :] for i, numbers in enumerate(users)}
 
 
@@ -63,23 +60,26 @@ def _owner(name: str) -> str:
 
 def to_arrays(sim: Simulator, state: State) -> Arrays:
     """`clients/2/private/p` is p for the clients of the third size class. Every host must call this."""
-    slots, names = _slots(sim), _unchained(_paths(state))
+    slots = _slots(sim)
+    names = _unchained(_paths(state))
     arrays = (process_allgather(leaf, tiled=True) for leaf in jax.tree.leaves(state))
     return {name: x[slots.get(_owner(name), ...)] for name, x in zip(names, arrays, strict=True)}
 
 
 def from_arrays(sim: Simulator, arrays: Arrays, with_probes: bool) -> State:
     """The inverse, for a simulator with the same size classes. It raises `ValueError` if the arrays do not fit."""
-    slots, arrays = _slots(sim), dict(zip(_unchained(arrays), arrays.values(), strict=True))
+    slots = _slots(sim)
+    arrays = dict(zip(_unchained(arrays), arrays.values(), strict=True))
 
     def restored(name: str, shape: jax.ShapeDtypeStruct) -> jax.Array:
-        array, by_client = np.zeros(shape.shape, shape.dtype), _owner(name) in slots
+        array = np.zeros(shape.shape, shape.dtype)
+        by_client = _owner(name) in slots
         if array.size:
             if name not in arrays:
                 raise ValueError(f"it has no {name}")
-            stored = (
-                arrays[name].view(shape.dtype) if arrays[name].dtype.kind == "V" else arrays[name]
-            )  # as bfloat16 is
+            stored = arrays[name]
+            if stored.dtype.kind == "V":  # NumPy saves bfloat16 as plain bytes
+                stored = stored.view(shape.dtype)
             if by_client:
                 array[slots[_owner(name)]] = stored
             elif name.startswith("tables/"):  # a run of another length keeps another number, from round 0 on

@@ -9,27 +9,24 @@ import jax
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.resolver import ConfigSource
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.data.hashing import mix
-from fedjax_rec.engine import observed_uploads
-from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.plans.storage import Layout
-from fedjax_rec.engine.rounds.state import State
+from fedjax_rec.config import ConfigSource
+from fedjax_rec.data import Dataset, mix
+from fedjax_rec.engine import Params, Plan, State, bytes_of, observed_uploads
 from fedjax_rec.errors import InputError
-from fedjax_rec.noise.accounting import mechanism_of
+from fedjax_rec.noise.accounting import epsilon_text, mechanism_of
 from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.results.result import PROTOCOLS, Result
-from fedjax_rec.storage.folder import Folder, Output
+from fedjax_rec.storage import Folder, Output
 from fedjax_rec.studies.inference import attack, upload_features
 from fedjax_rec.studies.sweep.grid import Design
 from fedjax_rec.studies.sweep.sweep import Inspection, run_sweep
 from fedjax_rec.studies.sweep.table import SweepTable
 
-_MOST_CLIENTS, _FEWEST_CLIENTS, _MOST_PAIRS = 1000, 20, 5_000_000
+_MOST_CLIENTS = 1000
+_FEWEST_CLIENTS = 20
+_MOST_PAIRS = 5_000_000
 _BYTES_A_PAIR = 100  # of a client and an item: its clues, in their several arrangements
 _SAMPLE = 3
 _SHOWN = ("auc", "auc_popularity", "auc_both", "tpr", "tpr_popularity", "tpr_both")
@@ -51,25 +48,26 @@ class AuditReport(Report):
         """Accuracy and leakage against ε."""
         from fedjax_rec.studies.audit_plot import accuracy_and_leakage
 
-        return accuracy_and_leakage(self.table, self.runs)
+        return accuracy_and_leakage(self.table, self.runs.sweep)
 
-    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
-        table, plan = self.table, self.runs._plan
-        text = table[[*plan.columns, "seed"]].astype(str)
-        text["epsilon"] = table["epsilon"].map(lambda x: "none" if np.isnan(x) else f"{x:,.5g}")
-        for name in (self.runs._metric(None), *_SHOWN):
+    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+        table = self.table
+        outline = self.runs.sweep.outline
+        text = table[[*outline.columns, "seed"]].astype(str)
+        text["epsilon"] = table["epsilon"].map(epsilon_text)
+        for name in (self.runs.sweep.metric(None), *_SHOWN):
             text[name] = table[name].map(lambda x: "none" if np.isnan(x) else f"{x:.3f}")
         notes = [
             "epsilon is for one round. auc: how well one upload shows a client's history; 0.5 is chance. tpr: the "
             "share of the history found at 1% false positives. _popularity: from item counts alone. _both: together.",
             "This is one attack on one upload: a server that combines rounds can learn more.",
-            *dict.fromkeys(PROTOCOLS[setting["protocol"]] for setting in plan.settings),
+            *dict.fromkeys(PROTOCOLS[setting["protocol"]] for setting in outline.settings),
         ]
         if (table["status"] != "ok").any():
             notes.append("A run that diverged is not attacked: none says nothing of its privacy.")
-        if not all(mechanism_of(setting).local for setting in plan.settings):
+        if not all(mechanism_of(setting).local for setting in outline.settings):
             notes.append("Under central-gaussian the server sees no upload, so the attack reads the noisy sum.")
-        return text, [*notes, self.runs._where()]
+        return text, [*notes, self.runs.sweep.where()]
 
 
 def audit(
@@ -110,8 +108,6 @@ def audit(
         >>> fr.privacy.audit("fedmf", data, rounds=5).table["auc"]
     """
     design = Design(gather_layers(method, data, config, keys), grid, settings)
-    for setting in design.settings:
-        _check(setting.config)
     with Output.locked(out, resume) as output:
         inspection = Inspection("audit", _attack, _attack_bytes)
         report = AuditReport(run_sweep(output, design, data, seeds, resume, together, progress, inspection))
@@ -120,21 +116,17 @@ def audit(
     return report
 
 
-def _check(config: Config) -> None:
-    method = config.method
-    if not (method.federated and config.layout().sent_tables):
-        raise InputError(f"The audit does not apply to {method.name}: its clients upload no item table to a server.")
-
-
 def _attack(result: Result) -> dict[str, Any]:
     """Attack the first round and the one after the best, and keep whichever shows more."""
     if result.status != "ok":  # its uploads are not numbers, and an attack that fails on them shows no safety
         return dict.fromkeys((*_SHOWN, "audited_round", "audited_clients"))
-    data, sim = result.data, result.sim
+    data = result.data
+    sim = result.sim
     users = _victims(data)
     matrix = data.train.matrix(data.items)
-    history, counts = matrix[users].toarray(), np.bincount(data.train.items, minlength=data.items)
-    tables = Layout(sim.configured(sim.hyper)).sent_tables
+    history = matrix[users].toarray()
+    counts = np.bincount(data.train.items, minlength=data.items)
+    tables = sim.plan.storage.sent_tables
 
     def clues(upload: Params) -> np.ndarray:
         rows = np.hstack([np.reshape(upload[name], (data.items, -1)) for name in tables])
@@ -152,9 +144,14 @@ def _attack(result: Result) -> dict[str, Any]:
     return max((on(state) for state in states if state is not None), key=lambda found: found["auc"])
 
 
-def _attack_bytes(config: Config, items: int) -> float:
-    uploads = 4 * observed_uploads.AT_ONCE * config.layout().bytes(True, items)
-    return uploads + _BYTES_A_PAIR * max(_MOST_PAIRS, _FEWEST_CLIENTS * items)
+def _attack_bytes(plan: Plan) -> float:
+    """The memory that the attack takes. It is asked before any run, so it refuses a method that it cannot attack."""
+    if not (plan.method.federated and plan.storage.sent_tables):
+        raise InputError(
+            f"The audit does not apply to {plan.method.name}: its clients upload no item table to a server."
+        )
+    uploads = 4 * observed_uploads.AT_ONCE * bytes_of(plan.storage.shared, plan.items)
+    return uploads + _BYTES_A_PAIR * max(_MOST_PAIRS, _FEWEST_CLIENTS * plan.items)
 
 
 def _victims(data: Dataset) -> np.ndarray:

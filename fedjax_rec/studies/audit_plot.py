@@ -7,23 +7,26 @@ from matplotlib.figure import Figure
 from fedjax_rec.noise.accounting import NOISE_KEYS
 from fedjax_rec.reports.figures import panels, plain
 from fedjax_rec.studies.sweep.grid import describe
-from fedjax_rec.studies.sweep.table import SweepTable
+from fedjax_rec.studies.sweep.runs import Sweep
 
 
-def accuracy_and_leakage(table: pd.DataFrame, runs: SweepTable) -> Figure:
-    plan, metric = runs._plan, runs._metric(None)
-    figure, axes = panels(3, "Accuracy, and what one upload shows of a client's history", plan.protocol())
+def accuracy_and_leakage(table: pd.DataFrame, runs: Sweep) -> Figure:
+    outline = runs.outline
+    metric = runs.metric(None)
+    figure, axes = panels(3, "Accuracy, and what one upload shows of a client's history", outline.protocol())
     # Runs with no guarantee stand to the right of the others, by their noise.
     rank = -table.get("privacy.noise", pd.Series(0, table.index))
     epsilons = table["epsilon"].fillna(np.inf).map(lambda x: float(f"{x:.3g}"))
     points = list(zip(epsilons, rank.where(np.isinf(epsilons), 0), strict=True))
     ticks = sorted(set(points))
     table = table.assign(place=list(map(ticks.index, points)))
-    others = [key for key in plan.columns if key not in NOISE_KEYS]
+    others = [key for key in outline.columns if key not in NOISE_KEYS]
     groups = table.groupby(others, sort=False) if others else [((), table)]
     for i, (fixed, rows) in enumerate(groups):
-        name = plain(describe(dict(zip(others, fixed, strict=True))) if others else plan.settings[0]["method"])
-        means, colour, hidden = rows.groupby("place").mean(numeric_only=True), f"C{i}", "_" if i else ""
+        name = plain(describe(dict(zip(others, fixed, strict=True))) if others else outline.settings[0]["method"])
+        means = rows.groupby("place").mean(numeric_only=True)
+        colour = f"C{i}"
+        hidden = "_" if i else ""
         axes[0].plot(means[metric], "o-", color=colour, label=name)
         for axis, kind in zip(axes[1:], ("auc", "tpr"), strict=True):
             axis.plot(means[kind], "o-", color=colour, label=f"{hidden}the upload alone")

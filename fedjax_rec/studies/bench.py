@@ -11,22 +11,24 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
-from fedjax_rec.engine.machine.devices import BY_CLIENT
-from fedjax_rec.engine.machine.host import host_memory, peak_memory
+from fedjax_rec.engine import BY_CLIENT, host_memory, peak_memory
 from fedjax_rec.runs.planning.memory import TooLarge
 from fedjax_rec.runs.planning.prepare import make_simulator, prepare
 from fedjax_rec.runs.training.programs import compile_rounds, first_state, stretches
 
-CLIENTS, ITEMS = (1_000, 10_000, 100_000, 1_000_000), 10_000
-_LEAST_ROUNDS, _LEAST_SECONDS = 3, 1.0
-_STREAMED_BYTES = 2**29  # beyond any cache
+CLIENTS = (1_000, 10_000, 100_000, 1_000_000)
+ITEMS = 10_000
+_LEAST_ROUNDS = 3
+LEAST_SECONDS = 1.0
+STREAMED_BYTES = 2**29  # beyond any cache
 
 
 def bandwidth(mesh: Mesh) -> float:
     """The bytes a second that the devices read and write together, when they add 1 to a large array in place."""
-    length = int(min(_STREAMED_BYTES, host_memory() / 8)) // 4 // mesh.size * mesh.size
+    length = int(min(STREAMED_BYTES, host_memory() / 8)) // 4 // mesh.size * mesh.size
     x = jax.jit(partial(jnp.zeros, length, jnp.float32), out_shardings=NamedSharding(mesh, BY_CLIENT))()
-    add, seconds = jax.jit(lambda x: x + 1, donate_argnums=0), []
+    add = jax.jit(lambda x: x + 1, donate_argnums=0)
+    seconds = []
     for _ in range(10):
         start = time.perf_counter()
         x = add(x).block_until_ready()
@@ -51,7 +53,8 @@ def timed_sizes(sizes: Iterable[int], bytes_a_second: float) -> Iterator[dict[st
 
 def _timed(clients: int, bytes_a_second: float) -> dict[str, float]:
     config, data = prepare([{"data.clients": clients, "data.items": ITEMS}], None)
-    sim, start = make_simulator(config, data), time.perf_counter()
+    sim = make_simulator(config, data)
+    start = time.perf_counter()
     get_ready = partial(first_state, sim, jax.random.key(0), sim.hyper)
     advance, state = compile_rounds(sim, sim.hyper, None, False, False, get_ready)
     compile_s = time.perf_counter() - start
@@ -59,7 +62,7 @@ def _timed(clients: int, bytes_a_second: float) -> dict[str, float]:
     seconds: list[float] = []
     for state, *_, each in stretches(advance, state, 0, math.inf):  # noqa: B007, B020
         seconds.append(each)
-        if len(seconds) >= _LEAST_ROUNDS and sum(seconds) >= _LEAST_SECONDS:
+        if len(seconds) >= _LEAST_ROUNDS and sum(seconds) >= LEAST_SECONDS:
             break
     round_s = statistics.median(seconds)
 

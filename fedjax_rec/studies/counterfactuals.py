@@ -7,20 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.resolver import ConfigSource, Layer, as_layer, find_method, merged, resolve
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.machine.host import host_memory
-from fedjax_rec.engine.rounds.state import State
+from fedjax_rec.config import Config, ConfigSource, Layer, as_layer, find_method, merged, resolve, value_of
+from fedjax_rec.data import Dataset
+from fedjax_rec.engine import State, host_memory
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.runs.planning.memory import check_memory
 from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
 from fedjax_rec.runs.planning.refusals import check_new_run
 from fedjax_rec.runs.results.result import Result
-from fedjax_rec.runs.training.loop import Evaluators, OnRounds, train
+from fedjax_rec.runs.training.loop import OnRounds, train
 from fedjax_rec.runs.training.progress import round_bar
+from fedjax_rec.runs.training.tracking import Evaluators
 from fedjax_rec.theory import schedules
 
 _SAME_FOR_ALL = ("seed", "rounds", "model.dim", "data.")
@@ -53,7 +51,7 @@ class Counterfactuals(Report):
         }
         return pd.DataFrame.from_dict(rows, orient="index")
 
-    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
         return self.table().round(4).reset_index(names="variant"), []
 
 
@@ -92,11 +90,11 @@ def counterfactuals(
     dataset = open_data(first.values, data)
     configs = {name: resolved.sized(dataset) for name, resolved in configs.items()}
     for resolved in configs.values():
-        check_new_run(resolved, dataset.users)
+        check_new_run(resolved, dataset)
         check_memory(resolved, dataset)
-        if "p" not in resolved.layout():
+        if "p" not in resolved.bind(dataset).storage:
             raise InputError(f"{resolved.method.name} has no user vector p whose path could be followed.")
-    shapes = {name: resolved.layout()["p"].declared.shape for name, resolved in configs.items()}
+    shapes = {name: resolved.bind(dataset).storage["p"].declared.shape for name, resolved in configs.items()}
     if len(set(shapes.values())) > 1:
         raise InputError(f"The variants' vectors p differ in length, so they have no distance: {shapes}.")
     size = 4 * len(configs) * first["rounds"] * dataset.users * first["model.dim"]
@@ -112,7 +110,7 @@ def _resolve_variant(layers: list[Layer], variant: Layer) -> Config:
         if key.startswith(_SAME_FOR_ALL):
             raise InputError(f"Variants share their start and their samples, so {key} must be set for all of them.")
     given = merged([*layers, variant])
-    method: Any = find_method(KEYS["method"](given))
+    method: Any = find_method(value_of("method", given))
     if given.keys() & schedules.CALIBRATION_KEYS.keys():
         method = schedules.with_late_calibration(method)
     if given.keys() & schedules.AGGREGATION_KEYS.keys():
@@ -121,7 +119,8 @@ def _resolve_variant(layers: list[Layer], variant: Layer) -> Config:
 
 
 def _follow(config: Config, data: Dataset, on_rounds: OnRounds) -> tuple[Result, np.ndarray]:
-    sim, path = make_simulator(config, data), []
+    sim = make_simulator(config, data)
+    path = []
 
     def watch(state: State) -> None:
         path.append(sim.private(state, ["p"])["p"])

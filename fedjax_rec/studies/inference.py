@@ -20,7 +20,8 @@ def upload_features(rows: np.ndarray, counts: Sequence[np.ndarray] = ()) -> np.n
     along = rows @ np.linalg.eigh(rows.T @ rows)[1][:, -1]
     # The direction's sign is unknown. Negatives are the majority, early on the larger sum, and later the smaller rows.
     signs = np.sign([-np.sign(along).sum(), -along.sum(), (along**3).sum()])
-    along, length = _squashed(along), _squashed(np.linalg.norm(rows, axis=1))
+    along = _squashed(along)
+    length = _squashed(np.linalg.norm(rows, axis=1))
     own = [_squashed(np.nan_to_num(np.asarray(x, float), posinf=0, neginf=0)) for x in counts]
     return np.column_stack([np.outer(along, signs), np.abs(along), length, *own]).astype(np.float32)
 
@@ -61,7 +62,9 @@ def _learn(features: np.ndarray, history: np.ndarray) -> np.ndarray:
     weights = np.where(history, 1 / held, 1 / (1 - held)).ravel()
     picked = np.random.default_rng(0).choice(len(weights), _PAIRS_TO_LEARN_FROM, p=weights / weights.sum())
     x = np.column_stack([features.reshape(len(weights), -1)[picked], np.ones(len(picked))])
-    y, slopes, ridge = history.ravel()[picked], np.zeros(x.shape[1]), 1e-4 * len(x)
+    y = history.ravel()[picked]
+    slopes = np.zeros(x.shape[1])
+    ridge = 1e-4 * len(x)
     for _ in range(_NEWTON_STEPS):
         p = scipy.special.expit(x @ slopes)
         curvature = (x.T * (p * (1 - p))) @ x + ridge * np.eye(len(slopes))

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config.config import selection
+from fedjax_rec.config import selection
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.ranking import LOWER_IS_BETTER
 from fedjax_rec.key import Key, as_list
 from fedjax_rec.methods import Popularity
+from fedjax_rec.noise.accounting import epsilon_text
 from fedjax_rec.reports.paper import Cell, as_csv, as_latex, as_markdown, header_of, plain_table
 from fedjax_rec.reports.report import Figure, Report
-from fedjax_rec.reports.statistics import epsilon_text, holm, mean_and_margin, paired_test, with_margin
-from fedjax_rec.storage.folder import Folder
+from fedjax_rec.reports.statistics import holm, mean_and_margin, paired_test, with_margin
+from fedjax_rec.storage import Folder
 from fedjax_rec.studies.sweep.labels import labels
+from fedjax_rec.studies.sweep.runs import Sweep
 from fedjax_rec.studies.sweep.sweep import load_sweep
 from fedjax_rec.studies.sweep.table import SweepTable
 
@@ -44,7 +46,7 @@ class PaperTable(Report):
         """The validation curves of its rows, against `rounds`, `seconds` or `bytes`."""
         return self.runs.plot_curves(against, metric)
 
-    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
         return plain_table(self.cells), self.notes
 
 
@@ -74,29 +76,34 @@ def report(
     """
     if not sources:
         raise InputError("Name at least one folder of a run, a sweep or a tuning.")
-    digits, spread = Key(4, most=12).check("digits", digits), Key("", choices=tuple(_SPREADS)).check("spread", spread)
+    digits = Key(4, most=12).check("digits", digits)
+    spread = Key("", choices=tuple(_SPREADS)).check("spread", spread)
     table = pd.concat([x if isinstance(x, SweepTable) else load_sweep(x) for x in sources], ignore_index=True)
-    _check_splits(table)
-    table = _best_of_each(table) if best else table
+    _check_splits(table.sweep)
+    if best:
+        table = table[table["setting_id"].isin(_best_of_each(table.sweep))]
+    sweep = table.sweep
     names = as_list(
         metrics.split(",")
         if isinstance(metrics, str)
-        else metrics or list(next(iter(table._records.values())).summary["test"])[:4]
+        else metrics or list(next(iter(sweep.records.values())).summary["test"])[:4]
     )
     columns: dict[str, dict[str, int]] = {}
-    for setting, (data, label) in labels(table._plan, table._settings()).items():
-        label += _LEAKS if table._plan.settings[setting]["protocol"] == "published" else ""
+    for setting, (data, label) in labels(sweep.outline, sweep.settings()).items():
+        label += _LEAKS if sweep.outline.settings[setting]["protocol"] == "published" else ""
         while label in columns.setdefault(data, {}):  # the same keys, and other code
             label += "'"
         columns[data][label] = setting
-    cells, tested, epsilons = {}, set(), table.summary()["epsilon_total"]
+    cells = {}
+    tested = set()
+    epsilons = table.summary()["epsilon_total"]
     for data, rows in columns.items():
-        for metric in map(table._metric, names):
-            cells[data, header_of(metric)], over = _column(_entries(table, rows, metric), metric, digits, spread)
+        for metric in map(sweep.metric, names):
+            cells[data, header_of(metric)], over = _column(_entries(sweep, rows, metric), metric, digits, spread)
             tested |= over
         if epsilons[list(rows.values())].notna().any():
             cells[data, "ε"] = {
-                label: Cell(epsilon_text(epsilons[i]), epsilons[i], protocol=table._plan.settings[i]["protocol"])
+                label: Cell(epsilon_text(epsilons[i]), epsilons[i], protocol=sweep.outline.settings[i]["protocol"])
                 for label, i in rows.items()
             }
     asked = [label for rows in columns.values() for label in rows]
@@ -104,13 +111,13 @@ def report(
     frame = pd.DataFrame(
         {key: [column.get(label, Cell("")) for label in order] for key, column in cells.items()}, order
     )
-    return PaperTable(frame, [*_explained(table, spread, tested, best), *table._notes()], table)
+    return PaperTable(frame, [*_explained(sweep, spread, tested, best), *sweep.notes()], table)
 
 
-def _check_splits(table: SweepTable) -> None:
+def _check_splits(sweep: Sweep) -> None:
     seen: dict[str, tuple[Any, str]] = {}
-    for setting, (data, label) in labels(table._plan, table._settings()).items():
-        (split, users), first = seen.setdefault(data, (now := table._evaluation_set(setting), label))
+    for setting, (data, label) in labels(sweep.outline, sweep.settings()).items():
+        (split, users), first = seen.setdefault(data, (now := sweep.evaluation_set(setting), label))
         if now != (split, users):
             cause = (
                 f"the split {split}, but {label} has {now[0]}"
@@ -120,12 +127,14 @@ def _check_splits(table: SweepTable) -> None:
             raise InputError(f"These results on {data} cannot stand in one column: {first} has {cause}.")
 
 
-def _best_of_each(table: SweepTable) -> SweepTable:
-    plan, summary, named = table._plan, table.summary(), labels(table._plan, table._settings())
-    groups = [(named[i][0], plan.names[i] or plan.settings[i]["method"], table._contest(i)) for i in summary.index]
+def _best_of_each(sweep: Sweep) -> list[str]:
+    outline = sweep.outline
+    summary = sweep.summary()
+    named = labels(sweep.outline, sweep.settings())
+    groups = [(named[i][0], outline.names[i] or outline.settings[i]["method"], sweep.contest(i)) for i in summary.index]
     scores = summary["validation"].where(summary["diverged"] == 0).fillna(-np.inf)
     winners = scores.groupby(list(map(str, groups)), sort=False).idxmax()
-    return table[table["setting_id"].isin([plan.ids[i] for i in winners])]
+    return [outline.ids[i] for i in winners]
 
 
 @dataclass(frozen=True)
@@ -138,29 +147,30 @@ class _Entry:
     diverged: int = 0
 
 
-def _entries(table: SweepTable, rows: dict[str, int], metric: str) -> dict[str, _Entry]:
+def _entries(sweep: Sweep, rows: dict[str, int], metric: str) -> dict[str, _Entry]:
     entries = {}
     for label, setting in rows.items():
-        runs, keys = table._runs(setting, metric), table._plan.settings[setting]
-        by_user = table._by_user(setting, list(runs), metric) if runs else None
+        runs = sweep.runs(setting, metric)
+        keys = sweep.outline.settings[setting]
+        by_user = sweep.by_user(setting, list(runs), metric) if runs else None
         entries[label] = _Entry(
             by_seed=pd.Series({seed: run.summary["test"][metric] for seed, run in runs.items()}, dtype=float),
             by_user=None if by_user is None else by_user.mean(axis=0),
             protocol=keys["protocol"],
-            diverged=sum(run.summary["status"] != "ok" for run in table._runs(setting).values()),
+            diverged=sum(run.summary["status"] != "ok" for run in sweep.runs(setting).values()),
         )
-    chosen = [table._plan.settings[setting] for setting in rows.values()]
+    chosen = [sweep.outline.settings[setting] for setting in rows.values()]
     if Popularity.name in rows or any((x["method"], x["protocol"]) == (Popularity.name, "strict") for x in chosen):
         return entries
-    return entries | _popularity(table, rows, metric)
+    return entries | _popularity(sweep, rows, metric)
 
 
-def _popularity(table: SweepTable, rows: dict[str, int], metric: str) -> dict[str, _Entry]:
+def _popularity(sweep: Sweep, rows: dict[str, int], metric: str) -> dict[str, _Entry]:
     """Every run holds popularity's result in its own test."""
     known = [
-        (run, table._plan.settings[setting]["eval.k"])
+        (run, sweep.outline.settings[setting]["eval.k"])
         for setting in rows.values()
-        for run in table._runs(setting).values()
+        for run in sweep.runs(setting).values()
         if run.summary["baselines"]["popularity"].get(metric) is not None
     ]
     if not known:
@@ -176,7 +186,8 @@ def _column(entries: dict[str, _Entry], metric: str, digits: int, spread: str) -
     barred = "published" if any(x.protocol == "strict" for x in entries.values()) else None
     competing = [label for label, x in entries.items() if len(x.by_seed) and x.protocol != barred]
     order = sorted(competing, key=lambda label: -sign * entries[label].by_seed.mean())
-    tests, over = {}, set()
+    tests = {}
+    over = set()
     for label in order[1:]:
         differences, unit = _differences(entries[order[0]], entries[label])
         tests[label] = paired_test(differences)["p"]
@@ -209,8 +220,8 @@ def _differences(a: _Entry, b: _Entry) -> tuple[np.ndarray, str]:
     return (first - second).dropna().to_numpy(), "seeds"
 
 
-def _explained(table: SweepTable, spread: str, tested: set[str], best: bool) -> list[str]:
-    counts = sorted({len(table._runs(setting)) for setting in table._settings()})
+def _explained(sweep: Sweep, spread: str, tested: set[str], best: bool) -> list[str]:
+    counts = sorted({len(sweep.runs(setting)) for setting in sweep.settings()})
     seeds = (
         f"{counts[0]} to {counts[-1]} seeds"
         if len(counts) > 1
@@ -224,9 +235,9 @@ def _explained(table: SweepTable, spread: str, tested: set[str], best: bool) -> 
     ]
     notes += ["Each row is the point of its grid that validated best."] if best else []
     notes.append("The best is bold, and the second underlined.")
-    if len({table._plan.settings[i]["protocol"] for i in table._settings()}) > 1:
+    if len({sweep.outline.settings[i]["protocol"] for i in sweep.settings()}) > 1:
         notes.append("A row that leaks does not compete with those that do not.")
-    if len(chosen_by := {selection(table._plan.settings[i]) for i in table._settings()}) > 1:
+    if len(chosen_by := {selection(sweep.outline.settings[i]) for i in sweep.settings()}) > 1:
         notes.append(f"The rows' rounds were chosen by different validation metrics: {', '.join(sorted(chosen_by))}.")
     if tested:
         over = " or ".join(sorted(tested, reverse=True))

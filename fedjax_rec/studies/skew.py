@@ -8,13 +8,13 @@ import jax
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config.resolver import ConfigSource, as_probes
+from fedjax_rec.config import ConfigSource, as_probes
 from fedjax_rec.engine.step_size import private_rate
 from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.run import run_in
-from fedjax_rec.storage.folder import SUMMARY_FORMAT, Folder, Output
+from fedjax_rec.storage import SUMMARY_FORMAT, Folder, Output
 from fedjax_rec.theory import Gamma, Skew, fit_rate, skew_bound
 
 
@@ -35,7 +35,8 @@ class SkewReport(Report):
         `held` is None if nothing could be measured, and `bound` is None unless it held.
         """
         table = self.table
-        ratios, gamma = table["gamma_count"].sum(), table["gamma_max"].max()
+        ratios = table["gamma_count"].sum()
+        gamma = table["gamma_max"].max()
         rate = self._rate()
         constants = {"eta": rate, "K": table["skew_per_gap"].max(), "first_gap": table["gap_first"].iloc[-1]}
         fitted = fit_rate(table["gap_mean"].to_numpy())
@@ -90,11 +91,11 @@ class SkewReport(Report):
 
         return skew_and_gamma(self.table, self.result)
 
-    def _heading(self) -> str:
+    def heading(self) -> str:
         return self.result.title()
 
-    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
-        text, notes = self.result._as_text()
+    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+        text, notes = self.result.as_text()
         return text, [*notes, *self.verdict()]
 
 

@@ -20,7 +20,8 @@ _SKEWS = {
 
 
 def skew_and_gamma(table: pd.DataFrame, result: Result) -> Figure:
-    config, rounds = result.config, table["round"]
+    config = result.config
+    rounds = table["round"]
     title = f"{config['method']}, preset {config['preset']}, on {result.data.users:,} users"
     figure, (gap, gamma, skew) = panels(3, title, config["protocol"])
     gap.plot(rounds, table["gap_mean"], label="a client's trained rows, together")

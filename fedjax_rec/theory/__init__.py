@@ -1,6 +1,6 @@
 """Skew, contraction and sharpness: pure functions of one client, and probes that take them for all at once."""
 
-from fedjax_rec.engine.interface.probe import View
+from fedjax_rec.engine import View
 from fedjax_rec.theory.contraction import fit_rate, ratio, ratio_summary, skew_bound
 from fedjax_rec.theory.probes import Gamma, Sharpness, Skew
 from fedjax_rec.theory.schedules import with_aggregation_schedule, with_late_calibration

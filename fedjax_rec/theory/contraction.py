@@ -46,7 +46,8 @@ def ratio_summary(ratios: Array) -> dict[str, Array]:
     Examples:
         >>> fr.theory.ratio_summary(jnp.array([0.5, 1.5, jnp.nan]))["above_1"]
     """
-    ordered, count = jnp.sort(ratios.ravel()), (~jnp.isnan(ratios)).sum()
+    ordered = jnp.sort(ratios.ravel())
+    count = (~jnp.isnan(ratios)).sum()
     # A quantile is the nearest ratio, since a mean of neighbours could not take an infinite one.
     summary = {name: ordered[jnp.round(q * jnp.maximum(count - 1, 0)).astype(int)] for name, q in _QUANTILES.items()}
     return summary | {"above_1": (ratios > 1).sum() / count, "count": count}
@@ -70,7 +71,8 @@ def fit_rate(gaps: ArrayLike) -> Rate:
     steps = jnp.where(jnp.isfinite(steps), steps, jnp.nan)
     count = jnp.isfinite(steps).sum()
     critical = jnp.asarray(scipy.special.stdtrit(np.arange(-1, len(steps)), 0.975), steps.dtype)[count]
-    mean, margin = jnp.nanmean(steps), critical * jnp.nanstd(steps, ddof=1) / jnp.sqrt(count)
+    mean = jnp.nanmean(steps)
+    margin = critical * jnp.nanstd(steps, ddof=1) / jnp.sqrt(count)
     return Rate(jnp.exp(mean), jnp.exp(mean - margin), jnp.exp(mean + margin))
 
 

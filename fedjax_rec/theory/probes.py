@@ -7,37 +7,33 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.interface.probe import Probe, Survey, Values, View
-from fedjax_rec.engine.plans.storage import Layout
+from fedjax_rec.engine import Method, Params, Probe, Storage, Survey, Values, View, only
 from fedjax_rec.errors import InputError
 from fedjax_rec.theory.contraction import ratio, ratio_summary
 from fedjax_rec.theory.sharpness import loss_rise, top_eigenvalue
 from fedjax_rec.theory.skew import angle, skew_terms
 
 
-def _only(params: Params, names: list[str]) -> Params:
-    return {name: params[name] for name in names}
-
-
 def _row_squares(method: Method, a: Params, b: Params) -> Array:
     """‖aᵢ - bᵢ‖² for each item row of the shared parameters."""
-    gaps = [a[name] - b[name] for name in Layout(method).tables if name in Layout(method).trained(shared=True)]
+    storage = Storage(method)
+    gaps = [a[name] - b[name] for name in storage.tables if name in storage.trained(shared=True)]
     return jnp.sum(jnp.stack([jnp.einsum("r...,r...->r", gap, gap) for gap in gaps]), axis=0)
 
 
 def _gap(view: View) -> tuple[Array, Array]:
     """‖δᵢ‖² for each row that the client trained, and ‖δ‖ over those rows and any other shared parameters."""
     squares = jnp.where(view.client.counts > 0, _row_squares(view.method, view.server, view.local), 0)
-    dense = [name for name in Layout(view.method).trained(shared=True) if name not in Layout(view.method).tables]
-    rest = tree.norm(tree.sub(_only(view.server, dense), _only(view.local, dense)), squared=True) if dense else 0
+    storage = Storage(view.method)
+    dense = [name for name in storage.trained(shared=True) if name not in storage.tables]
+    rest = tree.norm(tree.sub(only(dense, view.server), only(dense, view.local)), squared=True) if dense else 0
     return squares, jnp.sqrt(squares @ jnp.ones_like(squares) + rest)
 
 
 def _need_a_shared_table(method: Method, measure: str) -> None:
     if not method.federated:
         raise InputError(f"{measure} does not apply to {method.name}: it is centralised, so no client has a copy.")
-    if not Layout(method).tables:
+    if not Storage(method).tables:
         raise InputError(
             f"{measure} does not apply to {method.name}: it shares no item table, "
             "so there is no gap between the server's and a client's."
@@ -54,22 +50,24 @@ class Skew(Probe):
 
     def check(self, method: Method) -> None:
         _need_a_shared_table(method, "Skew")
-        if set(Layout(method).trained(shared=False)) <= set(method.buffer):
+        if set(Storage(method).trained(shared=False)) <= set(method.buffer):
             raise InputError(f"Skew does not apply to {method.name}: it has no private parameter to be skewed.")
 
     def client_memory(self, history_rows: int) -> Values:
         return {"sum": jnp.zeros(())}
 
     def look(self, view: View, memory: Values) -> tuple[Values, Values]:
-        method, client = view.method, view.client
+        method = view.method
+        client = view.client
         buffer = [name for name in method.buffer if name in view.local]
-        p = _only(view.local, [name for name in Layout(method).trained(shared=False) if name not in buffer])
-        local, server = (_only(params, Layout(method).trained(shared=True)) for params in (view.local, view.server))
-        unbuffered = view.local | tree.zeros_like(_only(view.local, buffer))
+        p = only([name for name in Storage(method).trained(shared=False) if name not in buffer], view.local)
+        local, server = (only(Storage(method).trained(shared=True), params) for params in (view.local, view.server))
+        unbuffered = view.local | tree.zeros_like(only(buffer, view.local))
         terms = skew_terms(
             lambda p, shared: client.scores(unbuffered | p | shared), client.loss_of_scores, p, local, server
         )
-        size, (_, gap) = tree.norm(terms.skew), _gap(view)
+        size = tree.norm(terms.skew)
+        (_, gap) = _gap(view)
         values = {
             "skew_mean": size,
             "skew_relative": size / tree.norm(terms.clean),
@@ -177,7 +175,7 @@ class Sharpness(Probe):
 
         values = {}
         for side, shared in (("shared", True), ("private", False)):
-            if part := _only(view.server, Layout(view.method).trained(shared=shared)):
+            if part := only(Storage(view.method).trained(shared=shared), view.server):
                 values[f"rise_{side}"] = loss_rise(loss, part, self.rho)
                 values[f"eigenvalue_{side}"] = top_eigenvalue(loss, part, jax.random.key(0), self.steps)
         return values, memory

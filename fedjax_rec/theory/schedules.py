@@ -10,8 +10,7 @@ from jax import Array
 from jax.nn.initializers import zeros
 from optax import tree
 
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.method import Method, Parameter, Params
+from fedjax_rec.engine import Client, Method, Parameter, Params
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
@@ -56,12 +55,12 @@ def with_aggregation_schedule(method: type[Method]) -> type[Method]:
 
         def update(self, params: Params, client: Client) -> tuple[Params, Params]:
             alpha = self._alpha()
-            kept = {f"own {name}": name for name, d in self.parameters().items() if d.shared and not d.per_client}
-            start = {name: x for name, x in params.items() if name not in kept}
-            for own, name in kept.items():
+            copies = {f"own {name}": name for name, d in self.parameters().items() if d.shared and not d.per_client}
+            start = {name: x for name, x in params.items() if name not in copies}
+            for own, name in copies.items():
                 start[name] = tree.add_scale(tree.scale(alpha, params[name]), 1 - alpha, params[own])
             local, upload = super().update(start, client)
-            return local | {own: local[name] for own, name in kept.items()}, upload
+            return local | {own: local[name] for own, name in copies.items()}, upload
 
         def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
             stepped, new_state = super().server_update(shared, state, aggregate)

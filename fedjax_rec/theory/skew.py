@@ -92,7 +92,8 @@ def calibration_terms(p: Array, rows: Array, labels: Array, weights: Array, rate
         >>> fr.theory.calibration_terms(jnp.ones(4), jnp.ones((7, 4)), jnp.ones(7), jnp.ones(7), 0.1)
     """
     s = jax.nn.sigmoid(rows @ p)
-    first, second = weights * (s - labels), weights * s * (1 - s)
+    first = weights * (s - labels)
+    second = weights * s * (1 - s)
     return -(p @ p) * rate * ((first * second) @ rows), -(first @ first) * rate * p
 
 

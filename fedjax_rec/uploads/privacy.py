@@ -1,52 +1,61 @@
 """The transforms that give a run its ε: damping, the clip, and noise."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from fedjax_rec.engine.interface.client import Client, may_be_on
-from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.interface.parts import Upload, UploadTransform
-from fedjax_rec.key import declare
-from fedjax_rec.noise.accounting import CLIP, MECHANISM, NOISE, QUANTILE, mechanism_of
+from fedjax_rec.engine import (
+    NORM,
+    Client,
+    Outer,
+    Params,
+    Upload,
+    UploadTransform,
+    factored,
+    is_outer,
+    may_be_on,
+    scaled,
+)
+from fedjax_rec.engine.interface import with_measures
+from fedjax_rec.key import Key
+from fedjax_rec.noise.accounting import DEFAULT_MECHANISM, mechanism_of
 from fedjax_rec.noise.clipping import damp, mean_direction, shrinkage
+from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.noise.privunit import DRAWS, along
 
-DAMPING = declare(
-    "privacy.damping",
-    0.0,
-    "share of an upload's part along the table's mean row to remove before the clip",
-    "uploads",
-    most=1,
-    off_at_zero=True,
-)
-_GROWTH, _CLIP_RATE = "clip growth", 0.2
-
-
-def _times(values: Params, scale: Array, client: Client) -> Params:
-    products = {name: found for name, x in values.items() if (found := client._factors(x))}
-    scaled = {name: client.outer(x.column * scale, x.vector) for name, x in products.items()}
-    return jax.tree.map(lambda x: x * scale, values) | scaled
+_GROWTH = "clip growth"
+_CLIP_RATE = 0.2
 
 
 class Damp(UploadTransform):
     """Remove `privacy.damping` of each row's part along the mean row of the server's table."""
 
+    keys = {
+        "privacy.damping": Key(
+            0.0,
+            "share of an upload's part along the table's mean row to remove before the clip",
+            most=1,
+            off_at_zero=True,
+        )
+    }
     keeps_guarantee = True
 
     def active(self) -> bool:
-        return may_be_on(DAMPING(self.config))
+        return may_be_on(self.config["privacy.damping"])
 
     def begin(self) -> None:
         shared = self.server.shared
         self._directions = {name: mean_direction(shared[name]) for name in self.server.tables if name in shared}
 
+    @factored
     def apply(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:
-        def damped(rows: Array, direction: Array) -> Array:
-            if product := client._factors(rows):
-                return client.outer(product.column, damp(product.vector[None], direction, DAMPING(self.config))[0])
-            return damp(rows, direction, DAMPING(self.config))
+        def damped(rows: Any, direction: Array) -> Any:
+            if is_outer(rows):
+                return Outer(rows.column, damped(rows.vector[None], direction)[0])
+            return damp(rows, direction, self.config["privacy.damping"])
 
         tables = {name: damped(upload.values[name], direction) for name, direction in self._directions.items()}
         return upload._replace(values=upload.values | tables), state
@@ -59,66 +68,96 @@ class Clip(UploadTransform):
     noisy share b, the server multiplies the clip, and the noise with it, by exp(-0.2(b - the quantile)).
     """
 
+    keys = {
+        "privacy.clip": Key(0.0, "bound C on an upload's norm, L1 for `laplace` and otherwise L2; 0 is none"),
+        "privacy.clip_quantile": Key(
+            0.0,
+            "let the clip follow this quantile of the uploads' norms, from `privacy.clip` on; 0 is a fixed clip",
+            most=0.999,
+            off_at_zero=True,
+        ),
+    }
     keeps_guarantee = True
 
     def server_state(self) -> Params:
-        return {_GROWTH: jnp.ones(())} if may_be_on(QUANTILE(self.config)) else {}
+        return {_GROWTH: jnp.ones(())} if may_be_on(self.config["privacy.clip_quantile"]) else {}
 
     def server_update(self, sums: Params) -> Params:
         if _GROWTH not in self.server.kept:
             return {}
-        mechanism, noise, count = mechanism_of(self.config), NOISE(self.config), jnp.maximum(sums["_arrived"], 1)
-        ratio = mechanism.span * CLIP(self.config) / jnp.where(noise > 0, noise, 1)
-        bits = sums["_within"] + jnp.where(noise > 0, mechanism.bit_noise(self.server.key("bits"), ratio, count), 0)
-        error = jnp.clip(0.5 + bits / count, 0, 1) - QUANTILE(self.config)
-        moves = (sums["_arrived"] > 0) & (QUANTILE(self.config) > 0)
+        mechanism = mechanism_of(self.config)
+        noise = self.config.get("privacy.noise", 0.0)
+        quantile = self.config["privacy.clip_quantile"]
+        count = jnp.maximum(sums["arrived"], 1)
+        ratio = mechanism.span * self.config["privacy.clip"] / jnp.where(noise > 0, noise, 1)
+        bits = sums["within"] + jnp.where(noise > 0, mechanism.bit_noise(self.server.key("bits"), ratio, count), 0)
+        error = jnp.clip(0.5 + bits / count, 0, 1) - quantile
+        moves = (sums["arrived"] > 0) & (quantile > 0)
         return {_GROWTH: self.server.kept[_GROWTH] * jnp.exp(-_CLIP_RATE * jnp.where(moves, error, 0))}
 
+    @factored
     def apply(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:
-        bound, clip = CLIP(self.config) * self.server.kept.get(_GROWTH, 1), mechanism_of(self.config).clip
-        products = {name: found for name, x in upload.values.items() if (found := client._factors(x))}
-        # Under either norm ‖c vᵀ‖ = ‖c‖‖v‖, so ‖v‖c stands in for a product.
-        norm = clip(upload.values | {name: x.column * clip(x.vector, 0)[1] for name, x in products.items()}, 0)[1]
-        client.measures |= {"upload_norm": norm, "clipped": (bound > 0) & (norm > bound)}
+        bound = self.config["privacy.clip"] * self.server.kept.get(_GROWTH, 1)
+        norm = self._norm(upload.values)
+        measures = {NORM: norm, "clipped": (bound > 0) & (norm > bound)}
         if _GROWTH in self.server.kept:
-            client.measures |= {"clip": bound, "_within": (norm <= bound) - 0.5}
-        return upload._replace(values=_times(upload.values, shrinkage(norm, bound), client)), state
+            measures["clip"] = bound
+            upload = upload._replace(side=upload.side | {"within": (norm <= bound) - 0.5})
+        client.measures = with_measures(measures, "client.measures", client.measures)
+        return upload._replace(values=scaled(upload.values, shrinkage(norm, bound))), state
+
+    def _norm(self, values: Any) -> Array:
+        """Under either norm ‖c vᵀ‖ = ‖c‖‖v‖, so ‖v‖c stands in for a product."""
+        values = jax.tree.map(lambda x: x.column * self._norm(x.vector) if is_outer(x) else x, values, is_leaf=is_outer)
+        return mechanism_of(self.config).clip(values, 0)[1]
 
 
 class Noise(UploadTransform):
     """The noise of `privacy.mechanism`, on every coordinate. A round draws the whole cohort's at once."""
 
+    keys = {
+        "privacy.mechanism": Key(DEFAULT_MECHANISM, "the noise, and who adds it", choices=tuple(MECHANISMS)),
+        "privacy.noise": Key(
+            0.0, "Laplace scale λ, Gaussian σ, or the deviation of PrivUnitG's isotropic part; 0 is none"
+        ),
+        "privacy.epsilon": Key(1.0, "ε a round, which sets the noise", positive=True, optional=True),
+        "privacy.epsilon_total": Key(1.0, "ε for the whole run, which sets the noise", positive=True, optional=True),
+    }
     keeps_guarantee = after_clip = True
     remembered = False
 
     def active(self) -> bool:
-        return NOISE.name in self.config
+        return "privacy.noise" in self.config
 
     def against_noise(self) -> None:
         return None
 
+    @factored
     def apply(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:
-        if MECHANISM(self.config) != "privunit":
+        if self.config["privacy.mechanism"] != "privunit":
             return upload, state
-        noise, uniform = NOISE(self.config), self.server.stream("privunit", client.user).uniform(jnp.arange(DRAWS))
-        scale = jnp.where(noise > 0, along(uniform, CLIP(self.config) / jnp.where(noise > 0, noise, 1)), 1)
-        return upload._replace(values=_times(upload.values, scale, client)), state
+        noise = self.config["privacy.noise"]
+        uniform = self.server.stream("privunit", client.user).uniform(jnp.arange(DRAWS))
+        scale = jnp.where(noise > 0, along(uniform, self.config["privacy.clip"] / jnp.where(noise > 0, noise, 1)), 1)
+        return upload._replace(values=scaled(upload.values, scale)), state
 
     def _scale(self) -> Array:
-        return NOISE(self.config) * self.server.kept.get(_GROWTH, 1)
+        return self.config["privacy.noise"] * self.server.kept.get(_GROWTH, 1)
 
     def pooled(self, sums: Params, count: Array, number: Array | None = None) -> Params:
-        stream = self.server._noise if number is None else self.server.stream("noise", number)
-        scale, key = self._scale(), stream.key()
+        stream = self.server.streams.noise if number is None else self.server.stream("noise", number)
+        scale = self._scale()
+        rng = stream.rng()
 
         def noisy(sums: Params) -> Params:
             flat, unflatten = ravel_pytree(sums)
             # Drawn at scale 1, so that a gradient need not go through the draw's loop.
-            return unflatten(flat + scale * mechanism_of(self.config).pooled_noise(key, flat.shape, 1.0, count))
+            return unflatten(flat + scale * mechanism_of(self.config).pooled_noise(rng, flat.shape, 1.0, count))
 
         return jax.lax.cond(scale > 0, noisy, lambda sums: sums, sums)
 
     def observed(self, values: Params, user: Array) -> Params:
         flat, unflatten = ravel_pytree(values)
-        mechanism, key = mechanism_of(self.config), self.server._noise.fold(user).key()
-        return unflatten(flat + mechanism.noise(key, flat.shape, self._scale())) if mechanism.local else values
+        mechanism = mechanism_of(self.config)
+        rng = self.server.streams.noise.fold(user).rng()
+        return unflatten(flat + mechanism.noise(rng, flat.shape, self._scale())) if mechanism.local else values

@@ -8,15 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from fedjax_rec.config.resolver import ConfigSource
-from fedjax_rec.data.sources.opening import DATAFRAME, SYNTHETIC
+from fedjax_rec.config import ConfigSource
+from fedjax_rec.data import DATAFRAME, SYNTHETIC
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage.folder import Folder, Output
+from fedjax_rec.storage import Folder, Output
 from fedjax_rec.vertical import store
 from fedjax_rec.vertical.features import Samples, Slots
 from fedjax_rec.vertical.federation import Federation, check_erasable, trained, without
-from fedjax_rec.vertical.keys import KEYS, Source, gather, resolve, without_party
-from fedjax_rec.vertical.tables import open_table, scopes_of
+from fedjax_rec.vertical.keys import OF_FILES, Source, gather, resolve, without_party
+from fedjax_rec.vertical.tables import keys_of_source, open_table
 from fedjax_rec.vertical.trainer import Trainer
 
 
@@ -58,7 +58,7 @@ def erase(
         >>> fr.vertical.erase(federation, "insurer").exact
     """
     if isinstance(run, Federation):
-        check_erasable(party, run._trainer.samples.parties, run._trainer.samples.holder, run.erased)
+        check_erasable(party, run.trainer.samples.parties, run.trainer.samples.holder, run.erased)
         return without(run, party, strategy, optimizer)
     store.read_record(path := Path(run))
     with Output.locked(path):
@@ -96,7 +96,7 @@ def _open(given: Mapping[str, Any], data: Source, unread: Collection[str] = ()) 
     source = os.path.expanduser(str(given.get("data.source", SYNTHETIC)))
     if source not in (SYNTHETIC, DATAFRAME, "ml-100k"):
         source = os.path.abspath(source)
-    config = resolve({**given, "data.source": source}, scopes_of(source))
+    config = resolve({**given, "data.source": source}, keys_of_source(source))
     table = open_table(config, data if isinstance(data, pd.DataFrame) else None)
     table = replace(table, parties={name: own for name, own in table.parties.items() if name not in unread})
     return config, Samples.of(table, config["data.seed"])
@@ -107,9 +107,10 @@ def _load(path: Path, data: Source, leaving: str | None) -> Federation:
     record = store.read_record(path)
     stored = record["config"] | gather(data, None, {})
     if stored["data.source"] == DATAFRAME:
-        stored = {key: value for key, value in stored.items() if key not in KEYS or KEYS[key].scope != "file"}
+        stored = {key: value for key, value in stored.items() if key not in OF_FILES}
     unread = record["erased"]
     if leaving is not None:
-        stored, unread = without_party(stored, leaving), [*unread, leaving]
+        stored = without_party(stored, leaving)
+        unread = [*unread, leaving]
     config, samples = _open(stored, data, unread)
     return store.load(path, record | {"config": config}, samples)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config.resolver import ConfigSource, seed_list
+from fedjax_rec.config import ConfigSource, seed_list
 from fedjax_rec.errors import InputError
 from fedjax_rec.reports.report import Figure, Report
 from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.storage.environment import devices_in_words, environment
-from fedjax_rec.storage.folder import Folder, Output
+from fedjax_rec.storage import Folder, Output, devices_in_words
+from fedjax_rec.storage.environment import environment
 from fedjax_rec.vertical import forgetting, store
 from fedjax_rec.vertical.calls import prepare
 from fedjax_rec.vertical.features import Samples
@@ -47,7 +47,7 @@ class UnlearnReport(Report):
 
         return quality_against_time(self.table, self.curves, self.party)
 
-    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
         cases = self.table.fillna({"seconds": np.inf, "epochs": np.inf, "speedup": 0}).groupby(_CASE, sort=False)
         text = cases[["seconds", "epochs", "speedup", "auc"]].median().assign(exact=cases["exact"].all()).reset_index()
         text = text.merge(self.forgetting.groupby(_CASE)["secret_auc"].mean().reset_index(), "left")
@@ -103,7 +103,8 @@ def unlearn(
     with Output.locked(out) as output:
         output.check_unused()
         base = prepare(given, data)
-        names, holder = list(base.samples.parties), base.samples.holder
+        names = list(base.samples.parties)
+        holder = base.samples.holder
         party = party or next((name for name in reversed(names) if name != holder), holder)
         check_erasable(party, names, holder)
         seeds = seed_list(seeds, base.config["seed"])
@@ -128,7 +129,7 @@ def _with_tuned_sgd(base: Trainer, party: str, hybrid_too: bool) -> Trainer:
         rates = {key: base.config[key] * factor for key in ("sgd.lr", "hybrid.sgd_lr")[: 1 + hybrid_too]}
         return Trainer({**base.config, **rates, **keys}, base.samples, base.network.slots)
 
-    found = {f: trained(scaled(f, {f"joins.{party}": NEVER}))._training.last.best_auc for f in _RATE_FACTORS}
+    found = {f: trained(scaled(f, {f"joins.{party}": NEVER})).training.last.best_auc for f in _RATE_FACTORS}
     return scaled(next(f for f, auc in found.items() if auc >= max(found.values()) - TOLERANCE / 2), {})
 
 
@@ -136,11 +137,13 @@ class _Trial:
     """One seed. The federation trains with SGD, like the baseline; only the retraining's optimiser varies."""
 
     def __init__(self, base: Trainer, party: str, seed: int) -> None:
-        self._base, self._party, self._seed = base, party, seed
+        self._base = base
+        self._party = party
+        self._seed = seed
         self._baseline = self._trained({f"joins.{party}": NEVER})
         if self._baseline.status != "ok":
             raise InputError("The baseline diverged. Lower sgd.lr.")
-        self._target = self._baseline._training.last.best_auc - TOLERANCE
+        self._target = self._baseline.training.last.best_auc - TOLERANCE
         self._epochs = self._needed(self._baseline)[1]
 
     def _trained(self, keys: dict[str, Any], samples: Samples | None = None) -> Federation:
@@ -152,7 +155,7 @@ class _Trial:
 
     def _needed(self, federation: Federation) -> tuple[float, float]:
         """The seconds and the epochs until the target."""
-        return next((point[:2] for point in federation._training.curve if point[2] >= self._target), (np.nan, np.nan))
+        return next((point[:2] for point in federation.training.curve if point[2] >= self._target), (np.nan, np.nan))
 
     def _erased(self, federation: Federation, share: float) -> Iterator[tuple[dict[str, Any], Federation]]:
         for strategy, optimizer in itertools.product(STRATEGIES, OPTIMIZERS):
@@ -167,7 +170,7 @@ class _Trial:
                     baseline = seconds
                 row = case | {"exact": federation.exact, "seconds": seconds, "epochs": epochs}
                 row |= {"speedup": baseline / seconds, "auc": federation.auc["validation"]}
-                curve = pd.DataFrame(federation._training.curve, columns=["seconds", "epochs", "auc"])
+                curve = pd.DataFrame(federation.training.curve, columns=["seconds", "epochs", "auc"])
                 yield row | {"test_auc": federation.auc["test"], "target_auc": self._target}, curve.assign(**case)
 
     def secrets(self) -> Iterator[dict[str, Any]]:

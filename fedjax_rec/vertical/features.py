@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from fedjax_rec.data.hashing import uniform
+from fedjax_rec.data import TEST, TRAIN, VALIDATION, uniform
 from fedjax_rec.data.readers import values
-from fedjax_rec.data.split import TEST, TRAIN, VALIDATION
 from fedjax_rec.errors import InputError
 from fedjax_rec.vertical.tables import PartyTable
 
@@ -78,7 +77,9 @@ def _labels(column: pd.Series, where: str) -> np.ndarray:
 
 
 def _features(table: PartyTable, columns: list[str], training: np.ndarray) -> Features:
-    codes, numbers, taken = [], [], 0
+    codes = []
+    numbers = []
+    taken = 0
     for name in columns:
         column = table.frame[name]
         found = None if name in table.categorical or _ID.search(name) else _numbers(column, table.where)
@@ -147,7 +148,8 @@ class Slots(NamedTuple):
     def rows(self, samples: Samples, part: int) -> Rows:
         chosen = samples.parts == part
         shape = chosen.sum(), len(self.names)
-        codes, numbers = np.zeros((*shape, self.codes), np.int32), np.zeros((*shape, self.numbers), np.float32)
+        codes = np.zeros((*shape, self.codes), np.int32)
+        numbers = np.zeros((*shape, self.numbers), np.float32)
         for name, own in samples.parties.items():
             codes[:, self.names.index(name), : own.codes.shape[1]] = own.codes[chosen]
             numbers[:, self.names.index(name), : own.numbers.shape[1]] = own.numbers[chosen]

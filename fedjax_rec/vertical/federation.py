@@ -9,10 +9,10 @@ import jax
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.split import TEST, VALIDATION
+from fedjax_rec.data import TEST, VALIDATION
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.reports.report import Figure
-from fedjax_rec.storage.folder import SUMMARY_FORMAT
+from fedjax_rec.storage import SUMMARY_FORMAT
 from fedjax_rec.vertical.keys import KEYS, without_party
 from fedjax_rec.vertical.network import Weights
 from fedjax_rec.vertical.trainer import Checkpoint, Trainer, Training
@@ -29,48 +29,50 @@ class Federation:
         >>> federation.parties, federation.auc, federation.history
     """
 
-    _trainer: Trainer
-    _training: Training
+    trainer: Trainer
+    training: Training
     erased: tuple[str, ...] = ()
 
     @property
     def config(self) -> dict[str, Any]:
-        return dict(self._trainer.config)
+        return dict(self.trainer.config)
 
     @property
     def parties(self) -> tuple[str, ...]:
         """Those that the model uses."""
-        return self._training.last.present
+        return self.training.last.present
 
     @property
     def exact(self) -> bool:
         """Whether no erased party ever influenced the model."""
-        return not set(self.erased) & set(self._training.last.influenced_by)
+        return not set(self.erased) & set(self.training.last.influenced_by)
 
     @property
     def status(self) -> str:
-        last = self._training.last
+        last = self.training.last
         numbers = last.history[-1:], last.weights["top"], self.weights
         return "ok" if last.best_auc and all(np.isfinite(x).all() for x in jax.tree.leaves(numbers)) else "diverged"
 
     @cached_property
     def weights(self) -> dict[str, Any]:
         """`top`, and under `parties` each one's, as NumPy arrays."""
-        best, names = jax.device_get(self._training.last.best), self._trainer.network.slots.names
+        best = jax.device_get(self.training.last.best)
+        names = self.trainer.network.slots.names
         own = {name: jax.tree.map(lambda x, i=i: x[i], best["parties"]) for i, name in enumerate(names)}
         return {"top": best["top"], "parties": {name: own[name] for name in self.parties}}
 
     @cached_property
     def auc(self) -> dict[str, float | None]:
-        parts, last = {"validation": VALIDATION, "test": TEST}, self._training.last
+        parts = {"validation": VALIDATION, "test": TEST}
+        last = self.training.last
         return {
-            name: self._trainer.auc(last.best, last.present, part) if last.best_auc else None
+            name: self.trainer.auc(last.best, last.present, part) if last.best_auc else None
             for name, part in parts.items()
         }
 
     @property
     def history(self) -> pd.DataFrame:
-        return pd.DataFrame(self._training.last.history, columns=["epoch", "val_auc"])
+        return pd.DataFrame(self.training.last.history, columns=["epoch", "val_auc"])
 
     def plot(self) -> Figure:
         """The validation AUC by epoch."""
@@ -86,7 +88,7 @@ class Federation:
         auc = self.auc
         scores = f"AUC {auc['validation']:.4f} on validation, {auc['test']:.4f} on test" if auc["test"] else "no AUC"
         if self.status != "ok":
-            optimizer = self._training.last.optimizer
+            optimizer = self.training.last.optimizer
             rates = " or ".join(key for key in KEYS if key.startswith(optimizer) and key.endswith("lr"))
             scores = f"diverged, so lower {rates}. Before that, {scores}"
         text = f"A model of {', '.join(self.parties)}: {scores}."
@@ -109,7 +111,8 @@ def check_erasable(party: str, parties: Collection[str], holder: str, erased: Co
 
 def without(federation: Federation, party: str, strategy: str, optimizer: str | None) -> Federation:
     """Retrain with none of the party's columns at hand. `optimizer` is the retraining's; None keeps the run's."""
-    old, (last, before_joins, _) = federation._trainer, federation._training
+    old = federation.trainer
+    (last, before_joins, _) = federation.training
     if strategy not in STRATEGIES:
         raise InputError(f"Unknown strategy {strategy!r}. {nearest(strategy, STRATEGIES)}")
     optimizer = optimizer and KEYS["optimizer"].check("optimizer", optimizer)
@@ -120,7 +123,8 @@ def without(federation: Federation, party: str, strategy: str, optimizer: str | 
     if strategy == "warm":
         start = trainer.with_fresh(optimizer or last.optimizer, _dropped(trainer, last, party))
     elif strategy == "scratch":
-        start, clean = trainer.start(optimizer or old.config["optimizer"]), []
+        start = trainer.start(optimizer or old.config["optimizer"])
+        clean = []
     else:
         start = clean.pop()
         start = start if optimizer in (None, start.optimizer) else trainer.with_fresh(optimizer, start)
@@ -131,7 +135,8 @@ def without(federation: Federation, party: str, strategy: str, optimizer: str | 
 
 def _dropped(trainer: Trainer, last: Checkpoint, party: str) -> Checkpoint:
     """The model as it is, with the party's slot as it was at the start, and time for as many epochs again."""
-    slot, start = trainer.network.slots.names.index(party), trainer.start(last.optimizer)
+    slot = trainer.network.slots.names.index(party)
+    start = trainer.start(last.optimizer)
     parties = jax.tree.map(
         lambda now, first: now.at[slot].set(first[slot]), last.best["parties"], start.weights["parties"]
     )

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedjax_rec.data.split import VALIDATION
+from fedjax_rec.data import VALIDATION
 from fedjax_rec.studies.inference import roc
 from fedjax_rec.vertical.features import Samples
 from fedjax_rec.vertical.federation import Federation
@@ -17,7 +17,8 @@ from fedjax_rec.vertical.federation import Federation
 
 def plant(samples: Samples, party: str, seed: int) -> tuple[Samples, np.ndarray]:
     """The samples with the planted column, and each row's secret."""
-    rng, secret = np.random.default_rng(seed), np.zeros(len(samples.labels))
+    rng = np.random.default_rng(seed)
+    secret = np.zeros(len(samples.labels))
     for own in (own for name, own in samples.parties.items() if name != party):
         secret += rng.normal(size=own.codes.max(initial=0) + 1)[own.codes].sum(axis=1)
         secret += own.numbers @ rng.normal(size=own.numbers.shape[1]) / np.sqrt(own.numbers.shape[1] or 1)
@@ -31,7 +32,7 @@ def plant(samples: Samples, party: str, seed: int) -> tuple[Samples, np.ndarray]
 def logits(federation: Federation, without: str) -> np.ndarray:
     """The scores of the validation rows, with one party's output left out."""
     others = tuple(name for name in federation.parties if name != without)
-    return federation._trainer.logits(federation._training.last.best, others, VALIDATION)
+    return federation.trainer.logits(federation.training.last.best, others, VALIDATION)
 
 
 def knowledge(scores: np.ndarray, reference: np.ndarray, secret: np.ndarray) -> float:

@@ -6,29 +6,32 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from fedjax_rec.config.keys import KEYS as SHARED
-from fedjax_rec.config.resolver import ConfigSource, merged
-from fedjax_rec.data.sources.opening import SYNTHETIC
+from fedjax_rec.config import KEYS as SHARED
+from fedjax_rec.config import ConfigSource, merged
+from fedjax_rec.data import SYNTHETIC
+from fedjax_rec.engine import only
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.key import LARGEST_WHOLE, Key
+from fedjax_rec.key import LARGEST_WHOLE, Key, Keys
 from fedjax_rec.runs.planning.prepare import gather_layers
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
 OPTIMIZERS = ("sgd", "adam", "hybrid")
 NEVER = float(LARGEST_WHOLE)
 
-KEYS: dict[str, Key] = {
+OF_SYNTHETIC = {"data.rows": Key(40_000, "rows of `synthetic`", least=200, most=10**7)}
+OF_TABLES = {
+    "data.label": Key("", "the column to predict, which has two values"),
+    "data.label_holder": Key("", "the party that holds it; by default the first"),
+    "data.categorical": Key("", "columns of numbers that are categories, beside those named like `user_id`"),
+}
+OF_FILES = only(("data.separator", "data.encoding"), SHARED)
+KEYS = {
     "seed": Key(0, "seed of the start and the batches"),
     "data.source": Key(SYNTHETIC, "`synthetic`, `ml-100k` or its folder, or a CSV file"),
     "data.seed": Key(0, "seed of the split and the generator"),
-    "data.rows": Key(40_000, "rows of `synthetic`", scope="synthetic", least=200, most=10**7),
-    "data.label": Key("", "the column to predict, which has two values", scope="table"),
-    "data.label_holder": Key("", "the party that holds it; by default the first", scope="table"),
-    "data.categorical": Key(
-        "", "columns of numbers that are categories, beside those named like `user_id`", scope="table"
-    ),
-    "data.separator": SHARED["data.separator"],
-    "data.encoding": SHARED["data.encoding"],
+    **OF_SYNTHETIC,
+    **OF_TABLES,
+    **OF_FILES,
     "epochs": Key(100, "the most passes over the training rows", least=1, most=10**5),
     "patience": Key(2.0, "stop after this many epochs, and 100 steps, with no better validation AUC", positive=True),
     "eval.per_epoch": Key(8, "validations in an epoch", least=1),
@@ -53,14 +56,15 @@ def gather(data: Source, config: ConfigSource, keys: Mapping[str, Any]) -> dict[
     return merged(gather_layers(None, data, config, keys))
 
 
-def resolve(given: Mapping[str, Any], scopes: tuple[str, ...]) -> dict[str, Any]:
-    """Every key that applies, checked. `scopes` are those of the data's source."""
-    keys = {key: spec for key, spec in KEYS.items() if spec.scope in ("all", *scopes)}
+def resolve(given: Mapping[str, Any], of_source: Keys) -> dict[str, Any]:
+    """Every key that applies, checked. `of_source` are those that the data's source takes."""
+    foreign = (OF_SYNTHETIC | OF_TABLES | OF_FILES).keys() - of_source
+    keys = {key: spec for key, spec in KEYS.items() if key not in foreign}
     values = {key: spec.default for key, spec in keys.items()}
     for key, value in given.items():
         if key.startswith(_BY_PARTY[1:]):
             values[key] = _EPOCH.check(key, value)
-        elif (key.startswith("parties.") and "table" in scopes) or (key == "data.categorical" and key in keys):
+        elif "data.categorical" in keys and (key.startswith("parties.") or key == "data.categorical"):
             values[key] = _names(key, value)
         elif key in keys:
             values[key] = keys[key].check(key, value)

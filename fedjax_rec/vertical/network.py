@@ -11,10 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fedjax_rec.engine.arrays.blocks import masked
-from fedjax_rec.engine.arrays.random import Stream, permute
-from fedjax_rec.engine.local.optimizers import adam
-from fedjax_rec.engine.machine.hardware import jit_with, repeatable_options
+from fedjax_rec.engine import Stream, adam, jit_with, masked, permute, repeatable_options
 from fedjax_rec.vertical.features import Rows, Slots
 
 Weights = dict[str, Any]  # "parties", with a first axis over the slots, and "top"
@@ -111,7 +108,8 @@ class Network:
         numbers: dict[str, Any],
     ) -> tuple[Weights, Weights]:
         """The steps from `first` to `last`: an epoch, or a part of one. The seed and the step decide each batch."""
-        update, size = optimizer(rule, numbers["rate"], numbers["decay"]).update, len(rows.labels)
+        update = optimizer(rule, numbers["rate"], numbers["decay"]).update
+        size = len(rows.labels)
         stream = Stream(*jax.random.bits(jax.random.key(numbers["seed"]), (2,), jnp.uint32))
 
         def moved(gradient: Any, weights: Any, moments: Any, present: Any) -> tuple[Any, Any]:

@@ -18,7 +18,8 @@ def learning_curve(history: pd.DataFrame, title: str) -> Figure:
 
 def quality_against_time(table: pd.DataFrame, curves: pd.DataFrame, party: str) -> Figure:
     table, curves = (frame[frame["seed"] == table["seed"].iloc[0]] for frame in (table, curves))
-    target, longest = table["target_auc"].iloc[0], table["seconds"].max()
+    target = table["target_auc"].iloc[0]
+    longest = table["seconds"].max()
     figure, axes = panels(table["joined"].nunique(), f"Retraining without {party}")
     for axis, (joined, cases) in zip(axes, curves.groupby("joined"), strict=True):
         for (strategy, optimizer), curve in cases.groupby(["strategy", "optimizer"], sort=False):

@@ -12,13 +12,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from fedjax_rec.config.config import as_toml
-from fedjax_rec.config.stored import CONFIG, unedited
+from fedjax_rec.config import CONFIG, as_toml, unedited
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import checkpoints
+from fedjax_rec.storage import Kind, Output, checkpoints, leaf_name
 from fedjax_rec.storage.environment import environment
-from fedjax_rec.storage.folder import Kind, Output
-from fedjax_rec.storage.snapshot import leaf_name
 from fedjax_rec.vertical.features import Samples, Slots
 from fedjax_rec.vertical.federation import Federation
 from fedjax_rec.vertical.keys import KEYS
@@ -39,7 +36,8 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def save(federation: Federation, path: Path) -> None:
-    trainer, (last, before_joins, _) = federation._trainer, federation._training
+    trainer = federation.trainer
+    (last, before_joins, _) = federation.training
     output = Output(path)
     generation = VERTICAL.read(path)["generation"] + 1 if output.has(VERTICAL.record) else 1
     named = {f"before-join-{i + 1}": at for i, at in enumerate(before_joins)} | {"model": last}
@@ -68,7 +66,8 @@ def save(federation: Federation, path: Path) -> None:
 
 def tidy(federation: Federation, path: Path) -> None:
     """Remove every generation but the record's, and write the files that describe it."""
-    output, current = Output(path), f"generation-{VERTICAL.read(path)['generation']}"
+    output = Output(path)
+    current = f"generation-{VERTICAL.read(path)['generation']}"
     with output.writing():
         for entry in path.iterdir():
             if re.fullmatch(r"generation-\d+", entry.name) and entry.is_dir() and entry.name != current:
@@ -88,7 +87,8 @@ def _remove_generation(path: Path) -> None:
 
 def _save_checkpoint(path: Path, at: Checkpoint, trainer: Trainer) -> None:
     """A party's weights and moments are stored only if it has trained them and is not erased."""
-    names, arrays = trainer.network.slots.names, {}
+    names = trainer.network.slots.names
+    arrays = {}
     for where, leaf in jax.tree.leaves_with_path({tree: getattr(at, tree) for tree in _TREES}):
         if where[1].key == "top":
             arrays[leaf_name(where)] = leaf

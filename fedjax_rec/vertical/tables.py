@@ -12,13 +12,12 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from fedjax_rec.data.hashing import uniform
+from fedjax_rec.data import DATAFRAME, SYNTHETIC, File, Text, reading, uniform
 from fedjax_rec.data.readers.delimited import read_delimited
-from fedjax_rec.data.readers.text import File, Text, reading
 from fedjax_rec.data.sources.named import locate
-from fedjax_rec.data.sources.opening import DATAFRAME, SYNTHETIC
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.vertical.keys import by_party
+from fedjax_rec.key import Keys
+from fedjax_rec.vertical.keys import OF_FILES, OF_SYNTHETIC, OF_TABLES, by_party
 
 _GENRES = [f"genre {i}" for i in range(19)]
 
@@ -33,18 +32,18 @@ class PartyTable:
     categorical: tuple[str, ...] = ()
 
 
-def scopes_of(source: str) -> tuple[str, ...]:
+def keys_of_source(source: str) -> Keys:
     """Which keys a source takes."""
     if source == "ml-100k" or os.path.isdir(source):
-        return ()
-    return {SYNTHETIC: ("synthetic",), DATAFRAME: ("table",)}.get(source, ("table", "file"))
+        return {}
+    return {SYNTHETIC: OF_SYNTHETIC, DATAFRAME: OF_TABLES}.get(source, OF_TABLES | OF_FILES)
 
 
 def open_table(config: Mapping[str, Any], frame: pd.DataFrame | None) -> PartyTable:
     source = config["data.source"]
     if source == SYNTHETIC:
         return _generate(config["data.rows"], config["data.seed"])
-    if not scopes_of(source):
+    if not keys_of_source(source):
         path = Path(source) if os.path.isdir(source) else locate(source)
         with reading(path):
             return _movielens(
@@ -109,7 +108,9 @@ def _movielens(folder: File) -> PartyTable:
 
 
 def _users_table(config: Mapping[str, Any], frame: pd.DataFrame | None) -> PartyTable:
-    label, parties, name = config["data.label"], by_party(config, "parties"), config["data.source"]
+    label = config["data.label"]
+    parties = by_party(config, "parties")
+    name = config["data.source"]
     if frame is None and not os.path.isfile(name):
         raise InputError(f"No file {name}. Give a CSV file, ML-100K's folder, ml-100k or synthetic.")
     if not label or not parties:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from fedjax_rec.data.split import TEST, TRAIN, VALIDATION
-from fedjax_rec.engine.machine.devices import warn_of_an_idle_card
+from fedjax_rec.data import TEST, TRAIN, VALIDATION
+from fedjax_rec.engine import warn_of_an_idle_card
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.studies.inference import roc
 from fedjax_rec.vertical.features import Samples, Slots
@@ -51,7 +51,9 @@ class Training(NamedTuple):
 class Trainer:
     def __init__(self, config: Mapping[str, Any], samples: Samples, slots: Slots) -> None:
         warn_of_an_idle_card()
-        self.config, self.samples, self.network = config, samples, Network(slots, config["model.width"])
+        self.config = config
+        self.samples = samples
+        self.network = Network(slots, config["model.width"])
         self.rows = {part: slots.rows(samples, part) for part in (TRAIN, VALIDATION, TEST)}
         size = len(self.rows[TRAIN].labels)
         self._batch = min(config["batch_size"], size)
@@ -62,7 +64,8 @@ class Trainer:
 
     def _schedule(self) -> dict[str, tuple[float, float]]:
         """The steps at which each party joins and leaves."""
-        parties, stays = self.samples.parties, {}
+        parties = self.samples.parties
+        stays = {}
         joins, leaves = (by_party(self.config, kind) for kind in ("joins", "leaves"))
         for name in (joins | leaves).keys() - parties.keys():
             raise InputError(f"Unknown party {name!r}. {nearest(name, parties)}")
@@ -107,7 +110,9 @@ class Trainer:
     def train(self, at: Checkpoint) -> Training:
         """Go on until early stopping. While a join or a leave is still to come, a stalled model waits for it."""
         self._compile(at)
-        began, first_age, saved = time.perf_counter(), at.age, []
+        began = time.perf_counter()
+        first_age = at.age
+        saved = []
         auc = self.auc(at.weights, self._present(at.clock), VALIDATION)
         curve = [(time.perf_counter() - began, 0.0, auc)]
         while at.clock < at.end:
@@ -139,7 +144,8 @@ class Trainer:
             until = min(until, at.clock + self.config["hybrid.switch"] - at.age)
         numbers = {"rate": rate, "decay": self.config["weight_decay"], "seed": self.config["seed"]}
         numbers |= {"first": at.clock, "last": until}
-        state, mask = (at.weights, at.moments), self._mask(at.present)
+        state = (at.weights, at.moments)
+        mask = self._mask(at.present)
         weights, moments = self.network.steps(rule, self._batch, state, self.rows[TRAIN], mask, numbers)
         age = at.age + until - at.clock
         if (after := self.rule(at.optimizer, age)[0]) != rule:

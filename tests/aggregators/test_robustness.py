@@ -9,7 +9,7 @@ from helpers import SMALL, assert_allclose, assert_close, parameters, small, tra
 
 import fedjax_rec as fr
 from fedjax_rec.engine import observed_uploads
-from fedjax_rec.engine.rounds.clients import ClientUpdate
+from fedjax_rec.engine.rounds.opening import Round
 
 GENTLE = SMALL | {
     "method": "fedmf",
@@ -69,7 +69,7 @@ def test_a_rule_equals_numpy_on_ragged_uploads(crowd, rule, layout):
     plain, sim = (fr.build(data=crowd, config=GENTLE | keys) for keys in ({}, RULES[rule][0] | layout))
     state = trained(plain, 0)
     seen = dict(observed_uploads.uploads(plain, state, np.arange(crowd.users)))
-    server = ClientUpdate.of(plain.configured(plain.hyper), (), crowd.users, crowd.items, state).server
+    server = Round(plain.plan, state).server
     expected = RULES[rule][1](np.stack([seen[user]["Q"] for user in range(crowd.users)]).astype(float), server)
     step = np.asarray(trained(sim, 1).shared["Q"]) - np.asarray(state.shared["Q"])
     assert_allclose(step, expected, atol=2e-7)
@@ -151,7 +151,9 @@ def test_each_client_can_have_its_own_chance(tiny):
     chances = pd.Series(0.5, tiny.user_ids[::-1])
     chances[["u00", "u01"]] = 0, 1
     sim = fr.build(data=tiny, config=GENTLE | {"network.chances": chances})
-    rounds = dict(zip(np.asarray(sim.classes[0].users), np.asarray(trained(sim, 20).clients[0].rounds), strict=True))
+    rounds = dict(
+        zip(np.asarray(sim.classes[0].data.number), np.asarray(trained(sim, 20).clients[0].rounds), strict=True)
+    )
     assert (rounds[0], rounds[1]) == (0, 20) and all(2 < rounds[user] < 18 for user in range(2, 13))
     with pytest.raises(fr.InputError, match="none for the user 'u12'"):
         fr.build(data=tiny, config={"network.chances": chances[1:]})
@@ -185,7 +187,7 @@ def test_the_median_and_sign_flip_go_with_any_method(tiny, method):
         ({"attack.name": "sign-flip"}, "never start.* no fake client"),
         ({"attack.name": "poisonfrs", "attack.share": 0.2, "rounds": 50}, "never start: it waits for 50 of the 50"),
         ({"attack.name": "pieck", "attack.share": 0.2, "rounds": 1}, "never start"),
-        ({"attack.share": 0.1}, "no attack.name"),
+        ({"attack.share": 0.1}, "with attack.name=none"),
         ({"server.rule": "trimmed-mean", "server.trim": 0.5}, "below 0.5"),
         ({"server.rule": "krum", "participation": 0.1}, "at least 3 clients"),
         ({"server.rule": "median", "privacy.noise": 1}, "cannot go with noise"),
@@ -198,7 +200,7 @@ def test_a_bad_setting_gets_its_cause(tiny, keys, message):
 
 def test_the_room_for_fake_clients_leaves_out_padding(tiny):
     sim = fr.build(data=tiny, config=GENTLE | {"attack.name": "sign-flip", "attack.share": 0.25})
-    assert len(sim.classes[-1].users) == 4
+    assert len(sim.classes[-1].data.number) == 4
     with pytest.raises(fr.InputError, match="room for 3 fake clients"):
         sim.placed({"attack.share": 4 / 13})
 

@@ -35,6 +35,11 @@ from fedjax_rec.studies.sweep.grid import Design
         ({"privacy.epsilon": 0}, "above 0"),
         ({"privacy.clip": 0}, "needs a bound"),
         ({"server.average": "touched"}, "cannot go with noise"),
+        ({"cohort": 5}, "Unknown key 'cohort'. Did you mean"),
+        ({"method": "popularity", "network.dropout": 0.5}, "network.dropout does not apply to popularity"),
+        ({"method": "central-mf", "attack.name": "sign-flip"}, "attack.name does not apply to central-mf"),
+        ({"method": "central-mf", "upload.bits": 4}, "upload.bits does not apply to central-mf"),
+        ({"method": "central-mf", "server.rule": "median"}, "server.rule does not apply to central-mf"),
         ({"devices": 99}, "devices=99"),
     ],
 )
@@ -48,8 +53,10 @@ def test_the_caller_overrides_the_file_and_the_file_the_preset(tmp_path):
     path.write_text('\ufeffrounds = 3\n"server.lr" = 2\n[client]\nlr = 7\n[privacy]\nnoise = 0.25\n')
     config = resolve([as_layer(path), {"client.lr": "0.5", "data.clients": "1e3"}])
     assert [config[key] for key in ("rounds", "server.lr", "client.lr", "data.clients")] == [3, 2, 0.5, 1000]
-    assert config.settings()["privacy.noise"] == 0.25 and "privacy.epsilon" not in config.values
-    assert resolve([as_layer(path), {"privacy.epsilon": 8, "privacy.clip": 2}]).settings()["privacy.noise"] == 0.5
+    assert config.bind(None).config["privacy.noise"] == 0.25 and "privacy.epsilon" not in config.values
+    assert (
+        resolve([as_layer(path), {"privacy.epsilon": 8, "privacy.clip": 2}]).bind(None).config["privacy.noise"] == 0.5
+    )
 
 
 def test_a_broken_file_is_named(tmp_path):
@@ -65,7 +72,7 @@ def test_the_page_of_keys_is_up_to_date():
 
 class Biased(fr.methods.FedMF):
     name = "biased"
-    presets = {"tuned": fr.methods.FedMF.presets["tuned"] | {"bias.lr": 1, "model.dim": 4}}
+    presets = {"tuned": fr.methods.FedMF.presets["tuned"] | {"bias.lr": 1.0, "model.dim": 4}}
     keys = {
         "bias.steps": fr.Key(2, "steps on the bias", most=5),
         "bias.scale": fr.Key(1, "a whole number that is traced", traced=True, off_at_zero=True),
@@ -81,7 +88,7 @@ def test_a_method_declares_and_checks_keys_of_its_own(tiny):
     sim = fr.build(Biased, tiny, {"bias.scale": "0.25", "bias.lr": 0.5})
     assert (sim.hyper["bias.scale"], sim.hyper["bias.lr"]) == (0.25, 0.5)
     assert not {"bias.share", "bias.steps"} & set(sim.hyper)
-    assert not {"bias.scale", "bias.lr"} & set(fr.build(Biased, tiny, {"bias.scale": 0}).hyper)
+    assert "bias.scale" not in fr.build(Biased, tiny, {"bias.scale": 0}).hyper
     for keys, message in [({"bias.steps": 6}, "at most 5"), ({"client.epochs": 1}, "above client.epochs")]:
         with pytest.raises(fr.InputError, match=message):
             fr.build(Biased, tiny, keys)
@@ -149,3 +156,26 @@ def test_a_key_may_be_at_most_zero():
     assert key.check("x", 0) == 0
     with pytest.raises(fr.InputError, match="at most 0"):
         key.check("x", 3)
+
+
+def test_a_refusal_names_only_a_few_keys():
+    with pytest.raises(fr.InputError) as refusal:
+        resolve([{"zzz": 1}])
+    assert str(refusal.value).count("'") == 2 * 4
+
+
+def test_a_built_in_transform_brings_its_keys_with_it(monkeypatch):
+    class Scale(fr.uploads.UploadTransform):
+        keys = {"upload.scale": fr.Key(1.0, "a factor")}
+
+    monkeypatch.setattr(fr.uploads, "BUILT_IN", (*fr.uploads.BUILT_IN, Scale))
+    assert resolve([{"upload.scale": "2"}]).bind(None).numbers["upload.scale"] == 2
+
+
+def test_a_method_takes_only_the_keys_that_it_lists():
+    class Lean(fr.Method):
+        takes = ("client.lr",)
+
+    assert resolve([{"method": Lean, "client.lr": 2}])["client.lr"] == 2
+    with pytest.raises(fr.InputError, match=r"client\.epochs does not apply to custom"):
+        resolve([{"method": Lean, "client.epochs": 2}])

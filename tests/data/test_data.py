@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import fedjax_rec as fr
-from fedjax_rec.data.split import _sorted
+from fedjax_rec.data.split import sorted_with_places
 
 
 def held_out(data, user):
@@ -272,5 +272,5 @@ def test_recboles_file_is_ml_100k(real_data):
 @pytest.mark.parametrize("largest", [50, 2**56, 2**62])
 def test_pairs_are_sorted_whether_or_not_their_places_fit_beside_them(largest):
     keys = np.random.default_rng(0).integers(largest, size=100)
-    ordered, places = _sorted(keys)
+    ordered, places = sorted_with_places(keys)
     assert ordered.tolist() == sorted(keys) == keys[places].tolist() and sorted(places) == list(range(100))

@@ -83,8 +83,8 @@ def test_cores_are_counted_within_a_containers_quota(tmp_path, monkeypatch, memb
     for name, text in (files | {"memberships": memberships}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(host, "_GROUPS", tmp_path)
-    monkeypatch.setattr(host, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(host, "GROUPS", tmp_path)
+    monkeypatch.setattr(host, "MEMBERSHIPS", tmp_path / "memberships")
     monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: range(64), raising=False)
     assert host.usable_cores() == cores
 
@@ -195,8 +195,8 @@ def test_counting_by_search(length):
 
 def test_bench_times_what_fits_and_says_what_does_not(monkeypatch):
     monkeypatch.setattr(memory, "host_memory", lambda: 2e9)
-    monkeypatch.setattr(bench, "_STREAMED_BYTES", 2**24)
-    monkeypatch.setattr(bench, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(bench, "STREAMED_BYTES", 2**24)
+    monkeypatch.setattr(bench, "LEAST_SECONDS", 0)
     done = command("bench", "--json", "--clients", "1000000,50")
     report = json.loads(done.stdout)
     timed, skipped = report["sizes"]

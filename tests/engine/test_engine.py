@@ -9,7 +9,7 @@ from helpers import SMALL, assert_close, parameters, trained
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.engine.arrays.loops import largest
-from fedjax_rec.engine.batching.size_classes import class_bounds
+from fedjax_rec.engine.batching.sizing import class_bounds
 from fedjax_rec.engine.local.optimizers import adam, adam_along
 
 
@@ -104,15 +104,16 @@ def test_trip_count_stays_unbatched():
 
 
 def test_class_bounds_minimise_padding():
-    sizes = np.array([3] * 50 + [4] * 50 + [20] * 10 + [100])
+    sizes = np.array([6] * 50 + [8] * 50 + [40] * 10 + [200])
 
-    def layout(classes):
-        return resolve([{"method": "fedmf", "client.epochs": 1, "engine.classes": classes}]).layout()
+    def bounds(items, classes):
+        keys = {"method": "fedmf", "client.epochs": 1, "engine.classes": classes, "data.items": items}
+        return class_bounds(sizes, resolve([keys]).bind(None))
 
-    assert class_bounds(sizes, 10_000, layout(2)) == [4, 100]
-    assert class_bounds(sizes, 10_000, layout(3)) == [4, 20, 100]
+    assert bounds(20_000, 2) == [8, 200]
+    assert bounds(20_000, 3) == [8, 40, 200]
     # Every working set is the whole catalogue, so a second class would save nothing.
-    assert class_bounds(sizes, 10, layout(3)) == [100]
+    assert bounds(20, 3) == [200]
 
 
 def test_sam_gradient_by_hand():

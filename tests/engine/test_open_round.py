@@ -11,6 +11,7 @@ from helpers import SMALL, assert_allclose, assert_close, command, parameters, s
 from jax.nn.initializers import zeros
 
 import fedjax_rec as fr
+from fedjax_rec.config.guarantee import privacy_of
 from fedjax_rec.config.resolver import resolve
 
 FedMF = fr.methods.FedMF
@@ -70,7 +71,8 @@ def test_a_run_has_an_epsilon_only_if_every_part_keeps_the_guarantee(tiny):
         after_clip = True
 
     def privacy(part):
-        return resolve([{"upload.transforms": [part]}]).privacy(1.0, 1)
+        config = resolve([{"upload.transforms": [part], "privacy.noise": 1}])
+        return privacy_of(config, config.bind(None), 1)
 
     assert privacy(Safe)["epsilon_per_round"] == 3
     for part in (Halve, NoClip):
@@ -157,10 +159,10 @@ def changed(**members):
 @pytest.mark.parametrize(
     ("members", "message"),
     [
-        ({"update": lambda self, x, c: (x, {"Q": x["Q"][:, :1]})}, r"upload 'Q' has the shape \[30, 1\]"),
-        ({"update": lambda self, x, c: (x, {"q": x["Q"]})}, r"uploads are \['q'\]"),
+        ({"update": lambda self, x, c: (x, {"Q": x["Q"][:, :1]})}, r"upload: 'Q' has the shape \[30, 1\]"),
+        ({"update": lambda self, x, c: (x, {"q": x["Q"]})}, r"upload has the names \['q'\], but must have \['Q'\]"),
         ({"update": lambda self, x, c: x}, "two dictionaries"),
-        ({"update": lambda self, x, c: (x | {"p": x["p"][:1]}, {"Q": x["Q"]})}, "parameter 'p' has the shape"),
+        ({"update": lambda self, x, c: (x | {"p": x["p"][:1]}, {"Q": x["Q"]})}, "parameters: 'p' has the shape"),
         ({"measure": lambda self, x, c: {"p": x["p"]}}, "must return scalars"),
         ({"parameters": lambda self: {"Q": fr.Parameter(zeros, shared=True, rows="history")}}, "'Q' is impossible"),
         ({"parameters": lambda self: {"Q": fr.Parameter(zeros, rows="some")}}, "'Q' is impossible"),
@@ -277,7 +279,7 @@ def test_the_adaptive_servers_follow_their_paper(name):
         "server.epsilon": 0.2,
         "server.weight_decay": 0,
     }
-    method = FedMF(resolve([{"method": "fedmf"} | keys]).settings())
+    method = resolve([{"method": "fedmf"} | keys]).bind(None).method
     shared, x, m, v = {"Q": jnp.zeros(3)}, 0, 0, 0.2**2
     state = method.server_state(shared)
     for delta in np.random.default_rng(0).normal(0, 0.3, (4, 3)):

@@ -5,8 +5,7 @@ import pytest
 from scipy import stats
 
 from fedjax_rec.engine.arrays.indexing import running_sum
-from fedjax_rec.engine.arrays.random import Stream, permute
-from fedjax_rec.engine.batching.cohort import in_cohort
+from fedjax_rec.engine.arrays.random import Stream, in_cohort, permute
 from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS
 from fedjax_rec.engine.local.negatives import draw_samples
 

@@ -17,7 +17,7 @@ from fedjax_rec.config.resolver import resolve
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator, rank_queries
 from fedjax_rec.runs.planning import memory
-from fedjax_rec.runs.training.programs import _advance
+from fedjax_rec.runs.training.programs import advance_rounds
 
 
 def test_two_processes_with_unequal_cores_match_one(tmp_path):
@@ -71,13 +71,13 @@ def wide():
 def test_rounds_update_the_state_in_place(wide):
     _, sim, state = wide
     size = sum(x.addressable_shards[0].data.nbytes for x in jax.tree.leaves(state))
-    plan = _advance.lower(sim, state, sim.hyper, 1, False).compile().memory_analysis()
+    plan = advance_rounds.lower(sim, state, sim.hyper, 1, False).compile().memory_analysis()
     assert plan.alias_size_in_bytes >= size > 2 * plan.temp_size_in_bytes
 
 
 def test_evaluation_never_holds_clients_times_items(wide):
     data, sim, state = wide
-    questions = Evaluator(sim, EvaluationSet.of(data, "test"))._queries
+    questions = Evaluator(sim, EvaluationSet.of(data, "test")).queries
     plan = rank_queries.lower(sim, state, questions).compile().memory_analysis()
     assert plan.temp_size_in_bytes < data.users * data.items / 8
 

@@ -10,6 +10,7 @@ from fedjax_rec.engine.scores.ranking import count_ahead
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.evaluation.ranking import measured
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +47,7 @@ def test_metrics_by_hand():
         "full_ndcg@10": 1 / 3,
     }
     assert ranks.means(10) == pytest.approx(expected)
-    assert ranks.standard_errors(10)["hr@10"] == pytest.approx(0.25)
+    assert measured(None, ranks, None, 10, ())[1]["hr@10"] == pytest.approx(0.25)
 
 
 def ranks_by_brute_force(exam, scores):

@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import SMALL, assert_close, process, settings, trained
-from twin import _pooled
+from twin import pooled
 
 import fedjax_rec as fr
-from fedjax_rec.engine.batching.cohort import in_cohort
-from fedjax_rec.engine.rounds.state import COHORT, NOISE
+from fedjax_rec.engine.arrays.random import in_cohort
+from fedjax_rec.engine.rounds.state import round_streams
 
 KEYS = {"model.dim": 4, "model.init_scale": 1.0, "als.steps": 8, "als.alpha": 0.2, "als.l2": 0.3, "als.l2_count": 0.05}
 KEYS |= {"als.popularity": 0, "als.shrink": 1, "engine.classes": 2, "engine.chunk_rows": 60}
@@ -56,12 +56,18 @@ def test_matches_its_twin_with_a_partial_cohort_a_clip_and_noise(tiny, method):
     state = trained(sim, 0)
     Q = np.asarray(state.shared["Q"], float)
     for share, clip, noise in [(1, 0, 0), (0.6, 0, 0), (0.6, 20, 0.002)]:
-        cohort = np.flatnonzero(in_cohort(state.stream(COHORT), np.arange(13), round(13 * share), 13))
+        cohort = np.flatnonzero(
+            in_cohort(round_streams(state.seed, state.round).cohort, np.arange(13), round(13 * share), 13)
+        )
         uploads = [upload(method, Q, X[user]) for user in cohort]
         scales = [min(1, (clip or np.inf) / sum(np.abs(x).sum() for x in one.values())) for one in uploads]
         sums = {name: sum(s * one[name] for s, one in zip(scales, uploads, strict=True)) for name in uploads[0]}
         flat, unflatten = jax.flatten_util.ravel_pytree(sums)
-        sums = unflatten((flat + _pooled(state.stream(NOISE).key(), flat.shape, noise, len(cohort))) * 13 / len(cohort))
+        sums = unflatten(
+            (flat + pooled(round_streams(state.seed, state.round).noise.rng(), flat.shape, noise, len(cohort)))
+            * 13
+            / len(cohort)
+        )
         sums = {name: np.asarray(x, float) for name, x in sums.items()}
         Q = Q + share * np.array([item_step(method, q, i, sums) for i, q in enumerate(Q)])
         state, _ = sim.round(state, {"participation": share, "privacy.clip": clip, "privacy.noise": noise})

@@ -246,3 +246,7 @@ def test_a_subclass_of_the_default_need_not_upload_its_counts(tiny):
     prior = trained(fr.build(Simple, tiny, SMALL), 2).shared["prior"]
     shares = np.bincount(tiny.train.items, 1 / tiny.train.sizes[tiny.train.owners()], tiny.items)
     assert np.corrcoef(prior, np.log(shares / shares.mean() + 0.1))[0, 1] > 0.95
+
+
+def test_a_method_extends_method_or_at_most_fedmf():
+    assert {method.__bases__ for method in METHODS.values()} == {(fr.Method,), (fr.methods.FedMF,)}

@@ -26,7 +26,7 @@ def test_a_users_module_is_trained_counted_and_named(tiny, tmp_path):
     assert tomllib.loads((tmp_path / "config.toml").read_text())["model"]["name"] == "<flax module Bilinear>"
     with pytest.raises(fr.InputError, match="Pass the module again"):
         fr.build(data=tiny, config=tmp_path / "config.toml")
-    assert fr.build(data=tiny, config=tmp_path / "config.toml", model=Bilinear()).structure == result.sim.structure
+    assert fr.build(data=tiny, config=tmp_path / "config.toml", model=Bilinear()).plan == result.sim.plan
 
 
 class Column(nn.Module):
@@ -50,8 +50,8 @@ class Normalised(nn.Module):
         ({"model": Bilinear}, "write Bilinear()"),
         ({"model": fr.models.MLP([3])}, "tuples, not lists"),
         ({"model": "ncf"}, "one of dot, mlp, neumf"),
-        ({"model.layers": "8"}, "does not apply to calibrated-sam with model dot"),
-        ({"method": "fedncf", "model.mlp_dim": 8}, "does not apply to fedncf with model mlp"),
+        ({"model.layers": "8"}, "does not apply to calibrated-sam with model.name=dot"),
+        ({"method": "fedncf", "model.mlp_dim": 8}, "does not apply to fedncf with model.name=mlp"),
         ({"method": "fedncf", "model.layers": "8,4"}, "between hyphens"),
         ({"method": "pfedrec", "model": "mlp"}, "model.name does not apply to pfedrec"),
         ({"method": "fedrecgel", "client.epochs": 2}, "does not apply to fedrecgel"),

@@ -39,7 +39,7 @@ def test_laplace_accounting_is_dp_accountings_as_delta_vanishes():
 def test_a_budget_sets_the_noise_that_gives_it(mechanism, budget):
     for key, reported in (("privacy.epsilon", "epsilon_per_round"), ("privacy.epsilon_total", "epsilon_total")):
         config = resolve([{"privacy.mechanism": mechanism, key: budget, "rounds": 7}])
-        assert account(config.values, config.noise(), 7)[reported] == budget
+        assert account(config.values, config.bind(None).config["privacy.noise"], 7)[reported] == budget
 
 
 def test_only_a_clip_with_noise_prints_an_epsilon():
@@ -73,7 +73,7 @@ def test_the_total_counts_the_rounds_of_the_most_chosen_client(tiny):
         ({"privacy.epsilon": 1, "privacy.epsilon_total": 1}, "not both"),
         ({"privacy.epsilon_total": -1}, "above 0"),
         ({"method": "fedmf", "privacy.epsilon_total": 8}, "privacy.epsilon_total needs a bound"),
-        ({"privacy.delta": 1e-6}, "under laplace"),
+        ({"privacy.delta": 1e-6}, "with privacy.mechanism=laplace"),
         ({"privacy.mechanism": "gaussian", "privacy.delta": 0}, "above 0"),
         ({"privacy.mechanism": "gaussian", "privacy.delta": 1}, "at most 0.5"),
         ({"privacy.mechanism": "gauss"}, "one of laplace, gaussian, central-gaussian"),
@@ -84,7 +84,7 @@ def test_the_total_counts_the_rounds_of_the_most_chosen_client(tiny):
 )
 def test_a_bad_setting_is_refused(keys, message):
     with pytest.raises(fr.InputError, match=re.escape(message)):
-        resolve([keys])
+        fr.build(config=keys)
 
 
 def test_a_budget_in_the_grid_and_a_noise_beside_it_are_refused():

@@ -5,6 +5,7 @@ import pytest
 from helpers import SMALL
 
 import fedjax_rec as fr
+from fedjax_rec.config.guarantee import privacy_of
 from fedjax_rec.config.resolver import resolve
 
 NOISY = {"method": "fedmf", "privacy.clip": 1, "privacy.epsilon": 1}
@@ -52,7 +53,8 @@ class Copying(fr.attacks.Attack):
     ],
 )
 def test_an_epsilon_is_stated_only_where_it_holds(keys, cause):
-    privacy = resolve([keys]).privacy(noise=2.0, most_rounds=3)
+    config = resolve([keys])
+    privacy = privacy_of(config, config.bind(None), most_rounds=3)
     assert (privacy["epsilon_total"] is None) == (cause is not None) and (cause or "ε =") in privacy["statement"]
 
 

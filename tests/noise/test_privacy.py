@@ -100,6 +100,6 @@ def empirical_epsilon(mechanism, noise, delta, trials=400_000):
 def test_the_claimed_epsilon_survives_an_attack_that_catches_half_the_noise(name):
     keys = {"privacy.mechanism": name, "privacy.clip": 1, "privacy.epsilon": 1}
     config = resolve([keys | ({} if name == "laplace" else {"privacy.delta": 1e-3})])
-    noise, delta = config.settings()["privacy.noise"], config.values.get("privacy.delta", 0)
+    noise, delta = config.bind(None).config["privacy.noise"], config.values.get("privacy.delta", 0)
     assert 0.7 < empirical_epsilon(MECHANISMS[name], noise, delta) <= 1
     assert empirical_epsilon(MECHANISMS[name], noise / 2, delta) > 1.5

@@ -12,6 +12,7 @@ from helpers import SMALL, assert_close, command, mostly_slow
 
 import fedjax_rec as fr
 from fedjax_rec.reports.list_files import write_lists
+from fedjax_rec.storage.migrations import with_whole_order
 
 
 def two_tastes():
@@ -58,7 +59,7 @@ def test_the_whole_history_keeps_its_order(frame, tiny):
     whole = tiny.unsplit()
     expected = frame.sort_values(["user", "item"])["time"].tolist()
     assert whole.order.tolist() == expected == fr.load(frame, {"data.split": "none"}).order.tolist()
-    assert replace(tiny, whole_order=None).unsplit().order.tolist() == expected
+    assert with_whole_order(replace(tiny, whole_order=None)).unsplit().order.tolist() == expected
 
 
 def test_no_split_trains_on_everything_and_gives_the_last_round(frame, tmp_path):

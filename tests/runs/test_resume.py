@@ -67,8 +67,8 @@ def assert_same_run(out, expected):
 MOMENTS = [
     ("storage.folder.os.replace", 2, None),  # while the folder is being set up
     ("storage.checkpoints.os.rename", 2, ["partial", "round-2"]),  # while the second checkpoint is being written
-    ("runs.tracking.Tracker.validate", 2, ["round-2", "round-4"]),  # in round 6, between checkpoints
-    ("runs.result_files._write_ranks", 1, ["round-10", "round-11"]),  # before the summary
+    ("runs.training.tracking.Tracker.validate", 2, ["round-2", "round-4"]),  # in round 6, between checkpoints
+    ("runs.results.files.rank_columns", 1, ["round-10", "round-11"]),  # before the summary
 ]
 
 
@@ -83,7 +83,7 @@ def test_a_run_that_is_killed_ends_as_an_unbroken_one(unbroken, tmp_path, moment
 
 @pytest.mark.slow
 def test_ctrl_c_saves_and_exits_cleanly(unbroken, tmp_path):
-    done = sabotaged(tmp_path, "runs.tracking.Tracker.validate", 1, signal.SIGINT)
+    done = sabotaged(tmp_path, "runs.training.tracking.Tracker.validate", 1, signal.SIGINT)
     assert done.returncode == 130 and "saved after round 3" in done.stderr and "Traceback" not in done.stderr
     with pytest.raises(fr.InputError, match=r"has not finished.*--resume"):
         fr.load_run(tmp_path)

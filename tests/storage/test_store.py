@@ -108,13 +108,6 @@ def test_the_users_own_files_are_never_touched(tiny, run, tmp_path):
     assert all(path.read_text() == "mine" for path in own) and os.listdir(vertical / "generation-1") == ["notes.txt"]
 
 
-def test_a_start_that_format_1_left_without_its_record_goes_on(tiny, run, tmp_path):
-    (killed := tmp_path / "killed").mkdir()
-    for name in ("data.npz", "config.toml"):
-        shutil.copy(run / name, killed)
-    assert fr.run(data=tiny, config=KEYS, out=killed, resume=True).test == fr.load_run(run).test
-
-
 def scaled(factor):
     class Mine(fr.methods.FedMF):
         def score(self, params):
@@ -225,7 +218,7 @@ def test_an_extension_that_diverges_keeps_the_result(tiny, tmp_path, every):
 def test_a_stopped_extension_leaves_no_outdated_result(tiny, tmp_path, monkeypatch):
     fr.skew("fedmf", tiny, SMALL | {"server.lr": 1}, rounds=2, out=tmp_path)
     monkeypatch.setattr(
-        "fedjax_rec.runs.tracking.Tracker.validate", lambda *_, **__: signal.raise_signal(signal.SIGINT)
+        "fedjax_rec.runs.training.tracking.Tracker.validate", lambda *_, **__: signal.raise_signal(signal.SIGINT)
     )
     with pytest.raises(KeyboardInterrupt):
         fr.skew(out=tmp_path, resume=True, rounds=9)
@@ -241,8 +234,8 @@ def test_divergence_is_never_read_as_safety_or_success(tiny):
 
 
 def test_the_memory_check_can_be_overridden(tiny, monkeypatch):
-    monkeypatch.setattr("fedjax_rec.runs.memory.host_memory", lambda: 1.3e9)
+    monkeypatch.setattr("fedjax_rec.runs.planning.memory.host_memory", lambda: 1.3e9)
     with pytest.raises(fr.InputError, match=r"a higher memory\.gb"):
         fr.privacy.audit("fedmf", tiny)
-    monkeypatch.setattr("fedjax_rec.runs.memory.host_memory", lambda: 1e6)
+    monkeypatch.setattr("fedjax_rec.runs.planning.memory.host_memory", lambda: 1e6)
     assert fr.build("fedmf", tiny, {"memory.gb": 8}).clients == 13

@@ -159,7 +159,7 @@ def test_calibration_that_starts_late_is_no_buffer_until_then(tiny):
         (lambda: fr.counterfactuals("local", variants={"a": {"aggregation.start": 2}}), "no aggregation"),
         (lambda: fr.counterfactuals(variants={"a": {"aggregation.anneal": 2}}), "at most 1"),
         (lambda: fr.counterfactuals(variants={"a": {"seed": 2}}), "set for all"),
-        (lambda: fr.run(config=SMALL, probes=[lambda view: {"loss": 0}]), "both called 'loss'"),
+        (lambda: fr.run(config=SMALL, probes=[lambda view: {"loss": 0}]), "'loss', which is a column"),
         (lambda: fr.run(config=SMALL, probes=[lambda view: {"p": view.local["p"]}]), "must return scalars"),
     ],
 )

@@ -11,6 +11,7 @@ from helpers import SMALL, assert_allclose, assert_close, trained
 from scipy import stats
 
 import fedjax_rec as fr
+from fedjax_rec.config.guarantee import privacy_of
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.engine import observed_uploads
 from fedjax_rec.engine.arrays.random import Stream
@@ -162,7 +163,7 @@ def test_the_bit_of_adaptive_clipping_is_within_the_accounted_epsilon(name):
     config = resolve(
         [{"privacy.mechanism": name, "privacy.clip": 1, "privacy.epsilon": 2, "privacy.clip_quantile": 0.5}]
     )
-    mechanism, noise = MECHANISMS[name], config.noise()
+    mechanism, noise = MECHANISMS[name], config.bind(None).config["privacy.noise"]
     keys = jax.random.split(jax.random.key(0), 100_000)
     bits = np.asarray(jax.vmap(lambda key: mechanism.bit_noise(key, mechanism.span / noise, 1))(keys))
     event, spread = (
@@ -172,7 +173,7 @@ def test_the_bit_of_adaptive_clipping_is_within_the_accounted_epsilon(name):
     )
     both = dp_accounting.ComposedDpEvent([event(noise / mechanism.span), event(float(spread) / (mechanism.span / 2))])
     theirs = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3).compose(both).get_epsilon(1e-5)
-    assert config.privacy(noise, 1)["epsilon_per_round"] == 2 == pytest.approx(theirs, rel=0.01)
+    assert privacy_of(config, config.bind(None), 1)["epsilon_per_round"] == 2 == pytest.approx(theirs, rel=0.01)
     # The worst pair differs in the upload and in the bit. The likelihood ratio's test tells them apart.
     upload, shift = np.asarray(mechanism.noise(keys[0], (len(bits),), noise)), mechanism.span
     second = upload / noise**2 * shift + bits / spread**2 * shift / 2
@@ -194,7 +195,7 @@ def test_the_bit_of_adaptive_clipping_is_within_the_accounted_epsilon(name):
 )
 def test_a_bad_setting_gets_its_cause(keys, message):
     with pytest.raises(fr.InputError, match=message):
-        resolve([GENTLE | keys])
+        fr.build(config=GENTLE | keys)
 
 
 def test_a_delta_that_is_too_large_for_the_users_is_pointed_out(tiny):

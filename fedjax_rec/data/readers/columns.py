@@ -96,7 +96,8 @@ def find_columns(sample: pd.DataFrame, name: str, config: Mapping[str, Any], fir
 
 
 def _given(sample: pd.DataFrame, name: str, role: str, config: Mapping[str, Any]) -> int:
-    key, labels = f"data.{role}_column", [] if has_no_names(sample) else list(map(str, sample.columns))
+    key = f"data.{role}_column"
+    labels = [] if has_no_names(sample) else list(map(str, sample.columns))
     given = config[key]
     matches = [i for i, x in enumerate(labels) if x == given] or [
         i for i, x in enumerate(labels) if _untyped(x) == given

@@ -38,11 +38,13 @@ def _chunks(text: Text, shape: Shape, columns: Mapping[str, int]) -> Iterator[pd
     held: tuple[int, str] | None = None  # a block that ends inside quotation marks
     for line, block in text.blocks():
         if line == 1:
-            line, block = shape.start + 1, "".join(block.split("\n", shape.start)[shape.start :])
+            line = shape.start + 1
+            block = "".join(block.split("\n", shape.start)[shape.start :])
         block = shape.dialect.prepared(block)
         line, block = (held[0], held[1] + block) if held else (line, block)
         try:
-            frame, held = _parse(block, shape, ids), None
+            frame = _parse(block, shape, ids)
+            held = None
         except pd.errors.ParserError as error:
             if "EOF inside string" not in str(error):
                 _row_lines(block, line, shape, text.name)
@@ -105,7 +107,8 @@ def _row_lines(block: str, first: int, shape: Shape, name: str) -> list[int]:
     lines = block.removesuffix("\n").split("\n")
     if shape.dialect.character == " ":
         lines = [line.replace("\t", " ").strip(" ") for line in lines]
-    reader, starts = csv.reader(lines, delimiter=shape.dialect.character, skipinitialspace=True), [first]
+    reader = csv.reader(lines, delimiter=shape.dialect.character, skipinitialspace=True)
+    starts = [first]
     try:
         for row in reader:
             fits = shape.width <= len(row) <= shape.room and not any(row[shape.width :])

@@ -25,7 +25,8 @@ _COLUMN_KEYS = ("data.user_column", "data.item_column", "data.time_column", "dat
 
 
 def read_path(path: Path, config: Mapping[str, Any]) -> Log:
-    found, reader = find_files(path, config["data.file"]), _Reader(config)
+    found = find_files(path, config["data.file"])
+    reader = _Reader(config)
     logs = {part: reader.read(file, found.inner, part == TRAIN) for part, file in found.parts.items()}
     train = logs[TRAIN]
     if len(logs) == 1:
@@ -58,14 +59,17 @@ class _Reader:
     """The first file decides the layout and any index column for all: a test file may have one row a user."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self._config, self._layout = config, config["data.layout"]
+        self._config = config
+        self._layout = config["data.layout"]
         self._index: int | None = None
 
     def read(self, file: File, inner: str, training: bool) -> Log:
         """`inner` is a sheet or a variable."""
-        config, suffixes = self._config, Path(file.name.lower()).suffixes
+        config = self._config
+        suffixes = Path(file.name.lower()).suffixes
         if ".rating" in suffixes:  # NCF's columns are fixed
-            self._layout, self._index = "table", 0
+            self._layout = "table"
+            self._index = 0
         match suffixes[-1:]:
             case [".parquet" | ".pq"]:
                 table = read_parquet(file)
@@ -99,7 +103,8 @@ class _Reader:
             raise InputError(f"{key} does not apply to {text.name}, which has {what}.")
         if self._layout == "matrix":
             return self._read_table(matrices.read_dense(text, config), training)
-        log, missing = read_lists(text), missing_ids(config)
+        log = read_lists(text)
+        missing = missing_ids(config)
         keep = ~(log.users.isin(missing) | log.items.isin(missing))
         dropped = [] if keep.all() else [f"dropped {(~keep).sum():,} pairs with no user or no item"]
         return replace(log.only(keep), notes=(*log.notes, *dropped))

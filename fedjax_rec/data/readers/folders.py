@@ -23,7 +23,8 @@ _PART_NAMES = (
 )
 _NO_DATA = re.compile(r"\.|__MACOSX|readme|licen[cs]e|checksums", re.IGNORECASE)
 _USUAL_FILES = re.compile(r"(u\.data|ratings\.\w+|user_artists\.dat|user_ratedmovies-timestamps\.dat|.*\.inter)(\.gz)?")
-CANDIDATES_SUFFIX, IDS_SUFFIX = "negative", "ids.json"
+CANDIDATES_SUFFIX = "negative"
+IDS_SUFFIX = "ids.json"
 _MOST_NAMED = 12
 
 

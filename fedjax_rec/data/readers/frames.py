@@ -48,7 +48,8 @@ def read_table(
 
 
 def _to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any]) -> Log:
-    where, labels = f"{table.name}, {table.unit}", table.sample.columns
+    where = f"{table.name}, {table.unit}"
+    labels = table.sample.columns
     notes = [*table.notes]
     for role, i in columns.items():
         notes.append(f"{role}: column {i + 1}" + (f" ({labels[i]!r})" if isinstance(labels[i], str) else ""))
@@ -63,7 +64,8 @@ def _to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any])
         high = values.numbers(rest["rating"], "rating", where) >= config["data.min_rating"]
         notes.append(f"dropped {(keep & ~high).sum():,} rows with a rating below {config['data.min_rating']:g}")
         keep = keep & high
-    times, unit = None, None
+    times = None
+    unit = None
     if "time" in rest:
         times, said = values.times(rest["time"], config["data.date_order"], where)
         notes += said
@@ -88,7 +90,8 @@ def _gather(
     table: Table, columns: Mapping[str, int], missing: list[str], notes: list[str]
 ) -> tuple[pd.Categorical, pd.Categorical, dict[str, pd.Series]]:
     """The users, the items and the other roles' values, less repeats of the header and rows that lack an id."""
-    where, header = f"{table.name}, {table.unit}", [table.sample.columns[columns[role]] for role in IDS]
+    where = f"{table.name}, {table.unit}"
+    header = [table.sample.columns[columns[role]] for role in IDS]
     ids: dict[str, list[Ids]] = {role: [] for role in IDS}
     others: dict[str, list[pd.Series]] = {role: [] for role in columns if role not in ids}
     dropped: Counter[str] = Counter()

@@ -15,7 +15,8 @@ def id_notes(log: Log) -> Iterator[str]:
         ids = column.categories.astype(str)
         ids = ids[~ids.str.isdecimal()]
         if len(formatted := ids[ids.str.fullmatch(FORMATTED)]):
-            count, example = len(formatted), formatted[0]
+            count = len(formatted)
+            example = formatted[0]
             yield f"{count:,} {role} ids such as {example!r} look like formatted numbers; they stay as text"
         folded = _folded(ids)
         if missing := list(ids[folded.isin(_NO_ID)]):

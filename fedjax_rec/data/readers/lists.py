@@ -50,7 +50,11 @@ def _counts_its_items(words: list[str]) -> bool:
 
 def read_lists(text: Text) -> Log:
     check_limit(text.name, "rows", sum(block.count(" ") + block.count("\t") for _, block in text.blocks()))
-    skip, users, items, counts, counted = _title_lines(text.sample), [], [], [], True
+    skip = _title_lines(text.sample)
+    users = []
+    items = []
+    counts = []
+    counted = True
     first = [words for words in map(str.split, text.sample[skip:]) if words]
     after_id = len(first) > 4 and all(_counts_its_items(words[1:]) for words in first)
     for line, block in text.blocks():
@@ -65,8 +69,10 @@ def read_lists(text: Text) -> Log:
         items.append(pd.Categorical(np.array([item for words in lines for item in words[1:]], object)))
     if not any(counts):
         raise InputError(f"{text.name} has users but no items.")
-    line_of, item = np.repeat(np.arange(len(counts), dtype=np.int32), counts), joined(items)
-    owners, notes = joined(users), [f"skipped the text above line {skip + 1}"] if skip else []
+    line_of = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    item = joined(items)
+    owners = joined(users)
+    notes = [f"skipped the text above line {skip + 1}"] if skip else []
     repeats = len(owners) - len(owners.categories)
     if counted and repeats:
         owners = pd.Categorical(np.arange(len(owners)).astype(str))
@@ -78,10 +84,8 @@ def read_lists(text: Text) -> Log:
     if item.categories.str.fullmatch(r"\d+:\d+(\.\d+)?").all():
         pairs = item.categories.str.partition(":")
         kept = (pairs.get_level_values(2).astype(float) > 0)[item.codes]
-        line_of, item = (
-            line_of[kept],
-            joined([Ids(item.codes[kept], pairs.get_level_values(0))]).remove_unused_categories(),
-        )
+        line_of = line_of[kept]
+        item = joined([Ids(item.codes[kept], pairs.get_level_values(0))]).remove_unused_categories()
         notes.append("each word is item:value, and every value but 0 is an interaction")
     user = owners[line_of]
 

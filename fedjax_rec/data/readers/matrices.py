@@ -120,7 +120,10 @@ def read_dense(text: Text, config: Mapping[str, Any]) -> Table:
     top = cells(next(line for line in text.sample if line.strip()))
     labelled = not looks.is_number(top[0]) and len(set(top)) == len(top)
     items = np.array(next(rows)[1][1:] if labelled else range(len(top)))
-    users, columns, ratings, total = [], [], [], 0
+    users = []
+    columns = []
+    ratings = []
+    total = 0
     for place, (number, row) in enumerate(rows):
         if len(row) != len(top):
             raise InputError(f"{text.name}, line {number}: {len(row)} fields, where the first row has {len(top)}.")

@@ -22,7 +22,8 @@ def read_candidates(text: Text, held_out: Log | None) -> Log:
         for number, line in enumerate(block.split("\n"), first):
             if not line.strip():
                 continue
-            where, found = f"{text.name}, line {number}", _PAIR.fullmatch(line)
+            where = f"{text.name}, line {number}"
+            found = _PAIR.fullmatch(line)
             if not found:
                 raise InputError(f"{where}: candidates must follow a pair, as in (0,25) 1064 174.")
             if found.group(1, 2) not in pairs:

@@ -22,7 +22,8 @@ def check_roles(sample: pd.DataFrame, name: str, columns: Mapping[str, int], con
         raise InputError(holds_lists(name, listed[0]))
     for role in (role for role in IDS if not config[f"data.{role}_column"]):
         place = columns[role]
-        column, guessed = sample.iloc[:, place], not has_usual_name(sample.columns[place], role)
+        column = sample.iloc[:, place]
+        guessed = not has_usual_name(sample.columns[place], role)
         if looks.lists(column):
             raise InputError(holds_lists(name, place))
         if looks.dates(column):

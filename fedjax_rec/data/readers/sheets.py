@@ -25,7 +25,8 @@ def read_sheet(file: File, name: str) -> Text:
             if not name and len(filled) != 1:
                 advice = f"has the sheets {', '.join(filled)}. Name one with data.file" if filled else "is empty"
                 raise InputError(f"{file} {advice}.")
-            name, width = name or filled[0], 0
+            name = name or filled[0]
+            width = 0
             for number, row in enumerate(sheets[name].rows, 1):  # pandas pads every row to the widest
                 check_limit(file, "cells", number * (width := max(width, len(row))))
             frame = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)

@@ -68,7 +68,9 @@ class Text:
     """Making one passes over the file in constant memory, so what is past a limit is refused before it is parsed."""
 
     def __init__(self, file: File | InMemory, encoding: str) -> None:
-        self.name, self._file, self._encoding = str(file), file, encoding
+        self.name = str(file)
+        self._file = file
+        self._encoding = encoding
         if isinstance(file, Path):
             with reading(file):
                 check_limit(file, "bytes when unpacked", file.stat().st_size)
@@ -102,7 +104,8 @@ class Text:
     def blocks(self) -> Iterator[tuple[int, str]]:
         """The number of each block's first line, and its text, with newlines as `\\n` and no byte-order mark."""
         with self._opened() as raw, _decoding(self._file, self._encoding):
-            text, line = io.TextIOWrapper(raw, self._encoding, newline=""), 1
+            text = io.TextIOWrapper(raw, self._encoding, newline="")
+            line = 1
             while block := text.read(BLOCK):
                 block += text.readline(BLOCK + 1)
                 block = _with_newlines(block.removeprefix("\ufeff") if line == 1 else block)

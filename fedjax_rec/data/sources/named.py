@@ -11,7 +11,8 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TransferSpeedColu
 
 from fedjax_rec.errors import InputError
 
-_SECONDS_OF_SILENCE, _RETRIES = 30, 2
+_SECONDS_OF_SILENCE = 30
+_RETRIES = 2
 _GROUPLENS = "https://files.grouplens.org/datasets"
 _MOVIELENS = (
     "GroupLens allows research use if you cite Harper and Konstan (2015). Redistribution and commercial use need "
@@ -75,7 +76,8 @@ NAMED = {
 
 def locate(name: str) -> Path:
     """The data set's file or folder, or the zip that holds it."""
-    named, folder = NAMED[name], os.environ.get("FEDJAX_REC_DATA")
+    named = NAMED[name]
+    folder = os.environ.get("FEDJAX_REC_DATA")
     if folder and os.path.exists(Path(folder, named.path)):
         return Path(folder, named.path)
     place = Path(folder, named.path) if folder else f"$FEDJAX_REC_DATA/{named.path} (FEDJAX_REC_DATA is not set)"
@@ -130,7 +132,8 @@ class _Bar:
     total = 0
 
     def __init__(self, progress: Progress) -> None:
-        self._progress, self._task = progress, progress.add_task("")
+        self._progress = progress
+        self._task = progress.add_task("")
 
     def update(self, count: int) -> None:
         self._progress.update(self._task, total=self.total or None, advance=count)

@@ -21,7 +21,8 @@ from fedjax_rec.data.split import split
 from fedjax_rec.errors import InputError
 
 SYNTHETIC = "synthetic"
-DATAFRAME, MATRIX = "<DataFrame>", "<sparse matrix>"
+DATAFRAME = "<DataFrame>"
+MATRIX = "<sparse matrix>"
 
 
 def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:

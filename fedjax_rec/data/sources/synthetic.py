@@ -11,7 +11,8 @@ import scipy
 from fedjax_rec.data.hashing import uniform
 from fedjax_rec.data.split import Log
 
-_SHORTEST, _LONGEST = 5, 500
+_SHORTEST = 5
+_LONGEST = 500
 _TASTES = 16
 _USERS_AT_ONCE = 16384
 _FACTOR, _POPULARITY, _LENGTH, _MIXTURE, _TASTE, _ITEM = range(6)

@@ -30,7 +30,8 @@ def _id_lists(data: Dataset, numbers: np.ndarray) -> dict[str, str]:
 def as_ncf(data: Dataset) -> dict[str, str]:
     """Each file's text, by the end of its name. NCF needs ids that count from 0, so the real ones go in a list."""
     # NCF sizes its tables by the largest number in training, so a trained item gets the last.
-    numbers, trained = np.arange(data.items), data.train.items.max()
+    numbers = np.arange(data.items)
+    trained = data.train.items.max()
     numbers[[trained, -1]] = data.items - 1, trained
     files = _id_lists(data, numbers)
     for part, name in _PARTS.items():
@@ -58,16 +59,20 @@ def _survive_pandas(ids: np.ndarray) -> bool:
 
 def as_recbole(data: Dataset) -> dict[str, str]:
     """The files for RecBole's `benchmark_filename: [train, valid, test]`. That layout has no candidates."""
-    files, users, items = {}, data.user_ids, data.item_ids
+    files = {}
+    users = data.user_ids
+    items = data.item_ids
     if not (_survive_pandas(users) and _survive_pandas(items)):
-        users, items = np.arange(data.users), np.arange(data.items)
+        users = np.arange(data.users)
+        items = np.arange(data.items)
         files = _id_lists(data, items)
     for part, name in _PARTS.items():
         lists = getattr(data, part)
         rows = pd.DataFrame({"user": users[lists.owners()], "item": items[lists.items]})
         header = "user_id:token\titem_id:token"
         if data.order is not None:
-            rows["time"], header = _times(data, part), f"{header}\ttimestamp:float"
+            rows["time"] = _times(data, part)
+            header = f"{header}\ttimestamp:float"
         text = rows.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
         files[f"{name}.inter"] = f"{header}\n{text}"
     return files

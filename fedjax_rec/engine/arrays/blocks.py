@@ -1,10 +1,19 @@
 """Index, set and mask the leaves of a pytree, where some of the indices are padding."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+Params = dict[str, Any]  # a pytree for each name
+
+
+def only(names: Iterable[str], params: Params) -> Params:
+    """Those of `params` that have one of these names."""
+    return {name: params[name] for name in names if name in params}
 
 
 def take(tree: Any, index: Any) -> Any:
@@ -23,6 +32,7 @@ def put(tree: Any, index: Any, values: Any) -> Any:
 
 def add_rows(table: Array, ids: Array, rows: Array) -> Array:
     """Add `rows` to those of `[items, ...]` that `ids` names, ignoring padding."""
+    chex.assert_shape(rows, (*ids.shape, *table.shape[1:]))
     return table.at[ids].add(rows, mode="drop", wrap_negative_indices=False)
 
 
@@ -31,6 +41,11 @@ def for_each(count: int, tree: Any) -> Any:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), tree)
 
 
+def leading(short: Array, like: Array) -> Array:
+    """`short` with axes added at its end, so that it broadcasts over the first axes of `like`."""
+    return jnp.expand_dims(short, range(jnp.ndim(short), like.ndim))
+
+
 def masked(mask: Array, tree: Any) -> Any:
     """Zero every leaf where `mask`, which covers its first axes, is false."""
-    return jax.tree.map(lambda x: jnp.where(jnp.expand_dims(mask, range(mask.ndim, x.ndim)), x, 0), tree)
+    return jax.tree.map(lambda x: jnp.where(leading(mask, x), x, 0), tree)

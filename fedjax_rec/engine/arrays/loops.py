@@ -3,15 +3,6 @@
 from jax import Array
 from jax.custom_batching import custom_vmap
 
-from fedjax_rec.key import declare
-
-STATIC = declare(
-    "engine.static_loops",
-    False,
-    "give every loop its longest length, which is slower but lets `jax.grad` through a round",
-    incidental=True,
-)
-
 
 @custom_vmap
 def largest(count: Array) -> Array:

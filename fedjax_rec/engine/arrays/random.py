@@ -4,12 +4,16 @@ Draw i of a stream is a hash of the stream and i. It therefore does not depend o
 and costs a few integer operations where `jax.random` costs about a hundred.
 """
 
+import zlib
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+_COHORT_ROUNDS = 32
 
 
 def _mix(x: Array) -> Array:
@@ -20,13 +24,13 @@ def _mix(x: Array) -> Array:
 
 
 class Stream(NamedTuple):
-    """A 64-bit key, as two uint32 scalars."""
+    """A 64-bit seed, as two uint32 scalars."""
 
     low: Array
     high: Array
 
-    def key(self) -> Array:
-        """This stream as a key for `jax.random`."""
+    def rng(self) -> Array:
+        """This stream in the form that `jax.random` takes."""
         return jax.random.wrap_key_data(jnp.stack(self), impl="threefry2x32")
 
     def bits(self, counter: ArrayLike) -> Array:
@@ -35,6 +39,9 @@ class Stream(NamedTuple):
     def fold(self, label: ArrayLike) -> "Stream":
         """An independent stream for each label."""
         return Stream(self.bits(label), Stream(self.high, ~self.low).bits(label))
+
+    def named(self, name: str) -> "Stream":
+        return self.fold(np.uint32(zlib.crc32(name.encode())))
 
     def branch(self, purpose: ArrayLike) -> "Stream":
         """A cheaper `fold`, for the last level only: two branchings in a row would commute."""
@@ -64,3 +71,8 @@ def permute(stream: Stream, x: Array, size: ArrayLike, rounds: int, inverse: boo
         return x ^ ((x ^ partner) & swap)
 
     return jax.lax.fori_loop(0, rounds, swap_or_not, x, unroll=4)
+
+
+def in_cohort(stream: Stream, users: Array, size: Array, clients: ArrayLike) -> Array:
+    """Which of `users` are in a uniform sample of exactly `size` of all the clients. It needs no other user."""
+    return (users >= 0) & (permute(stream, users, clients, _COHORT_ROUNDS) < size)

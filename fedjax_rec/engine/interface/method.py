@@ -1,10 +1,6 @@
 """What a method tells the engine."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import jax
 import optax
@@ -12,58 +8,17 @@ import scipy
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine.arrays.loops import STATIC
+from fedjax_rec.engine.arrays import Params, only
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.contracts import check_shapes
+from fedjax_rec.engine.interface.parameter import Parameter
+from fedjax_rec.engine.interface.parts import Aggregator
+from fedjax_rec.engine.interface.server import Settings
 from fedjax_rec.engine.interface.server_step import server_optimizer
-from fedjax_rec.engine.local.optimizers import OPTIMIZERS, adam_along, chosen_optimizer
-from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key, declare
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
-    from fedjax_rec.engine.interface.client import Client
-    from fedjax_rec.engine.interface.parts import Aggregator
-
-Params = dict[str, Any]
-OPTIMIZER = declare(
-    "client.optimizer",
-    "sgd",
-    "the clients' optimiser, fresh each round; momentum is 0.9. In Python, one of optax's too",
-    choices=tuple(OPTIMIZERS),
-)
-LR = declare("client.lr", 1.0, "the clients' learning rate")
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """One named parameter of a method.
-
-    Private rows start the same on every client. Other private parameters are drawn for each, unless they are `common`.
-
-    Attributes:
-        init: `init(key, shape)` makes it. Without `rows` it may give any pytree, such as a flax module's weights.
-        shape: of one row, if it has `rows`.
-        shared: whether the server holds it. Otherwise each client has its own.
-        rows: it is `[items, *shape]` with `all`. A private one may have rows only for the client's `history`.
-        trained: False for bookkeeping, on which the server takes no step and which probes pass over.
-        copy_of: the shared parameter that this private one starts equal to.
-        common: whether all clients start with the same value.
-        per_client: with `shared`, the server holds one for each client, as `[clients, ...]`.
-        over_cohort: its message's mean is over all who were chosen, and a lost upload counts as 0.
-
-    Examples:
-        >>> table = fr.Parameter(jax.nn.initializers.normal(0.1), (16,), shared=True, rows="all")
-    """
-
-    init: Callable[[Array, tuple[int, ...]], Any]
-    shape: tuple[int, ...] = ()
-    shared: bool = False
-    rows: Literal["all", "history"] | None = None
-    trained: bool = True
-    copy_of: str | None = None
-    common: bool = False
-    per_client: bool = False
-    over_cohort: bool = False
+from fedjax_rec.engine.keys import COPIES, OPTIMIZER, SAM, SERVER_STEP, STEPS, VECTORS, WEIGHING
+from fedjax_rec.engine.local.optimizers import adam_along, chosen_optimizer
+from fedjax_rec.engine.local.tasks import Implicit, Task
+from fedjax_rec.key import Keys
 
 
 class Method:
@@ -76,6 +31,7 @@ class Method:
     Attributes:
         name: what results call it.
         keys: a `Key` for each key of its own, beside those of the classes that it extends.
+        takes: the names of the built-in keys that it reads. A key that a preset names is taken too.
         presets: values of keys, by the preset's name.
         mechanism_presets: changes to a preset under another `privacy.mechanism`, by the mechanism and then the preset.
         space: what `fr.tune` searches by default, if not the learning rates and decays.
@@ -106,7 +62,9 @@ class Method:
 
     name: ClassVar[str] = "custom"
     source: ClassVar[str] = ""
-    keys: ClassVar[dict[str, Key]] = {}
+    keys: ClassVar[Keys] = {}
+    takes: ClassVar[tuple[str, ...]] = (*VECTORS, *OPTIMIZER, *STEPS, *SAM, *SERVER_STEP, *WEIGHING, *COPIES)
+    task: ClassVar[type[Task]] = Implicit
     presets: ClassVar[dict[str, dict[str, Any]]] = {"tuned": {}}
     mechanism_presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
     space: ClassVar[dict[str, Any]] = {}
@@ -119,7 +77,7 @@ class Method:
     tracks_uploads: ClassVar[bool] = False
     keeps_guarantee: ClassVar[bool] = True
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: Settings) -> None:
         self.config = config
 
     def check(self) -> None:
@@ -129,7 +87,7 @@ class Method:
         """Each parameter, and where it lives."""
         raise NotImplementedError
 
-    def fit(self, train: csr_array) -> Params:
+    def fit(self, train: "scipy.sparse.csr_array") -> Params:
         """Private parameters, `[clients, ...]`, that start from a computation on the host and not from `init`.
 
         `train` is the `[clients, items]` matrix of training interactions. Here `config` has no traced keys.
@@ -137,8 +95,13 @@ class Method:
         """
         return {}
 
-    def refit(self, train: csr_array, histories: csr_array) -> Params:
-        """What `fit` gives clients with other `histories`, for `recommend`. By default they join those of `train`."""
+    def refit(self, train: "scipy.sparse.csr_array", histories: "scipy.sparse.csr_array") -> Params:
+        """What `fit` gives clients with other `histories`, for `recommend`.
+
+        By default the same users are fitted again, and someone new joins those of `train`.
+        """
+        if histories.shape == train.shape:
+            return self.fit(histories)
         fitted = self.fit(scipy.sparse.vstack([train, histories], format="csr"))
         return jax.tree.map(lambda x: x[train.shape[0] :], fitted)
 
@@ -155,8 +118,8 @@ class Method:
         return {}
 
     def upload_rates(self) -> dict[str, ArrayLike]:
-        """About how many times minus its gradient each trained message is. Attacks scale their gradients by it."""
-        return dict.fromkeys(self.messages(), LR(self.config) * self.config.get("client.epochs", 1))
+        """About how many times minus its gradient each trained message is."""
+        return dict.fromkeys(self.messages(), self.config["client.lr"] * self.config["client.epochs"])
 
     def personalise(self, params: Params, client: Client) -> Params:
         """Private parameters to score one client with, in place of its stored ones. They may not have rows.
@@ -164,6 +127,10 @@ class Method:
         `params` has the server's newest parameters, on the rows of the client's history.
         """
         return {}
+
+    def reported_loss(self, params: Params, client: Client) -> Array:
+        """One client's entry in the history's `loss`, after `update`."""
+        return client.loss(params)
 
     def measure(self, params: Params, client: Client) -> dict[str, Array]:
         """Scalars taken after `update`. Their means over the cohort land in the history."""
@@ -191,40 +158,34 @@ class Method:
 
     def server_state(self, shared: Params) -> Any:
         """What the server keeps from round to round beside its parameters: by default, its optimiser's state."""
-        return server_optimizer(self.config).init(self._stepped(shared))
+        return server_optimizer(self.config).init(only(stepped_names(self), shared))
 
     def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
         """The server's new parameters and state, from the mean upload or what `server.rule` gives in its place.
 
         By default `server.optimizer` steps on minus that mean. A parameter that is not `trained` has it added.
         """
-        trained = self._stepped(shared)
-        gradient = optax.tree.scale(-1, {name: aggregate[name] for name in trained})
+        trained = only(stepped_names(self), shared)
+        check_shapes("The aggregate", aggregate, trained, others=True)
+        gradient = optax.tree.scale(-1, only(trained, aggregate))
         steps, state = server_optimizer(self.config).update(gradient, state, trained)
-        steps = {name: aggregate[name] for name in shared if name in aggregate} | steps
+        steps = only(shared, aggregate) | steps
         return shared | {name: optax.apply_updates(shared[name], step) for name, step in steps.items()}, state
-
-    def _stepped(self, shared: Params) -> Params:
-        declared, messages = self.parameters(), self.messages()
-        return {name: x for name, x in shared.items() if declared[name].trained and name in messages}
 
     def optimizer(self, rate: ArrayLike, weight_decay: ArrayLike | None = None) -> optax.GradientTransformation:
         """The optimiser of `client.optimizer` at this learning rate, with `weight_decay`·θ added to the gradient."""
-        return chosen_optimizer(OPTIMIZER(self.config), rate, weight_decay, LR(self.config), STATIC(self.config))
+        config = self.config
+        return chosen_optimizer(
+            config["client.optimizer"], rate, weight_decay, config["client.lr"], config["engine.static_loops"]
+        )
 
     def optimizer_along(self, rate: ArrayLike, vector: Array) -> optax.GradientTransformation:
         """The same steps, sooner, for item rows whose gradients are all multiples of `vector`."""
-        fast = OPTIMIZER(self.config) == "adam" and not STATIC(self.config)
+        fast = self.config["client.optimizer"] == "adam" and not self.config["engine.static_loops"]
         return adam_along(rate, vector) if fast else self.optimizer(rate)
 
 
-def own_keys(method: type) -> dict[str, Key]:
-    """The keys that a method or a part and its base classes declare."""
-    tables = [table for owner in method.__mro__[::-1] if isinstance(table := vars(owner).get("keys"), Mapping)]
-    keys = {name: key for table in tables for name, key in table.items()}
-    for name, key in keys.items():
-        if not isinstance(key, Key):
-            raise InputError(
-                f"{method.__name__}.keys[{name!r}] must be a fr.Key, such as fr.Key({key!r}, 'its meaning')."
-            )
-    return keys
+def stepped_names(method: Method) -> list[str]:
+    """The shared parameters that clients train and upload, and on which the server's optimiser steps."""
+    messages = method.messages()
+    return [name for name, x in method.parameters().items() if x.shared and x.trained and name in messages]

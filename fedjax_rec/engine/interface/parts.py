@@ -1,146 +1,17 @@
-"""The parts of a round beside the method: upload transforms, the server's aggregator, and an attack."""
+"""The parts of a round beside the method: upload transforms, and the server's aggregator."""
 
-from __future__ import annotations
-
-import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from fedjax_rec.engine.arrays.blocks import add_rows
-from fedjax_rec.engine.arrays.random import Stream
+from fedjax_rec.engine.arrays import Params, factored
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.parameter import Parameter
+from fedjax_rec.engine.interface.server import Server, Settings
+from fedjax_rec.engine.interface.upload import Size, Upload
 from fedjax_rec.engine.machine.devices import AXIS
-from fedjax_rec.key import Key, Settings
-
-if TYPE_CHECKING:
-    from fedjax_rec.engine.interface.client import Client
-    from fedjax_rec.engine.interface.method import Method, Parameter, Params
-
-
-class Upload(NamedTuple):
-    """What one client sends. It is sparse: a table holds only the `[rows]` of the client's working set.
-
-    An aggregator gets a chunk of clients at once, with a first axis `[clients]` on every field.
-
-    Attributes:
-        values: by the name of each message. A table is `[rows, ...]`.
-        ids: `[rows]`, the item of each row. Padding is the catalogue's size.
-        touched: `[rows]`, whether the client trained or changed the row.
-        weight: the client's weight in the mean; 0 if nothing arrives.
-        user: its number in the data set.
-
-    Examples:
-        >>> def halved(upload):
-        ...     return upload._replace(values=jax.tree.map(lambda x: x / 2, upload.values))
-    """
-
-    values: Params
-    ids: Array
-    touched: Array
-    weight: Array
-    user: Array
-
-
-class Size(NamedTuple):
-    """One message as it travels. A message that is no table counts as one row.
-
-    Attributes:
-        table: whether the message has a row for each item.
-        rows: how many travel.
-        numbers: in a row.
-        bits: of a number.
-        extra: bytes beside the numbers, such as scales.
-        indexed: whether its rows need their items' numbers, which all tables of an upload share.
-
-    Examples:
-        >>> fr.uploads.Size(table=True, rows=1000, numbers=16, bits=4).bytes
-    """
-
-    table: bool
-    rows: float
-    numbers: float
-    bits: float
-    extra: float = 0
-    indexed: bool = False
-
-    @property
-    def bytes(self) -> float:
-        return np.ceil(self.rows * self.numbers * self.bits / 8) + self.extra
-
-
-@dataclass(frozen=True)
-class Server:
-    """What is public in one round. A part has it as `self.server`, and a client as `client.server`.
-
-    Attributes:
-        round: from 0.
-        items: the catalogue's size.
-        clients: the number of all clients.
-        cohort: how many were chosen.
-        population: the weight of all clients together.
-        shared: the server's parameters at the round's start.
-        messages: the shape of each message in full, as the sum over clients has it: `[items, ...]` for a table.
-        tables: the names of the messages with a row for each item.
-        noisy: from a sum and its number of honest uploads, the sum with their noise. Several sums each pass a
-            number of their own.
-        kept: what the transforms keep on the server.
-
-    Examples:
-        >>> class Plain(fr.aggregators.Aggregator):
-        ...     def finish(self, total):
-        ...         return jax.tree.map(lambda x: x / self.server.cohort, total)
-    """
-
-    round: Array
-    items: int
-    clients: int
-    cohort: Array
-    population: Array
-    shared: Params
-    messages: Params
-    tables: tuple[str, ...]
-    room: tuple[int, int]  # the most clients, and the most rows, that one device gives an aggregator
-    noisy: Callable[..., Params]
-    kept: Params
-    _stream: Stream
-    _noise: Stream
-
-    def key(self, name: str, user: Array | None = None) -> Array:
-        """A key for `jax.random`, new in each round and for each name. Without a `user` the whole cohort shares it."""
-        return self.stream(name, user).key()
-
-    def stream(self, name: str, user: Array | None = None) -> Stream:
-        stream = self._stream.fold(np.uint32(zlib.crc32(name.encode())))
-        return stream if user is None else stream.fold(user)
-
-    def honest(self, uploads: Upload) -> Array:
-        """`[clients]`: the uploads that arrived with their own noise, which an attacker does not add."""
-        return (uploads.weight > 0) & (uploads.user < self.clients)
-
-    def zeros(self) -> Params:
-        """An empty sum of every message."""
-        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), self.messages)
-
-    def add(self, sums: Params, uploads: Upload) -> Params:
-        """`sums` plus a chunk's uploads, each times its weight."""
-
-        def table(total: Array, x: Any) -> Array:
-            if isinstance(x, tuple):  # the two factors of an outer product
-                # With the weight on the vector, XLA forms the product inside a GPU's scatter, and never stores it.
-                return add_rows(total, uploads.ids, x[0][..., None] * (x[1] * uploads.weight[:, None])[:, None])
-            return add_rows(total, uploads.ids, x * jnp.expand_dims(uploads.weight, range(1, x.ndim)))
-
-        def dense(total: Array, x: Any) -> Array:  # a product is faster on a CPU than a reduction
-            if isinstance(x, tuple):
-                return total + jnp.matmul((x[0] * uploads.weight[:, None]).T, x[1], precision="highest")
-            return total + jnp.tensordot(uploads.weight.astype(x.dtype), x, 1, precision="highest")
-
-        return {n: jax.tree.map(table if n in self.tables else dense, x, uploads.values[n]) for n, x in sums.items()}
+from fedjax_rec.key import Keys
 
 
 class Part:
@@ -150,23 +21,31 @@ class Part:
     A run has an ε only if every part sets `keeps_guarantee`. A subclass of a built-in part must set it anew.
     """
 
-    keys: ClassVar[dict[str, Key]] = {}
+    keys: ClassVar[Keys] = {}
     keeps_guarantee: ClassVar[bool] = False
-    server: Server  # during a round
 
     def __init__(self, config: Settings) -> None:
         self.config = config
+        self.server: Server = config.server  # None outside a round
 
     @property
     def name(self) -> str:
         """What messages call it."""
         return type(self).__name__
 
+    @property
+    def state_prefix(self) -> str:
+        return f"{type(self).__name__}: "  # stored runs rely on it
+
     def check(self) -> None:
         """Raise `InputError` if the keys do not go together. Here every value of `config` is a plain Python value."""
 
     def begin(self) -> None:
         """Compute what all clients of a round share, from `self.server`, and keep it on `self`."""
+
+    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+        """Its own private state on each client, such as a carried error."""
+        return {}
 
     def note(self) -> str | None:
         """What a result must say of it."""
@@ -181,7 +60,7 @@ class UploadTransform(Part):
     """A change to each upload, made on its client. List the classes in the key `upload.transforms`.
 
     It keeps the guarantee if it reads no other client's data, and its output's size shows nothing of this client's.
-    A fake client skips it, unless it sets `enforced`.
+    Only the data's users run it, unless it sets `enforced`.
 
     Examples:
         >>> class Sign(fr.uploads.UploadTransform):
@@ -190,21 +69,18 @@ class UploadTransform(Part):
     """
 
     after_clip: ClassVar[bool] = False  # whether it comes after the clip of `privacy.clip`, and not before
-    enforced: ClassVar[bool] = False  # whether the server or the network sees to it, so that it binds attackers too
+    enforced: ClassVar[bool] = False  # whether the server or the network sees to it, so that no client can skip it
     remembered: ClassVar[bool] = True  # whether `client.clipped` applies it too
 
     def active(self) -> bool:
         """False leaves it out of the program."""
         return True
 
-    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
-        """Its own private state on each client, such as a carried error."""
-        return {}
-
     def apply(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:
         """One client's new upload, and its new state. Rows of padding arrive as 0."""
         raise NotImplementedError
 
+    @factored
     def decode(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:
         """If `apply` changed the shapes, change them back. After the last `apply`, these run in reverse order."""
         return upload, state
@@ -214,7 +90,7 @@ class UploadTransform(Part):
         return {}
 
     def server_update(self, sums: Params) -> Params:
-        """The new state. `sums` has each `client.measures` whose name starts with _, over the uploads that arrived."""
+        """The new state. `sums` has each entry of `upload.side`, summed over the `sums["arrived"]` uploads."""
         return {}
 
     def size(self, size: Size) -> Size:
@@ -244,14 +120,18 @@ class Aggregator(Part):
         ...         return total
     """
 
-    _takes_factors = False  # whether `add` gives the values to `server.add` alone, which needs no product formed
     robust: ClassVar[bool] = False  # whether it weighs an upload by how it compares with the others
     keeps_uploads: ClassVar[bool] = False  # whether it holds single uploads, so that the cohort's size is compiled in
+
+    def init(self) -> Any:
+        """What it keeps from round to round, at the start: a pytree of arrays."""
+        return ()
 
     def zero(self) -> Any:
         """What it has accumulated before any upload: a pytree of arrays."""
         return self.server.zeros()
 
+    @factored
     def add(self, total: Any, uploads: Upload) -> Any:
         """With one more chunk of uploads. Those of weight 0 must change nothing."""
         return self.server.add(total, uploads)
@@ -264,57 +144,26 @@ class Aggregator(Part):
         """What `Method.server_update` gets: for each message, something like its mean."""
         raise NotImplementedError
 
+    def conclude(self, total: Any, state: Any) -> tuple[Params, Any]:
+        """The aggregate and the new state. A rule that has an `init` writes this in place of `finish`."""
+        return self.finish(total), state
+
     def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
         """The bytes that it needs for a cohort with so many rows, where a whole upload has `whole_bytes`."""
         return 0
 
     def against_noise(self) -> str | None:
-        return None if vouched_for(self) else f"{self.name} does not keep the guarantee, as it is not a noisy sum"
+        return None if vouched_for(self) else f"{self.name} does not set keeps_guarantee, to say that it is a noisy sum"
 
 
-class Attack(Part):
-    """What fake clients upload. Name it, or pass the class, in the key `attack.name`.
-
-    A fake client sees what any client does: `self.server.shared`, and the keys. Its upload passes only the
-    transforms that are `enforced`. It keeps the guarantee if it has a `width`, and reads no honest client's data.
-
-    Examples:
-        >>> class Idle(fr.attacks.Attack):
-        ...     def forge(self, method, params, state, client):
-        ...         params, upload = method.update(params, client)
-        ...         return params, jax.tree.map(jnp.zeros_like, upload), state
-    """
-
-    # 0 gives each fake client a copy of a random honest client's history. A targeted attack names so many rows.
-    width: ClassVar[int] = 0
-
-    def first_round(self) -> int:
-        """The first round, from 0, in which it uploads anything. A run that ends before is refused."""
-        return 0
-
-    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
-        """Each fake client's own state, which has no rows."""
-        return {}
-
-    def rows(self, target: Array, state: Params) -> Array:
-        """The `[width]` distinct items whose rows it uploads, the target first. Padding is the catalogue's size."""
-        return target[None]
-
-    def forge(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
-        """One fake client's new parameters, its upload, and its new state."""
-        raise NotImplementedError
+def is_ours(owner: type) -> bool:
+    return owner.__module__.startswith("fedjax_rec.")
 
 
 def vouched_for(part: Part) -> bool:
-    """Whether it keeps the guarantee. A user's class inherits no such word from one of ours."""
-    ours = [owner.__module__.startswith("fedjax_rec.") for owner in type(part).__mro__]
-    said = ["keeps_guarantee" in vars(owner) for owner in type(part).__mro__].index(True)
-    return part.keeps_guarantee and (ours[0] or not ours[said])
+    """Whether the part keeps the guarantee.
 
-
-class Parts(NamedTuple):
-    """The classes of one run. They reach the round among its settings, as `parts`."""
-
-    transforms: tuple[type[UploadTransform], ...]
-    aggregator: type[Aggregator]
-    attack: type[Attack] | None
+    A subclass must set `keeps_guarantee` itself, since it may have changed what its built-in parent does.
+    """
+    setter = next(owner for owner in type(part).__mro__ if "keeps_guarantee" in vars(owner))
+    return part.keeps_guarantee and (is_ours(type(part)) or not is_ours(setter))

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.arrays import Params
 from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.contracts import scalars
-from fedjax_rec.engine.interface.method import Method, Params
+from fedjax_rec.engine.interface.contracts import with_measures
+from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.local.tasks import ClientData
 from fedjax_rec.engine.machine.devices import AXIS
 
 Values = dict[str, Array]
@@ -47,8 +48,7 @@ class Survey:
     method: Method
     before: Params  # the shared parameters at the round's start
     after: Params
-    _items: int
-    _classes: Sequence[SizeClass]
+    _clients: Sequence[ClientData]  # of each size class, as are the next two
     _values: Sequence[Values]
     _memory: Sequence[Values]
 
@@ -61,14 +61,15 @@ class Survey:
 
     def remembered(self, name: str) -> Array:
         """Likewise from the clients' memory, which those outside the cohort have too."""
-        parts = [jnp.where(g.users >= 0, m[name], jnp.nan) for g, m in zip(self._classes, self._memory, strict=True)]
-        return jax.lax.all_gather(jnp.concatenate(parts), AXIS, tiled=True)
+        pairs = zip(self._clients, self._memory, strict=True)
+        values = [jnp.where(data.number >= 0, memory[name], jnp.nan) for data, memory in pairs]
+        return jax.lax.all_gather(jnp.concatenate(values), AXIS, tiled=True)
 
     def items(self, name: str) -> Array:
         """For each item, the sum over the cohort of a value that clients gave for their history rows."""
-        total = jnp.zeros(self._items)
-        for group, values in zip(self._classes, self._values, strict=True):
-            total = total.at[group.history].add(jnp.where(jnp.isnan(values[name]), 0, values[name]), mode="drop")
+        total = jnp.zeros(self.method.config["items"])
+        for data, values in zip(self._clients, self._values, strict=True):
+            total = total.at[data.items].add(jnp.where(jnp.isnan(values[name]), 0, values[name]), mode="drop")
         return jax.lax.psum(total, AXIS)
 
 
@@ -111,4 +112,4 @@ class FunctionProbe(Probe):
     function: Callable[[View], Mapping[str, Any]]
 
     def look(self, view: View, memory: Values) -> tuple[Values, Values]:
-        return scalars("A probe", self.function(view)), memory
+        return with_measures({}, "A probe", self.function(view)), memory

@@ -1,18 +1,26 @@
 """An epoch's examples, shuffled and cut into batches. A batch is a weight for each of the loss's entries."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays.indexing import add_at, look_up
-from fedjax_rec.engine.arrays.loops import largest
-from fedjax_rec.engine.arrays.random import Stream, permute
+from fedjax_rec.engine.arrays import Stream, add_at, largest, look_up, permute
 from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS, Loss
 
 
-def fits_one_batch(loss: Loss, size: int) -> bool:
+class Batches(NamedTuple):
+    """The batches of some epochs, in order."""
+
+    at: Callable[[Array], Array]  # from a step's number to its batch
+    count: Any  # this client's steps
+    most: int  # the steps of the largest client that its size class can hold
+    whole: bool  # whether every batch has all the examples
+
+
+def _fits_one_batch(loss: Loss, size: int) -> bool:
     return size == 0 or len(loss.entry) <= size
 
 
@@ -22,7 +30,7 @@ def whole_batch(loss: Loss) -> Array:
 
 def summed_batches(loss: Loss, shuffle: Stream, size: int) -> Array:
     """The sum of one epoch's batches."""
-    if fits_one_batch(loss, size):
+    if _fits_one_batch(loss, size):
         return whole_batch(loss)
     last = jnp.maximum(loss.examples - 1, 0) // size * size
     places = permute(shuffle, jnp.arange(len(loss.entry), dtype=jnp.int32), loss.examples, SHUFFLE_ROUNDS)
@@ -31,10 +39,14 @@ def summed_batches(loss: Loss, shuffle: Stream, size: int) -> Array:
 
 
 @jax.named_scope("shuffling")
-def minibatches(loss: Loss, shuffles: Stream, size: int) -> tuple[Callable[[Array], Array], Array]:
-    """The batch of step t, and the number of steps. `shuffles` is `[epochs]`."""
-    epochs, nowhere = len(shuffles.low), len(loss.everything)
-    a_pass, room = (loss.examples + size - 1) // size, epochs * -(-len(loss.entry) // size)
+def minibatches(loss: Loss, shuffles: Stream, size: int) -> Batches:
+    """`shuffles` has a stream for each epoch."""
+    epochs = len(shuffles.low)
+    if _fits_one_batch(loss, size):
+        return Batches(at=lambda _: whole_batch(loss), count=epochs, most=epochs, whole=True)
+    nowhere = len(loss.everything)
+    a_pass = (loss.examples + size - 1) // size
+    room = epochs * -(-len(loss.entry) // size)
 
     def deal(turn: Array, entries: Array) -> Array:
         """Fill in this batch of every epoch."""
@@ -51,4 +63,4 @@ def minibatches(loss: Loss, shuffles: Stream, size: int) -> tuple[Callable[[Arra
     def batch(t: Array) -> Array:
         return add_at(jnp.zeros_like(loss.everything), entries[t], jnp.ones(size, jnp.float32)) * shares[t]
 
-    return batch, epochs * a_pass
+    return Batches(at=batch, count=epochs * a_pass, most=room, whole=False)

@@ -2,19 +2,13 @@
 
 from dataclasses import replace
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from fedjax_rec.engine.arrays.indexing import add_at, count_up_to, look_up, roomy, running_count, running_sum
-from fedjax_rec.engine.arrays.random import Stream
-from fedjax_rec.key import declare
-
-NEGATIVES = declare(
-    "client.negatives", 4, "sampled negatives for each positive, drawn once a round", least=1, most=1000
-)
-RESAMPLE = declare("client.resample", True, "false draws the same negatives and batches in every round")
+from fedjax_rec.engine.arrays import Stream, add_at, count_up_to, look_up, roomy, running_count, running_sum
 
 
 @struct.dataclass
@@ -26,6 +20,11 @@ class Samples:
     counts: Array  # [rows], how many samples each row has
     positives: Array
     total: Array
+
+    @property
+    def positive(self) -> Array:
+        """`[rows]`, whether the row's item is in the history."""
+        return jnp.arange(len(self.ids)) < self.positives
 
 
 @jax.named_scope("sampling")
@@ -42,13 +41,12 @@ def draw_samples(
 
     `history` and `avoid` are sorted and padded with `items`. Without `avoid`, negatives avoid the history.
     """
-    if negatives == 0:
-        ids, rows = history[:width], jnp.arange(len(history), dtype=jnp.int32)
-        real = rows[:width] < positives
-        return Samples(
-            jnp.where(real, ids, items), jnp.where(rows < positives, rows, width), 1.0 * real, positives, positives
-        )
-    avoid, free = (history, items - positives) if avoid is None else (avoid, items - (avoid < items).sum())
+    chex.assert_rank([history, positives], [1, 0])
+    if avoid is None:
+        avoid = history
+        free = items - positives
+    else:
+        free = items - (avoid < items).sum()
     drawn = jnp.where(free > 0, positives * negatives, 0)
     draws, new = _ordered_draws(stream, roomy(len(history) * negatives), drawn, free)
 
@@ -67,7 +65,19 @@ def draw_samples(
 
     sample = jnp.arange(len(history) * (1 + negatives), dtype=jnp.int32)
     row = jnp.where(sample < positives, sample, look_up(row, jnp.clip(sample - positives, 0, len(row) - 1)))
-    return Samples(ids, jnp.where(sample < positives + drawn, row, width), counts[:width], positives, positives + drawn)
+    total = positives + drawn
+    row = jnp.where(sample < total, row, width)
+    chex.assert_shape([ids, counts[:width]], (width,))
+    return Samples(ids=ids, row=row, counts=counts[:width], positives=positives, total=total)
+
+
+def history_samples(history: Array, positives: Array, items: int, width: int) -> Samples:
+    """The history alone, with no negatives."""
+    rows = jnp.arange(width, dtype=jnp.int32)
+    real = rows < positives
+    ids = jnp.where(real, jnp.pad(history, (0, width))[:width], items)
+    row = jnp.where(real, rows, width)[: len(history)]
+    return Samples(ids=ids, row=row, counts=1.0 * real, positives=positives, total=positives)
 
 
 def _ordered_draws(stream: Stream, room: int, drawn: Array, free: Array) -> tuple[Array, Array]:
@@ -76,7 +86,8 @@ def _ordered_draws(stream: Stream, room: int, drawn: Array, free: Array) -> tupl
     Partial sums of exponentials, over their total, are uniform draws already in order. Whole-numbered gaps make
     the sums exact, whatever the padding.
     """
-    turn, unit = jnp.arange(room), 2.0**23 / (drawn + 32).astype(jnp.float32)
+    turn = jnp.arange(room)
+    unit = 2.0**23 / (drawn + 32).astype(jnp.float32)
     gaps = jnp.where(turn < drawn, jnp.ceil(-jnp.log(stream.uniform(turn)) * unit), 0)
     sums = running_sum(gaps)
     scale = free / (sums[-1] - jnp.log(stream.uniform(drawn)) * unit)
@@ -94,9 +105,8 @@ def with_other_rows(samples: Samples) -> Samples:
 
 def with_extra_rows(samples: Samples, extra: Array, items: int) -> Samples:
     """With a row at the end for each of `extra`. It is padding if the item has a row already, or is none."""
-    repeated = jnp.tril(extra[:, None] == extra[None], -1).any(axis=1) | (extra[:, None] == samples.ids[None]).any(
-        axis=1
-    )
+    repeated = jnp.tril(extra[:, None] == extra[None], -1).any(axis=1)
+    repeated |= (extra[:, None] == samples.ids[None]).any(axis=1)
     new = jnp.where(repeated | (extra < 0) | (extra >= items) | (samples.positives == 0), items, extra)
     row = jnp.where(samples.row < len(samples.ids), samples.row, len(samples.ids) + len(extra))
     return replace(samples, ids=jnp.append(samples.ids, new), row=row, counts=jnp.pad(samples.counts, (0, len(extra))))

@@ -10,7 +10,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-_B1, _B2, _EPSILON = 0.9, 0.999, 1e-8
+_B1 = 0.9
+_B2 = 0.999
+_EPSILON = 1e-8
 _SMOOTH_ROOT = 1e-30  # under a square root it changes no step, and gives the root of 0 a derivative
 
 
@@ -29,7 +31,8 @@ def adam(rate: ArrayLike, eps: Any = _EPSILON, b1: Any = _B1, b2: Any = _B2, roo
 
     def update(gradient: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         count = state.count + 1
-        first, second = 1 - b1**count, jnp.sqrt(1 - b2**count)
+        first = 1 - b1**count
+        second = jnp.sqrt(1 - b2**count)
         # At so late a count optax's own corrections are the constant 1, which the compiler drops.
         late = state._replace(count=jnp.int32(2**30))
         direction, state = optax.scale_by_adam(b1, b2, eps * second, root).update(gradient, late)

@@ -28,7 +28,8 @@ def sam_gradient(
     Examples:
         >>> fr.sam_gradient(lambda x: x["p"] @ x["p"], {"p": jnp.ones(3)}, {("p",): 0.1})
     """
-    gradient, uphill = jax.grad(loss)(params), dict(params)
+    gradient = jax.grad(loss)(params)
+    uphill = dict(params)
     for names, rho in radii.items():
         uphill |= _uphill(params, gradient, names, rho)
     return jax.grad(loss)(uphill) if radii else gradient

@@ -35,7 +35,8 @@ def conjugate_gradients(
         x, r, direction, size = carry
         product = own(vectors @ direction) @ vectors + diagonal * direction
         length = _ratio(size, direction @ product)
-        x, r = x + length * direction, r - length * product
+        x = x + length * direction
+        r = r - length * product
         smaller = r @ (scale * r)
         # Once the residual is only rounding, further steps would amplify it.
         smaller = jnp.where(smaller > 1e-13 * first, smaller, 0)

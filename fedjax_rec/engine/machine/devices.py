@@ -12,11 +12,10 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from fedjax_rec.engine.machine.hardware import set_cpu_flags
 from fedjax_rec.engine.machine.host import has_nvidia_card, usable_cores
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import declare
 
-DEVICES = declare("devices", 0, "devices to use; 0 is all", most=4096, incidental=True)
 AXIS = "clients"
-BY_CLIENT, EVERYWHERE = PartitionSpec(AXIS), PartitionSpec()
+BY_CLIENT = PartitionSpec(AXIS)
+EVERYWHERE = PartitionSpec()
 _MOST_CPU_DEVICES = 256  # XLA has no more threads, and all devices must run at once to sum their uploads
 
 

@@ -50,7 +50,8 @@ _PATIENCE_S = 2**30  # how long a CPU device waits for a slower one. By default 
 
 def set_cpu_flags() -> None:
     """Add our flags to `XLA_FLAGS`, which XLA reads once, at its start. The user's own keep their values."""
-    flags, given = dict(_FULL_WIDTH), os.environ.get("XLA_FLAGS", "")
+    flags = dict(_FULL_WIDTH)
+    given = os.environ.get("XLA_FLAGS", "")
     if jax.__version_info__ >= (0, 8):  # an unknown flag is fatal
         flags |= {
             f"xla_cpu_collective_call_{what}_timeout_seconds": _PATIENCE_S for what in ("terminate", "warn_stuck")

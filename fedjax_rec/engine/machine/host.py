@@ -11,17 +11,18 @@ from pathlib import Path
 
 import psutil
 
-_MEMBERSHIPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+MEMBERSHIPS = Path("/proc/self/cgroup")
+GROUPS = Path("/sys/fs/cgroup")
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:
     """The numbers in these files, for each control group of the process, and above it, that sets a limit there."""
-    for line in _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else []:
+    for line in MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else []:
         _, controllers, own = line.split(":", 2)
         if controllers and controller not in controllers.split(","):  # version 2 has one tree, with no name
             continue
         for group in (Path(own), *Path(own).parents):
-            folder = _GROUPS / controllers / group.relative_to("/")
+            folder = GROUPS / controllers / group.relative_to("/")
             with suppress(OSError):
                 words = " ".join((folder / name).read_text() for name in names).split()
                 if words and all(map(str.isdigit, words)):  # no limit is "max" or -1

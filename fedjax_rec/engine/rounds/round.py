@@ -1,103 +1,173 @@
 """One round, as one device runs it:
 
-cohort → broadcast → for each chunk (download, update, upload transforms, add) → merge → finish → server_update
+cohort → broadcast → for each chunk (download, update, upload transforms, add) → merge → conclude → server_update
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
+from optax import tree
 
-from fedjax_rec.engine.batching.cohort import PARTICIPATION, in_cohort
-from fedjax_rec.engine.batching.size_classes import SizeClass, honest
-from fedjax_rec.engine.interface.contracts import check_shapes, scalars
-from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.interface.parts import Upload
-from fedjax_rec.engine.interface.probe import Probe
+from fedjax_rec.engine.arrays import Params, add_rows, call, only, put
+from fedjax_rec.engine.batching.cohort import for_chunks
+from fedjax_rec.engine.batching.size_classes import SizeClass
+from fedjax_rec.engine.interface import Aggregator, Probe, check_alike, check_shapes, pair, with_measures
 from fedjax_rec.engine.machine.devices import AXIS
-from fedjax_rec.engine.network import SHARE, fake_clients
-from fedjax_rec.engine.rounds.clients import ClientUpdate, Metrics, with_past
-from fedjax_rec.engine.rounds.norms import QUANTILES, count_norms, no_norms, norm_quantiles
-from fedjax_rec.engine.rounds.probing import merged, run_probes
-from fedjax_rec.engine.rounds.state import COHORT, State
+from fedjax_rec.engine.plans.plan import Plan
+from fedjax_rec.engine.rounds.clients import Outcome, update_client
+from fedjax_rec.engine.rounds.norms import NORM, count_norms, no_norms, norm_quantiles
+from fedjax_rec.engine.rounds.opening import Round
+from fedjax_rec.engine.rounds.probing import run_probes
+from fedjax_rec.engine.rounds.state import RULE, ClientState, LocalCopy, State
 
 
 class Totals(NamedTuple):
+    """What all chunks add to."""
+
     aggregator: Any
     arrived: Array
     norms: Array  # a histogram of the uploads' norms before the clip
 
 
-def run_round(
-    method: Method, classes: tuple[SizeClass, ...], state: State, probes: tuple[Probe, ...], clients: int, items: int
-) -> tuple[State, Metrics]:
-    update = ClientUpdate.of(method, classes, clients, items, state)
-    after, aggregate, metrics = collect(update, classes)
-    stepped = method.server_update(state.shared, state.optimizer, aggregate)
-    check_shapes(f"{method.name}'s new shared parameter", stepped[0], state.shared)
-    shared, optimizer = jax.tree.map(
-        lambda new, old: jnp.where(metrics["arrived"] > 0, new, old), tuple(stepped), (state.shared, state.optimizer)
+class Collected(NamedTuple):
+    state: State  # with the clients' and the parts' new state
+    aggregate: Params
+    arrived: Array  # how many uploads did
+    metrics: Params
+
+
+def run_round(plan: Plan, classes: Sequence[SizeClass], state: State, probes: Sequence[Probe]) -> tuple[State, Params]:
+    round = Round(plan, state, classes)
+    collected = collect(round)
+    shared, optimizer = _server_step(round, collected)
+    after = replace(
+        collected.state,
+        round=state.round + 1,
+        shared=shared,
+        optimizer=optimizer,
+        old_tables={name: x.at[state.round % len(x)].set(state.shared[name]) for name, x in state.old_tables.items()},
+        past=jax.tree.map(lambda x: x[:-1], state.with_past()),
     )
-    tables = {name: x.at[state.round % len(x)].set(state.shared[name]) for name, x in state.tables.items()}
-    past = jax.tree.map(lambda x: x[:-1], with_past(state))
-    after = replace(after, round=state.round + 1, shared=shared, optimizer=optimizer, tables=tables, past=past)
-    after, probed = run_probes(update, probes, classes, after)
-    measured = scalars(f"{method.name}'s measure_server", method.measure_server(state.shared, shared))
-    return after, merged(merged(metrics, measured), probed)
+    measured = plan.method.measure_server(state.shared, shared)
+    metrics = with_measures(collected.metrics, f"{plan.method.name}'s measure_server", measured)
+    after, metrics = run_probes(round, probes, after, metrics)
+    check_alike("What the parts and probes keep on the server", (after.kept, after.probes), (state.kept, state.probes))
+    chex.assert_trees_all_equal_shapes_and_dtypes(after, state)
+    return after, metrics
 
 
-def collect(update: ClientUpdate, classes: tuple[SizeClass, ...]) -> tuple[State, Params, Metrics]:
-    """The state with the clients' new parts, the aggregate of the uploads, and the cohort's measures."""
-    state, server, rule = update.state, update.server, update.layout.aggregator
-    cohorts = _cohorts(update, classes)
+def _server_step(round: Round, collected: Collected) -> tuple[Params, Any]:
+    """The server's new parameters and state. If no upload arrived, they stay."""
+    name = round.method.name
+    before = round.state.shared, round.state.optimizer
+    result = round.method.server_update(*before, collected.aggregate)
+    stepped = pair(f"{name}'s server_update", result, "the shared parameters and the server's state")
+    check_shapes(f"What {name}'s server_update returns as its parameters", stepped[0], before[0])
+    check_alike(f"{name}'s server state", stepped[1], before[1])
+    after = tree.where(collected.arrived > 0, stepped, before)
+    check_alike(f"What {name} shares", after[0], before[0])
+    return after
 
-    def add(totals: Totals, uploads: Upload, measures: Metrics) -> Totals:
-        norms = measures.get("upload_norm")
-        real = (uploads.user >= 0) & (uploads.user < server.clients)
-        histogram = totals.norms if norms is None else count_norms(totals.norms, norms, real)
-        return Totals(rule.add(totals.aggregator, uploads), totals.arrived + (uploads.weight > 0).sum(), histogram)
 
-    totals, measures, clients = Totals(rule.zero(), jnp.zeros((), int), no_norms()), [], []
-    for group, chosen, own in zip(classes, cohorts, state.clients, strict=True):
-        own, totals, sums = update.size_class(group, chosen, own, totals, add)
+def collect(round: Round) -> Collected:
+    """All of a round that comes before the server's step."""
+    state = round.state
+    aggregator = round.aggregator()
+    totals = Totals(aggregator.zero(), jnp.zeros((), int), no_norms())
+    clients = []
+    of_users = []  # for each size class: how many were chosen, and the sums of their measures and side values
+    for group, chosen, own in zip(round.classes, _cohorts(round), state.clients, strict=True):
+        own, totals, sums = _size_class(round, aggregator, group, chosen, own, totals)
         clients.append(own)
-        measures.append(sums)
-    names, count = list(measures[0]), len(honest(classes))
-    stacked = sum(jnp.stack([part[name] for name in names]) for part in measures[:count])
-    drawn = sum(mask.sum() for mask in cohorts[:count])
-    summed, chosen, arrived, norms = jax.lax.psum((stacked, drawn, totals.arrived, totals.norms), AXIS)
-    aggregate = rule.finish(rule.merge(totals.aggregator))
-    check_shapes(f"{rule.name}'s result", update.layout.of(server.messages, aggregate), server.messages)
+        if not group.guests:
+            of_users.append((chosen.sum(), sums))
+    summed = jax.tree.map(lambda *xs: sum(xs), *of_users), totals.arrived, totals.norms
+    (cohort, (measures, side)), arrived, norms = jax.lax.psum(summed, AXIS)
 
-    for name, kind in update.layout.messages.items():
-        if kind.declared.over_cohort:
-            aggregate = aggregate | {name: optax.tree.scale(arrived / server.cohort, aggregate[name])}
+    aggregate, rule_state = aggregator.conclude(aggregator.merge(totals.aggregator), state.kept[RULE])
+    aggregate = _checked(round, aggregator, aggregate, arrived)
+    kept = state.kept | {RULE: rule_state}
+    for transform in round.transforms:
+        kept |= transform.server_update(side)
 
-    sums = dict(zip(names, summed, strict=True))
-    kept = {name: x for transform in update.layout.transforms for name, x in transform.server_update(sums).items()}
-    metrics = {"cohort": chosen} | {
-        name: x / jnp.maximum(chosen, 1) for name, x in sums.items() if not name.startswith("_")
-    }
-    if "upload_norm" in names:
-        metrics |= {f"upload_norm_q{q}": x for q, x in zip(QUANTILES, norm_quantiles(norms), strict=True)}
-    return replace(state, clients=tuple(clients), parts=state.parts | kept), aggregate, metrics | {"arrived": arrived}
+    metrics = {name: x / jnp.maximum(cohort, 1) for name, x in measures.items()}
+    if NORM in measures:
+        metrics = with_measures(metrics, "The clip", norm_quantiles(norms))
+    metrics |= {"cohort": cohort, "arrived": arrived}
+    return Collected(replace(state, clients=tuple(clients), kept=kept), aggregate, arrived, metrics)
 
 
-def _cohorts(update: ClientUpdate, classes: tuple[SizeClass, ...]) -> list[Array]:
-    """Who of each size class takes part. Fake clients are chosen apart, so the honest cohort is the plain run's."""
-    server, config = update.server, update.layout.config
-    users = [group.users for group in honest(classes)]
-    cohort = in_cohort(update.state.stream(COHORT), jnp.concatenate(users), server.cohort, server.clients)
-    masks = jnp.split(cohort, list(accumulate(map(len, users[:-1]))))
-    for i, group in enumerate(classes):
-        if group.fake:
-            count, number = fake_clients(SHARE(config), server.clients), group.users - server.clients
-            size = jnp.round(PARTICIPATION(config) * count)
-            masks.append(in_cohort(server.stream("fake clients"), number, size, count) & (number < count))
-        elif group.chances is not None:
-            masks[i] &= server.stream("chances").uniform(group.users) < group.chances
+def _checked(round: Round, aggregator: Aggregator, aggregate: Params, arrived: Array) -> Params:
+    """The aggregate has every message, unless it is for `per_client` parameters. It may have more."""
+    expected = round.server.messages
+    if round.storage.records and isinstance(aggregate, dict):
+        expected = only(aggregate, expected)
+    check_shapes(f"{aggregator.name}'s result", aggregate, expected, others=True)
+    over_cohort = [name for name in expected if round.storage.messages[name].declared.over_cohort]
+    return aggregate | tree.scale(arrived / round.server.cohort, only(over_cohort, aggregate))
+
+
+def _cohorts(round: Round) -> list[Array]:
+    """Who of each size class takes part. Each population is chosen apart, so guests change no user's turn."""
+    masks = []
+    for index, population in enumerate(round.populations):
+        if members := [group.data for group in round.classes if group.population == index]:
+            lists = [(data.number, data.own.get("chance")) for data in members]
+            chosen = population.chosen(*jax.tree.map(lambda *xs: jnp.concatenate(xs), *lists))
+            masks += jnp.split(chosen, list(accumulate(len(data.number) for data in members[:-1])))
     return masks
+
+
+def _size_class(
+    round: Round, aggregator: Aggregator, group: SizeClass, chosen: Array, own: ClientState, totals: Totals
+) -> tuple[ClientState, Totals, Any]:
+    """The new state of the `chosen`, the totals with their uploads, and the sums of their measures and side values."""
+    streams = round.server.streams.clients.fold(group.data.number)
+    # Under jit the clients' update is traced once, for its shapes and for the loop.
+    update = jax.jit(jax.vmap(partial(update_client, round, group, streams), in_axes=(None, 0)))
+
+    def visit(slots: Array, carry: tuple[ClientState, Totals, Array]) -> tuple[ClientState, Totals, Array]:
+        own, totals, sums = carry
+        outcome = update(own.private, slots)
+        uploads = outcome.upload
+        chex.assert_shape([uploads.weight, uploads.user], slots.shape)
+        chex.assert_equal_shape([uploads.ids, uploads.touched, outcome.samples.ids])
+        totals = Totals(
+            aggregator=call(aggregator, "add", totals.aggregator, uploads),
+            arrived=totals.arrived + (uploads.weight > 0).sum(),
+            norms=count_norms(totals.norms, outcome.measures.get(NORM), uploads.user >= 0),
+        )
+        return _stored(round, own, slots, outcome), totals, sums + _in_one_array((outcome.measures, uploads.side))
+
+    example = update.eval_shape(own.private, group.data.number[: group.chunk])
+    blank = jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), (example.measures, example.upload.side))
+    zeros, unpack = ravel_pytree(blank)
+    start = own, totals, jnp.zeros((group.chunk, len(zeros)), zeros.dtype)
+    own, totals, sums = for_chunks(chosen, group.chunk, visit, start, round.plan.config["engine.static_loops"])
+    own = replace(own, last_round=jnp.where(chosen, round.state.round, own.last_round))
+    return own, totals, unpack(sums.sum(axis=0))
+
+
+def _in_one_array(values: Any) -> Array:
+    """`[clients, numbers]`, so that one kernel adds them all."""
+    return jax.vmap(lambda x: ravel_pytree(x)[0])(values)
+
+
+def _stored(round: Round, own: ClientState, slots: Array, outcome: Outcome) -> ClientState:
+    """A size class's state, with what a chunk of its clients have learnt."""
+    samples = outcome.samples
+    copy = own.copy
+    if copy is not None:
+        new = LocalCopy(ids=samples.ids, params=only(copy.params, outcome.params), samples=copy.samples and samples)
+        copy = put(copy, slots, new)
+    private = round.storage.scatter(own.private, slots, samples.ids, outcome.params)
+    rounds = add_rows(own.rounds, slots, (outcome.upload.weight > 0).astype(own.rounds.dtype))
+    return replace(own, private=private, rounds=rounds, copy=copy)

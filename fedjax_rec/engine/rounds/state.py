@@ -1,6 +1,7 @@
 """All that changes from round to round."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,26 +9,40 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from fedjax_rec.engine.arrays.blocks import for_each
-from fedjax_rec.engine.arrays.random import Stream
-from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.interface.probe import Probe, Values
-from fedjax_rec.engine.local.negatives import NEGATIVES, RESAMPLE, Samples
+from fedjax_rec.engine.arrays import Params, Stream, in_cohort, only
+from fedjax_rec.engine.interface import Streams, cohort_size
+from fedjax_rec.engine.local.negatives import Samples
 from fedjax_rec.engine.machine.devices import BY_CLIENT, EVERYWHERE
 from fedjax_rec.engine.machine.pacing import wait_for
-from fedjax_rec.engine.plans.storage import Layout
 
-INITIAL, COHORT, CLIENTS, NOISE, NAMED = range(5)  # stored runs rely on the numbers of these streams
-
-
-def key_words(key: Array) -> Array:
-    """The `key` of a run's state, from the one that it was started with."""
-    return jax.random.bits(key, (2,), jnp.uint32)
+RULE = "server.rule"  # the aggregator's entry in `State.kept`
 
 
-def round_stream(words: Array, purpose: int, round: Array) -> Stream:
-    return Stream(*words).fold(purpose).fold(round)
+def seed_of(rng: Array) -> Array:
+    """The `seed` of a run's state, from the JAX key that the run was started with."""
+    return jax.random.bits(rng, (2,), jnp.uint32)
+
+
+def first_stream(seed: Array) -> Stream:
+    """What draws the initial parameters."""
+    return Stream(*seed).fold(0)
+
+
+def round_streams(seed: Array, round: Any, resample: bool = True) -> Streams:
+    """Without `resample`, clients draw the samples and batches of round 0 again."""
+    rounds = round, round * resample, round, round
+    return Streams(*(Stream(*seed).fold(purpose).fold(x) for purpose, x in enumerate(rounds, 1)))
+
+
+@partial(jax.jit, static_argnames="clients")
+def most_rounds(rng: Array, participation: float, clients: int, rounds: int) -> Array:
+    """The rounds of the most-chosen client in a run started with `rng`. The cohorts depend on no client's data."""
+    size = cohort_size(participation, clients)
+
+    def count(round: Array, rounds: Array) -> Array:
+        return rounds + in_cohort(round_streams(seed_of(rng), round).cohort, jnp.arange(clients), size, clients)
+
+    return jax.lax.fori_loop(0, rounds, count, jnp.zeros(clients, jnp.int32)).max()
 
 
 @struct.dataclass
@@ -47,7 +62,7 @@ class ClientState:
     rounds: Array  # in how many rounds its upload has arrived
     last_round: Array  # the latest in which it took part, or -1
     copy: LocalCopy | None
-    probes: tuple[Values, ...]  # each probe's memory
+    probes: tuple[Params, ...]  # each probe's memory
 
 
 @struct.dataclass
@@ -64,49 +79,35 @@ class State:
     """
 
     round: Array
-    key: Array  # uint32[2]
+    seed: Array  # uint32[2], from which all random numbers follow
     shared: Params
     optimizer: Any
-    tables: Params  # [kept, items, ...]: round t began with entry t mod kept
-    probes: tuple[Values, ...]
+    old_tables: Params  # [n, items, ...]: round t began with entry t mod n
+    probes: tuple[Params, ...]
     clients: tuple[ClientState, ...]
     past: Params  # [delay, ...]: the shared parameters of the rounds before, the latest first
-    parts: Params  # what upload transforms keep on the server
+    kept: Params  # what the parts keep on the server
 
     def __post_init__(self) -> None:
         # JAX passes over the hook of `pace_compiled_calls` for a program with a callback, such as `jax.debug.print`.
         wait_for(self.round)
 
-    def stream(self, purpose: int) -> Stream:
-        """The random numbers of the coming round."""
-        return round_stream(self.key, purpose, self.round)
-
-    def client_stream(self, method: Method) -> Stream:
-        """What the clients draw their samples and batches from in the coming round."""
-        return round_stream(self.key, CLIENTS, self.round * RESAMPLE(method.config))
+    def with_past(self) -> Params:
+        """The shared parameters of this round and of those before, the latest first."""
+        return jax.tree.map(
+            lambda now, past: jnp.concatenate([now[None], past]), only(self.past, self.shared), self.past
+        )
 
     def without_probes(self, keep_copies: bool) -> "State":
         """The state that a simulator with no probes would have."""
 
         def stripped(own: ClientState) -> ClientState:
-            return replace(own, probes=(), copy=replace(own.copy, samples=None) if own.copy and keep_copies else None)
+            copy = replace(own.copy, samples=None) if own.copy and keep_copies else None
+            return replace(own, probes=(), copy=copy)
 
         return replace(self, probes=(), clients=tuple(map(stripped, self.clients)))
 
 
-_ALL: Any = EVERYWHERE
-STATE_SPEC = State(_ALL, _ALL, _ALL, _ALL, _ALL, _ALL, BY_CLIENT, _ALL, _ALL)  # type: ignore[arg-type]
-
-
-def initial_clients(
-    layout: Layout, probes: tuple[Probe, ...], group: SizeClass, width: int, private: Params, copied: Params | None
-) -> ClientState:
-    """`copied` is the shared parameters, if the clients are to keep copies of them."""
-    zero, longest, copy = jnp.zeros((), jnp.int32), group.history.shape[1], None
-    if copied is not None:
-        ids = jnp.zeros(width, jnp.int32)
-        rows = jnp.zeros(longest * (1 + NEGATIVES(layout.config)), jnp.int32)
-        block = jax.tree.map(jnp.zeros_like, layout.gather(copied, None, ids))
-        copy = LocalCopy(ids, block, Samples(ids, rows, jnp.zeros(width), zero, zero) if probes else None)
-    memory = tuple(probe.client_memory(longest) for probe in probes)
-    return ClientState(private | group.fitted, *for_each(len(group.users), (zero, zero - 1, copy, memory)))
+# Where each field lies among the devices.
+_PLACES: Params = dict.fromkeys(State.__annotations__, EVERYWHERE) | {"clients": BY_CLIENT}
+STATE_SPEC = State(**_PLACES)

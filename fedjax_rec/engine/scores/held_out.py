@@ -9,12 +9,13 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from fedjax_rec.data import Dataset
 from fedjax_rec.data.candidates import candidates
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.arrays.blocks import take
-from fedjax_rec.engine.batching.size_classes import SizeClass, honest
+from fedjax_rec.engine.arrays import take
+from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
 from fedjax_rec.engine.machine.devices import AXIS
 from fedjax_rec.engine.rounds.state import ClientState
+from fedjax_rec.engine.scores.gains import gains
 from fedjax_rec.engine.scores.scorer import Queries, Scorer
 
 
@@ -45,34 +46,24 @@ class HeldOut:
 def held_out_metrics(
     scorer: Scorer, classes: tuple[SizeClass, ...], part: HeldOut, cuts: tuple[int, ...]
 ) -> dict[str, Array]:
-    """As `evaluation.metrics` defines them. They are NaN if a score is not finite."""
+    """They are NaN if a score is not finite."""
 
     def one(group: SizeClass, own: ClientState, slot: Array) -> dict[str, Array]:
-        mine = take(part, group.users[slot])
+        user = group.data.number[slot]
+        mine = take(part, user)
         sampled, full = scorer.ahead(group, own, Queries(slot, mine.items, mine.also_known, mine.candidates))
-        real = (mine.items < scorer.items) & (group.users[slot] >= 0)
-        held, places = jnp.maximum(real.sum(), 1), jnp.arange(len(real))
+        real = (mine.items < scorer.items) & (user >= 0)
         spoilt = jnp.where((real & jnp.isinf(full)).any(), jnp.nan, 0)
-        sampled, full = jnp.where(real, sampled, jnp.inf) + 1, jnp.sort(jnp.where(real, full, jnp.inf)) + 1 + places
+        sampled = jnp.where(real, sampled, jnp.inf) + 1
+        # A user's held-out items queue behind each other.
+        full = jnp.sort(jnp.where(real, full, jnp.inf)) + 1 + jnp.arange(len(real))
+        metrics = gains(sampled, full, jnp.maximum(real.sum(), 1), len(real), cuts, jnp)
+        return {name: x.sum() + spoilt for name, x in metrics.items()} | {"users": real.any()}
 
-        def gain(ranks: Array, k: int) -> Array:
-            return ((ranks <= k) / jnp.log2(ranks + 1)).sum()
-
-        def whole(k: int) -> tuple[Array, Array]:
-            return (full <= k).sum() / held, gain(full, k) / gain(jnp.where(places < held, places + 1, jnp.inf), k)
-
-        metrics: dict[str, Array] = {}
-        for k in cuts:
-            metrics |= {f"hr@{k}": (sampled <= k).sum() / held, f"ndcg@{k}": gain(sampled, k) / held}
-            metrics |= dict(zip((f"full_hr@{k}", f"full_ndcg@{k}"), whole(k), strict=True))
-        if len(real) > 1:
-            metrics |= dict(zip(("full_recall@20", "full_ndcg@20"), whole(20), strict=True))
-        return {name: x + spoilt for name, x in metrics.items()} | {"users": real.any()}
-
-    parts = [
-        jax.lax.map(partial(one, group, own), jnp.arange(len(group.users)), batch_size=scorer.chunk)
-        for group, own in zip(honest(classes), scorer.state.clients, strict=False)
+    by_class = [
+        jax.lax.map(partial(one, group, own), jnp.arange(group.slots), batch_size=scorer.chunk)
+        for group, own in zip(of_users(classes), scorer.state.clients, strict=False)
     ]
-    sums = jax.lax.psum(jax.tree.map(lambda *xs: sum(x.sum() for x in xs), *parts), AXIS)
+    sums = jax.lax.psum(jax.tree.map(lambda *xs: sum(x.sum() for x in xs), *by_class), AXIS)
     users = sums.pop("users")
     return {name: x / users for name, x in sums.items()}

@@ -1,5 +1,6 @@
 """Where one user's held-out items fall among the other items."""
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,11 +13,13 @@ def count_ahead(scores: Array, held_out: Array, known: Array, candidates: Array,
     the known nor the held-out items compete. Only the first `turns` held-out items are ranked.
     Both results are `[held_out]`, and infinite if any score is not finite.
     """
+    chex.assert_rank([scores, held_out, known, candidates], 1)
 
     def look_up(ids: Array) -> Array:
         return scores.at[ids.astype(jnp.int32)].get(mode="fill", fill_value=-jnp.inf)
 
-    targets, negatives = look_up(held_out), look_up(candidates)
+    targets = look_up(held_out)
+    negatives = look_up(candidates)
     excused = jnp.concatenate([look_up(known), targets])
 
     def rank(i: Array | int, full: Array) -> Array:

@@ -9,12 +9,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.data.dataset import Dataset
+from fedjax_rec.config import Config
+from fedjax_rec.data import Dataset
 from fedjax_rec.data.sources.synthetic import history_draws
-from fedjax_rec.engine.batching.size_classes import chunk_clients, class_bounds, working_set_width
-from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.machine.host import host_memory
+from fedjax_rec.engine import (
+    Method,
+    bytes_of,
+    chunk_clients,
+    class_bounds,
+    dense_bytes,
+    hidden_bytes,
+    host_memory,
+    only,
+    row_bytes,
+)
 from fedjax_rec.errors import InputError
 
 _SAMPLE = 20_000
@@ -59,31 +67,37 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
 
     Without `data`, that of `synthetic` before it is made.
     """
+    plan = config.bind(data)
+    storage = plan.storage
+    clients = plan.clients
+    items = plan.items
     if data is None:
-        clients, items = config["data.clients"], config["data.items"]
         sizes = np.minimum(history_draws(np.arange(min(clients, _SAMPLE)), config["data.seed"]), items) - 2
     else:
-        clients, items, sizes = data.users, data.items, data.train.sizes
-    layout, scale = config.layout(), clients / len(sizes) * (1 + config.values.get("attack.share", 0))
-    bounds = np.array(class_bounds(sizes, items, layout, scale, config["rounds"]))
+        sizes = data.train.sizes
+    scale = clients / len(sizes) * (1 + config.values.get("attack.share", 0))
+    bounds = np.array(class_bounds(sizes, plan, scale, config["rounds"]))
     padded = bounds[np.searchsorted(bounds, sizes)]
-    widths = working_set_width(padded, items, layout)
-    history_rows, working_rows = float(padded.sum()) * scale, float(widths.sum()) * scale
-    kept = config.kept_tables(clients)
+    widths = plan.width(padded)
+    history_rows = float(padded.sum()) * scale
+    working_rows = float(widths.sum()) * scale
 
-    chunks = {width: min(chunk_clients(width, layout), clients) for width in map(int, np.unique(widths))}
+    chunks = {width: min(chunk_clients(width, plan), clients) for width in map(int, np.unique(widths))}
     block = max(width * chunk for width, chunk in chunks.items())
-    scratch = 16.0 * (block * (layout.row_bytes + layout.hidden_bytes) + max(chunks.values()) * layout.dense_bytes)
-    sharded = clients * (8 + layout.bytes(False, items, history_rows / clients))
-    copies = 4 * working_rows + clients * layout.bytes(True, working_rows / clients)
-    replicated = 5 * layout.bytes(True, items) + kept * items * sum(layout[name].unit_bytes for name in layout.tables)
-    replicated += 3 * config.values.get("network.delay", 0) * layout.bytes(True, items)
-    whole = sum(kind.unit_bytes * kind.count(items, 0) for kind in layout.messages.values())
-    replicated += clients * sum(kind.unit_bytes * kind.count(items, 0) for kind in layout.records.values())
-    share, sent_row = config["participation"], sum(layout.messages[name].unit_bytes for name in layout.sent_tables)
-    scratch += 3 * whole + layout.aggregator.memory(share * clients, share * working_rows, sent_row, whole)
+    scratch = 16.0 * (
+        block * (row_bytes(storage) + hidden_bytes(storage)) + max(chunks.values()) * dense_bytes(storage)
+    )
+    sharded = clients * (8 + bytes_of(storage.private, items, history_rows / clients))
+    copies = 4 * working_rows + clients * bytes_of(storage.shared, working_rows / clients)
+    replicated = (5 + 3 * config["network.delay"]) * bytes_of(storage.shared, items)
+    replicated += plan.old_tables * bytes_of(only(storage.tables, storage), items)
+    replicated += clients * bytes_of(storage.records, items)
+    whole = bytes_of(storage.messages, items)
+    sent_row = bytes_of(only(storage.sent_tables, storage.messages), 1)
+    share = config["participation"]
+    scratch += 3 * whole + plan.aggregator.memory(share * clients, share * working_rows, sent_row, whole)
     if batch := config["client.batch_size"]:
-        samples = int(bounds[-1]) * (1 + config["client.negatives"]) + batch
+        samples = int(bounds[-1]) * (1 + plan.task.negatives) + batch
         scratch += 8.0 * max(block, 2 * samples) * config["client.epochs"]
 
     evaluated = min(config["eval.users"] or clients, clients)
@@ -93,7 +107,11 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
         lists += _COPIES_IN_A_FIT * sharded
     devices = config["devices"] or jax.device_count()
     # The state of the best round is kept beside the one in training, but without what only probes need.
-    sharded = 2 * sharded + copies * (2 if kept else bool(config.probes)) + (16 * working_rows if config.probes else 0)
+    sharded = (
+        2 * sharded
+        + copies * (2 if plan.old_tables else bool(config.probes))
+        + (16 * working_rows if config.probes else 0)
+    )
     device = (runs * sharded + lists + candidates) / devices + runs * (2 * replicated + scratch)
     limit = config["memory.gb"] * 1e9
     pairs = float((sizes + 2).sum()) * scale
@@ -106,6 +124,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
 
 def check_memory(config: Config, data: Dataset | None, saved: bool = False, extra: float = 0) -> None:
     """`extra` is the bytes that the caller needs on the host beside the run."""
+    config.bind(data).storage.check(config.method.name)  # the estimate needs each parameter's shape
 
     def need(change: Mapping[str, Any], saved: bool = saved) -> Footprint:
         found = estimate(config.replace(change), data, saved=saved)

@@ -7,14 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pandas as pd
 import scipy
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.objects import imported
-from fedjax_rec.config.resolver import ConfigSource, Layer, as_layer, data_part, merged, resolve, resolve_data
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.data.sources.opening import DATAFRAME, MATRIX, SYNTHETIC, open_source
-from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.rounds.state import State
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.config import Config, ConfigSource, Layer, as_layer, data_part, imported, merged, resolve, resolve_data
+from fedjax_rec.data import DATAFRAME, MATRIX, SYNTHETIC, Dataset, open_source
+from fedjax_rec.engine import Method, Simulator, State, class_bounds
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
@@ -57,9 +52,7 @@ def build(method: MethodSource = None, data: DataSource = None, config: ConfigSo
         >>> sim = fr.build("fedmf", data)
         >>> state, metrics = sim.round(sim.init(jax.random.key(0)), {"client.lr": 0.5})
     """
-    resolved, dataset = prepare(gather_layers(method, data, config, keys), data)
-    check_new_run(resolved, dataset.users)
-    return make_simulator(resolved, dataset)
+    return make_simulator(*prepare(gather_layers(method, data, config, keys), data))
 
 
 def evaluate(
@@ -83,7 +76,8 @@ def evaluate(
 
 def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, keys: Mapping[str, Any]) -> list[Layer]:
     """The arguments of a public call as layers of keys, the lowest first."""
-    stored, named = as_layer(config), as_layer(keys)
+    stored = as_layer(config)
+    named = as_layer(keys)
     if method is not None:
         named["method"] = method
     named = {key: imported(key, value) for key, value in named.items()}
@@ -112,32 +106,33 @@ def open_data(config: Mapping[str, Any], source: DataSource) -> Dataset:
     return open_source(config, None if isinstance(source, str | os.PathLike | Dataset) else source)
 
 
-def prepare(layers: Sequence[Layer], source: DataSource, saved: bool = False) -> tuple[Config, Dataset]:
-    """Check the keys, load the data, and refuse what cannot fit in memory."""
-    config = resolve(layers)
-    if config["data.source"] == SYNTHETIC:
+def prepare(layers: Sequence[Layer], source: DataSource) -> tuple[Config, Dataset]:
+    """The checked keys of a new run, and its data."""
+    return loaded(resolve(layers), source)
+
+
+def loaded(config: Config, source: DataSource, saved: bool = False, new: bool = True) -> tuple[Config, Dataset]:
+    """The data, and the configuration that suits it. What cannot run, or cannot fit in memory, is refused."""
+    generated = config["data.source"] == SYNTHETIC
+    if generated:
         check_memory(config, None, saved)
     data = open_data(config.values, source)
-    if config["data.source"] != SYNTHETIC:
+    config = config.replace(data.config).sized(data)
+    if new:
+        check_new_run(config, data)
+    if not generated:
         check_memory(config, data, saved)
-    return config.replace(data.config).sized(data), data
+    return config, data
 
 
 def make_simulator(
     config: Config, data: Dataset, bounds: Sequence[int] | None = None, runs: int = 1, **options: Any
 ) -> Simulator:
-    """`options` are the last arguments of `Simulator.create`."""
+    """Without the `bounds` of an earlier simulator, the size classes are chosen for so many `runs`.
+
+    `options` are the last arguments of `Simulator.create`.
+    """
     warn_of_mistakes(config, data)
-    settings, kept = config.settings(data.users), config.kept_tables(data.users)
-    return Simulator.create(
-        config.method,
-        data,
-        settings,
-        config.traced(),
-        kept,
-        config.probes,
-        bounds,
-        runs * config["rounds"],
-        config.chances(data),
-        **options,
-    )
+    plan = config.bind(data)
+    bounds = bounds or class_bounds(data.train.sizes, plan, rounds=runs * config["rounds"])
+    return Simulator.create(plan, data, bounds, config.probes, config.chances(data), **options)

@@ -1,52 +1,61 @@
-"""Keys that are each allowed, but would give a new run a number that misleads. A stored run with them still opens."""
+"""Keys that are each allowed, but not together or not on this data. A stored run with them still opens."""
 
 import math
 
 import numpy as np
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.engine.local.optimizers import first_step
-from fedjax_rec.engine.network import SHARE, fake_clients
-from fedjax_rec.engine.plans.storage import Layout
+from fedjax_rec.attacks.attack import fakes_in
+from fedjax_rec.config import OF_FEDERATION, Config
+from fedjax_rec.data import Dataset
+from fedjax_rec.engine import Plan, first_step
 from fedjax_rec.errors import InputError
-from fedjax_rec.uploads.compression import FEEDBACK
 
 
-def check_new_run(config: Config, clients: int) -> None:
-    layout = config.layout()
-    _check_attack(config, layout, clients)
-    _check_tracked_uploads(config, layout)
+def check_new_run(config: Config, data: Dataset | None) -> None:
+    """Without `data`, the run is on `synthetic` that is yet to be made."""
+    plan = config.bind(data)
+    _check_centralised(config)
+    plan.check()
+    for probe in config.probes:
+        probe.check(plan.method)
+    _check_attack(config, plan)
+    _check_tracked_uploads(config, plan)
     _check_rates(config)
     if config["data.split"] == "none":
         _check_needs_no_validation(config)
 
 
-def _check_attack(config: Config, layout: Layout, clients: int) -> None:
-    share = SHARE(config.values)
-    if not layout.attack or share == 0:  # a share of 0 asks for the exposure with no attack
+def _check_centralised(config: Config) -> None:
+    """A stored configuration may still have such keys."""
+    if not config.method.federated and (names := config.given & OF_FEDERATION.keys()):
+        raise InputError(f"{min(names)} does not apply to {config['method']}, which is centralised.")
+
+
+def _check_attack(config: Config, plan: Plan) -> None:
+    fakes = fakes_in(plan)
+    if not fakes:
         return
-    fakes = int(fake_clients(share, clients))
-    if np.round(np.float32(config["participation"]) * fakes) == 0:
+    if np.round(np.float32(config["participation"]) * int(fakes.count())) == 0:
         raise InputError(
-            f"The attack would never start: attack.share={share:g} of {clients:,} clients, at "
+            f"The attack would never start: attack.share={config['attack.share']:g} of {plan.clients:,} clients, at "
             f"participation={config['participation']:g}, puts no fake client in a round. Raise attack.share."
         )
-    if (first := layout.attack.first_round()) >= config["rounds"]:
+    if (first := fakes.attack.first_round()) >= config["rounds"]:
         cure = "Lower attack.start, or give more rounds" if "attack.start" in config.values else "Give more rounds"
         raise InputError(
             f"The attack would never start: it waits for {first} of the {config['rounds']} rounds. {cure}."
         )
 
 
-def _check_tracked_uploads(config: Config, layout: Layout) -> None:
+def _check_tracked_uploads(config: Config, plan: Plan) -> None:
     if not config.method.tracks_uploads:
         return
     subject = f"{config['method']}'s clients keep state that must add up to the server's"
-    if layout.aggregator.robust:
+    if plan.aggregator.robust:
         raise InputError(
             f"{subject}, which only the mean keeps true. So it cannot take server.rule={config['server.rule']}."
         )
-    if FEEDBACK(config.values):
+    if config.values.get("upload.feedback"):
         raise InputError(f"{subject}, and so make up for compression already. Set upload.feedback=false.")
 
 

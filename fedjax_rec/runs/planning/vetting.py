@@ -10,36 +10,35 @@ from typing import Any
 import jax
 import numpy as np
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.data.dataset import Dataset, ItemLists
-from fedjax_rec.engine.interface.method import Params
-from fedjax_rec.engine.machine.hardware import jit_by_work
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.config import Config
+from fedjax_rec.data import Dataset, ItemLists
+from fedjax_rec.engine import Params, Simulator, is_ours, jit_by_work
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage.code import names_in
+from fedjax_rec.storage import names_in
 
 PADDING = (
     "Its result depends on padding, and so on engine.classes. Leave out the rows where client.real is false: take "
     "client.mean(x) for jnp.mean(x), mask any sum, and draw for rows with client.row_keys(name)."
 )
-_ROUNDS, _TOLERANCE, _CLIENTS = 2, 0.01, 8
+_ROUNDS = 2
+_TOLERANCE = 0.01
+_CLIENTS = 8
 _vetted: set[Any] = set()
 
 
 def own_classes(config: Config) -> list[type]:
     owners = (owner for x in (config.method, *config.own_parts()) for owner in x.__mro__[:-1])
-    return [owner for owner in owners if not owner.__module__.startswith("fedjax_rec.")]
+    return [owner for owner in owners if not is_ours(owner)]
 
 
 def misspelt_hooks(config: Config) -> Iterator[str]:
     """Members that look like a hook which the class lacks, and that none of its own code uses."""
     used = {name for owner in own_classes(config) for member in vars(owner).values() for name in names_in(member)}
     for owner in own_classes(config):
-        hooks = {name for base in owner.__mro__ if base.__module__.startswith("fedjax_rec.") for name in vars(base)}
+        hooks = {name for base in owner.__mro__ if is_ours(base) for name in vars(base)}
         for name in vars(owner).keys() - hooks - used:
-            if not name.startswith("_") and (
-                close := difflib.get_close_matches(name, hooks - vars(owner).keys(), 1, 0.78)
-            ):
+            close = difflib.get_close_matches(name, hooks - vars(owner).keys(), 1, 0.78)
+            if close and not name.startswith("_"):
                 yield f"Nothing uses {owner.__name__}.{name}. Did you mean {close[0]}?"
 
 
@@ -48,18 +47,18 @@ def outcome(config: Config, data: Dataset, bounds: Sequence[int], finite: bool =
 
     With `finite`, it raises `InputError` unless those changes, the loss and the scores are finite.
     """
-    kept, settings = config.kept_tables(data.users), config.settings(data.users)
-    sim = Simulator.create(config.method, data, settings, config.traced(), kept, (), bounds)
+    sim = Simulator.create(config.bind(data), data, bounds)
     states = [jit_by_work(Simulator.init, 0)(sim, jax.random.key(0))]
     for _ in range(_ROUNDS):
         state, metrics = jit_by_work(Simulator.round, 0)(sim, states[-1], sim.hyper)
         states.append(state)
-    layout, sizes = config.layout(), data.train.sizes
+    storage = sim.plan.storage
+    sizes = data.train.sizes
 
     def parameters(state: Any) -> Params:
         found = jax.device_get(state.shared) | sim.private(state)
         own_rows = np.arange(sizes.max())[None] < sizes[:, None]
-        return {name: x[:, : sizes.max()][own_rows] if layout[name].history_only else x for name, x in found.items()}
+        return {name: x[:, : sizes.max()][own_rows] if storage[name].history_only else x for name, x in found.items()}
 
     changes = jax.tree.map(lambda a, b: np.asarray(b, float) - a, parameters(states[0]), parameters(states[-1]))
     if finite:
@@ -81,7 +80,8 @@ def differences(a: Params, b: Params) -> str:
     """The names of the parameters that differ by more than rounding."""
 
     def far(x: np.ndarray, y: np.ndarray) -> bool:
-        x, y = np.nan_to_num(x, nan=1e30), np.nan_to_num(y, nan=1e30)
+        x = np.nan_to_num(x, nan=1e30)
+        y = np.nan_to_num(y, nan=1e30)
         return bool(np.linalg.norm(x - y) > _TOLERANCE * np.linalg.norm(x) + 1e-7 * np.sqrt(x.size))
 
     return ", ".join(name for name in a if any(map(far, jax.tree.leaves(a[name]), jax.tree.leaves(b[name]))))
@@ -100,9 +100,9 @@ def warn_of_mistakes(config: Config, data: Dataset) -> None:
     _vetted.add(own)
     warnings: list[str | None] = [*misspelt_hooks(config)]
     users = np.sort(np.argsort(data.train.sizes, kind="stable")[:_CLIENTS])
-    parts: dict[str, Any] = {part: _of_users(getattr(data, part), users) for part in ("train", "validation", "test")}
+    split: dict[str, Any] = {part: _of_users(getattr(data, part), users) for part in ("train", "validation", "test")}
     order = None if data.order is None else _of_users(replace(data.train, items=data.order), users).items
-    few = replace(data, user_ids=data.user_ids[users], candidates={}, order=order, **parts)
+    few = replace(data, user_ids=data.user_ids[users], candidates={}, order=order, **split)
     with suppress(Exception):  # the code may need the whole data. Any real error comes again in the run itself
         warnings.append(padding_fault(config.replace({"participation": 1.0}), few))
     for warning in filter(None, warnings):

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.engine.rounds.norms import QUANTILES
+from fedjax_rec.engine import QUANTILES
 from fedjax_rec.noise.accounting import mechanism_of
 
 
-def clipping(config: Mapping[str, Any], history: pd.DataFrame) -> dict[str, Any] | None:
+def clipping(config: Mapping[str, Any], rows: pd.DataFrame) -> dict[str, Any] | None:
     """The share of uploads clipped, and each quantile of their norms as its median over the rounds."""
-    if "privacy.clip" not in config or "clipped" not in history:
+    if "privacy.clip" not in config or "clipped" not in rows:
         return None
-    norms = {f"q{q}": history[f"upload_norm_q{q}"].median() for q in QUANTILES}
+    norms = {f"q{q}": rows[f"upload_norm_q{q}"].median() for q in QUANTILES}
     return {
         "norm": mechanism_of(config).norm,
-        "clip": float(history["clip"].iloc[-1]) if "clip" in history else config["privacy.clip"] or None,
-        "share_clipped": float(history["clipped"].mean()),
+        "clip": float(rows["clip"].iloc[-1]) if "clip" in rows else config["privacy.clip"] or None,
+        "share_clipped": float(rows["clipped"].mean()),
         "norm_quantiles": {name: float(x) if np.isfinite(x) else None for name, x in norms.items()},
         "outside_guarantee": True,
     }

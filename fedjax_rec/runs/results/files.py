@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.runs.results.result import Result
-from fedjax_rec.storage.folder import Output
+from fedjax_rec.runs.results.result import NO_RANKS, Result
+from fedjax_rec.storage import Output, rank_numbers
 
 SUMMARY, RANKS, CURVE = RESULT_FILES = "summary.json", "ranks.npz", "curve.png"
-HISTORY = "history.csv"
+ROUNDS = "history.csv"
 _TEXT_AT_ONCE, _MOST_TEXT = 2**22, 2**31  # bytes
 
 
 def save_result(result: Result, output: Output, summary: dict[str, Any], plot: bool = True) -> None:
     """The summary comes last, so a folder that has it is complete."""
-    output.write(HISTORY, result.history.to_csv(index=False))
+    output.write(ROUNDS, result.history.to_csv(index=False))
     output.write(RANKS, partial(_write_ranks, result))
     if plot:
         output.plot(CURVE, result.plot)
@@ -41,10 +41,10 @@ def _write_ranks(result: Result, file: BinaryIO) -> None:
 
 
 def rank_columns(result: Result) -> dict[str, np.ndarray]:
-    ranks = result._test_ranks
+    ranks = result.test_ranks or NO_RANKS
     columns = {name: x.to_numpy(object if name in ("user", "item") else None) for name, x in result.ranks.items()}
     columns |= {"user_number": ranks.users.astype(np.int32), "item_number": ranks.items.astype(np.int32)}
-    if result._ranks and (floor := result._popularity):
+    if result.test_ranks and (floor := result.popularity_ranks):
         places = pd.Index(_pairs(floor)).get_indexer(_pairs(ranks))
         columns["popularity_rank"] = floor.sampled[places].astype(np.int32)
         columns["popularity_full_rank"] = floor.full[places].astype(np.int32)
@@ -56,10 +56,6 @@ def _pairs(ranks: Ranks) -> np.ndarray:
 
 
 def read_ranks(folder: Path, ids: dict[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
-    """The columns of numbers. Format 1 has ids alone, which are numbered by the data's `ids` or else as they come."""
+    """The columns of numbers."""
     with np.load(folder / RANKS) as stored:
-        columns = {name: stored[name] for name in stored if name not in ("user", "item")}
-        for role in () if "user_number" in columns else ("user", "item"):
-            text = stored[role].astype(object)
-            columns[f"{role}_number"] = np.searchsorted(ids[role], text) if ids else pd.factorize(text)[0]
-    return columns
+        return {name: stored[name] for name in stored if name not in ("user", "item")} | rank_numbers(stored, ids)

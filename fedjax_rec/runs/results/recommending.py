@@ -14,13 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.data.dataset import Dataset, ItemLists
-from fedjax_rec.engine.batching.size_classes import class_bounds
-from fedjax_rec.engine.interface.method import Method, Params
-from fedjax_rec.engine.machine.hardware import jit_by_work
-from fedjax_rec.engine.rounds.state import ClientState, State
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.config import Config
+from fedjax_rec.data import Dataset, ItemLists
+from fedjax_rec.engine import ClientState, Method, Params, Simulator, State, class_bounds, jit_by_work, only, row_bytes
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
@@ -57,7 +53,8 @@ class Recommender:
         return self._best(sim.scores(state, number), self.data.touched[number], k)
 
     def for_everyone(self, k: int) -> pd.DataFrame:
-        data, (sim, state) = self._whole, self._everyone
+        data = self._whole
+        (sim, state) = self._everyone
         items, scores = Evaluator(sim, EvaluationSet.everyone(data), data.users).top(sim, state, k)
         users, places = np.nonzero(items < data.items)
         columns = data.user_ids[users], places + 1, data.item_ids[items[users, places]], scores[users, places]
@@ -76,11 +73,11 @@ class Recommender:
         nothing = ItemLists.empty(1)
         alone = Dataset(np.array([""], object), self.data.item_ids, history, nothing, nothing, order=order)
         sim = make_simulator(self._alone, alone, _roomy(len(ids)), trained_on=self.data)
-        layout = self._alone.layout()
+        storage = sim.plan.storage
         # What the server would hold for the newcomer starts as the parameter that it is a copy of.
-        sources = {name: kind.declared.copy_of for name, kind in layout.records.items() if kind.declared.copy_of}
+        sources = {name: kind.declared.copy_of for name, kind in storage.records.items() if kind.declared.copy_of}
         records = {name: self.state.shared[source][None] for name, source in sources.items()}
-        state = self._fitted(sim, layout.of(layout.shared, self.state.shared) | records)
+        state = self._fitted(sim, only(storage.shared, self.state.shared) | records)
         return self._best(sim.scores(state, 0), numbers, k)
 
     @property
@@ -99,7 +96,7 @@ class Recommender:
         """Those users or all, after they have trained on their whole histories."""
         sizes = self._whole.train.sizes
         if members is None:
-            bounds = class_bounds(sizes, self.data.items, self._alone.layout(), rounds=_FITTING_ROUNDS)
+            bounds = class_bounds(sizes, self._alone.bind(self.data), rounds=_FITTING_ROUNDS)
         else:
             bounds = _roomy(sizes[members].max())
         sim = make_simulator(self._alone, self._whole, bounds, members=members, trained_on=self.data)
@@ -114,13 +111,18 @@ class Recommender:
     def _fitted(self, sim: Simulator, shared: Params) -> State:
         """The state of `sim`'s clients after they have trained on these `shared` parameters."""
         state = _with_shared(jit_by_work(Simulator.init, 0)(sim, jax.random.key(self.config["seed"])), shared)
-        layout = self._alone.layout()
-        learns = layout.trained(shared=False) or layout.private.keys() - sim.classes[0].fitted.keys() or sim.kept_tables
-        work = sim.rows * layout.row_bytes * _FITTING_ROUNDS
+        storage = sim.plan.storage
+        learns = (
+            storage.trained(shared=False)
+            or storage.private.keys() - sim.classes[0].fitted.keys()
+            or sim.plan.old_tables
+        )
+        work = sim.rows * row_bytes(storage) * _FITTING_ROUNDS
         return jit_by_work(_train_clients, work)(sim, state) if learns else state
 
     def _best(self, scores: jax.Array, known: np.ndarray, k: int) -> pd.DataFrame:
-        own, new = np.asarray(scores)[0], np.setdiff1d(np.arange(self.data.items), known)
+        own = np.asarray(scores)[0]
+        new = np.setdiff1d(np.arange(self.data.items), known)
         best = new[np.argsort(-own[new], kind="stable")[:k]]
         return pd.DataFrame({"item": self.data.item_ids[best], "score": own[best]})
 
@@ -143,7 +145,7 @@ def _train_clients(sim: Simulator, state: State) -> State:
     def one(_: int, before: State) -> State:
         after, _metrics = sim.round(before, {})
         clients = tuple(map(jax.vmap(_if_finite), after.clients, before.clients))
-        return replace(before, round=after.round, clients=clients, tables=after.tables)
+        return replace(before, round=after.round, clients=clients, old_tables=after.old_tables)
 
     return jax.lax.fori_loop(0, _FITTING_ROUNDS, one, state)
 

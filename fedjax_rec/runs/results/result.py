@@ -2,21 +2,18 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from rich.filesize import decimal
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.keys import KEYS
-from fedjax_rec.data.dataset import NOTHING_HELD_OUT, Dataset
-from fedjax_rec.data.split import CHECK
-from fedjax_rec.engine.rounds.state import State
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.config import KEYS, Config
+from fedjax_rec.data import CHECK, NOTHING_HELD_OUT, Dataset
+from fedjax_rec.engine import Simulator, State
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.activity import activity_groups
 from fedjax_rec.evaluation.evaluation_set import evaluated_users
@@ -28,15 +25,20 @@ from fedjax_rec.reports.statistics import with_margin
 from fedjax_rec.runs.results.clipping import describe_clipping
 from fedjax_rec.runs.results.recommending import Recommender
 from fedjax_rec.runs.results.traffic import Traffic, describe_traffic
-from fedjax_rec.storage.environment import devices_in_words
-from fedjax_rec.storage.folder import SUMMARY_FORMAT
+from fedjax_rec.storage import SUMMARY_FORMAT, devices_in_words
 
 PROTOCOLS = {
     "strict": "Protocol strict: training never saw the held-out items.",
     "published": "Protocol published: it LEAKS the held-out items into training, as negatives avoid them. "
     "Use it only to reproduce published tables.",
 }
+NO_RANKS = Ranks(*np.zeros((4, 0), int))
 _MOST_REMARKS = 3
+
+
+class Note(NamedTuple):
+    kind: str  # whether it holds for this `run` alone, for all of its `setting`, or states its `privacy`
+    text: str
 
 
 def with_null(metrics: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,13 +95,9 @@ class Result(Report):
     environment: dict[str, Any]
     sim: Simulator
     state: State | None
-    _ranks: Ranks | None
-    _popularity: Ranks | None  # its ranks in the test, unless the result was loaded
-    _resolved: Config
-
-    @property
-    def _test_ranks(self) -> Ranks:
-        return self._ranks or Ranks(*np.zeros((4, 0), int))
+    test_ranks: Ranks | None
+    popularity_ranks: Ranks | None  # its ranks in the test, unless the result was loaded
+    resolved: Config
 
     @cached_property
     def _evaluated(self) -> np.ndarray:
@@ -112,12 +110,12 @@ class Result(Report):
     def _recommender(self) -> Recommender:
         if self.state is None:
             raise InputError("This run diverged before its first validation, so it has nothing to recommend.")
-        return Recommender(self._resolved.replace(self.chosen), self.data, self.sim, self.state)
+        return Recommender(self.resolved.replace(self.chosen), self.data, self.sim, self.state)
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
         """A row for each test item, with the length of its user's training history and its two ranks, from 1."""
-        ranks = self._test_ranks
+        ranks = self.test_ranks or NO_RANKS
         ids = {"user": self.data.user_ids[ranks.users], "item": self.data.item_ids[ranks.items]}
         numbers = {"history": self.data.train.sizes[ranks.users], "rank": ranks.sampled, "full_rank": ranks.full}
         return pd.DataFrame(ids | {name: column.astype(np.int32) for name, column in numbers.items()})
@@ -144,9 +142,9 @@ class Result(Report):
         """A test metric by the length of the training history, in about equal `groups` or up to each of `bounds`."""
         if not self.data.has_held_out:
             raise InputError(NOTHING_HELD_OUT)
-        if self._ranks is None:
+        if self.test_ranks is None:
             raise InputError("This run diverged before its first validation, so it has no test.")
-        values = self._ranks.per_user(self.config["eval.k"])
+        values = self.test_ranks.per_user(self.config["eval.k"])
         if (metric := metric or next(iter(values))) not in values:
             raise InputError(f"{metric!r} has no value for each user. {nearest(metric, values)}")
         found = activity_groups(self.data.train.sizes[self._evaluated], groups, bounds)
@@ -178,13 +176,15 @@ class Result(Report):
             "timing": self.timing,
             "environment": self.environment,
             "notes": self.notes(),
+            "note_kinds": [note.kind for note in self._notes()],
             "data_notes": list(self.data.notes),
         }
 
     def title(self) -> str:
-        name, data = self.config["method"], self.data
+        name = self.config["method"]
+        data = self.data
         tested = "test" if len(self._evaluated) == data.users else f"test of {len(self._evaluated):,} users"
-        end = f"{tested} at round {self.best_round} of {self.config['rounds']}" if self._ranks else "no test"
+        end = f"{tested} at round {self.best_round} of {self.config['rounds']}" if self.test_ranks else "no test"
         end = end if self.status == "ok" else f"diverged; {end}"
         return f"{name} on {data.users:,} users and {data.items:,} items: {end}"
 
@@ -198,7 +198,16 @@ class Result(Report):
 
     def notes(self) -> list[str]:
         """All that a reader should know to use the numbers. A run prints the first few."""
-        return [*self._warnings(), self._protocol(), self.privacy["statement"], *self._remarks()]
+        return [note.text for note in self._notes()]
+
+    def _notes(self) -> list[Note]:
+        warnings = [Note("run", text) for text in self._warnings()]
+        return [
+            *warnings,
+            Note("setting", self._protocol()),
+            Note("privacy", self.privacy["statement"]),
+            *self._remarks(),
+        ]
 
     def _protocol(self) -> str:
         if not self.data.has_held_out:
@@ -208,27 +217,32 @@ class Result(Report):
     def _warnings(self) -> list[str]:
         return [] if self.status == "ok" else [self._divergence()]
 
-    def _remarks(self) -> list[str]:
+    def _remarks(self) -> Iterator[Note]:
         """The most pressing first."""
-        notes = [f"Check the data: {x.removeprefix(CHECK)}." for x in self.data.notes if x.startswith(CHECK)]
-        if (delta := self.privacy.get("delta")) and delta >= 1 / self.data.users:
-            notes.append(f"δ = {delta:g} is not below 1 over the {self.data.users:,} users. Lower privacy.delta.")
-        notes += filter(None, (part.note() for part in self._resolved.layout().transforms))
-        if len(self._evaluated) < np.count_nonzero(self.data.test.sizes):
-            notes.append(f"Evaluated on a fixed sample of {len(self._evaluated):,} of the {self.data.users:,} users.")
+        data = self.data
+        of_setting = partial(Note, "setting")
+        for text in data.notes:
+            if text.startswith(CHECK):
+                yield of_setting(f"Check the data: {text.removeprefix(CHECK)}.")
+        if (delta := self.privacy.get("delta")) and delta >= 1 / data.users:
+            yield of_setting(f"δ = {delta:g} is not below 1 over the {data.users:,} users. Lower privacy.delta.")
+        for transform in self.resolved.bind(data).transforms:
+            if remark := transform.note():
+                yield of_setting(remark)
+        if len(self._evaluated) < np.count_nonzero(data.test.sizes):
+            yield of_setting(f"Evaluated on a fixed sample of {len(self._evaluated):,} of the {data.users:,} users.")
         if self.status == "ok" and len(self.history) < self.config["rounds"]:
-            notes.append(f"Stopped early, after round {len(self.history)}.")
-        if "test" in self.data.candidates:
-            notes.append("The sampled metrics use the candidates in the data's own files.")
-        elif short := (self.data.items - self.data.touched.sizes[self._evaluated] < self.data.sampled).sum():
-            notes.append(
-                f"{short:,} users have fewer than {self.data.sampled} untouched items, and so fewer candidates."
+            yield Note("run", f"Stopped early, after round {len(self.history)}.")
+        if "test" in data.candidates:
+            yield of_setting("The sampled metrics use the candidates in the data's own files.")
+        elif short := (data.items - data.touched.sizes[self._evaluated] < data.sampled).sum():
+            yield of_setting(
+                f"{short:,} users have fewer than {data.sampled} untouched items, and so fewer candidates."
             )
         if any(name.startswith("er@") for name in self.test):
-            notes.append("The exposure er is that of the last round, since the best may come before the attack.")
+            yield of_setting("The exposure er is that of the last round, since the best may come before the attack.")
         if self.chosen:
-            notes.append(f"Validation chose {' and '.join(f'{key}={x:g}' for key, x in self.chosen.items())}.")
-        return notes
+            yield Note("run", f"Validation chose {' and '.join(f'{key}={x:g}' for key, x in self.chosen.items())}.")
 
     def details(self) -> list[str]:
         """The uploads' norms, the traffic and the times, in words."""
@@ -239,32 +253,34 @@ class Result(Report):
         times = "Compiled in {compile_s:.1f} s; {round_s:.3f} s a round".format(**self.timing)
         return f"{times} on {devices_in_words(self.environment)}."
 
-    def _heading(self) -> str:
+    def heading(self) -> str:
         return self.title()
 
-    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
         table = self.table()
         validation = [f"{self.validation[name]:.4f}" if name in self.validation else "" for name in table.index]
         table = table.set_axis(["test ± s.e.", "popularity's test"][: table.shape[1]], axis=1)
         table.insert(0, "validation", validation)
         source = os.path.basename(self.config["data.source"])
         lines = [
-            f"Data: {source}, with {self.data._samples()}.",
+            f"Data: {source}, with {self.data.some_ids()}.",
             self._times(),
             self._protocol(),
             self.privacy["statement"] if self.privacy["epsilon_total"] is None else brief_statement(self.privacy),
         ]
         if upload := self.bytes["upload_per_client"]:
             lines[1] += f" A client uploads {decimal(upload)} a round."
-        key = f"hr and ndcg rank a held-out item among {self.data.sampled} sampled items; full_, among all."
-        remarks = [*self._remarks(), key][:_MOST_REMARKS] if self.data.has_held_out else self._remarks()
+        remarks = [note.text for note in self._remarks()]
+        if self.data.has_held_out:
+            legend = f"hr and ndcg rank a held-out item among {self.data.sampled} sampled items; full_, among all."
+            remarks = [*remarks, legend][:_MOST_REMARKS]
         return table.reset_index(names="metric"), [*self._warnings(), *lines, *remarks]
 
     def _divergence(self) -> str:
         """It names the learning rates that are above the preset's, or else all of them."""
-        preset = self.sim.method.presets[self.config["preset"]]
+        preset = self.resolved.method.presets[self.config["preset"]]
         scaled = {key: x for key, x in preset.items() if isinstance(x, Scaled)}
-        preset = preset | {key: replace(self._resolved, scaled=scaled).sized(self.data)[key] for key in scaled}
+        preset = preset | {key: replace(self.resolved, scaled=scaled).sized(self.data)[key] for key in scaled}
         rates = [
             key for key, x in self.config.items() if key.endswith((".lr", "lr_scale")) and isinstance(x, float) and x
         ]

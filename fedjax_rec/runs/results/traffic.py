@@ -4,11 +4,9 @@ import jax
 import numpy as np
 from rich.filesize import decimal
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.batching.cohort import cohort_size
-from fedjax_rec.engine.interface.parts import Size
-from fedjax_rec.engine.plans.storage import Layout
+from fedjax_rec.config import Config
+from fedjax_rec.data import Dataset
+from fedjax_rec.engine import Plan, Size, bytes_of, cohort_size, shapes_of
 
 Traffic = dict[str, int | None]
 _NAMES = ("upload_per_client", "download_per_client", "upload_per_round", "download_per_round", "private_per_client")
@@ -21,31 +19,32 @@ def traffic(config: Config, data: Dataset) -> Traffic:
     """
     if not config.method.federated:
         return dict.fromkeys(_NAMES)
-    layout, history = config.layout(), data.train.sizes.mean()
-    private = layout.bytes(False, data.items, history)
-    if config.values.get("eval.table") == "local":
-        private += layout.bytes(True, data.items)
-    up, down = round(upload_bytes(layout, data.items)), _download_bytes(layout, data.items)
+    plan = config.bind(data)
+    private = bytes_of(plan.storage.private, data.items, data.train.sizes.mean())
+    if config["eval.table"] == "local":
+        private += bytes_of(plan.storage.shared, data.items)
+    up = round(_upload_bytes(plan))
+    down = _download_bytes(plan)
     cohort = int(cohort_size(np.float32(config["participation"]), data.users))
     return dict(zip(_NAMES, (up, down, up * cohort, down * cohort, round(private)), strict=True))
 
 
-def upload_bytes(layout: Layout, items: int) -> float:
+def _upload_bytes(plan: Plan) -> float:
     total = indices = 0.0
-    for kind in layout.messages.values():
+    for kind in plan.storage.messages.values():
         for leaf in kind.unit:
-            size = Size(kind.by_item, kind.count(items, 0), leaf.size, 8 * leaf.dtype.itemsize)
-            for transform in layout.transforms:
+            size = Size(kind.by_item, kind.count(plan.items, 0), leaf.size, 8 * leaf.dtype.itemsize)
+            for transform in plan.transforms:
                 size = transform.size(size)
-            total, indices = total + size.bytes, max(indices, 4 * size.rows if size.indexed else 0)
+            total += size.bytes
+            indices = max(indices, 4 * size.rows if size.indexed else 0)
     return total + indices
 
 
-def _download_bytes(layout: Layout, items: int) -> int:
-    shared, record = ({name: kind.shapes(items) for name, kind in x.items()} for x in (layout.shared, layout.records))
-    received = jax.eval_shape(
-        lambda shared, record: layout.method.download(layout.broadcast(shared), record), shared, record
-    )
+def _download_bytes(plan: Plan) -> int:
+    method = plan.method
+    shapes = (shapes_of(kinds, plan.items) for kinds in (plan.storage.shared, plan.storage.records))
+    received = jax.eval_shape(lambda shared, record: method.download(method.broadcast(shared), record), *shapes)
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(received))
 
 

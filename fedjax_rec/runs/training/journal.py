@@ -12,14 +12,11 @@ import numpy as np
 import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine.rounds.state import State
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.engine import Simulator, State
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.results.files import HISTORY
+from fedjax_rec.runs.results.files import ROUNDS
 from fedjax_rec.runs.training.interrupts import Interrupted
-from fedjax_rec.storage import checkpoints
-from fedjax_rec.storage.folder import Output
-from fedjax_rec.storage.snapshot import Arrays, from_arrays, to_arrays
+from fedjax_rec.storage import Arrays, Output, checkpoints, from_arrays, to_arrays
 
 CHECKPOINTS = "checkpoints"
 _TRAINING_PER_SAVING = 20
@@ -32,7 +29,7 @@ class Progress:
     """All that a run has found so far. With the state, it is all that a checkpoint holds."""
 
     rounds: int = 0
-    history: list[dict[str, Any]] = field(default_factory=list)
+    rows: list[dict[str, Any]] = field(default_factory=list)  # one a round; a checkpoint calls them "history"
     round_times: list[float] = field(default_factory=list)
     diverged: bool = False
     stopped: bool = False  # early, for want of progress or by a callback
@@ -63,11 +60,12 @@ class Checkpoint:
         try:
             return from_arrays(sim, arrays, with_probes)
         except ValueError as error:
-            raise InputError(f"{self.path} does not fit the parameters of {sim.method.name}: {error}.") from error
+            raise InputError(f"{self.path} does not fit the parameters of {sim.plan.method.name}: {error}.") from error
 
     def progress(self, sim: Simulator) -> Progress:
         best = None if self.facts["best_round"] is None else self.state(sim, self.facts["best_round"])
-        return Progress(**self.facts, best=best)
+        facts = dict(self.facts)
+        return Progress(rows=facts.pop("history"), best=best, **facts)
 
 
 def _newest_first(run: Path) -> list[Path]:
@@ -95,9 +93,12 @@ class Journal:
     """
 
     def __init__(self, output: Output, every: int, ended: int | None) -> None:
-        self.every, self.ended, self._output = every, ended, output
+        self.every = every
+        self.ended = ended
+        self._output = output
         self._start = next(good_checkpoints(output.path), None) if output.path else None
-        self.saved, self._due = self._start.rounds if self._start else 0, 0.0
+        self.saved = self._start.rounds if self._start else 0
+        self._due = 0.0
         self.was_stopped = bool(self._start and self._start.facts.get("stopped"))
         self.patience_from = 0  # `eval.patience` counts no round before this one
 
@@ -124,6 +125,7 @@ class Journal:
 
     def _save(self, sim: Simulator, state: State, progress: Progress, succeeded: bool) -> None:
         facts = dict(vars(progress))
+        facts["history"] = facts.pop("rows")
         states = {"last": state, "best": facts.pop("best")}
         if progress.best_round in (None, progress.rounds):
             del states["best"]
@@ -133,17 +135,17 @@ class Journal:
         try:
             checkpoints.save(run / CHECKPOINTS / f"round-{progress.rounds}", arrays, facts)
             # Any others are older, or are damaged ones that the run has gone back behind.
-            kept = {self.saved, progress.rounds, None if succeeded else self.ended}
+            spared = {self.saved, progress.rounds, None if succeeded else self.ended}
             self.saved = progress.rounds
             for path in _newest_first(run):
-                if int(path.name[6:]) not in kept:
+                if int(path.name[6:]) not in spared:
                     checkpoints.remove(path)
         except OSError as error:
             raise InputError(
                 f"Cannot write a checkpoint to {run}: {error.strerror or error}. The first {self.saved} rounds "
                 f"are saved, and {progress.rounds - self.saved} since are lost. {self._how_to_go_on()}"
             ) from error
-        self._output.write(HISTORY, pd.DataFrame(progress.history).to_csv(index=False))
+        self._output.write(ROUNDS, pd.DataFrame(progress.rows).to_csv(index=False))
 
     def _how_to_go_on(self) -> str:
         return f"To go on, run it again with --out {self._output.path} --resume."

@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.engine.rounds.state import State
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.config import Config
+from fedjax_rec.engine import Simulator, State
 from fedjax_rec.runs.training.interrupts import deferred
 from fedjax_rec.runs.training.journal import Journal
 from fedjax_rec.runs.training.programs import compile_rounds, first_state, rounds_a_call, stretches
@@ -38,22 +37,25 @@ def train(
     """
     runs = [Tracker(sim, config, evaluators) for config in configs]
     together = vmapped > 1
-    start, hyper, state = time.perf_counter(), runs[0].sim.hyper, None
+    start = time.perf_counter()
+    hyper = runs[0].sim.hyper
+    state = None
     if together:
         filled = runs + runs[-1:] * (vmapped - len(runs))
         hyper = jax.tree.map(lambda *xs: jnp.stack(xs), *(run.sim.hyper for run in filled))
-        state = _init_together(sim, jnp.stack([run.key for run in filled]), hyper)
+        state = _init_together(sim, jnp.stack([run.rng for run in filled]), hyper)
     elif journal and (restored := journal.restore(sim)):
         runs[0].resume(restored[1], journal.patience_from)
-        state, restored = restored[0], None
+        state = restored[0]
+        restored = None
 
     def scored(state: State, i: int) -> State:
         # What the probes hold can be most of the state, and neither scoring nor the result needs it.
-        state = state.without_probes(keep_copies=sim.kept_tables > 0)
+        state = state.without_probes(keep_copies=sim.plan.old_tables > 0)
         return _one_of(state, i) if together else state
 
     def get_ready() -> State:
-        first = state or first_state(sim, runs[0].key, hyper)
+        first = state or first_state(sim, runs[0].rng, hyper)
         if evaluators.validate:
             evaluators.validate.compile(runs[0].sim, scored(first, 0))
         return first
@@ -62,7 +64,8 @@ def train(
     advance, state = compile_rounds(sim, hyper, state, at_once > 1, together, get_ready)
     compile_s = time.perf_counter() - start
 
-    rounds, every = configs[0]["rounds"], configs[0]["eval.every"]
+    rounds = configs[0]["rounds"]
+    every = configs[0]["eval.every"]
     pauses = (every, journal.every or every) if journal else (every,)
     done = runs[0].progress.rounds
     on_rounds(done, {})
@@ -76,9 +79,9 @@ def train(
                 run.record(jax.tree.map(itemgetter(i), metrics) if together else metrics, count, seconds / vmapped)
                 if done % every == 0:
                     run.validate(scored(state, i), will_be_donated=done < rounds and not together)
-            for row in runs[0].progress.history[done - count :] if callback else ():
+            for row in runs[0].progress.rows[done - count :] if callback else ():
                 runs[0].progress.stopped |= callback is not None and _is_true(callback(dict(row)))
-            on_rounds(count * len(runs), runs[0].progress.history[-1])
+            on_rounds(count * len(runs), runs[0].progress.rows[-1])
             if journal:
                 journal.note(sim, state, runs[0].progress, done == rounds or runs[0].progress.over, signals)
             if all(run.progress.over for run in runs):
@@ -87,7 +90,7 @@ def train(
     # No checkpoint holds this validation, because a longer run would not have made it.
     for i, run in enumerate(runs):
         unjudged = done % every or (configs[i].gives_last_round and run.progress.best_round != done)
-        if unjudged and len(run.progress.history) == done and not run.progress.diverged:
+        if unjudged and len(run.progress.rows) == done and not run.progress.diverged:
             run.consider(scored(state, i), done, will_be_donated=False)
     if journal and runs[0].progress.diverged and (earlier := journal.earlier_result(sim)):
         runs[0].consider(*earlier, will_be_donated=False)

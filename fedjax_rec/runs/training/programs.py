@@ -11,11 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.engine.machine.hardware import budgets, compiler_options, jit_by_work
-from fedjax_rec.engine.machine.host import return_freed_memory
-from fedjax_rec.engine.rounds.state import STATE_SPEC, State
-from fedjax_rec.engine.simulator import Hyper, Simulator
+from fedjax_rec.config import Config
+from fedjax_rec.engine import (
+    STATE_SPEC,
+    Hyper,
+    Simulator,
+    State,
+    budgets,
+    compiler_options,
+    jit_by_work,
+    return_freed_memory,
+)
 
 _MOST_ROUNDS_A_CALL = 32
 _COST_OF_A_DRAW = 8  # in scores
@@ -29,9 +35,9 @@ def rounds_a_call(sim: Simulator, configs: Sequence[Config]) -> int:
     return int(np.clip(budgets().rows_a_call / rows, 1, _MOST_ROUNDS_A_CALL))
 
 
-def first_state(sim: Simulator, key: Array, hyper: Hyper) -> State:
+def first_state(sim: Simulator, rng: Array, hyper: Hyper) -> State:
     numbers = sum(x.size for x in jax.tree.leaves(_state_to_come(sim)))
-    return jit_by_work(Simulator.init, _COST_OF_A_DRAW * numbers)(sim, key, hyper)
+    return jit_by_work(Simulator.init, _COST_OF_A_DRAW * numbers)(sim, rng, hyper)
 
 
 def compile_rounds(
@@ -41,12 +47,13 @@ def compile_rounds(
 
     The compiler leaves a core idle for much of its time, so the rest of a run's start goes in `meanwhile`.
     """
-    lowered = _advance.lower(sim, state or _state_to_come(sim), hyper, 1 if looped else None, together)
+    lowered = advance_rounds.lower(sim, state or _state_to_come(sim), hyper, 1 if looped else None, together)
     with ThreadPoolExecutor(1) as pool:
         # `jax.log_compiles` holds in one thread alone.
         compile = jax.log_compiles(jax.config.values["jax_log_compiles"])(lowered.compile)
         compiling = pool.submit(compile, compiler_options())
-        state, program = meanwhile(), compiling.result()
+        state = meanwhile()
+        program = compiling.result()
     return_freed_memory()
     return lambda state, count: program(sim, state, hyper, count if looped else None), state
 
@@ -62,7 +69,8 @@ def stretches(
         count = int(min(at_once, rounds - done, *(pause - done % pause for pause in pauses)))
         start = time.perf_counter()
         state, packed = jax.block_until_ready(advance(state, count))
-        seconds, done = (time.perf_counter() - start) / count, done + count
+        seconds = (time.perf_counter() - start) / count
+        done = done + count
         yield state, _unpacked(packed), count, seconds
 
 
@@ -75,12 +83,14 @@ def _state_to_come(sim: Simulator) -> State:
         sharding = jax.NamedSharding(sim.mesh, spec)
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), part)
 
-    key = jax.eval_shape(jax.random.key, 0)
-    return jax.tree.map(placed, STATE_SPEC, jax.eval_shape(Simulator.init, sim, key, sim.hyper))
+    rng = jax.eval_shape(jax.random.key, 0)
+    return jax.tree.map(placed, STATE_SPEC, jax.eval_shape(Simulator.init, sim, rng, sim.hyper))
 
 
 @partial(jax.jit, static_argnames="together", donate_argnames="state")
-def _advance(sim: Simulator, state: State, hyper: Hyper, count: Array | None, together: bool) -> tuple[State, Packed]:
+def advance_rounds(
+    sim: Simulator, state: State, hyper: Hyper, count: Array | None, together: bool
+) -> tuple[State, Packed]:
     """`count` rounds in place, and their metrics. Unlike a scan's length, `count` compiles nothing new.
 
     Without `count` it is one round, which compiles sooner for having no loop around it.

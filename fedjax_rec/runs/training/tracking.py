@@ -12,12 +12,10 @@ import numpy as np
 import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.engine.batching.size_classes import attack_target
-from fedjax_rec.engine.machine.host import return_freed_memory
-from fedjax_rec.engine.rounds.state import State
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.attacks.attack import attack_target, fakes_in
+from fedjax_rec.config import Config, privacy_of
+from fedjax_rec.data import Dataset
+from fedjax_rec.engine import Simulator, State, only, return_freed_memory
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import CutOffs, Ranks
@@ -27,9 +25,10 @@ from fedjax_rec.runs.results.clipping import clipping
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.results.traffic import traffic
 from fedjax_rec.runs.training.journal import Progress
+from fedjax_rec.storage import with_totals
 from fedjax_rec.storage.environment import environment
 
-Callback = Callable[[dict[str, float]], Any]  # gets each round's row of the history. True stops the run
+Callback = Callable[[dict[str, float]], Any]  # gets each round's row of the rows. True stops the run
 _copy = jax.jit(lambda state: jax.tree.map(jnp.copy, state))
 _finite = jax.jit(lambda tree: jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all())
 
@@ -38,10 +37,13 @@ class Evaluators:
     """The validation and the test of a data set, laid out for one simulator and shared by all its runs."""
 
     def __init__(self, sim: Simulator, data: Dataset, configs: Sequence[Config]) -> None:
-        self.data, self._sim, self._sample = data, sim, configs[0]["eval.users"]
+        self.data = data
+        self._sim = sim
+        self._sample = configs[0]["eval.users"]
         evaluations = sum(config["rounds"] // config["eval.every"] + 1 for config in configs)
         self._scorings = evaluations * min(self._sample or data.users, data.users)
-        attack, self._exposures = configs[0].parts.attack, {}  # type: ignore[var-annotated]
+        self._exposures: dict[Evaluator, Evaluator] = {}
+        attack = configs[0].parts.attack
         self.target = attack_target(data, configs[0].values) if attack and attack.width else None
         self.validate: Evaluator | None = None
         if data.has_held_out:
@@ -80,43 +82,42 @@ class _Test:
 
 class Tracker:
     def __init__(self, sim: Simulator, config: Config, evaluators: Evaluators) -> None:
-        numbers = {key: value for key, value in config.settings(sim.clients).items() if key in sim.hyper}
-        self._noise = numbers.get("privacy.noise", 0)
-        self.sim = replace(sim, hyper=sim.placed(numbers), probes=())
-        self.key = jax.random.key(config["seed"])
+        self._plan = config.bind(evaluators.data)
+        self.sim = replace(sim, hyper=sim.placed(only(sim.hyper, self._plan.config)), probes=())
+        self.rng = jax.random.key(config["seed"])
         self.progress = Progress()
         self.chosen: dict[str, float] = {}
-        self.most_rounds, self.compile_s = 0, 0.0
-        self._config, self._evaluators, self._bytes = config, evaluators, traffic(config, evaluators.data)
+        self.most_rounds = 0
+        self.compile_s = 0.0
+        self._config = config
+        self._evaluators = evaluators
+        self._bytes = traffic(config, evaluators.data)
         self._latest: State | None = None  # under a targeted attack, the last state that was validated
-        attack = config.layout().attack
-        self._patience_from = attack.first_round() if attack and config["attack.share"] else 0
+        fakes = fakes_in(self._plan)
+        self._patience_from = fakes.attack.first_round() if fakes else 0
 
     def resume(self, progress: Progress, patience_from: int) -> None:
         """A run that was stopped goes on, unless its patience is still spent."""
         self._patience_from = max(self._patience_from, patience_from)
-        # Format 1 has no running totals, but all that they are made from.
-        self.progress, totals = progress, {"bytes_uploaded": 0, "seconds": 0.0}
-        for row, seconds in zip(progress.history, progress.round_times, strict=False):
-            totals = self._totals(totals, row, seconds)
-            row |= totals | row
+        self.progress = progress
+        totals = with_totals(pd.DataFrame(progress.rows), progress.round_times, self._bytes["upload_per_client"])
+        for row, more in zip(progress.rows, totals[["bytes_uploaded", "seconds"]].to_dict("records"), strict=True):
+            row |= more
         progress.stopped = progress.rounds % self._config["eval.every"] == 0 and self._out_of_patience()
-
-    def _totals(self, before: dict[str, Any], row: dict[str, Any], seconds: float) -> dict[str, Any]:
-        sent = (self._bytes["upload_per_client"] or 0) * row.get("arrived", row["cohort"])
-        return {"bytes_uploaded": before.get("bytes_uploaded", 0) + sent, "seconds": before.get("seconds", 0) + seconds}
 
     def record(self, metrics: dict[str, np.ndarray], count: int, seconds: float) -> None:
         progress = self.progress
         progress.rounds += count
         progress.round_times += [seconds] * count
         for i in range(count):
-            if not progress.over:
-                row = {"round": len(progress.history) + 1} | {name: metrics[name][i].item() for name in sorted(metrics)}
-                progress.history.append(
-                    row | self._totals(progress.history[-1] if progress.history else {}, row, seconds)
-                )
-                progress.diverged = not np.isfinite(row["loss"])
+            if progress.over:
+                return
+            before = progress.rows[-1] if progress.rows else {"bytes_uploaded": 0, "seconds": 0}
+            row = {"round": len(progress.rows) + 1} | {name: metrics[name][i].item() for name in sorted(metrics)}
+            row["bytes_uploaded"] = before["bytes_uploaded"] + (self._bytes["upload_per_client"] or 0) * row["arrived"]
+            row["seconds"] = before["seconds"] + seconds
+            progress.rows.append(row)
+            progress.diverged = not np.isfinite(row["loss"])
 
     def validate(self, state: State, will_be_donated: bool) -> None:
         if not self.progress.over:
@@ -124,21 +125,24 @@ class Tracker:
             self.progress.stopped = self._out_of_patience()
 
     def _out_of_patience(self) -> bool:
-        progress, config = self.progress, self._config
+        progress = self.progress
+        config = self._config
         if progress.diverged or not config["eval.patience"]:
             return False
-        scores = pd.DataFrame(progress.history)[f"val_{config.selection}"]
+        scores = pd.DataFrame(progress.rows)[f"val_{config.selection}"]
         waited = progress.rounds - max(int(scores.idxmax()) + 1, self._patience_from)
         return waited >= config["eval.patience"] * config["eval.every"]
 
     def consider(self, state: State, round: int, will_be_donated: bool) -> None:
         """Validate a state, and keep it if it is to be the result."""
-        progress, config, validate = self.progress, self._config, self._evaluators.validate
+        progress = self.progress
+        config = self._config
+        validate = self._evaluators.validate
         scores = self._scores(validate, self.sim, state)[1] if validate else {}
         if not (scores if validate else _finite((state.shared, [own.private for own in state.clients]))):
             progress.diverged = True
             return
-        progress.history[round - 1] |= {f"val_{name}": score for name, score in scores.items()}
+        progress.rows[round - 1] |= {f"val_{name}": score for name, score in scores.items()}
         if self._evaluators.target is not None:
             self._latest = _copy(state) if will_be_donated else state
         if config.gives_last_round:
@@ -148,7 +152,8 @@ class Tracker:
         if better:
             progress.best = None  # freed before its successor is made
             progress.best = _copy(state) if will_be_donated else state
-            progress.best_round, progress.validation = round, scores
+            progress.best_round = round
+            progress.validation = scores
 
     def _scores(
         self, evaluate: Evaluator | None, sim: Simulator, state: State | None
@@ -156,7 +161,8 @@ class Tracker:
         """The ranks, the metrics and their standard errors; or nothing if a score is not finite."""
         if evaluate is None or state is None or not (ranks := evaluate(sim, state)).finite:
             return None, {}, {}
-        data, config = self._evaluators.data, self._config
+        data = self._evaluators.data
+        config = self._config
         k, top = config["eval.k"], lambda k: evaluate.top(sim, state, k)[0]
         means, errors = measured(data, ranks, top, k, config.extra_metrics)
         exposure = self._evaluators.exposure(evaluate, lambda x: x(sim, state), k)
@@ -164,56 +170,65 @@ class Tracker:
 
     def end(self, last: State, compile_s: float) -> None:
         """For each key that is "auto", try its values on the best round until two in a row validate worse."""
-        config, progress, self.compile_s = self._config, self.progress, compile_s
-        most = max(
-            int(process_allgather(own.rounds, tiled=True).max()) for own in last.clients[: len(self.sim._bounds)]
-        )
-        self.most_rounds = min(most, len(progress.history))
+        config = self._config
+        progress = self.progress
+        self.compile_s = compile_s
+        users = last.clients[: len(self.sim.bounds)]
+        most = max(int(process_allgather(own.rounds, tiled=True).max()) for own in users)
+        self.most_rounds = min(most, len(progress.rows))
         if self._evaluators.target is not None and self._latest is None:  # resumed at its end
             self._latest = last
         for name in config.automatic() if progress.best is not None else ():
-            self.chosen[name], worse = float(config.keys[name].default), 0
+            self.chosen[name] = float(config.keys[name].default)
+            worse = 0
             for value in config.keys[name].auto:
                 sim = replace(self.sim, hyper=self.sim.placed({name: value}))
                 scores = self._scores(self._evaluators.validate, sim, progress.best)[1]
                 if scores.get(config.selection, 0) > progress.validation[config.selection]:
-                    self.chosen[name], worse, self.sim, progress.validation = value, 0, sim, scores
+                    self.chosen[name] = value
+                    worse = 0
+                    self.sim = sim
+                    progress.validation = scores
                 elif (worse := worse + 1) == 2:
                     break
 
     def result(self) -> Result:
         """Test the best round."""
-        config, progress, history = self._config, self.progress, pd.DataFrame(self.progress.history)
+        config = self._config
+        progress = self.progress
+        rows = pd.DataFrame(self.progress.rows)
         data = self._evaluators.data
-        test = self._test(history) if data.has_held_out else _Test(validation=progress.validation)
+        test = self._test(rows) if data.has_held_out else _Test(validation=progress.validation)
         sound = not progress.diverged and (test.ranks is not None or not data.has_held_out)
-        privacy = config.privacy(self._noise, self.most_rounds, progress.stopped and len(history) < config["rounds"])
+        privacy = privacy_of(config, self._plan, self.most_rounds, progress.stopped and len(rows) < config["rounds"])
         each = self._bytes["upload_per_client"]
-        arrived = {"upload_per_round": round(each * history["arrived"].mean())} if each and "arrived" in history else {}
+        arrived = {"upload_per_round": round(each * rows["arrived"].mean())} if each and "arrived" in rows else {}
         return Result(
             status="ok" if sound else "diverged",
             config=config.values,
             data=data,
-            history=history,
+            history=rows,
             best_round=progress.best_round,
             test=test.metrics or dict.fromkeys(test.floor, math.nan),
             standard_error=test.errors or dict.fromkeys(test.floor, math.nan),
             validation=test.validation,
             baselines={"popularity": test.floor},
             chosen=self.chosen,
-            privacy=privacy | {"clipping": clipping(config.values, history)},
+            privacy=privacy | {"clipping": clipping(config.values, rows)},
             bytes=self._bytes | arrived,
             timing={"compile_s": self.compile_s, "round_s": float(np.median(progress.round_times))},
             environment=environment(self.sim.mesh.size),
             sim=self.sim,
             state=progress.best,
-            _ranks=test.ranks,
-            _popularity=test.popularity,
-            _resolved=config,
+            test_ranks=test.ranks,
+            popularity_ranks=test.popularity,
+            resolved=config,
         )
 
-    def _test(self, history: pd.DataFrame) -> _Test:
-        config, evaluators, k = self._config, self._evaluators, self._config["eval.k"]
+    def _test(self, rows: pd.DataFrame) -> _Test:
+        config = self._config
+        evaluators = self._evaluators
+        k = self._config["eval.k"]
         evaluate, popularity = evaluators.test
         ranks, metrics, errors = self._scores(evaluate, self.sim, self.progress.best)
         floor = measured(evaluators.data, popularity, evaluate.part.popular_lists, k, config.extra_metrics)[0]
@@ -222,5 +237,5 @@ class Tracker:
         if metrics and (latest := self._latest) is not None:  # the best round may come before the attack has worked
             exposure = evaluators.exposure(evaluate, lambda x: x(self.sim, latest), k)
             metrics |= exposure
-            validation |= {name: float(history[f"val_{name}"].dropna().iloc[-1]) for name in exposure}
+            validation |= {name: float(rows[f"val_{name}"].dropna().iloc[-1]) for name in exposure}
         return _Test(validation, ranks, metrics, errors, popularity, floor)

@@ -4,10 +4,8 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.objects import imported
-from fedjax_rec.config.resolver import Layer, NotApplicable, as_layer, data_part, merged, resolve
-from fedjax_rec.data.dataset import NOTHING_HELD_OUT
+from fedjax_rec.config import Config, Layer, NotApplicable, as_layer, data_part, imported, merged, resolve
+from fedjax_rec.data import NOTHING_HELD_OUT
 from fedjax_rec.errors import InputError
 
 _MOST_RUNS = 100_000
@@ -82,7 +80,8 @@ class Design:
 
     def _resolve(self, name: str, point: Layer, stored: Layer) -> Config:
         """Among named settings, a common key applies to those that take it."""
-        common, own = [stored, *self._layers[:-1], self._layers[-1] | point], self.named[name]
+        common = [stored, *self._layers[:-1], self._layers[-1] | point]
+        own = self.named[name]
         while True:
             try:
                 return resolve([*common, own])
@@ -120,10 +119,8 @@ def compile_groups(configs: Sequence[Config]) -> list[list[int]]:
     """The settings that differ only in traced numbers. Groups on the same data come one after another."""
     by_data: dict[Any, dict[Any, list[int]]] = {}
     for i, config in enumerate(configs):
-        traced = config.may_vary()
-        structure = tuple((key, None if key in traced else value) for key, value in config.settings().items())
         groups = by_data.setdefault(data_keys(config), {})
-        alike = config.method, config.probes, config["eval.users"], config.values.get("network.chances"), structure
+        alike = config.program(), config["eval.users"], config.values.get("network.chances")
         groups.setdefault(alike, []).append(i)
     return [group for groups in by_data.values() for group in groups.values()]
 

@@ -5,23 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.resolver import Layer, data_part
-from fedjax_rec.config.stored import inherited, same_preset
-from fedjax_rec.engine.local.losses import LOSS, NEGATIVE_WEIGHT
+from fedjax_rec.config import KEYS, Config, Layer, data_part, inherited, same_preset
 from fedjax_rec.errors import InputError
 from fedjax_rec.runs.training.journal import log
-from fedjax_rec.storage.identity import Identity, short_label
-from fedjax_rec.storage.migrations import completed
+from fedjax_rec.storage import Identity, completed, short_label
 from fedjax_rec.studies.sweep.grid import Design
-from fedjax_rec.studies.sweep.store import Plan
+from fedjax_rec.studies.sweep.store import Outline
 
 _FREE = ("seed", "data.source")  # the fingerprint covers the source
 _OF_ANY_METHOD = ("protocol", "eval.select", "eval.k", "eval.users", "data.minimums_count")
 
 
-def stored_keys(stored: Plan, design: Design, name: str, point: Layer, config: Config) -> Layer:
+def stored_keys(stored: Outline, design: Design, name: str, point: Layer, config: Config) -> Layer:
     """What a setting takes from the stored ones, so that a change of presets changes no sweep."""
     cases = [(own, keys) for own, keys in zip(stored.names, stored.settings, strict=True) if same_preset(keys, config)]
     cases.sort(key=lambda case: sum(case[1].get(key) == config.values.get(key) for key in point))  # the nearest last
@@ -33,8 +28,10 @@ def stored_keys(stored: Plan, design: Design, name: str, point: Layer, config: C
         varied = [key for key in (*point, *design.named[name], *design.named[own]) if key.startswith("data.")]
         if any(keys.get(key) != config.values.get(key) for key in varied):  # its rates suit another size
             passed_over |= set(config.scaled)
-        if LOSS.name in (*point, *design.named[name]) and LOSS(keys) != LOSS(config.values):
-            passed_over.add(NEGATIVE_WEIGHT.name)
+        if "client.loss" in (*point, *design.named[name]) and keys.get("client.loss") != config.values.get(
+            "client.loss"
+        ):
+            passed_over.add("client.negative_weight")
         layer |= {key: x for key, x in inherited(keys, config).items() if key not in passed_over}
     if not sources:
         common = inherited(stored.settings[0], config)
@@ -43,22 +40,23 @@ def stored_keys(stored: Plan, design: Design, name: str, point: Layer, config: C
     return layer
 
 
-def grown(path: Path, stored: Plan, asked: Plan, design: Design) -> tuple[Plan, list[int]]:
-    """The stored plan with the new settings, and the place in it of each setting that was asked for."""
+def grown(path: Path, stored: Outline, asked: Outline, design: Design) -> tuple[Outline, list[int]]:
+    """The stored outline with the new settings, and the place in it of each setting that was asked for."""
     keys = list(dict.fromkeys(stored.keys + asked.keys))
 
-    def points(plan: Plan, short: bool) -> list[str]:
+    def points(outline: Outline, short: bool) -> list[str]:
         values = (
-            [setting.get(key, KEYS[key].default if key in KEYS else None) for key in keys] for setting in plan.settings
+            [setting.get(key, KEYS[key].default if key in KEYS else None) for key in keys]
+            for setting in outline.settings
         )
         return [
             str([name, [short_label(x) if short else x for x in own]])
-            for name, own in zip(plan.names, values, strict=True)
+            for name, own in zip(outline.names, values, strict=True)
         ]
 
     known = {point: i for i, point in enumerate(points(stored, False))}
-    of_format_1 = {point: i for point, i in known.items() if not stored.code[i]}
-    places = [known.get(a, of_format_1.get(b)) for a, b in zip(points(asked, False), points(asked, True), strict=True)]
+    without_code = {point: i for point, i in known.items() if not stored.code[i]}
+    places = [known.get(a, without_code.get(b)) for a, b in zip(points(asked, False), points(asked, True), strict=True)]
     if difference := next(filter(None, _differences(stored, asked, places, design, keys)), None):
         raise InputError(f"Cannot resume the sweep in {path}: {difference}.")
     if any(
@@ -70,11 +68,12 @@ def grown(path: Path, stored: Plan, asked: Plan, design: Design) -> tuple[Plan, 
 
 
 def _differences(
-    stored: Plan, asked: Plan, places: list[int | None], design: Design, keys: list[str]
+    stored: Outline, asked: Outline, places: list[int | None], design: Design, keys: list[str]
 ) -> Iterator[str | None]:
     if asked.inspection != stored.inspection:
         yield f"it was made by `{stored.inspection or 'sweep'}`, not `{asked.inspection or 'sweep'}`"
-    before, now = stored.identities(), asked.identities()
+    before = stored.identities()
+    now = asked.identities()
     for place, identity in zip(places, now, strict=True):
         if place is not None:
             yield before[place].difference(identity, KEYS, _FREE)

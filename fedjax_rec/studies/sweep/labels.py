@@ -3,37 +3,39 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from fedjax_rec.config.keys import KEYS
+from fedjax_rec.config import KEYS
 from fedjax_rec.errors import InputError
-from fedjax_rec.studies.sweep.store import Plan
+from fedjax_rec.studies.sweep.store import Outline
 
 
 class Incomparable(InputError):
     """Settings whose validation scores mean different things."""
 
 
-def labels(plan: Plan, settings: Sequence[int]) -> dict[int, tuple[str, str]]:
+def labels(outline: Outline, settings: Sequence[int]) -> dict[int, tuple[str, str]]:
     """For each setting, its data set, and its name or method with the keys in which it differs from its namesakes."""
     # One data set may lie at several paths, and is called by the first.
     first_paths: dict[str, str] = {}
     paths = {}
     for i in settings:
-        path, fingerprint = plan.settings[i]["data.source"], (plan.fingerprints[i] or "").partition(",")[0]
+        path = outline.settings[i]["data.source"]
+        fingerprint = (outline.fingerprints[i] or "").partition(",")[0]
         paths[i] = first_paths.setdefault(fingerprint, path) if fingerprint else path
     short = len({PurePath(path).name for path in paths.values()}) == len(set(paths.values()))
     found = {}
     for i in settings:
-        keys = plan.settings[i]
+        keys = outline.settings[i]
         source = PurePath(paths[i]).name if short else paths[i]
         varied = [
             f"{key}={keys[key]}"
-            for key in plan.keys
+            for key in outline.keys
             if key.startswith("data.") and key != "data.source" and key in keys
         ]
-        found[i] = ", ".join([source, *varied]), plan.names[i] or keys["method"]
+        found[i] = ", ".join([source, *varied]), outline.names[i] or keys["method"]
 
     def telling(i: int) -> list[str]:
-        keys, others = plan.settings[i], [plan.settings[j] for j in settings if found[j] == found[i]]
+        keys = outline.settings[i]
+        others = [outline.settings[j] for j in settings if found[j] == found[i]]
         free = [
             key
             for key in keys
@@ -41,7 +43,7 @@ def labels(plan: Plan, settings: Sequence[int]) -> dict[int, tuple[str, str]]:
         ]
         differing = [key for key in free if any(other.get(key) != keys[key] for other in others)]
         # A preset or a grid's key brings other differences with it.
-        chief = [key for key in differing if key in (*plan.keys, "preset", "protocol")]
+        chief = [key for key in differing if key in (*outline.keys, "preset", "protocol")]
         enough = len({str([other.get(key) for key in chief]) for other in others}) == len(others)
         return [f"{key}={keys[key]}" for key in (chief if enough else differing)]
 

@@ -9,11 +9,11 @@ from fedjax_rec.reports.figures import panels, plain
 from fedjax_rec.reports.statistics import mean_and_margin
 from fedjax_rec.studies.sweep.grid import describe
 from fedjax_rec.studies.sweep.labels import Incomparable
-from fedjax_rec.studies.sweep.store import Plan
+from fedjax_rec.studies.sweep.store import Outline
 
 
-def lines(summary: pd.DataFrame, plan: Plan, x: str | None, metric: str) -> Figure:
-    grid = plan.grid()
+def lines(summary: pd.DataFrame, outline: Outline, x: str | None, metric: str) -> Figure:
+    grid = outline.grid()
     numeric_first = sorted(grid, key=lambda key: (isinstance(grid[key][0], str), -len(grid[key])))
     x = _axis(x, numeric_first)
     named = any(isinstance(value, str) for value in grid[x])
@@ -21,12 +21,12 @@ def lines(summary: pd.DataFrame, plan: Plan, x: str | None, metric: str) -> Figu
     # Numbers that span decades, 0 among them or not, read best evenly spaced.
     spaced = named or values[-1] > 20 * min((abs(value) for value in values if value), default=1)
     place = {value: i if spaced else value for i, value in enumerate(values)}
-    figure, [axis] = panels(1, "Mean over seeds, with its 95% interval", plan.protocol())
+    figure, [axis] = panels(1, "Mean over seeds, with its 95% interval", outline.protocol())
     implied = ("method", "protocol") if "name" in grid else ()
-    others = [key for key in grid if key != x and (key in plan.keys or key not in implied)]
+    others = [key for key in grid if key != x and (key in outline.keys or key not in implied)]
     for fixed, rows in summary.groupby(others, sort=False) if others else [((), summary)]:
         rows = rows.assign(place=rows[x].map(place)).sort_values("place")
-        label = plain(describe(dict(zip(others, fixed, strict=True))) if others else plan.settings[0]["method"])
+        label = plain(describe(dict(zip(others, fixed, strict=True))) if others else outline.settings[0]["method"])
         axis.errorbar(
             rows["place"], rows[metric], rows[f"{metric}_ci"], fmt="o" if named else "o-", capsize=3, label=label
         )
@@ -41,9 +41,9 @@ def lines(summary: pd.DataFrame, plan: Plan, x: str | None, metric: str) -> Figu
     return figure
 
 
-def heatmap(summary: pd.DataFrame, plan: Plan, x: str | None, y: str | None, metric: str) -> Figure:
-    grid = plan.grid()
-    order = [*plan.keys, *grid]
+def heatmap(summary: pd.DataFrame, outline: Outline, x: str | None, y: str | None, metric: str) -> Figure:
+    grid = outline.grid()
+    order = [*outline.keys, *grid]
     y = _axis(y, [key for key in order if key != x])
     x = _axis(x, [key for key in order if key != y])
     if (summary.groupby([x, y])["contest"].nunique() > 1).any():
@@ -53,7 +53,7 @@ def heatmap(summary: pd.DataFrame, plan: Plan, x: str | None, y: str | None, met
     chosen = summary.sort_values("validation", ascending=False).drop_duplicates([x, y])
     cells = chosen.pivot(index=y, columns=x, values=metric).reindex(index=grid[y], columns=grid[x]).to_numpy(float)
     title = f"Test {metric}, mean over seeds" + ("; other keys chosen on validation" if len(grid) > 2 else "")
-    figure, [axis] = panels(1, title, plan.protocol())
+    figure, [axis] = panels(1, title, outline.protocol())
     image = axis.imshow(cells, aspect="auto", origin="lower")
     for (row, column), value in np.ndenumerate(cells):
         colour = "white" if image.norm(value) < 0.55 else "black"
@@ -82,7 +82,8 @@ def curves(panels_of: dict[str, dict[str, list[pd.DataFrame]]], against: str, me
     for axis, (data, labelled) in zip(axes, panels_of.items(), strict=True):
         for label, seeds in labelled.items():
             rounds = pd.concat(seeds).groupby("round", as_index=False)
-            x, colour = rounds.mean()[column], colours.setdefault(label, f"C{len(colours)}")
+            x = rounds.mean()[column]
+            colour = colours.setdefault(label, f"C{len(colours)}")
             mean, margin = np.transpose([mean_and_margin(rows[f"val_{metric}"]) for _, rows in rounds])
             if x.max() > 0:  # a centralised reference uploads nothing
                 axis.plot(x, mean, ".-", color=colour, label=" " + plain(label))

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pandas as pd
 
 from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.storage.folder import Output
+from fedjax_rec.storage import Output
 from fedjax_rec.studies.sweep.labels import Incomparable
 from fedjax_rec.studies.sweep.table import SweepTable
 
@@ -18,9 +18,10 @@ def save_results(table: SweepTable, output: Output) -> None:
 
 
 def save_reports(table: SweepTable, output: Output) -> None:
-    summary, grid_keys = table.summary(), len(table._plan.columns)
+    sweep = table.sweep
+    summary = sweep.summary()
     few = len(summary) <= _ALL_PAIRS_UP_TO
-    arena = {i: (table._evaluation_set(i), table._plan.settings[i]["protocol"]) for i in summary.index}
+    arena = {i: (sweep.evaluation_set(i), sweep.outline.settings[i]["protocol"]) for i in summary.index}
     pairs = [(a, b) for a, b in itertools.combinations(summary.index, 2) if arena[a] == arena[b]]
     pairs = [pair for pair in pairs if few or summary["best"][list(pair)].any()]
     texts = {
@@ -36,8 +37,8 @@ def save_reports(table: SweepTable, output: Output) -> None:
     output.remove("comparisons.csv", "heatmap.png")  # a grown sweep may no longer have them
     for name, text in texts.items():
         output.write(name, text)
-    if grid_keys >= 1:
+    if sweep.outline.columns:
         output.plot("lines.png", table.plot_lines)
-    if len(table._plan.keys) >= 2:
+    if len(sweep.outline.keys) >= 2:
         with suppress(Incomparable):
             output.plot("heatmap.png", table.plot_heatmap)

@@ -1,4 +1,4 @@
-"""A sweep's folder: its plan, and a run folder for each finished run."""
+"""A sweep's folder: its outline, and a run folder for each finished run."""
 
 import hashlib
 import itertools
@@ -12,15 +12,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.stored import CONFIG, unedited
+from fedjax_rec.config import CONFIG, KEYS, Config, unedited
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.runs.results.files import HISTORY, SUMMARY, read_ranks, save_result
+from fedjax_rec.runs.results.files import ROUNDS, SUMMARY, read_ranks, save_result
 from fedjax_rec.runs.results.result import Result
-from fedjax_rec.storage.folder import UNREADABLE, Kind, Output, newest
-from fedjax_rec.storage.identity import Identity
+from fedjax_rec.storage import UNREADABLE, Identity, Kind, Output, newest, sweep_record, with_totals
 
 SWEEP = Kind("a sweep", "sweep.json", 3)
 TUNING = Kind("a tuning", "tune.json", 2)
@@ -30,7 +27,7 @@ RunId = tuple[int, int]  # the setting's place in the grid, and the seed
 
 
 @dataclass(frozen=True)
-class Plan:
+class Outline:
     """A sweep's settings. They only ever grow in number, so each keeps its place."""
 
     keys: list[str]  # those of the grids
@@ -46,9 +43,7 @@ class Plan:
         stored = SWEEP.read(path)
         try:
             stored.pop("format")
-            count = len(stored["settings"])
-            older: dict[str, Any] = {"code": [{}] * count, "names": [""] * count}  # format 1 has neither
-            return cls(**older | stored)
+            return cls(**sweep_record(stored))
         except (TypeError, KeyError) as error:
             raise InputError(f"{path / SWEEP.record} is damaged ({error}).") from error
 
@@ -84,9 +79,10 @@ class Plan:
     def identities(self) -> list[Identity]:
         return list(map(Identity, self.settings, self.code, self.fingerprints))
 
-    def joined(self, other: "Plan", places: Sequence[int | None]) -> tuple["Plan", list[int]]:
+    def joined(self, other: "Outline", places: Sequence[int | None]) -> tuple["Outline", list[int]]:
         """With those of `other`'s settings that have no place here yet; and the place of each in the result."""
-        new, free = [i for i, place in enumerate(places) if place is None], itertools.count(len(self.settings))
+        new = [i for i, place in enumerate(places) if place is None]
+        free = itertools.count(len(self.settings))
         lists = {
             x: getattr(self, x) + [getattr(other, x)[i] for i in new]
             for x in ("names", "settings", "fingerprints", "code")
@@ -102,20 +98,15 @@ class Record:
     summary: dict[str, Any]
     ranks: Ranks
     activity: np.ndarray
-    curve: pd.DataFrame  # the validated rounds of its history
+    curve: pd.DataFrame  # the validated rounds
     popularity: Ranks | None  # in the same test. Format 2 does not store them
 
     @classmethod
-    def of(cls, summary: dict[str, Any], columns: Mapping[str, Any], history: pd.DataFrame) -> Self:
+    def of(cls, summary: dict[str, Any], columns: Mapping[str, Any], rows: pd.DataFrame) -> Self:
         users = columns["user_number"]
         ranks = Ranks(users, np.empty(0), columns["rank"], columns["full_rank"])
-        if "seconds" not in history:  # format 1
-            each = summary.get("bytes", {}).get("upload_per_client") or 0
-            history = history.assign(
-                seconds=history["round"] * summary["timing"]["round_s"],
-                bytes_uploaded=history["cohort"].cumsum() * each,
-            )
-        curve = history.filter(regex="^(round|seconds|bytes_uploaded|val_.*)$").dropna(thresh=4)
+        rows = with_totals(rows, summary["timing"]["round_s"], summary.get("bytes", {}).get("upload_per_client"))
+        curve = rows.filter(regex="^(round|seconds|bytes_uploaded|val_.*)$").dropna(thresh=4)
         popularity = None
         if "popularity_rank" in columns:
             popularity = replace(ranks, sampled=columns["popularity_rank"], full=columns["popularity_full_rank"])
@@ -125,7 +116,7 @@ class Record:
     def read(cls, folder: Path) -> Self:
         try:
             return cls.of(
-                json.loads((folder / SUMMARY).read_bytes()), read_ranks(folder), pd.read_csv(newest(folder / HISTORY))
+                json.loads((folder / SUMMARY).read_bytes()), read_ranks(folder), pd.read_csv(newest(folder / ROUNDS))
             )
         except UNREADABLE as error:
             raise InputError(f"{folder} is damaged ({error}). Remove it, and --resume runs it again.") from error
@@ -141,11 +132,11 @@ def save_run(path: Path, run: RunId, config: Config, result: Result, summary: di
     save_result(result, output, summary, plot=False)
 
 
-def read_runs(path: Path, plan: Plan) -> dict[RunId, Record]:
+def read_runs(path: Path, outline: Outline) -> dict[RunId, Record]:
     """The runs that finished. One that a kill cut short has no `summary.json`."""
     records = {}
-    for run in itertools.product(range(len(plan.settings)), plan.seeds):
+    for run in itertools.product(range(len(outline.settings)), outline.seeds):
         if ((target := _run_folder(path, run)) / SUMMARY).exists():
-            unedited(target, plan.settings[run[0]] | {"seed": run[1]}, KEYS)
+            unedited(target, outline.settings[run[0]] | {"seed": run[1]}, KEYS)
             records[run] = Record.read(target)
     return records

@@ -10,13 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.resolver import ConfigSource, seed_list
-from fedjax_rec.data.dataset import NOTHING_HELD_OUT, Dataset
-from fedjax_rec.data.sources.opening import SYNTHETIC
-from fedjax_rec.engine.machine.devices import make_mesh
-from fedjax_rec.engine.machine.hardware import budgets
-from fedjax_rec.engine.simulator import Simulator
+from fedjax_rec.config import Config, ConfigSource, seed_list
+from fedjax_rec.data import NOTHING_HELD_OUT, SYNTHETIC, Dataset
+from fedjax_rec.engine import Plan, Simulator, budgets, make_mesh
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 from fedjax_rec.runs.planning.memory import check_generator_memory, check_memory, estimate
@@ -25,14 +21,15 @@ from fedjax_rec.runs.planning.refusals import check_new_run
 from fedjax_rec.runs.results.files import SUMMARY, rank_columns
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.resume import RUN, Begun
-from fedjax_rec.runs.training.loop import Evaluators, OnRounds, train
+from fedjax_rec.runs.training.loop import OnRounds, train
 from fedjax_rec.runs.training.progress import round_bar
-from fedjax_rec.runs.training.tracking import Tracker
-from fedjax_rec.storage.folder import Folder, Output
+from fedjax_rec.runs.training.tracking import Evaluators, Tracker
+from fedjax_rec.storage import Folder, Output
 from fedjax_rec.studies.sweep.grid import Design, compile_groups, covering, data_keys
 from fedjax_rec.studies.sweep.growing import grown, stored_keys
 from fedjax_rec.studies.sweep.reports import save_reports, save_results
-from fedjax_rec.studies.sweep.store import SWEEP, TUNING, Plan, Record, RunId, read_runs, save_run
+from fedjax_rec.studies.sweep.runs import Sweep
+from fedjax_rec.studies.sweep.store import SWEEP, TUNING, Outline, Record, RunId, read_runs, save_run
 from fedjax_rec.studies.sweep.table import SweepTable
 
 
@@ -41,7 +38,7 @@ class Inspection(NamedTuple):
 
     name: str
     measure: Callable[[Result], dict[str, Any]]
-    bytes: Callable[[Config, int], float]  # the memory that it takes, for so many items
+    bytes: Callable[[Plan], float]  # the memory that it takes
 
 
 def sweep(
@@ -92,8 +89,9 @@ def run_sweep(
     progress: bool | None,
     inspection: Inspection | None = None,
 ) -> SweepTable:
-    together, resumed = Key(0).check("together", together), resume and output.has(SWEEP.record)
-    stored = Plan.read(output.path) if output.path and resumed else None
+    together = Key(0).check("together", together)
+    resumed = resume and output.has(SWEEP.record)
+    stored = Outline.read(output.path) if output.path and resumed else None
     if stored:
         design.inherit(partial(stored_keys, stored, design))
     else:
@@ -108,18 +106,18 @@ def run_sweep(
     configs = [config.sized(files.get(data_keys(config))) for config in configs]
     fingerprints = [c.data_identity(files[data_keys(c)]) if data_keys(c) in files else None for c in configs]
     code = [config.identity().code for config in configs]
-    names, values = [setting.name for setting in design.settings], [config.values for config in configs]
-    plan = Plan(design.keys, names, values, fingerprints, code, seeds, inspection.name if inspection else "")
+    names = [setting.name for setting in design.settings]
+    values = [config.values for config in configs]
+    outline = Outline(design.keys, names, values, fingerprints, code, seeds, inspection.name if inspection else "")
     places = list(range(len(configs)))
     if output.path and stored:
-        plan, places = grown(output.path, stored, plan, design)
-    records = read_runs(output.path, plan) if output.path and resumed else {}
+        outline, places = grown(output.path, stored, outline, design)
+    records = read_runs(output.path, outline) if output.path and resumed else {}
     for place, config in zip(places, configs, strict=True):
         if any((place, seed) not in records for seed in seeds):
-            known = files.get(data_keys(config))
-            check_new_run(config, known.users if known else config["data.clients"])
+            check_new_run(config, files.get(data_keys(config)))
     output.check_hosts_agree(len(records))
-    output.write_record(SWEEP, asdict(plan))
+    output.write_record(SWEEP, asdict(outline))
 
     missing = [(i, seed) for i, place in enumerate(places) for seed in seeds if (place, seed) not in records]
     with round_bar(sum(configs[setting]["rounds"] for setting, _ in missing), progress) as on_rounds:
@@ -135,10 +133,10 @@ def run_sweep(
                 records[run] = Record.of(summary, rank_columns(result), result.history)
                 if output.mine:
                     save_run(output.mine, run, runs[run].replace(dataset.config), result, summary)
-                    save_results(SweepTable._of(plan, records), output)
+                    save_results(SweepTable.of(Sweep(outline, records)), output)
                 del result  # its state must not outlive it into the next run
             del sim
-    table = SweepTable._of(plan, records)
+    table = SweepTable.of(Sweep(outline, records))
     if output.mine:
         save_reports(table, output)
     return table
@@ -163,14 +161,14 @@ def load_sweep(path: str | os.PathLike[str]) -> SweepTable:
         run = Begun.read(path).identity
         if run.keys.get("data.split") == "none":
             raise InputError(f"{path}: {NOTHING_HELD_OUT}")
-        plan = Plan([], [""], [dict(run.keys)], [run.data], [run.code], [run.keys["seed"]])
+        outline = Outline([], [""], [dict(run.keys)], [run.data], [run.code], [run.keys["seed"]])
         records = {(0, run.keys["seed"]): Record.read(path)} if (path / SUMMARY).exists() else {}
     else:
-        plan = Plan.read(path)
-        records = read_runs(path, plan)
+        outline = Outline.read(path)
+        records = read_runs(path, outline)
     if not records:
         raise InputError(f"{path} has no finished run yet.")
-    return SweepTable._of(plan, records)
+    return SweepTable.of(Sweep(outline, records))
 
 
 def _open_files(configs: Sequence[Config], source: DataSource, inspection: Inspection | None) -> dict[Any, Dataset]:
@@ -183,8 +181,7 @@ def _open_files(configs: Sequence[Config], source: DataSource, inspection: Inspe
             files[keys] = open_data(config.values, source)
         if config.values.get("client.half_life"):
             (files.get(keys) or open_data(config.values | {"data.clients": 1}, None)).ages()
-        items = files[keys].items if keys in files else config["data.items"]
-        check_memory(config, files.get(keys), extra=inspection.bytes(config, items) if inspection else 0)
+        check_memory(config, files.get(keys), extra=inspection.bytes(config.bind(files.get(keys))) if inspection else 0)
         if config["data.source"] == SYNTHETIC:
             check_generator_memory(config.values)
     return files

@@ -17,7 +17,8 @@ class Journal(JournalFileBackend):
 
     def __init__(self, path: Path, lock: Any) -> None:
         super().__init__(str(path), lock)
-        self._path, self._guard = path, lock
+        self._path = path
+        self._guard = lock
         with lock:
             _mend(path)
 
@@ -33,7 +34,8 @@ class Journal(JournalFileBackend):
 
 def _mend(path: Path) -> None:
     """Drop the damaged lines. Trials are numbered by their place, so one whose first line is lost gets another."""
-    found, trials = path.read_bytes(), 0
+    found = path.read_bytes()
+    trials = 0
     lines: list[bytes] = []
     for line in found.splitlines():
         if (entry := _entry(line)) is None:

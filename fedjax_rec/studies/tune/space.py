@@ -7,9 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.resolver import Layer, as_layer, resolve
+from fedjax_rec.config import KEYS, Config, Layer, as_layer, resolve
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 

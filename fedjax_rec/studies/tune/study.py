@@ -17,7 +17,8 @@ from optuna.trial import TrialState
 from fedjax_rec.studies.tune.journal import Journal
 from fedjax_rec.studies.tune.space import Space
 
-JOURNAL, _RUNNING = "optuna.log", "running"
+JOURNAL = "optuna.log"
+_RUNNING = "running"
 _RANDOM_TRIALS = 5
 _STATES = {TrialState.COMPLETE: "ok", TrialState.PRUNED: "pruned"}
 
@@ -26,7 +27,10 @@ class Study:
     def __init__(self, path: Path | None, space: Space, first: dict[str, Any], seed: int, rounds: int) -> None:
         """`first` is the first trial's values, which may lie outside the space or lack some of its keys."""
         optuna.logging.set_verbosity(logging.WARNING)
-        self._path, self._space, self._seed, storage = path, space, seed, None
+        self._path = path
+        self._space = space
+        self._seed = seed
+        storage = None
         if path:
             (path / _RUNNING).mkdir(exist_ok=True)
             storage = optuna.storages.JournalStorage(Journal(path / JOURNAL, self._lock("journal")))
@@ -92,7 +96,8 @@ class Study:
         with ExitStack() as held:
             with self.alone(), warnings.catch_warnings():
                 warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-                trial, begun = None, len(self.running()) + len(self.finished())
+                trial = None
+                begun = len(self.running()) + len(self.finished())
                 if begun < total:
                     # Seeded by the count, so that a resumed study draws what an unbroken one would.
                     seed = (self._seed * 1_000_003 + begun) % 2**32

@@ -8,23 +8,20 @@ from typing import Any
 import jax
 import pandas as pd
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.keys import KEYS
-from fedjax_rec.config.resolver import ConfigSource, Layer, merged, resolve
-from fedjax_rec.config.stored import CONFIG, inherited, same_preset
-from fedjax_rec.data.dataset import NOTHING_HELD_OUT, Dataset
+from fedjax_rec.config import CONFIG, KEYS, Config, ConfigSource, Layer, inherited, merged, resolve, same_preset
+from fedjax_rec.data import NOTHING_HELD_OUT, Dataset
+from fedjax_rec.engine import only
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import LARGEST_WHOLE, Key
 from fedjax_rec.reports.report import Report
 from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.runs.planning.memory import check_memory
-from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, make_simulator, prepare
+from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, loaded, make_simulator
 from fedjax_rec.runs.planning.refusals import check_new_run
 from fedjax_rec.runs.training.loop import OnRounds, train
 from fedjax_rec.runs.training.progress import round_bar
 from fedjax_rec.runs.training.tracking import Evaluators
-from fedjax_rec.storage.folder import Folder, Output
-from fedjax_rec.storage.identity import Identity
+from fedjax_rec.storage import Folder, Identity, Output, tuning_record
 from fedjax_rec.studies.sweep.grid import Design, compile_groups, covering, describe
 from fedjax_rec.studies.sweep.store import TUNING
 from fedjax_rec.studies.sweep.sweep import run_sweep
@@ -54,12 +51,12 @@ class Tuning(Report):
     results: SweepTable
     warnings: list[str]
 
-    def _heading(self) -> str:
+    def heading(self) -> str:
         values = {key: f"{x:.4g}" if isinstance(x, float) else x for key, x in self.best.items()}
         return f"{self.config['method']}, the best of {len(self.trials)} trials on validation: {describe(values)}"
 
-    def _as_text(self) -> tuple[pd.DataFrame, list[str]]:
-        text, notes = self.results._as_text()
+    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+        text, notes = self.results.as_text()
         text = text.drop(columns="best")
         if "ε in all" in text:
             text = text.rename(columns={"ε in all": "ε of one run"}).assign(**{"ε of the search": "none"})
@@ -111,13 +108,16 @@ def tune(
     given = merged(layers)
     layers = [{key: x for key, x in layer.items() if key != "space"} for layer in layers]
     with Output.locked(out, resume, wait=resume) as output:
-        stored = TUNING.read(output.path) if output.path and resume and output.has(TUNING.record) else None
+        stored = (
+            tuning_record(TUNING.read(output.path)) if output.path and resume and output.has(TUNING.record) else None
+        )
         if stored:  # the keys that are not given are the stored ones, whatever the presets are now
-            today, keys = resolve(layers), stored["identity"]["keys"]
+            today = resolve(layers)
+            keys = stored["identity"]["keys"]
             layers = [inherited(keys, today) if same_preset(keys, today) else {}, *layers]
         else:
             output.check_unused([TUNING.record] if resume else [])
-        base, dataset = prepare(layers, data)
+        base, dataset = loaded(resolve(layers), data, new=not stored)
         if not dataset.has_held_out:
             raise InputError(NOTHING_HELD_OUT)
         layers = [{key: base[key] for key in base.scaled}, *layers]  # a trial's other rates stay as they were sized
@@ -128,13 +128,13 @@ def tune(
         if stored:
             _check_resumable(output, stored, record)
         else:
-            check_new_run(base, dataset.users)
             output.write_record(TUNING, record)
     first = {key: base[key] for key in axes if key in base.values}
     with output.writing():
         study = Study(output.path, axes, first, base["seed"], base["rounds"])
 
-    run, trials = _Trials([*layers, {"seed": record["search_seed"]}], axes, dataset, seeds), study.limit(trials)
+    run = _Trials([*layers, {"seed": record["search_seed"]}], axes, dataset, seeds)
+    trials = study.limit(trials)
     to_come = max(trials - len(study.finished()), 0) * base["rounds"]
     with round_bar(to_come, progress) as on_rounds, output.writing():
         while len(study.finished()) < trials:
@@ -154,7 +154,8 @@ def tune(
         number = sound["trial"][sound[f"val_{base.selection}"].idxmax()]
         [winner] = [trial for trial in study.finished() if trial.number == number]
         values = study.values(winner) or {}
-        design, name = Design([*layers, values, {"seed": record["test_seed"]}]), f"winner-{number}"
+        design = Design([*layers, values, {"seed": record["test_seed"]}])
+        name = f"winner-{number}"
         fresh = range(record["test_seed"], record["test_seed"] + seeds)
         source = dataset if isinstance(data, str | os.PathLike | None) else data
         with Output.locked(output.path and output.path / name) as own:
@@ -169,9 +170,8 @@ def tune(
 def _record(base: Config, data: Dataset, space: Space, stored: dict[str, Any] | None) -> dict[str, Any]:
     """Sweeps count their seeds up from `seed`, as the winner's test does. So the search takes one from the far end."""
     seeds = {"search_seed": LARGEST_WHOLE - base["seed"], "test_seed": base["seed"]}
-    if stored:  # format 1 searched on `seed`, and tested on those after it
-        earlier = {"search_seed": base["seed"], "test_seed": base["seed"] + 1}
-        seeds = {name: stored.get(name, x) for name, x in earlier.items()}
+    if stored:
+        seeds = only(seeds, stored)
     identity = asdict(base.identity(base.data_identity(data)))
     return {"identity": identity, "space": {key: str(axis) for key, axis in space.items()}} | seeds
 
@@ -184,7 +184,8 @@ def _check_resumable(output: Output, stored: dict[str, Any], record: dict[str, A
 
 
 def _why_no_winner(trials: pd.DataFrame) -> str:
-    refused, diverged = trials[trials["status"] == "refused"], (trials["status"] == "diverged").sum()
+    refused = trials[trials["status"] == "refused"]
+    diverged = (trials["status"] == "diverged").sum()
     causes = [f"{diverged} diverged, so search lower learning rates."] if diverged else []
     if len(refused):
         causes.append(f"{len(refused)} were refused, the first with: {refused['reason'].iloc[0]}")
@@ -195,8 +196,10 @@ class _Trials:
     """Trains trials. Those that differ only in traced numbers share a simulator, and so a compilation."""
 
     def __init__(self, layers: list[Layer], space: Space, data: Dataset, seeds: int) -> None:
-        self._layers, self._data, self._seeds = layers, data, seeds
-        self._kept: Any = None  # the last configuration, its simulator and its evaluators
+        self._layers = layers
+        self._data = data
+        self._seeds = seeds
+        self._last: Any = None  # the last configuration, its simulator and its evaluators
         self._ends = [
             {key: x}
             for key, axis in space.items()
@@ -207,15 +210,15 @@ class _Trials:
         """Its score, its row of the table, and whether it was stopped for being poor."""
         try:
             config = resolve([*self._layers, values])
-            check_new_run(config, self._data.users)
+            check_new_run(config, self._data)
             check_memory(config, self._data)
         except InputError as error:  # values that are each allowed, but not together
             return 0.0, {"status": "refused", "reason": str(error)}, False
-        if self._kept is None or len(compile_groups([self._kept[0], config])) > 1:
+        if self._last is None or len(compile_groups([self._last[0], config])) > 1:
             cover = covering([config, *(config.replace(end) for end in self._ends)])
             sim = make_simulator(cover, self._data, runs=self._seeds)
-            self._kept = config, sim, Evaluators(sim, self._data, [config] * self._seeds)
-        _, sim, evaluators = self._kept
+            self._last = config, sim, Evaluators(sim, self._data, [config] * self._seeds)
+        _, sim, evaluators = self._last
         poor: list[int] = []
 
         def judge(row: dict[str, float]) -> bool:
@@ -227,7 +230,7 @@ class _Trials:
         [run] = train(sim, [config], evaluators, on_rounds, callback=judge, batched=True)
         progress = run.progress
         facts = {"status": "diverged" if progress.diverged else "pruned" if poor else "ok"}
-        found = {"rounds_run": len(progress.history), "best_round": progress.best_round} | run.chosen
+        found = {"rounds_run": len(progress.rows), "best_round": progress.best_round} | run.chosen
         scores = {f"val_{name}": x for name, x in progress.validation.items()}
         return 0.0 if progress.diverged else progress.validation[config.selection], facts | found | scores, bool(poor)
 

@@ -1,0 +1,139 @@
+"""What an attack's author writes, and the fake clients that carry it out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fedjax_rec.data import Dataset, mix
+from fedjax_rec.engine import (
+    Client,
+    ClientData,
+    Method,
+    Parameter,
+    Params,
+    Part,
+    Plan,
+    Population,
+    Samples,
+    Settings,
+    in_cohort,
+)
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key
+
+TARGET = {"attack.target": Key("", "the id of the item to promote; by default one of the least popular")}
+_COPIED = 4  # the hash that picks whose history a fake client copies
+
+
+class Attack(Part):
+    """What fake clients upload. Name it, or pass the class, in the key `attack.name`.
+
+    A fake client sees what any client does: `self.server.shared`, and the keys. Its upload passes only the
+    transforms that are `enforced`, and its own `parameters` have no rows. It keeps the guarantee if it has a
+    `width`, and reads no honest client's data.
+
+    Examples:
+        >>> class Idle(fr.attacks.Attack):
+        ...     def forge(self, method, params, state, client):
+        ...         params, upload = method.update(params, client)
+        ...         return params, jax.tree.map(jnp.zeros_like, upload), state
+    """
+
+    keys = {
+        "attack.share": Key(0.05, "fake clients, as a share of the honest ones", most=10, off_at_zero=True),
+        "attack.scale": Key(1.0, "what a fake client multiplies its upload by"),
+    }
+    # 0 gives each fake client a copy of a random honest client's history. A targeted attack names so many rows.
+    width: ClassVar[int] = 0
+
+    def first_round(self) -> int:
+        """The first round, from 0, in which it uploads anything. A run that ends before is refused."""
+        return 0
+
+    def rows(self, target: Array, state: Params) -> Array:
+        """The `[width]` distinct items whose rows it uploads, the target first. Padding is the catalogue's size."""
+        return target[None]
+
+    def forge(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
+        """One fake client's new parameters, its upload, and its new state."""
+        raise NotImplementedError
+
+
+class FakeClients(Population):
+    """The guests of a run under an attack."""
+
+    name = "fake clients"
+    state_prefix = "attack: "  # stored runs rely on it
+
+    def __init__(self, attack: type[Attack], config: Settings) -> None:
+        super().__init__(config)
+        self.attack = attack(config)
+        self.width = attack.width
+
+    def check(self) -> None:
+        self.attack.check()
+
+    def begin(self) -> None:
+        self.attack.begin()
+
+    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+        return self.attack.parameters(messages)
+
+    def count(self) -> Array:
+        """⌊share × clients⌋, with room for the share's rounding to float32. A plain number stays one under `jit`."""
+        with jax.ensure_compile_time_eval():
+            share = jnp.asarray(self.config["attack.share"], jnp.float32)
+            return jnp.floor(share * self.config["clients"] * (1 + 2.0**-21)).astype(jnp.int32)
+
+    def present(self, numbers: Array) -> Array:
+        return (numbers >= 0) & (numbers < self.config["clients"] + self.count())
+
+    def enrol(self, data: Dataset) -> np.ndarray:
+        return (mix(data.seed, _COPIED, np.arange(int(self.count()))) % np.uint64(data.users)).astype(np.int64)
+
+    def holdings(self, given: ClientData, data: Dataset) -> ClientData:
+        """Under a targeted attack, a fake client's history is the target alone."""
+        if not self.width:
+            return given
+        target = np.full((len(given.number), 1), attack_target(data, self.config), np.int32)
+        return replace(given, size=np.minimum(given.size, 1), items=target)
+
+    def chosen(self, numbers: Array, chances: Array | None) -> Array:
+        size = jnp.round(self.config["participation"] * self.count())
+        drawn = in_cohort(self.server.stream("fake clients"), numbers - self.server.clients, size, self.count())
+        return drawn & self.present(numbers)
+
+    def samples(self, data: ClientData, state: Params) -> Samples:
+        """The rows that the attack names. The one sample is the target."""
+        items = self.server.items
+        ids = jnp.where(data.size > 0, self.attack.rows(data.items[0], state), items).astype(jnp.int32)
+        row = jnp.zeros(1, jnp.int32)
+        return Samples(ids=ids, row=row, counts=1.0 * (ids < items), positives=data.size, total=data.size)
+
+    def update(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
+        return self.attack.forge(method, params, state, client)
+
+
+@cache  # so that equal plans stay equal
+def fake_clients(attack: type[Attack]) -> Callable[[Settings], Population]:
+    return partial(FakeClients, attack)
+
+
+def fakes_in(plan: Plan) -> FakeClients | None:
+    """None if the run has no attack, or its share is 0, which asks for the exposure alone."""
+    return next((x for x in plan.populations if isinstance(x, FakeClients) and x.config["attack.share"] > 0), None)
+
+
+def attack_target(data: Dataset, config: Mapping[str, Any]) -> int:
+    target = config["attack.target"]
+    if not target:
+        return int(np.bincount(data.train.items, minlength=data.items).argmin())
+    if target not in data.item_ids:
+        raise InputError(f"attack.target={target!r} is no item of the data.")
+    return int((data.item_ids == target).argmax())

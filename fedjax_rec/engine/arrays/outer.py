@@ -1,0 +1,84 @@
+"""A message that is an outer product, held as its two factors for as long as the round's parts can take them."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from fedjax_rec.engine.arrays.blocks import leading
+
+_FACTORED: dict[Any, Callable[..., Any]] = {}  # each marked hook, as it was written
+
+
+@struct.dataclass
+class Outer:
+    """The `[rows, dim]` product of a column and a vector. An `update` may upload it in place of that array.
+
+    Clipping and summing then cost less. Any part of your own is given the array.
+
+    Attributes:
+        column: `[rows]`.
+        vector: `[dim]`.
+
+    Examples:
+        >>> fr.Outer(jnp.ones(7), jnp.arange(4.0)).dense().shape
+    """
+
+    column: Array
+    vector: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.column.shape, self.vector.shape[-1])
+
+    def dense(self) -> Array:
+        """The product itself."""
+        return self.column[..., None] * self.vector[..., None, :]
+
+
+def is_outer(x: Any) -> bool:
+    return isinstance(x, Outer)
+
+
+def dense(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x.dense() if is_outer(x) else x, tree, is_leaf=is_outer)
+
+
+def scaled(tree: Any, scale: Array) -> Any:
+    """Every array or product times a scalar."""
+    return jax.tree.map(
+        lambda x: Outer(x.column * scale, x.vector) if is_outer(x) else x * scale, tree, is_leaf=is_outer
+    )
+
+
+def scaled_rows(rows: Any, scale: Array) -> Any:
+    """Each of `[rows, ...]` times its own scale. A scale of 0 wipes out a NaN too."""
+    if is_outer(rows):
+        return Outer(scaled_rows(rows.column, scale), rows.vector)
+    scale = leading(scale, rows)
+    return jnp.where(scale == 0, 0, rows * scale)
+
+
+def factored(hook: Callable[..., Any]) -> Any:
+    """Marks a hook that may take or give an `Outer` when the engine calls it. Any other caller gets arrays.
+
+    So a subclass that overrides the hook, or calls it through `super()`, never meets one.
+    """
+
+    @wraps(hook)
+    def with_arrays(*arguments: Any, **named: Any) -> Any:
+        return dense(hook(*arguments, **named))
+
+    _FACTORED[with_arrays] = hook
+    return with_arrays
+
+
+def call(owner: Any, name: str, *arguments: Any) -> Any:
+    """Call a hook of `owner`. Unless the hook is `factored`, each `Outer` among the arguments is made dense first."""
+    if hook := _FACTORED.get(getattr(type(owner), name)):
+        return hook(owner, *arguments)
+    return getattr(owner, name)(*dense(arguments))

@@ -1,0 +1,45 @@
+"""The declaration of one parameter."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from jax import Array
+from optax import tree
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One named parameter of a method.
+
+    Private rows start the same on every client. Other private parameters are drawn for each, unless they are `common`.
+
+    Attributes:
+        init: `init(key, shape)` makes it. Without `rows` it may give any pytree, such as a flax module's weights.
+        shape: of one row, if it has `rows`.
+        shared: whether the server holds it. Otherwise each client has its own.
+        rows: it is `[items, *shape]` with `all`. A private one may have rows only for the client's `history`.
+        trained: False for bookkeeping, on which the server takes no step and which probes pass over.
+        copy_of: the shared parameter that this private one starts equal to.
+        common: whether all clients start with the same value.
+        per_client: with `shared`, the server holds one for each client, as `[clients, ...]`.
+        over_cohort: its message's mean is over all who were chosen, and a lost upload counts as 0.
+
+    Examples:
+        >>> table = fr.Parameter(jax.nn.initializers.normal(0.1), (16,), shared=True, rows="all")
+    """
+
+    init: Callable[[Array, tuple[int, ...]], Any]
+    shape: tuple[int, ...] = ()
+    shared: bool = False
+    rows: Literal["all", "history"] | None = None
+    trained: bool = True
+    copy_of: str | None = None
+    common: bool = False
+    per_client: bool = False
+    over_cohort: bool = False
+
+
+def zeroed(parameter: Parameter) -> Parameter:
+    """A parameter of the same shape that starts at zero."""
+    return replace(parameter, init=lambda *arguments: tree.zeros_like(parameter.init(*arguments)))

@@ -1,0 +1,60 @@
+"""A kind of client. The data's users are one, and a run may have guests beside them."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fedjax_rec.data import Dataset
+from fedjax_rec.engine.arrays import Params, call, in_cohort
+from fedjax_rec.engine.interface.client import Client
+from fedjax_rec.engine.interface.contracts import pair
+from fedjax_rec.engine.interface.method import Method
+from fedjax_rec.engine.interface.parts import Part
+from fedjax_rec.engine.local.negatives import Samples
+from fedjax_rec.engine.local.tasks import ClientData
+
+
+class Population(Part):
+    """The data's users. A subclass describes guests, whose numbers follow the users'.
+
+    Guests upload like anyone else. They are not measured or evaluated, and they run only `enforced` transforms.
+    """
+
+    width = 0  # the rows of each working set, if the population names them in `samples`
+
+    def count(self) -> Any:
+        """How many clients it has. That may follow a traced key, up to the number that was enrolled."""
+        return self.config["clients"]
+
+    def present(self, numbers: Array) -> Array:
+        """Which of the enrolled clients are among those counted."""
+        return numbers >= 0
+
+    def enrol(self, data: Dataset) -> np.ndarray:
+        """For each guest, the user whose data it is given."""
+        raise NotImplementedError
+
+    def holdings(self, given: ClientData, data: Dataset) -> ClientData:
+        """What its clients hold, from the data that they were given. This runs on the host."""
+        return given
+
+    def chosen(self, numbers: Array, chances: Array | None) -> Array:
+        """Which of its clients take part in this round."""
+        server = self.server
+        cohort = in_cohort(server.streams.cohort, numbers, server.cohort, server.clients)
+        return cohort if chances is None else cohort & (server.stream("chances").uniform(numbers) < chances)
+
+    def samples(self, data: ClientData, state: Params) -> Samples:
+        """One client's working set, if the population has a `width`."""
+        raise NotImplementedError
+
+    def update(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
+        """One client's new parameters, its upload, and the new state of the population's own `parameters`."""
+        result = call(method, "update", params, client)
+        return *pair(f"{method.name}'s update", result, "two dictionaries: its parameters and its upload"), state
+
+
+def cohort_size(participation: Any, clients: int) -> Array:
+    return jnp.clip(jnp.round(participation * clients).astype(jnp.int32), 1, clients)

@@ -1,0 +1,117 @@
+"""What is public in one round, and the settings that carry it to a part."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from optax import tree
+
+from fedjax_rec.engine.arrays import Params, Stream, add_rows, is_outer, leading
+from fedjax_rec.engine.interface.upload import Upload
+
+
+class Streams(NamedTuple):
+    """A round's random numbers, by purpose. Stored runs rely on this order."""
+
+    cohort: Stream
+    clients: Stream  # their samples and batches
+    noise: Stream
+    named: Stream
+
+
+@dataclass(frozen=True)
+class Server:
+    """What is public in one round. A part has it as `self.server`, and a client as `client.server`.
+
+    Attributes:
+        round: from 0.
+        items: the catalogue's size.
+        clients: the number of all clients.
+        cohort: how many were chosen.
+        population: the weight of all clients together.
+        shared: the server's parameters at the round's start.
+        messages: the shape of each message in full, as the sum over clients has it: `[items, ...]` for a table.
+        tables: the names of the messages with a row for each item.
+        noisy: from a sum and its number of honest uploads, the sum with their noise. Several sums each pass a
+            number of their own.
+        kept: what the transforms keep on the server, and under `server.rule` what the aggregator does.
+
+    Examples:
+        >>> class Plain(fr.aggregators.Aggregator):
+        ...     def finish(self, total):
+        ...         return jax.tree.map(lambda x: x / self.server.cohort, total)
+    """
+
+    round: Array
+    items: int
+    clients: int
+    cohort: Array
+    population: Array
+    shared: Params
+    messages: Params
+    tables: tuple[str, ...]
+    room: tuple[int, int]  # the most clients, and the most rows, that one device gives an aggregator
+    noisy: Callable[..., Params]
+    kept: Params
+    streams: Streams
+
+    def key(self, name: str, user: Array | None = None) -> Array:
+        """A key for `jax.random`, new in each round and for each name. Without a `user` the whole cohort shares it."""
+        return self.stream(name, user).rng()
+
+    def stream(self, name: str, user: Array | None = None) -> Stream:
+        stream = self.streams.named.named(name)
+        return stream if user is None else stream.fold(user)
+
+    def honest(self, uploads: Upload) -> Array:
+        """`[clients]`: the uploads that arrived from the data's users, who alone add their own noise."""
+        return (uploads.weight > 0) & (uploads.user < self.clients)
+
+    def zeros(self) -> Params:
+        """An empty sum of every message."""
+        return tree.zeros_like(self.messages)
+
+    def add(self, sums: Params, uploads: Upload) -> Params:
+        """`sums` plus a chunk's uploads, each times its weight."""
+        weight = uploads.weight
+
+        def add_table(total: Array, x: Any) -> Array:
+            if is_outer(x):
+                # With the weight on the vector, XLA forms the product inside a GPU's scatter, and never stores it.
+                return add_rows(total, uploads.ids, x.replace(vector=x.vector * weight[:, None]).dense())
+            return add_rows(total, uploads.ids, x * leading(weight, x))
+
+        def add_whole(total: Array, x: Any) -> Array:  # a product is faster on a CPU than a reduction
+            if is_outer(x):
+                return total + jnp.matmul((x.column * weight[:, None]).T, x.vector, precision="highest")
+            return total + jnp.tensordot(weight.astype(x.dtype), x, 1, precision="highest")
+
+        return {
+            name: jax.tree.map(add_table if name in self.tables else add_whole, x, uploads.values[name])
+            for name, x in sums.items()
+        }
+
+
+class Settings(dict[str, Any]):
+    """What authors read as `self.config`: the value of each key, and `round`, `clients` and `items`.
+
+    It brings a method its flax `model`, and inside a round it brings a part its `server`.
+    """
+
+    def __init__(self, values: Mapping[str, Any], model: Any, server: Any = None) -> None:
+        super().__init__(values)
+        self.model = model
+        self.server = server
+
+
+def weight_of(config: Settings, history: Array, real: Array) -> Array:
+    """A client's weight in the mean, from the length of its history. Padding has none."""
+    return jnp.where(real, history if config["server.weights"] == "size" else 1, 0.0)
+
+
+def may_be_on(value: Any) -> bool:
+    """For a key that is off at 0: it is traced, or above 0."""
+    return isinstance(value, Array) or value > 0

@@ -1,0 +1,101 @@
+"""A client's local steps, laid out as XLA runs them fastest. None of this changes their result."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from fedjax_rec.engine.arrays import Params, largest, only
+from fedjax_rec.engine.local.minibatches import Batches
+from fedjax_rec.engine.local.optimizers import Elementwise, Linear
+from fedjax_rec.engine.local.sam import sam_gradient
+from fedjax_rec.engine.machine.hardware import by_device
+
+Optimizers = Mapping[str, optax.GradientTransformation]
+Carry = tuple[Params, Params]  # the parameters in training, and their optimisers' states
+_FEW_STEPS = 2
+_NARROW = 8
+
+
+def descend(
+    objective: Callable[[Params, Array], Array],
+    params: Params,
+    optimizers: Optimizers,
+    turns: Sequence[tuple[Sequence[str], Any]],
+    batches: Batches,
+    tables: Collection[str],
+    static: bool,
+) -> Params:
+    """The parameters that have an optimiser, after a step on each batch.
+
+    Args:
+        objective: from all parameters and a batch to the loss.
+        turns: the names that step together, each group with its SAM radii.
+        tables: the names of the parameters that have rows.
+        static: whether loops must have their longest length.
+    """
+    few = batches.whole and batches.most <= _FEW_STEPS
+    transposed = {name for name in tables if _faster_transposed(params[name], optimizers.get(name), few)}
+
+    def transpose(params: Params) -> Params:
+        return {name: x.T if name in transposed else x for name, x in params.items()}
+
+    frozen = transpose(params)
+
+    def loss(batch: Array, moved: Params, moving: Params) -> Array:
+        return objective(transpose(frozen | moved | moving), batch)
+
+    @jax.jit
+    @jax.named_scope("steps")
+    def step(t: Array, carry: Carry) -> Carry:
+        moved, states = map(dict, carry)
+        batch = batches.at(t)
+        for names, radii in turns:
+            gradient = sam_gradient(partial(loss, batch, moved), only(names, moved), radii)
+            for name in names:
+                optimizer = optimizers[name]
+                hint = {"rows_last": name in transposed} if isinstance(optimizer, Elementwise) else {}
+                change, states[name] = optimizer.update(gradient[name], states[name], moved[name], **hint)
+                moved[name] = optax.apply_updates(moved[name], change)
+        return moved, states
+
+    @jax.named_scope("steps")
+    def step_if_own(t: Array, carry: Carry) -> Carry:
+        moved, states = step(t, carry)
+        return _chosen(t < batches.count, moved, carry[0], tables), states
+
+    first = only(optimizers, frozen)
+    start = first, {name: optimizers[name].init(x) for name, x in first.items()}
+
+    def looped() -> Params:
+        steps = batches.most if batches.whole or static else largest(batches.count)
+        return jax.lax.fori_loop(0, steps, step_if_own, start)[0]
+
+    def unrolled() -> Params:
+        return jax.lax.fori_loop(0, batches.most, step, start, unroll=True)[0]
+
+    if not few:
+        return transpose(looped())
+    if any(name in tables and name not in transposed for name in optimizers):
+        return transpose(unrolled())
+    return transpose(by_device(cpu=looped, accelerator=unrolled))
+
+
+def _faster_transposed(table: Array, optimizer: Any, few_steps: bool) -> bool:
+    """Steps run faster on `[dim, rows]`. A step or two do not repay the transposition, unless dim is tiny."""
+    if few_steps:
+        return table.size < _NARROW * len(table) and isinstance(optimizer, Linear)
+    return isinstance(optimizer, Elementwise | None)
+
+
+def _chosen(own_step: Array, moved: Params, before: Params, tables: Collection[str]) -> Params:
+    """Undo a step that only the larger clients of the chunk need. Such steps come last."""
+    # Reading the small parameters' new values orders their gradients before the step on the rows, which
+    # XLA can then take in place. The comparison is never true.
+    for leaf in jax.tree.leaves([x for name, x in moved.items() if name not in tables]):
+        own_step |= leaf.ravel()[0] > jnp.inf
+    return jax.tree.map(partial(jnp.where, own_step), moved, before)

@@ -1,0 +1,82 @@
+"""A run's folder, new or resumed. Either gives a run its keys, its data and its simulator in the same three steps."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+
+from fedjax_rec.config import CONFIG, Config, Layer, data_part, merged, resolve
+from fedjax_rec.data import Dataset
+from fedjax_rec.engine import Simulator
+from fedjax_rec.errors import InputError
+from fedjax_rec.runs.planning.memory import check_memory
+from fedjax_rec.runs.planning.prepare import DataSource, loaded, make_simulator
+from fedjax_rec.runs.results.files import RESULT_FILES
+from fedjax_rec.runs.resume import DATA, RUN, Begun
+from fedjax_rec.runs.training.journal import Journal, log
+from fedjax_rec.storage import Output, save_dataset
+from fedjax_rec.storage.environment import environment
+
+
+class RunFolder:
+    """`outdated` are the files that the caller makes from the result, and which a longer run makes wrong."""
+
+    journal: Journal  # once the run has been planned
+
+    def __init__(self, output: Output, resume: bool, outdated: Sequence[str]) -> None:
+        self._output = output
+        self._outdated = outdated
+        self._begun = Begun.read(output.path) if output.path and resume and output.has(RUN.record) else None
+        if not self._begun:
+            output.check_unused([RUN.record] if resume else ())
+
+    def resolve(self, layers: Sequence[Layer]) -> Config:
+        return self._begun.continued(layers) if self._begun else resolve(layers)
+
+    def load(self, config: Config, layers: Sequence[Layer], source: DataSource) -> tuple[Config, Dataset]:
+        if not self._begun:
+            return loaded(config, source, saved=self._output.path is not None)
+        data = self._begun.same_data(config, data_part(merged(layers)), source)
+        self._begun.check_epsilon(config, data)
+        check_memory(config, data, saved=True)
+        return config, data
+
+    def plan(self, config: Config, data: Dataset) -> Simulator:
+        """The simulator. The folder is then ready for training."""
+        begun = self._begun
+        output = self._output
+        journal = self.journal = Journal(output, config["checkpoint.every"], begun.ended if begun else None)
+        if journal.saved > config["rounds"]:
+            raise InputError(
+                f"The run in {output.path} has done {journal.saved} rounds, so it cannot end at {config['rounds']}."
+            )
+        sim = make_simulator(config, data, begun.record["size_classes"] if begun else None)
+        output.check_hosts_agree(journal.saved)
+        if begun:
+            if journal.saved < config["rounds"] or config["rounds"] != begun.identity.keys["rounds"]:
+                output.remove(*RESULT_FILES, *self._outdated)
+            journal.patience_from = begun.patience_from(config, journal.saved, journal.was_stopped)
+            log.warning(
+                "Resuming %s %s.", begun.path, f"after round {journal.saved}" if journal.saved else "from the start"
+            )
+        if output.mine:
+            self._write_start(config, data, sim)
+        return sim
+
+    def _write_start(self, config: Config, data: Dataset, sim: Simulator) -> None:
+        """The record comes first, and lists every environment that was used."""
+        begun = self._begun
+        used = begun.record["environments"] if begun else []
+        now = environment(sim.mesh.size)
+        record = {
+            "data": data.summary(),
+            "identity": asdict(config.identity(config.data_identity(data))),
+            "environments": used if now in used else [*used, now],
+            "size_classes": sim.bounds,
+            "ended": self.journal.ended,
+            "patience_from": self.journal.patience_from,
+        }
+        self._output.write_record(RUN, record)
+        self._output.write(DATA, partial(save_dataset, data))
+        # An unchanged config.toml stays, with the user's comments.
+        if not (begun and begun.file_keys == config.values and self._output.has(CONFIG)):
+            self._output.write(CONFIG, config.to_toml())

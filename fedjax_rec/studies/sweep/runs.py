@@ -1,0 +1,146 @@
+"""A sweep's finished runs, as plain records."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.config import selection
+from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.noise.accounting import WEAK_EPSILON
+from fedjax_rec.reports.statistics import mean_and_margin
+from fedjax_rec.storage import devices_in_words, note_kinds
+from fedjax_rec.studies.sweep.grid import describe
+from fedjax_rec.studies.sweep.store import Outline, Record, RunId
+
+Setting = Mapping[str, Any] | int | str
+_OF_ONE_RUN_ALONE = "An ε covers one run. Runs that share a seed share their noise, so together they have none."
+
+
+@dataclass(frozen=True)
+class Sweep:
+    outline: Outline
+    records: dict[RunId, Record]
+
+    def joined(self, other: "Sweep") -> "Sweep":
+        """With another's runs. A setting that both have is one setting."""
+        known = {word: i for i, word in enumerate(self.outline.ids)}
+        outline, places = self.outline.joined(other.outline, list(map(known.get, other.outline.ids)))
+        return Sweep(outline, self.records | {(places[i], seed): x for (i, seed), x in other.records.items()})
+
+    def ordered(self) -> "Sweep":
+        runs = sorted(self.records, key=lambda run: (run[0], self.outline.seeds.index(run[1])))
+        return replace(self, records={run: self.records[run] for run in runs})
+
+    def summary(self) -> pd.DataFrame:
+        rows = {}
+        for setting in self.settings():
+            runs = self.runs(setting)
+            config = self.outline.settings[setting]
+            finished = [r.summary for r in runs.values() if r.summary["status"] == "ok"]
+            first = next(iter(runs.values())).summary
+            row = self.outline.point(setting) | {"seeds": len(finished), "diverged": len(runs) - len(finished)}
+            row["validation"] = mean_and_margin([_selection(config, run) for run in finished])[0]
+            for metric, popularity in first["baselines"]["popularity"].items():
+                row[metric], row[f"{metric}_ci"] = mean_and_margin([run["test"][metric] for run in finished])
+                row[f"popularity_{metric}"] = popularity
+            for key in ("epsilon_per_round", "epsilon_total"):
+                row[key] = max(
+                    (x for r in runs.values() if (x := r.summary["privacy"][key]) is not None), default=np.nan
+                )
+            rows[setting] = row
+        summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("setting")
+        sound = summary[summary["diverged"] == 0]
+        winners = sound["validation"].groupby(sound.index.map(self.contest)).idxmax()
+        return summary.assign(best=summary.index.isin(winners))
+
+    def notes(self) -> list[str]:
+        """What holds for the runs, each said once. The ε of each is a column."""
+        notes = []
+        for record in self.records.values():
+            summary = record.summary
+            privacy = summary["privacy"]
+            notes += [
+                text for kind, text in zip(note_kinds(summary), summary["notes"], strict=True) if kind == "setting"
+            ]
+            if privacy["epsilon_total"] is not None:
+                delta = f" at δ = {privacy['delta']:g}" if privacy["delta"] else ""
+                notes.append(
+                    f"Under {privacy['mechanism']}, ε is the largest over seeds{delta}. {privacy['neighbouring']}"
+                )
+                notes.append(_OF_ONE_RUN_ALONE)
+                if privacy["epsilon_total"] > WEAK_EPSILON:
+                    notes.append(f"An ε above {WEAK_EPSILON} in all is no real guarantee.")
+            elif summary.get("bytes", {}).get("upload_per_client") != 0:  # a method that uploads nothing needs no ε
+                notes.append("A run with no ε has no privacy guarantee.")
+        return list(dict.fromkeys(notes))
+
+    def where(self) -> str:
+        used = dict.fromkeys(devices_in_words(record.summary["environment"]) for record in self.records.values())
+        return f"Run on {', and on '.join(used)}."
+
+    def settings(self) -> list[int]:
+        return list(dict.fromkeys(setting for setting, _ in self.records))
+
+    def runs(self, setting: int, metric: str | None = None) -> dict[int, Record]:
+        """A setting's runs by seed; with `metric`, only those that have it and did not diverge."""
+        runs = {seed: record for (own, seed), record in self.records.items() if own == setting}
+        sound = {
+            seed
+            for seed, r in runs.items()
+            if r.summary["status"] == "ok" and r.summary["test"].get(metric) is not None
+        }
+        return {seed: r for seed, r in runs.items() if metric is None or seed in sound}
+
+    def evaluation_set(self, setting: int) -> tuple[str, int]:
+        run = next(iter(self.runs(setting).values()))
+        return run.summary["data"]["fingerprint"], self.outline.settings[setting]["eval.users"]
+
+    def contest(self, setting: int) -> str:
+        """Settings may be compared by their validation scores only if this is the same."""
+        config = self.outline.settings[setting]
+        return f"{self.evaluation_set(setting)} {config['protocol']} {selection(config)}"
+
+    def by_user(self, setting: int, seeds: list[int], metric: str) -> np.ndarray | None:
+        """`[seeds, users]`, if the stored ranks give the metric for each user."""
+        k = self.outline.settings[setting]["eval.k"]
+        found = [self.records[setting, seed].ranks.per_user(k).get(metric) for seed in seeds]
+        return None if found[0] is None else np.array(found)
+
+    def metric(self, metric: str | None) -> str:
+        names = list(dict.fromkeys(name for record in self.records.values() for name in record.summary["test"]))
+        if metric is not None and metric not in names:
+            raise InputError(f"Unknown metric {metric!r}. {nearest(metric, names)}")
+        return metric or names[0]
+
+    def find(self, wanted: Setting) -> int:
+        wanted = {"name": wanted} if isinstance(wanted, str) else wanted
+        if isinstance(wanted, Mapping):
+            found = [s for s in self.settings() if wanted.items() <= self.outline.point(s).items()]
+        else:
+            found = [s for s in self.settings() if s == wanted]
+        if len(found) != 1:
+            name = describe(wanted) if isinstance(wanted, Mapping) else f"setting {wanted}"
+            raise InputError(f"{name} matches {len(found)} settings of the grid {self.outline.grid()}, not one.")
+        return found[0]
+
+    def row(self, run: RunId) -> dict[str, Any]:
+        outline = self.outline
+        config = outline.settings[run[0]]
+        record = self.records[run]
+        summary = record.summary
+        row = outline.point(run[0]) | {"seed": run[1], "status": summary["status"]}
+        row |= {name: np.nan if value is None else value for name, value in summary["test"].items()}
+        row |= {"validation": _selection(config, summary), "best_round": summary["best_round"]}
+        row |= {key: summary["privacy"][key] for key in ("epsilon_per_round", "epsilon_total")}
+        row |= summary.get(outline.inspection, {})
+        row |= {f"bytes_{name}": count for name, count in summary.get("bytes", {}).items()}
+        evaluated = summary.get("evaluated_users", len(record.activity))
+        row |= {"protocol": summary["protocol"], "evaluated_users": evaluated, "round_s": summary["timing"]["round_s"]}
+        return row | {"device": summary["environment"]["device"], "setting_id": outline.ids[run[0]]}
+
+
+def _selection(config: Mapping[str, Any], summary: Mapping[str, Any]) -> float:
+    return summary["validation"].get(selection(config), np.nan)

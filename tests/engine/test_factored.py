@@ -1,0 +1,75 @@
+"""An upload that is an outer product stays two factors through our parts, and reaches a user's code as an array."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import pytest
+from helpers import SMALL, parameters, trained
+
+import fedjax_rec as fr
+
+KEYS = SMALL | {"privacy.damping": 0.5, "network.dropout": 0.1, "privacy.clip": 0.1, "privacy.noise": 0}
+
+
+class Doubled(fr.uploads.UploadTransform):
+    def apply(self, upload, state, client):
+        return upload._replace(values=jax.tree.map(lambda x: 2 * x, upload.values)), state
+
+
+class Halved(fr.uploads.Clip):
+    def apply(self, upload, state, client):
+        return super().apply(upload._replace(values=jax.tree.map(lambda x: x / 2, upload.values)), state, client)
+
+
+class Passing(fr.methods.CalibratedSAM):
+    def update(self, params, client):
+        local, upload = super().update(params, client)
+        assert isinstance(upload["Q"], jax.Array) and isinstance(client.outer(client.counts, local["p"]), jax.Array)
+        return local, upload
+
+
+def equations(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner := getattr(inner, "jaxpr", inner), "eqns"):
+                yield from equations(inner)
+
+
+def clips_whole_rows(sim):
+    """Whether the L1 norm is taken of a `[clients, rows, dim]` array."""
+    jaxpr = jax.make_jaxpr(fr.Simulator.round)(sim, jax.eval_shape(sim.init, jax.random.key(0)), sim.hyper).jaxpr
+    ranks = {x.outvars[0].aval.ndim for x in equations(jaxpr) if x.primitive.name == "abs"}
+    assert 2 in ranks  # the counts, so the clip was found
+    return 3 in ranks
+
+
+@pytest.mark.parametrize(
+    ("keys", "dense"),
+    [
+        ({}, False),
+        ({"upload.row_clip": 0.1}, False),
+        ({"method": "fcf", "privacy.damping": None}, False),
+        ({"upload.transforms": [Doubled]}, True),
+        ({"method": Passing}, True),
+    ],
+)
+def test_the_factors_are_clipped_unless_a_users_code_comes_first(tiny, keys, dense):
+    keys = {name: x for name, x in (KEYS | keys).items() if x is not None}
+    assert clips_whole_rows(fr.build(data=tiny, config=keys)) == dense
+
+
+def test_both_paths_give_one_result(tiny):
+    sims = [fr.build(data=tiny, config=KEYS | keys) for keys in ({}, {"upload.transforms": [Doubled, Halved]})]
+    chex.assert_trees_all_close(*(parameters(sim, trained(sim, 2)) for sim in sims), atol=1e-4)
+
+
+def test_a_users_update_may_upload_the_factors(tiny):
+    def method(product):
+        def update(self, params, client):
+            return params, {"Q": product(1.0 * client.positive, params["p"])}
+
+        return type("Mine", (fr.methods.FedMF,), {"update": update})
+
+    sims = [fr.build(method(product), tiny, KEYS) for product in (fr.Outer, jnp.outer)]
+    chex.assert_trees_all_close(*(trained(sim, 1).shared for sim in sims), atol=1e-6)
