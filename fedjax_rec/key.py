@@ -8,8 +8,11 @@ from typing import Any
 
 from fedjax_rec.errors import InputError
 
+KeyValues = Mapping[str, Any]  # a value for each of some dotted keys
+Layer = dict[str, Any]  # the same, where they are merged or changed
 LARGEST_WHOLE = 2**31 - 1
-_SMALLEST, _LARGEST = 1.2e-38, 1e38  # of float32
+_SMALLEST = 1.2e-38  # of float32
+_LARGEST = 1e38
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """How the server combines uploads. A rule's name, or a user's own class, goes in the key `server.rule`."""
 
-from fedjax_rec.aggregators.kept import Cohort, Kept
-from fedjax_rec.aggregators.krum import Krum
-from fedjax_rec.aggregators.mean import Mean
-from fedjax_rec.aggregators.median_of_means import MedianOfMeans
-from fedjax_rec.aggregators.order import Median, OrderStatistic, TrimmedMean
 from fedjax_rec.engine import Aggregator, Server
+
+from .kept import Cohort, Kept
+from .krum import Krum
+from .mean import Mean
+from .median_of_means import MedianOfMeans
+from .order import Median, OrderStatistic, TrimmedMean
 
 RULES: dict[str, type[Aggregator]] = {
     "mean": Mean,

@@ -3,11 +3,12 @@
 import jax
 import jax.numpy as jnp
 
-from fedjax_rec.aggregators.kept import Cohort, Kept
-from fedjax_rec.aggregators.order import TRIM, check_trim, share_of
 from fedjax_rec.engine import Params
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
+
+from .kept import Cohort, Kept
+from .order import TRIM, check_trim, share_of
 
 _TOO_LARGE = 1e30  # a squared norm past which distances would overflow
 

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.aggregators.mean import Mean
 from fedjax_rec.engine import Params, Upload, add_rows, leading, masked
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
+
+from .mean import Mean
 
 
 class MedianOfMeans(Mean):

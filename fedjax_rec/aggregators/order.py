@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.aggregators.kept import Cohort, Kept
 from fedjax_rec.engine import AXIS, Params, add_rows, put, take
 from fedjax_rec.engine.arrays import running_count
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
+
+from .kept import Cohort, Kept
 
 TRIM = {"server.trim": Key(0.1, "the share that `trimmed-mean` drops from each end, and that `krum` takes to be fake")}
 _BLOCK = 16

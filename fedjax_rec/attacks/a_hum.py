@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.attacks.targeted import Targeted
 from fedjax_rec.engine import Client, Method, Params
+
+from .targeted import Targeted
 
 _USERS = 10
 _STEPS = 30

@@ -1,9 +1,9 @@
 """What an attack's author writes, and the fake clients that carry it out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from fedjax_rec.engine import (
     Client,
     ClientData,
     Method,
-    Parameter,
+    Parameters,
     Params,
     Part,
     Plan,
@@ -25,7 +25,7 @@ from fedjax_rec.engine import (
     in_cohort,
 )
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key
+from fedjax_rec.key import Key, KeyValues
 
 TARGET = {"attack.target": Key("", "the id of the item to promote; by default one of the least popular")}
 _COPIED = 4  # the hash that picks whose history a fake client copies
@@ -82,7 +82,7 @@ class FakeClients(Population):
     def begin(self) -> None:
         self.attack.begin()
 
-    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+    def parameters(self, messages: Parameters) -> Parameters:
         return self.attack.parameters(messages)
 
     def count(self) -> Array:
@@ -130,7 +130,7 @@ def fakes_in(plan: Plan) -> FakeClients | None:
     return next((x for x in plan.populations if isinstance(x, FakeClients) and x.config["attack.share"] > 0), None)
 
 
-def attack_target(data: Dataset, config: Mapping[str, Any]) -> int:
+def attack_target(data: Dataset, config: KeyValues) -> int:
     target = config["attack.target"]
     if not target:
         return int(np.bincount(data.train.items, minlength=data.items).argmin())

@@ -5,8 +5,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fedjax_rec.attacks.targeted import Targeted
-from fedjax_rec.engine import Client, Method, Parameter, Params
+from fedjax_rec.engine import Client, Method, Parameter, Parameters, Params
+
+from .targeted import Targeted
 
 _POPULAR = 150
 _FIFTHS = (2.8, 2.2, 1.6, 1.0, 0.4)  # the weights that its authors' code gives the popular rows, by their rank
@@ -22,7 +23,7 @@ class PIECK(Targeted):
     def first_round(self) -> int:
         return 1
 
-    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+    def parameters(self, messages: Parameters) -> Parameters:
         super().parameters(messages)
         items = self.config["items"]
         shapes = {"visits": (), "first": (items, *messages["Q"].shape), "popular": (max(min(_POPULAR, items - 1), 1),)}

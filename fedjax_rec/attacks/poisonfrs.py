@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.attacks.targeted import Targeted
-from fedjax_rec.engine import Client, Method, Parameter, Params
+from fedjax_rec.engine import Client, Method, Parameter, Parameters, Params
 from fedjax_rec.key import Key
+
+from .targeted import Targeted
 
 _POPULAR = 5
 _AMPLIFICATION = 10
@@ -29,7 +30,7 @@ class PoisonFRS(Targeted):
     def first_round(self) -> int:
         return math.ceil(self.config["attack.start"])
 
-    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+    def parameters(self, messages: Parameters) -> Parameters:
         super().parameters(messages)
         shapes = {"begun": (), "saved": (self.config["items"], *messages["Q"].shape)}
         return {name: Parameter(jax.nn.initializers.zeros, shape, common=True) for name, shape in shapes.items()}

@@ -2,8 +2,9 @@
 
 from optax import tree
 
-from fedjax_rec.attacks.attack import Attack
 from fedjax_rec.engine import Client, Method, Params
+
+from .attack import Attack
 
 
 class SignFlip(Attack):

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from fedjax_rec.attacks.attack import Attack
-from fedjax_rec.engine import Client, Method, Parameter, Params, only, stepped_names
+from fedjax_rec.engine import Client, Method, Parameters, Params, only, stepped_names
 from fedjax_rec.errors import InputError
+
+from .attack import Attack
 
 
 class Targeted(Attack):
@@ -24,7 +25,7 @@ class Targeted(Attack):
     width = 1
     keeps_guarantee = True
 
-    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+    def parameters(self, messages: Parameters) -> Parameters:
         if "Q" not in messages:
             raise InputError(f"{self.name} forges changes to the item table Q, which this method does not upload.")
         return {}

@@ -7,13 +7,14 @@ import jax
 import pandas as pd
 from typer import Option
 
-from fedjax_rec.cli.output import say, show_table
-from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.config import KEYS
 from fedjax_rec.engine import make_mesh
 from fedjax_rec.storage import devices_in_words
 from fedjax_rec.storage.environment import environment
 from fedjax_rec.studies.bench import CLIENTS, ITEMS, bandwidth, timed_sizes
+
+from .output import say, show_table
+from .startup import start_jax
 
 _COLUMNS = {
     "clients": ("clients", "{:,}"),

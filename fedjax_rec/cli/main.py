@@ -13,16 +13,18 @@ import pandas as pd
 import typer
 
 from fedjax_rec import __version__
-from fedjax_rec.cli import options, results, training
-from fedjax_rec.cli.bench import bench_command
-from fedjax_rec.cli.output import say, show_table
-from fedjax_rec.cli.unlearn import unlearn_command
-from fedjax_rec.config import Layer, find_method, imported, resolve
+from fedjax_rec.config import find_method, imported, resolve
 from fedjax_rec.config.vocabulary import our_key
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import Layer
 from fedjax_rec.methods import METHODS
 from fedjax_rec.runs.export import export
-from fedjax_rec.runs.planning.prepare import load
+from fedjax_rec.runs.planning import load
+
+from . import options, results, training
+from .bench import bench_command
+from .output import say, show_table
+from .unlearn import unlearn_command
 
 app = typer.Typer(
     help="Simulate federated recommendation, a whole round as one compiled function.",

@@ -8,6 +8,8 @@ from typer import Argument, Option
 from fedjax_rec.config import as_layer, full_name
 from fedjax_rec.errors import InputError
 
+# Those of the Python calls, which a key must not pass for.
+_ARGUMENTS = "config out progress grid seeds resume together probes callback settings space trials".split()  # noqa: SIM905
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]
 MethodName = Annotated[
     str | None,
@@ -37,21 +39,8 @@ def given_keys(pairs: list[str] | None, **named: str | None) -> dict[str, Any]:
         key = full_name(name)
         if value is not None and keys.setdefault(key, value) != value:
             raise InputError(f"--{name} {value} contradicts --set {key}={keys[key]}.")
-    for option in {
-        "config",
-        "out",
-        "progress",
-        "grid",
-        "seeds",
-        "resume",
-        "together",
-        "probes",
-        "callback",
-        "settings",
-        "space",
-        "trials",
-    } & set(keys):
-        raise InputError(f"Unknown key {option!r}. See --help for the command's own options.")
+    if options := keys.keys() & _ARGUMENTS:
+        raise InputError(f"Unknown key {min(options)!r}. See --help for the command's own options.")
     return keys
 
 
@@ -59,7 +48,7 @@ def axes(pairs: list[str] | None, keys: dict[str, Any], option: str) -> dict[str
     found = as_layer(assignments(pairs, option))
     if len(found) < len(pairs or []):
         raise InputError(f"{option} names a key twice. Give all its values at once, between commas.")
-    for key in set(found) & set(keys):
+    if key := min(found.keys() & keys, default=None):
         raise InputError(f"{key} is both in the {option[2:]} and set to {keys[key]}. Give it once.")
     return found
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedjax_rec.reports.report import Report
+from fedjax_rec.reports import Report
 from fedjax_rec.studies.sweep.table import SweepTable
 
 

@@ -7,9 +7,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedjax_rec.cli import options
-from fedjax_rec.cli.output import say, show_table
-from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.config import imported
 from fedjax_rec.errors import InputError
 from fedjax_rec.reports.list_files import guard_note, write_lists
@@ -17,6 +14,10 @@ from fedjax_rec.runs.load_run import load_run
 from fedjax_rec.runs.results.result import PROTOCOLS
 from fedjax_rec.storage import Output
 from fedjax_rec.studies.report import report
+
+from . import options
+from .output import say, show_table
+from .startup import start_jax
 
 
 def _new_file(path: Path | None) -> Output:

@@ -4,10 +4,11 @@ from typing import Any
 
 import jax
 
-from fedjax_rec.cli.cache import keep_compiled_programs
-from fedjax_rec.cli.hosts import join
 from fedjax_rec.config import KEYS, ConfigSource, as_layer
 from fedjax_rec.engine import set_cpu_flags, use_all_cores
+
+from .cache import keep_compiled_programs
+from .hosts import join
 
 
 def start_jax(config: ConfigSource, keys: dict[str, Any], hosts: str | None) -> None:

@@ -8,16 +8,17 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from fedjax_rec.cli import options
-from fedjax_rec.cli.output import say, show_report
-from fedjax_rec.cli.startup import start_jax
-from fedjax_rec.runs.planning.prepare import gather_layers
+from fedjax_rec.runs.planning import gather_layers
 from fedjax_rec.runs.run import planned, run
 from fedjax_rec.runs.training.interrupts import Interrupted
 from fedjax_rec.studies.audit import audit
 from fedjax_rec.studies.skew import skew
 from fedjax_rec.studies.sweep.sweep import sweep
 from fedjax_rec.studies.tune.tune import tune
+
+from . import options
+from .output import say, show_report
+from .startup import start_jax
 
 Arguments = dict[str, Any]
 

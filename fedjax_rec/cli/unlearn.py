@@ -5,12 +5,13 @@ from typing import Annotated
 
 from typer import Option
 
-from fedjax_rec.cli import options
-from fedjax_rec.cli.output import say, show_report
-from fedjax_rec.cli.startup import start_jax
 from fedjax_rec.errors import InputError
 from fedjax_rec.vertical import erase, store
 from fedjax_rec.vertical.comparison import unlearn
+
+from . import options
+from .output import say, show_report
+from .startup import start_jax
 
 
 def unlearn_command(

@@ -1,12 +1,11 @@
 """Layers of settings, merged and checked."""
 
-from fedjax_rec.config.config import Config, as_toml, selection
-from fedjax_rec.config.guarantee import privacy_of
-from fedjax_rec.config.keys import KEYS, OF_FEDERATION
-from fedjax_rec.config.objects import imported
-from fedjax_rec.config.resolver import (
+from .config import Config, as_toml, selection
+from .guarantee import privacy_of
+from .keys import KEYS, OF_FEDERATION
+from .objects import imported
+from .resolver import (
     ConfigSource,
-    Layer,
     NotApplicable,
     as_layer,
     as_probes,
@@ -19,4 +18,4 @@ from fedjax_rec.config.resolver import (
     seed_list,
     value_of,
 )
-from fedjax_rec.config.stored import CONFIG, inherited, same_preset, unedited
+from .stored import CONFIG, inherited, same_preset, unedited

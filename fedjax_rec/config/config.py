@@ -1,7 +1,6 @@
 """A run's complete configuration."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,18 +11,19 @@ import tomli_w
 from flax.traverse_util import unflatten_dict
 
 from fedjax_rec.attacks.attack import fake_clients
-from fedjax_rec.config.keys import RUN_KEYS
-from fedjax_rec.config.objects import OPTIMIZER_KEYS
-from fedjax_rec.config.owners import Parts, chosen_parts
 from fedjax_rec.data import DATA_KEYS, Dataset
 from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, is_ours, most_rounds, only
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
-from fedjax_rec.key import Keys, Scaled, as_list
+from fedjax_rec.key import Keys, KeyValues, Layer, Scaled, as_list
 from fedjax_rec.methods import METHODS
 from fedjax_rec.models import Dot
 from fedjax_rec.noise.accounting import NOISE_KEYS, noise_scale
 from fedjax_rec.storage import Identity, code
+
+from .keys import RUN_KEYS
+from .objects import OPTIMIZER_KEYS
+from .owners import Parts, chosen_parts
 
 _OUTSIDE_THE_ROUND = {*RUN_KEYS, *DATA_KEYS, *NOISE_KEYS, "privacy.delta", "network.chances"}
 _FULL_RATE_CLIENTS = 500
@@ -35,10 +35,10 @@ class Config:
     """A method, and a checked value for every key that applies to it. It knows no data until it is bound."""
 
     method: type[Method]
-    values: dict[str, Any]
+    values: Layer
     keys: Keys  # the declaration of each
-    fixed: dict[str, Any]  # the values of the keys that the round reads, but that do not apply
-    objects: dict[str, Any]  # what the labels among the values stand for
+    fixed: Layer  # the values of the keys that the round reads, but that do not apply
+    objects: Layer  # what the labels among the values stand for
     probes: tuple[Probe, ...]
     model: nn.Module | None  # if the method has a choice of model
     given: frozenset[str] = field(compare=False)  # the keys that the user changed
@@ -48,7 +48,7 @@ class Config:
     def __getitem__(self, key: str) -> Any:
         return self.values[key] if key in self.values else self.fixed[key]
 
-    def replace(self, changes: Mapping[str, Any]) -> "Config":
+    def replace(self, changes: KeyValues) -> "Config":
         """With other values, which are not checked."""
         return replace(self, values=self.values | dict(changes))
 
@@ -146,7 +146,7 @@ class Config:
             )
         return plan
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> Layer:
         """The keys that the round reads. An "auto" key has its default, and a schedule its first value."""
         values = self.fixed | self.values | only(OPTIMIZER_KEYS, self.objects)
         settings = {name: x for name, x in values.items() if name not in _OUTSIDE_THE_ROUND}
@@ -189,11 +189,11 @@ class Config:
         return as_toml(unflatten_dict(self.values, sep="."))
 
 
-def selection(values: Mapping[str, Any]) -> str:
+def selection(values: KeyValues) -> str:
     """The validation metric that picks the best round."""
     return f"{values['eval.select']}@{as_list(values['eval.k'])[0]}"
 
 
-def as_toml(keys: Mapping[str, Any]) -> str:
+def as_toml(keys: KeyValues) -> str:
     """TOML cannot hold a file name that is not UTF-8, so its stray bytes become U+FFFD."""
     return tomli_w.dumps(keys).encode(errors="surrogateescape").decode(errors="replace")

@@ -3,9 +3,10 @@
 from typing import Any
 
 from fedjax_rec.attacks.attack import fakes_in
-from fedjax_rec.config.config import Config
 from fedjax_rec.engine import Method, Plan, vouched_for
 from fedjax_rec.noise.accounting import account
+
+from .config import Config
 
 
 def privacy_of(config: Config, plan: Plan, most_rounds: int, stopped_early: bool = False) -> dict[str, Any]:

@@ -11,12 +11,13 @@ import optax
 import pandas as pd
 
 from fedjax_rec.attacks.attack import Attack
-from fedjax_rec.config.keys import METRICS
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Aggregator, UploadTransform
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 from fedjax_rec.storage import digest
+
+from .keys import METRICS
 
 CLASS_KEYS: dict[str, type] = {"server.rule": Aggregator, "attack.name": Attack, "upload.transforms": UploadTransform}
 OPTIMIZER_KEYS = ("client.optimizer", "server.optimizer")

@@ -8,13 +8,14 @@ from fedjax_rec.aggregators import RULES
 from fedjax_rec.aggregators.mean import Mean
 from fedjax_rec.attacks import ATTACKS
 from fedjax_rec.attacks.attack import TARGET, Attack
-from fedjax_rec.config.keys import KEYS, OF_CHOICES, PART_KEYS, RUN_KEYS
 from fedjax_rec.engine import EVERY_RUN, NETWORK, OF_UPLOADS, Aggregator, Method, UploadTransform, only
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Keys, keys_of
 from fedjax_rec.models.choice import LAYER_RATE, MODELS
 from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.uploads import chain
+
+from .keys import KEYS, OF_CHOICES, PART_KEYS, RUN_KEYS
 
 
 class Parts(NamedTuple):

@@ -8,23 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.keys import KEYS, OF_CHOICES, OF_FEDERATION
-from fedjax_rec.config.objects import CLASS_KEYS, as_object, is_label, object_label
-from fedjax_rec.config.owners import chosen_parts, method_keys, network_keys
-from fedjax_rec.config.vocabulary import our_key, our_method
 from fedjax_rec.data import DATAFRAME, MATRIX, OF_ALL_DATA, OF_FILES, OF_SYNTHETIC, OF_TABLES, SYNTHETIC, read_text
 from fedjax_rec.data.moments import MOMENT_KEYS
 from fedjax_rec.engine import COHORT, FunctionProbe, Implicit, Method, Probe, only
 from fedjax_rec.engine.keys import KEYS as ENGINE_KEYS
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.key import Key, Keys, Scaled, defaults, keys_of
+from fedjax_rec.key import Key, Keys, KeyValues, Layer, Scaled, defaults, keys_of
 from fedjax_rec.methods import METHODS
 from fedjax_rec.models.choice import check_model, chosen_model, label, make_model
 from fedjax_rec.noise.accounting import NOISE_KEYS, check_noise
 from fedjax_rec.storage import migrations
 
-Layer = dict[str, Any]
+from .config import Config
+from .keys import KEYS, OF_CHOICES, OF_FEDERATION
+from .objects import CLASS_KEYS, as_object, is_label, object_label
+from .owners import chosen_parts, method_keys, network_keys
+from .vocabulary import our_key, our_method
+
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
 SECTIONS = ("settings", "grid", "space")  # tables of a file that hold no keys of one run
 _ENGINE_DEFAULTS = defaults(ENGINE_KEYS | Implicit.keys)
@@ -120,7 +120,7 @@ def resolve(layers: Sequence[Layer]) -> Config:
     return replace(config, scaled=_scaled(only(values.keys() - config.idle_rates.keys(), chosen)))
 
 
-def value_of(name: str, keys: Mapping[str, Any]) -> Any:
+def value_of(name: str, keys: KeyValues) -> Any:
     """A built-in key's value among `keys`, or else its default."""
     return keys.get(name, KEYS[name].default)
 
@@ -183,7 +183,7 @@ def merged(layers: Sequence[Layer]) -> Layer:
     return {key: value for layer in layers for key, value in layer.items()}
 
 
-def data_part(keys: Mapping[str, Any]) -> Layer:
+def data_part(keys: KeyValues) -> Layer:
     return {key: value for key, value in keys.items() if key.startswith("data.")}
 
 
@@ -207,7 +207,7 @@ def data_keys_of(source: object) -> Keys:
     return OF_ALL_DATA | _OF_A_SOURCE.get(str(source), OF_TABLES | OF_FILES)
 
 
-def resolve_data(given: Layer) -> dict[str, Any]:
+def resolve_data(given: Layer) -> Layer:
     source = given.get("data.source", SYNTHETIC)
     keys = data_keys_of(source)
     checked = {name: _find_key(name, keys, f"loading {source}", {}).check(name, x) for name, x in given.items()}

@@ -2,24 +2,24 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
-from fedjax_rec.config.config import Config
-from fedjax_rec.config.objects import is_label
-from fedjax_rec.config.resolver import Layer, as_layer
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key
+from fedjax_rec.key import Key, KeyValues, Layer
 from fedjax_rec.storage import Identity, completed
+
+from .config import Config
+from .objects import is_label
+from .resolver import as_layer
 
 CONFIG = "config.toml"
 _ROOTS = ("method", "preset", "privacy.mechanism", "model.name")  # which choose the values of the other keys
 
 
-def same_preset(stored: Mapping[str, Any], config: Config) -> bool:
+def same_preset(stored: KeyValues, config: Config) -> bool:
     return all(stored.get(key) == config.values.get(key) for key in _ROOTS)
 
 
-def inherited(stored: Mapping[str, Any], config: Config) -> Layer:
+def inherited(stored: KeyValues, config: Config) -> Layer:
     """The `stored` keys that apply to `config`, as a layer. Under what the user gives, it stands in for the presets.
 
     The data must be named again, and so must any object.
@@ -34,7 +34,7 @@ def inherited(stored: Mapping[str, Any], config: Config) -> Layer:
     return layer
 
 
-def unedited(folder: Path, keys: Mapping[str, Any], declared: Mapping[str, Key], free: Collection[str] = ()) -> Layer:
+def unedited(folder: Path, keys: KeyValues, declared: Mapping[str, Key], free: Collection[str] = ()) -> Layer:
     """The file's keys, which must be the recorded `keys` but for the `free` ones. The data may have moved."""
     found = as_layer(folder / CONFIG) if (folder / CONFIG).exists() else dict(keys)
     if not found:

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.dataset import CANDIDATES, Dataset, ItemLists
-from fedjax_rec.data.hashing import uniform
-from fedjax_rec.data.split import VALIDATION, Log
+from .dataset import CANDIDATES, Dataset, ItemLists
+from .hashing import uniform
+from .split import VALIDATION, Log
 
 _USERS_AT_ONCE = 2048
 
@@ -41,7 +41,7 @@ def with_given_candidates(data: Dataset, log: Log) -> Dataset:
     """`data` with the candidates in its files. As in NCF's code, a repeat or the held-out item does not count."""
     if log.candidates and data.sampled != CANDIDATES:
         return replace(data, notes=(*data.notes, f"drew {data.sampled} candidates, in place of the files' own"))
-    kept = {}
+    own = {}
     notes = list(data.notes)
     for number, given in log.candidates.items():
         part = "validation" if number == VALIDATION else "test"
@@ -65,8 +65,8 @@ def with_given_candidates(data: Dataset, log: Log) -> Dataset:
         if not np.array_equal((drawn < data.items).sum(axis=1), lists.sizes[evaluated]) or not np.array_equal(
             drawn[drawn < data.items], lists.items
         ):
-            kept[part] = lists  # those of our own export need no keeping, and leave the fingerprint as it was
-    return replace(data, candidates=kept, notes=tuple(notes))
+            own[part] = lists  # those of our own export need no keeping, and leave the fingerprint as it was
+    return replace(data, candidates=own, notes=tuple(notes))
 
 
 def _distinct_ranks(seed: int, salt: int, users: np.ndarray, free: np.ndarray, count: int) -> np.ndarray:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from fedjax_rec.data.dataset import CANDIDATES
-from fedjax_rec.data.holding_out import SPLITS
-from fedjax_rec.data.readers.values import DATE_ORDERS
 from fedjax_rec.key import Key
+
+from .dataset import CANDIDATES
+from .holding_out import SPLITS
+from .readers.values import DATE_ORDERS
 
 _SHARE: dict[str, Any] = {"positive": True, "most": 1, "traced": False}
 OF_ALL_DATA = {

@@ -3,16 +3,17 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data import holding_out
-from fedjax_rec.data.dataset import Dataset, ItemLists
-from fedjax_rec.data.hashing import hash_ids, mix
-from fedjax_rec.data.moments import MOMENT_KEYS, moment_text, moments
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
+
+from . import holding_out
+from .dataset import Dataset, ItemLists
+from .hashing import hash_ids, mix
+from .moments import MOMENT_KEYS, moment_text, moments
 
 TRAIN, VALIDATION, TEST = range(3)
 CHECK = "check: "  # begins a note on something that the user may not have meant, which a run also prints
@@ -26,7 +27,7 @@ class Log:
     items: pd.Categorical
     times: np.ndarray | None = None
     notes: tuple[str, ...] = ()
-    parts: np.ndarray | None = None  # TRAIN, VALIDATION or TEST for each row, if the data is already split
+    subsets: np.ndarray | None = None  # TRAIN, VALIDATION or TEST for each row, if the data is already split
     candidates: Mapping[int, "Log"] = field(default_factory=dict)  # a part's own, as (user, candidate) pairs
     one_clock: bool = True  # whether the times of different users can be compared
     time_unit: str | None = None  # as `datetime64` names it, if the times were dates
@@ -39,7 +40,7 @@ class Log:
         return replace(self, users=users, items=items, times=None if self.times is None else self.times[keep])
 
 
-def split(log: Log, config: Mapping[str, Any]) -> Dataset:
+def split(log: Log, config: KeyValues) -> Dataset:
     """Merge repeated pairs, drop small users and rare items, and hold out the pairs that `data.split` names.
 
     Data that is already split keeps its test part. Without a validation part, each user's last training item
@@ -67,10 +68,10 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
     if len(first) < len(pairs):
         notes.append(f"merged {len(pairs) - len(first):,} rows that repeat a (user, item) pair")
     times = np.zeros(len(first), bool) if log.times is None else np.minimum.reduceat(log.times[order], first)
-    parts = np.zeros(len(first), np.int8)
-    if log.parts is not None and rule != "none":
-        parts = np.maximum.reduceat(log.parts[order], first)
-        if overlap := (parts != np.minimum.reduceat(log.parts[order], first)).sum():
+    subsets = np.zeros(len(first), np.int8)
+    if log.subsets is not None and rule != "none":
+        subsets = np.maximum.reduceat(log.subsets[order], first)
+        if overlap := (subsets != np.minimum.reduceat(log.subsets[order], first)).sum():
             notes.append(f"{overlap:,} pairs are in two parts of the split; each is kept only in the later one")
     pairs = pairs[first]
     users = (pairs >> item_bits).astype(np.int32)
@@ -85,7 +86,7 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
         keep = _past_core(users, items, ~later, min_interactions, min_item_interactions)
         held_out = int(later.sum())
     else:
-        keep = _dense_core(users, items, parts, min_interactions, min_item_interactions)
+        keep = _dense_core(users, items, subsets, min_interactions, min_item_interactions)
     large, wanted, known = (
         np.bincount(x, minlength=len(ids)) > 0
         for x, ids in ((users[keep], user_ids), (items[keep], item_ids), (items, item_ids))
@@ -107,7 +108,7 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
         item_ids = item_ids[wanted]
         items = (np.cumsum(wanted, dtype=np.int32) - 1)[items[keep]]
         times = times[keep]
-        parts = parts[keep]
+        subsets = subsets[keep]
 
     ties = mix(mix(seed, hash_ids(user_ids))[users], hash_ids(item_ids)[items])
     if rule == "time":
@@ -132,11 +133,11 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
     elif rule == "ratio":
         validation, test = holding_out.by_ratio(users, times, ties, shares)
     else:
-        test = holding_out.latest(users, times, ties, parts == TRAIN) if log.parts is None else parts == TEST
-        validation = parts == VALIDATION
+        test = holding_out.latest(users, times, ties, subsets == TRAIN) if log.subsets is None else subsets == TEST
+        validation = subsets == VALIDATION
         if not validation.any():
             validation = holding_out.latest(users, times, ties, ~test) & (np.bincount(users, ~test) > 1)[users]
-            if log.parts is not None:
+            if log.subsets is not None:
                 notes.append("took one training item of each user for validation")
     if rule == "time" and not (test.any() and validation.any()):
         empty = "validation" if test.any() else "the test"
@@ -172,10 +173,10 @@ def split(log: Log, config: Mapping[str, Any]) -> Dataset:
     )
 
 
-def _shares(log: Log, config: Mapping[str, Any]) -> holding_out.Shares:
+def _shares(log: Log, config: KeyValues) -> holding_out.Shares:
     rule = config["data.split"]
     shares = (config["data.validation_share"], config["data.test_share"])
-    if rule in ("time", "ratio") and log.parts is not None:
+    if rule in ("time", "ratio") and log.subsets is not None:
         raise InputError(f"data.split={rule} does not apply to data that is already split.")
     if rule == "time" and (log.times is None or not log.one_clock):
         raise InputError("data.split=time needs times, and this data has none. See data.time_column.")
@@ -226,12 +227,12 @@ def sorted_with_places(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return packed >> bits, packed & (2**bits - 1)
 
 
-def _dense_core(users: np.ndarray, items: np.ndarray, parts: np.ndarray, of_user: int, of_item: int) -> np.ndarray:
+def _dense_core(users: np.ndarray, items: np.ndarray, subsets: np.ndarray, of_user: int, of_item: int) -> np.ndarray:
     """Mark the pairs that are left when no user and no item is below its minimum."""
     keep = np.ones(len(users), bool)
     while True:
         sizes = np.bincount(users, keep)
-        large = (sizes >= of_user) & (np.bincount(users, keep & (parts == TRAIN)) > 0)
+        large = (sizes >= of_user) & (np.bincount(users, keep & (subsets == TRAIN)) > 0)
         if not large.any():
             rare = f" with {of_item} users each" if of_item > 1 else ""
             raise InputError(

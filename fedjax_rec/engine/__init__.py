@@ -1,6 +1,6 @@
 """The compiled round. It knows no method by name."""
 
-from fedjax_rec.engine.arrays import (
+from .arrays import (
     Outer,
     Params,
     Stream,
@@ -18,13 +18,14 @@ from fedjax_rec.engine.arrays import (
     scaled_rows,
     take,
 )
-from fedjax_rec.engine.batching.sizing import chunk_clients, class_bounds
-from fedjax_rec.engine.interface import (
+from .batching.sizing import chunk_clients, class_bounds
+from .interface import (
     Aggregator,
     Client,
     FunctionProbe,
     Method,
     Parameter,
+    Parameters,
     Part,
     Population,
     Probe,
@@ -43,7 +44,7 @@ from fedjax_rec.engine.interface import (
     vouched_for,
     zeroed,
 )
-from fedjax_rec.engine.keys import (
+from .keys import (
     COHORT,
     COPIES,
     EVERY_RUN,
@@ -57,11 +58,11 @@ from fedjax_rec.engine.keys import (
     VECTORS,
     WEIGHING,
 )
-from fedjax_rec.engine.local.negatives import Samples
-from fedjax_rec.engine.local.optimizers import Linear, adam, first_step
-from fedjax_rec.engine.local.solvers import conjugate_gradients, inverse, spectrum
-from fedjax_rec.engine.local.tasks import ClientData, Implicit, Task
-from fedjax_rec.engine.machine.devices import (
+from .local.negatives import Samples
+from .local.optimizers import Linear, adam, first_step
+from .local.solvers import conjugate_gradients, inverse, spectrum
+from .local.tasks import ClientData, Implicit, Task
+from .machine.devices import (
     AXIS,
     BY_CLIENT,
     EVERYWHERE,
@@ -70,7 +71,7 @@ from fedjax_rec.engine.machine.devices import (
     use_all_cores,
     warn_of_an_idle_card,
 )
-from fedjax_rec.engine.machine.hardware import (
+from .machine.hardware import (
     budgets,
     compiler_options,
     jit_by_work,
@@ -78,10 +79,10 @@ from fedjax_rec.engine.machine.hardware import (
     repeatable_options,
     set_cpu_flags,
 )
-from fedjax_rec.engine.machine.host import host_memory, peak_memory, return_freed_memory
-from fedjax_rec.engine.plans.costs import bytes_of, dense_bytes, hidden_bytes, row_bytes, score_cost
-from fedjax_rec.engine.plans.plan import Makers, Plan
-from fedjax_rec.engine.plans.storage import Storage, shapes_of
-from fedjax_rec.engine.rounds.norms import NORM, QUANTILES
-from fedjax_rec.engine.rounds.state import STATE_SPEC, ClientState, LocalCopy, State, most_rounds
-from fedjax_rec.engine.simulator import Hyper, Simulator
+from .machine.host import host_memory, peak_memory, return_freed_memory
+from .plans.costs import bytes_of, dense_bytes, hidden_bytes, row_bytes, score_cost
+from .plans.plan import Makers, Plan
+from .plans.storage import Storage, shapes_of
+from .rounds.norms import NORM, QUANTILES
+from .rounds.state import STATE_SPEC, ClientState, LocalCopy, State, most_rounds
+from .simulator import Hyper, Simulator

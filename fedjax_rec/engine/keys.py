@@ -1,7 +1,8 @@
 """The keys that the engine reads, by who takes them. Where a run does not take one, the engine reads its default."""
 
-from fedjax_rec.engine.local.optimizers import OPTIMIZERS, SERVER_OPTIMIZERS
 from fedjax_rec.key import Key
+
+from .local.optimizers import OPTIMIZERS, SERVER_OPTIMIZERS
 
 EVERY_RUN = {
     "protocol": Key("strict", "`published` leaks the held-out items into training", choices=("strict", "published")),

@@ -10,15 +10,15 @@ import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine.arrays import Params, for_each, take
-from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
-from fedjax_rec.engine.machine.devices import EVERYWHERE
-from fedjax_rec.engine.plans.plan import Plan
-from fedjax_rec.engine.rounds.clients import update_client
-from fedjax_rec.engine.rounds.opening import Round
-from fedjax_rec.engine.rounds.round import collect
-from fedjax_rec.engine.rounds.state import STATE_SPEC, State
-from fedjax_rec.engine.simulator import Simulator
+from .arrays import Params, for_each, take
+from .batching.size_classes import SizeClass, of_users
+from .machine.devices import EVERYWHERE
+from .plans.plan import Plan
+from .rounds.clients import update_client
+from .rounds.opening import Round
+from .rounds.round import collect
+from .rounds.state import STATE_SPEC, State
+from .simulator import Simulator
 
 AT_ONCE = 16
 

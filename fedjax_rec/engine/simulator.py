@@ -1,6 +1,6 @@
 """The simulator: a pytree whose leaves are the clients' data, with a pure `init` and `round`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -14,21 +14,22 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine.arrays import Params
-from fedjax_rec.engine.batching.fitting import fitted
-from fedjax_rec.engine.batching.size_classes import SizeClass, batch_clients, of_users
-from fedjax_rec.engine.interface import Probe
-from fedjax_rec.engine.machine.devices import BY_CLIENT, EVERYWHERE, make_mesh, on_several_cpus, place
-from fedjax_rec.engine.machine.lapack import loop_over_batches
-from fedjax_rec.engine.machine.pacing import pace_compiled_calls
-from fedjax_rec.engine.plans.plan import Plan
-from fedjax_rec.engine.rounds.round import run_round
-from fedjax_rec.engine.rounds.start import initial_state
-from fedjax_rec.engine.rounds.state import STATE_SPEC, State, seed_of
-from fedjax_rec.engine.scores.held_out import HeldOut, held_out_metrics
-from fedjax_rec.engine.scores.scorer import Scorer
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.key import as_list
+from fedjax_rec.key import KeyValues, as_list
+
+from .arrays import Params
+from .batching.fitting import fitted
+from .batching.size_classes import SizeClass, batch_clients, of_users
+from .interface import Probe
+from .machine.devices import BY_CLIENT, EVERYWHERE, make_mesh, on_several_cpus, place
+from .machine.lapack import loop_over_batches
+from .machine.pacing import pace_compiled_calls
+from .plans.plan import Plan
+from .rounds.round import run_round
+from .rounds.start import initial_state
+from .rounds.state import STATE_SPEC, State, seed_of
+from .scores.held_out import HeldOut, held_out_metrics
+from .scores.scorer import Scorer
 
 Hyper = dict[str, Array]
 
@@ -106,11 +107,11 @@ class Simulator:
         """The rows of all clients' working sets, padding included: a measure of a full round's work."""
         return sum(group.slots * group.width for group in self.classes)
 
-    def init(self, key: Array, hyper: Mapping[str, Any] | None = None) -> State:
+    def init(self, key: Array, hyper: KeyValues | None = None) -> State:
         """The state before the first round. All later randomness follows from `key`."""
         return _init(self, key, self.placed(hyper or {}))
 
-    def round(self, state: State, hyper: Mapping[str, Any]) -> tuple[State, Params]:
+    def round(self, state: State, hyper: KeyValues) -> tuple[State, Params]:
         """One round: the new state, and means over the cohort. Keys missing from `hyper` keep their values."""
         return _round(self._paced(), state, self.placed(hyper))
 
@@ -129,7 +130,7 @@ class Simulator:
         owns = state.clients[: len(classes)]
         return jax.tree.map(joined, *({name: own.private[name] for name in names or own.private} for own in owns))
 
-    def placed(self, hyper: Mapping[str, Any]) -> Hyper:
+    def placed(self, hyper: KeyValues) -> Hyper:
         """`self.hyper` with these numbers in place of its own, in the one form that compiles once."""
         placed = dict(self.hyper)
         for name, value in hyper.items():

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays import only
-from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.local.optimizers import first_step
-from fedjax_rec.engine.machine.devices import EVERYWHERE
-from fedjax_rec.engine.plans.plan import Plan
-from fedjax_rec.engine.rounds.opening import Round
-from fedjax_rec.engine.rounds.state import STATE_SPEC, State
-from fedjax_rec.engine.simulator import Simulator
+from .arrays import only
+from .batching.size_classes import SizeClass
+from .local.optimizers import first_step
+from .machine.devices import EVERYWHERE
+from .plans.plan import Plan
+from .rounds.opening import Round
+from .rounds.state import STATE_SPEC, State
+from .simulator import Simulator
 
 
 @jax.jit

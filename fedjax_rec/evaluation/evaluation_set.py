@@ -8,7 +8,8 @@ import numpy as np
 from fedjax_rec.data import Dataset, ItemLists, mix
 from fedjax_rec.data.candidates import candidates
 from fedjax_rec.errors import InputError
-from fedjax_rec.evaluation.metrics import Ranks
+
+from .metrics import Ranks
 
 _SAMPLE = 2
 

@@ -14,8 +14,9 @@ from jax.experimental.multihost_utils import process_allgather
 from fedjax_rec.engine import BY_CLIENT, STATE_SPEC, Plan, Simulator, State, jit_by_work, place, score_cost
 from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
 from fedjax_rec.engine.scores.scorer import Queries, Scorer, clients_at_once
-from fedjax_rec.evaluation.evaluation_set import EvaluationSet
-from fedjax_rec.evaluation.metrics import Ranks
+
+from .evaluation_set import EvaluationSet
+from .metrics import Ranks
 
 
 class Evaluator:

@@ -9,8 +9,9 @@ import numpy as np
 
 from fedjax_rec.data import Dataset
 from fedjax_rec.errors import InputError
-from fedjax_rec.evaluation.metrics import CutOffs, Ranks
 from fedjax_rec.key import as_list
+
+from .metrics import CutOffs, Ranks
 
 HEAD = 0.2  # the share of the catalogue, by training interactions, that is its head
 LOWER_IS_BETTER = ("gini",)

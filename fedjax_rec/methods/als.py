@@ -11,7 +11,17 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import normal, zeros
 
-from fedjax_rec.engine import RECENCY, VECTORS, Client, Method, Parameter, Params, conjugate_gradients, spectrum
+from fedjax_rec.engine import (
+    RECENCY,
+    VECTORS,
+    Client,
+    Method,
+    Parameter,
+    Parameters,
+    Params,
+    conjugate_gradients,
+    spectrum,
+)
 from fedjax_rec.key import Key
 
 TAKES = (*VECTORS, *RECENCY, "server.lr")
@@ -38,7 +48,7 @@ SPACE = {"als.alpha": (0.02, 2.0, "log"), "als.l2": (0.3, 100.0, "log"), "als.l2
 _SCORING_STEPS = 10
 
 
-def parameters(method: Method) -> dict[str, Parameter]:
+def parameters(method: Method) -> Parameters:
     dim = method.config["model.dim"]
     return {
         "Q": Parameter(normal(method.config["model.init_scale"] / dim**0.5), (dim,), shared=True, rows="all"),

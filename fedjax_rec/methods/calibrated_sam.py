@@ -6,17 +6,18 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import Client, Parameter, Params, factored
-from fedjax_rec.methods import prior
-from fedjax_rec.methods.factorisation import (
+from fedjax_rec.engine import Client, Parameter, Parameters, Params, factored
+
+from . import prior
+from .factorisation import (
     buffer_measures,
     buffered_score,
     embeddings,
     low_rank_buffer,
     train_with_user_frozen,
 )
-from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.pfedclr import PFedCLR
+from .fedmf import FedMF
+from .pfedclr import PFedCLR
 
 _COMMON = {
     "model.name": "dot",
@@ -61,6 +62,7 @@ class CalibratedSAM(FedMF):
     keys = prior.PRIOR
     takes = PFedCLR.takes
     buffer = ("A", "B")
+    measure = buffer_measures
     presets = {
         # It has no paper of its own: these are PFedCLR's settings with FedRecGEL's radii.
         "paper": PFedCLR.presets["paper"] | {"sam.rho_shared": 0.02, "sam.rho_private": 0.02},
@@ -98,13 +100,13 @@ class CalibratedSAM(FedMF):
         "central-gaussian": {"tuned": _UNDER_GAUSSIAN_NOISE | {"privacy.epsilon_total": 8.0}},
     }
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         declared = embeddings(self.model, self.config) | low_rank_buffer(self.config)
         if self.config["prior.weight"]:
             declared["prior"] = Parameter(zeros, shared=True, rows="all", trained=False)
         return declared
 
-    def messages(self) -> dict[str, Parameter]:
+    def messages(self) -> Parameters:
         return {"counts" if name == "prior" else name: x for name, x in super().messages().items()}
 
     def score(self, params: Params) -> Array:
@@ -123,9 +125,6 @@ class CalibratedSAM(FedMF):
     def statistics(self, client: Client) -> Params:
         # 3. The counts join the upload. It is clipped to the L1 norm `privacy.clip`, and gets Laplace noise.
         return {"counts": prior.counts(self.config, client)} if "counts" in client.server.messages else {}
-
-    def measure(self, params: Params, client: Client) -> dict[str, Array]:
-        return buffer_measures(params, client)
 
     def server_state(self, shared: Params) -> Any:
         state = super().server_state(shared)

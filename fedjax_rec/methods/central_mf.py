@@ -1,9 +1,10 @@
 """Matrix factorisation on the pooled data."""
 
-from fedjax_rec.engine import OPTIMIZER, SERVER_STEP, VECTORS, Parameter
-from fedjax_rec.methods.factorisation import gradient_round, moments
-from fedjax_rec.methods.fedmf import FedMF
-from fedjax_rec.methods.fedrecgel import FedRecGEL
+from fedjax_rec.engine import OPTIMIZER, SERVER_STEP, VECTORS
+
+from .factorisation import embeddings_with_moments, gradient_round
+from .fedmf import FedMF
+from .fedrecgel import FedRecGEL
 
 _SETTINGS = {
     "model.name": "dot",
@@ -30,9 +31,5 @@ class CentralMF(FedMF):
     takes = (*VECTORS, *OPTIMIZER, "client.lr", *SERVER_STEP, "server.weights")
     without = FedRecGEL.without
     presets = {"paper": _SETTINGS, "tuned": _SETTINGS}
-
-    def parameters(self) -> dict[str, Parameter]:
-        declared = super().parameters()
-        return declared | {"moments": moments(self.user_optimizer(), declared["p"])}
-
+    parameters = embeddings_with_moments
     update = gradient_round

@@ -8,7 +8,7 @@ import scipy
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import RECENCY, Client, Implicit, Method, Parameter, Params
+from fedjax_rec.engine import RECENCY, Client, Implicit, Method, Parameter, Parameters, Params
 from fedjax_rec.key import Key
 
 
@@ -38,7 +38,7 @@ class Popularity(Method):
     reported_loss = _squared_error
     presets = {"paper": {"rounds": 1}, "tuned": {"rounds": 1}}
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         return {"scores": Parameter(zeros, shared=True, rows="all", trained=False)}
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
@@ -67,7 +67,7 @@ class EASE(Method):
     }
     presets = {"paper": {"rounds": 1, "ease.l2": 500}, "tuned": {"rounds": 1, "ease.l2": 250}}
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         return {"scores": Parameter(zeros, rows="all", trained=False)}
 
     def fit(self, train: "scipy.sparse.csr_array") -> Params:

@@ -15,7 +15,18 @@ from jax import Array
 from jax.nn.initializers import normal, zeros
 from optax import tree
 
-from fedjax_rec.engine import Client, Linear, Method, Outer, Parameter, Params, Settings, only, stepped_names
+from fedjax_rec.engine import (
+    Client,
+    Linear,
+    Method,
+    Outer,
+    Parameter,
+    Parameters,
+    Params,
+    Settings,
+    only,
+    stepped_names,
+)
 from fedjax_rec.engine.local.descent import Optimizers
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Scaled
@@ -39,7 +50,7 @@ def server_sgd(rate: float, weight_decay: float) -> dict[str, float]:
     return {"server.lr": Scaled(rate), "server.weight_decay": Scaled(weight_decay, against="server.lr")}
 
 
-def embeddings(model: nn.Module, config: Settings) -> dict[str, Parameter]:
+def embeddings(model: nn.Module, config: Settings) -> Parameters:
     """A shared Q, a private p, and a shared W if the model has layers."""
     init = normal(config["model.init_scale"])
     length = vector_length(config)
@@ -49,7 +60,7 @@ def embeddings(model: nn.Module, config: Settings) -> dict[str, Parameter]:
     return declared
 
 
-def low_rank_buffer(config: Settings) -> dict[str, Parameter]:
+def low_rank_buffer(config: Settings) -> Parameters:
     """A and B, whose product starts at 0."""
     rank = config["buffer.rank"]
     length = vector_length(config)
@@ -81,7 +92,7 @@ def buffered_score(model: nn.Module, params: Params) -> Array:
     return plain_score(model, params | {"Q": params["Q"] + params["A"] @ params["B"]})
 
 
-def buffer_measures(params: Params, client: Client) -> dict[str, Array]:
+def buffer_measures(method: Method, params: Params, client: Client) -> Params:
     if "A" not in params:
         return {}
     return {"buffer_ratio": buffer_ratio(params["Q"], params["A"], params["B"], client.positive[: client.history_rows])}
@@ -129,6 +140,10 @@ def gradient_round(method: Any, params: Params, client: Client) -> tuple[Params,
     return local, tree.scale(-1, shared_part(method, gradient))
 
 
-def moments(optimizer: optax.GradientTransformation, of: Parameter) -> Parameter:
-    """An optimiser's state for a private vector, which lasts from round to round."""
-    return Parameter(lambda _, shape: optimizer.init(jnp.zeros(shape)), of.shape, trained=False)
+def embeddings_with_moments(method: Any) -> Parameters:
+    """With the state of p's optimiser, which lasts from round to round."""
+    declared = embeddings(method.model, method.config)
+    moments = Parameter(
+        lambda _, shape: method.user_optimizer().init(jnp.zeros(shape)), declared["p"].shape, trained=False
+    )
+    return declared | {"moments": moments}

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import Client, Method, Outer, Parameter, Params, Task, factored, inverse, spectrum
+from fedjax_rec.engine import Client, Method, Outer, Parameter, Parameters, Params, Task, factored, inverse, spectrum
 from fedjax_rec.key import Key
-from fedjax_rec.methods import als
+
+from . import als
 
 _RARITY_POWER = -1.3
 _PRESET = {
@@ -69,7 +70,7 @@ class FCF(Method):
     reported_loss = als.reported_loss
     server_state = als.server_state
 
-    def messages(self) -> dict[str, Parameter]:
+    def messages(self) -> Parameters:
         dim = self.config["model.dim"]
         number = Parameter(zeros, rows="all")
         return {"r": Parameter(zeros, (dim,), rows="all"), "n": number, "h": number, "G": Parameter(zeros, (dim, dim))}

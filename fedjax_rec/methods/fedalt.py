@@ -1,8 +1,9 @@
 """FedAlt and FedSim: Pillutla et al., "Federated Learning with Partial Model Personalization", ICML 2022."""
 
 from fedjax_rec.engine import Client, Params
-from fedjax_rec.methods.factorisation import change, server_sgd
-from fedjax_rec.methods.fedmf import FedMF
+
+from .factorisation import change, server_sgd
+from .fedmf import FedMF
 
 # The epochs, the participation and the weight decay are those of FedAPM's public code.
 PAPER_PARTIAL = {

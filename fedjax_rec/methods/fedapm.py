@@ -5,11 +5,23 @@ from dataclasses import replace
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine import COPIES, OPTIMIZER, SAM, STEPS, VECTORS, Client, Parameter, Params, only, zeroed
+from fedjax_rec.engine import (
+    COPIES,
+    OPTIMIZER,
+    SAM,
+    STEPS,
+    VECTORS,
+    Client,
+    Parameters,
+    Params,
+    only,
+    zeroed,
+)
 from fedjax_rec.key import Key, Scaled
-from fedjax_rec.methods.factorisation import change, shared_part
-from fedjax_rec.methods.fedalt import PAPER_PARTIAL
-from fedjax_rec.methods.fedmf import FedMF
+
+from .factorisation import change, shared_part
+from .fedalt import PAPER_PARTIAL
+from .fedmf import FedMF
 
 
 class FedAPM(FedMF):
@@ -60,7 +72,7 @@ class FedAPM(FedMF):
         },
     }
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         declared = super().parameters()
         for name, shared in only(("Q", "W"), declared).items():
             own = replace(shared, shared=False, trained=False)
@@ -87,5 +99,5 @@ class FedAPM(FedMF):
         z = tree.add(z, client.clipped(upload))
         return local | {f"y {name}": y[name] for name in y} | {f"z {name}": z[name] for name in z}, upload
 
-    def measure_server(self, before: Params, after: Params) -> dict[str, Array]:
+    def measure_server(self, before: Params, after: Params) -> Params:
         return {"dual_residual": self.config["admm.penalty"] * tree.norm(change(self, before, after))}

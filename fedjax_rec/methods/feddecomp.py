@@ -6,9 +6,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import Client, Parameter, Params
+from fedjax_rec.engine import Client, Parameter, Parameters, Params
 from fedjax_rec.errors import InputError
-from fedjax_rec.methods.factorisation import (
+
+from .factorisation import (
     BUFFER,
     buffer_measures,
     buffered_score,
@@ -16,7 +17,7 @@ from fedjax_rec.methods.factorisation import (
     low_rank_buffer,
     server_sgd,
 )
-from fedjax_rec.methods.fedmf import FedMF
+from .fedmf import FedMF
 
 
 class FedDecomp(FedMF):
@@ -71,7 +72,7 @@ class FedDecomp(FedMF):
         if factors > total:
             raise InputError(f"private.epochs={factors} is above client.epochs={total}, of which it is a part.")
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         declared = super().parameters() | low_rank_buffer(self.config)
         rank = self.config["buffer.rank"]
 
@@ -96,8 +97,8 @@ class FedDecomp(FedMF):
         local = client.train(local, shared, self.config["client.epochs"] - first)
         return local, change(self, params, local)
 
-    def measure(self, params: Params, client: Client) -> dict[str, Array]:
-        return buffer_measures(self._composed(params), client)
+    def measure(self, params: Params, client: Client) -> Params:
+        return buffer_measures(self, self._composed(params), client)
 
     def _composed(self, params: Params) -> Params:
         """The same model in PFedCLR's terms: 1/r is in B, and the layers' factors are in W."""

@@ -5,8 +5,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine import Client, Method, Parameter, Params, only, stepped_names
-from fedjax_rec.methods.factorisation import change, embeddings, plain_score, server_sgd
+from fedjax_rec.engine import Client, Method, Parameters, Params, only, stepped_names
+
+from .factorisation import change, embeddings, plain_score, server_sgd
 
 # The client's side of the public code of FedEM.
 PAPER_CLIENT = {
@@ -49,7 +50,7 @@ class FedMF(Method):
     def model(self) -> nn.Module:
         return self.config.model
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         return embeddings(self.model, self.config)
 
     def score(self, params: Params) -> Array:

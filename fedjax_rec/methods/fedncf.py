@@ -1,6 +1,6 @@
 """Federated neural collaborative filtering."""
 
-from fedjax_rec.methods.fedmf import FedMF
+from .fedmf import FedMF
 
 
 class FedNCF(FedMF):

@@ -5,9 +5,10 @@ from optax import tree
 
 from fedjax_rec.engine import Client, Params
 from fedjax_rec.key import Key
-from fedjax_rec.methods.factorisation import change, server_sgd
-from fedjax_rec.methods.fedalt import PAPER_PARTIAL
-from fedjax_rec.methods.fedmf import FedMF
+
+from .factorisation import change, server_sgd
+from .fedalt import PAPER_PARTIAL
+from .fedmf import FedMF
 
 
 class FedProx(FedMF):

@@ -6,9 +6,22 @@ from jax import Array
 from jax.nn.initializers import normal
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine import COPIES, SAM, SERVER_STEP, STEPS, VECTORS, WEIGHING, Client, Method, Parameter, Params
+from fedjax_rec.engine import (
+    COPIES,
+    SAM,
+    SERVER_STEP,
+    STEPS,
+    VECTORS,
+    WEIGHING,
+    Client,
+    Method,
+    Parameter,
+    Parameters,
+    Params,
+)
 from fedjax_rec.key import Key
-from fedjax_rec.methods.factorisation import linear_layer, server_sgd
+
+from .factorisation import linear_layer, server_sgd
 
 
 class FedRAP(Method):
@@ -63,7 +76,7 @@ class FedRAP(Method):
         },
     }
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         dim = self.config["model.dim"]
         scale = self.config["model.init_scale"]
         return {

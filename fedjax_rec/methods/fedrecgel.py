@@ -3,9 +3,10 @@ WWW 2026."""
 
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine import COPIES, OPTIMIZER, SAM, SERVER_STEP, VECTORS, WEIGHING, Parameter
-from fedjax_rec.methods.factorisation import gradient_round, moments
-from fedjax_rec.methods.fedmf import FedMF
+from fedjax_rec.engine import COPIES, OPTIMIZER, SAM, SERVER_STEP, VECTORS, WEIGHING
+
+from .factorisation import embeddings_with_moments, gradient_round
+from .fedmf import FedMF
 
 
 class FedRecGEL(FedMF):
@@ -52,11 +53,7 @@ class FedRecGEL(FedMF):
             "server.weight_decay": 1e-5,
         },
     }
-
-    def parameters(self) -> dict[str, Parameter]:
-        declared = super().parameters()
-        return declared | {"moments": moments(self.user_optimizer(), declared["p"])}
-
+    parameters = embeddings_with_moments
     update = gradient_round
 
     def upload_rates(self) -> dict[str, ArrayLike]:

@@ -7,10 +7,22 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.aggregators import Cohort, Kept
-from fedjax_rec.engine import COPIES, OPTIMIZER, SAM, SERVER_STEP, STEPS, VECTORS, Client, Parameter, Params, put
+from fedjax_rec.engine import (
+    COPIES,
+    OPTIMIZER,
+    SAM,
+    SERVER_STEP,
+    STEPS,
+    VECTORS,
+    Client,
+    Parameters,
+    Params,
+    put,
+)
 from fedjax_rec.key import Key
-from fedjax_rec.methods.factorisation import change
-from fedjax_rec.methods.fedmf import FedMF
+
+from .factorisation import change
+from .fedmf import FedMF
 
 
 class Graph(Kept):
@@ -94,7 +106,7 @@ class GPFedRec(FedMF):
         },
     }
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         declared = super().parameters()
         layers = {"W": replace(declared["W"], shared=False, common=True)} if "W" in declared else {}
         return declared | layers | {"R": replace(declared["Q"], per_client=True, trained=False, copy_of="Q")}
@@ -106,7 +118,7 @@ class GPFedRec(FedMF):
         local = client.train(params, self.shared_optimizers() | self.private_optimizers(), penalty=pull)
         return local, change(self, params, local)
 
-    def shared_rates(self) -> dict[str, Array]:
+    def shared_rates(self) -> Params:
         table = self.config["client.lr"] * self.config["graph.table_scale"] * self.config["items"]
         return super().shared_rates() | {"Q": table}
 

@@ -7,8 +7,20 @@ import numpy as np
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import Client, Method, Outer, Parameter, Params, Task, conjugate_gradients, factored, spectrum
-from fedjax_rec.methods import als
+from fedjax_rec.engine import (
+    Client,
+    Method,
+    Outer,
+    Parameter,
+    Parameters,
+    Params,
+    Task,
+    conjugate_gradients,
+    factored,
+    spectrum,
+)
+
+from . import als
 
 _ITEMS_AT_ONCE = 256
 
@@ -48,7 +60,7 @@ class IALS(Method):
     reported_loss = als.reported_loss
     server_state = als.server_state
 
-    def messages(self) -> dict[str, Parameter]:
+    def messages(self) -> Parameters:
         dim = self.config["model.dim"]
         rows = {"A": (dim * (dim + 1) // 2,), "b": (dim,), "n": ()}  # of Aᵢ, one triangle
         return {name: Parameter(zeros, shape, rows="all") for name, shape in rows.items()} | {

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from fedjax_rec.engine import Parameter
-from fedjax_rec.methods.fedmf import PAPER_CLIENT, FedMF
+from fedjax_rec.engine import Parameters
+
+from .fedmf import PAPER_CLIENT, FedMF
 
 
 class Local(FedMF):
@@ -24,5 +25,5 @@ class Local(FedMF):
         },
     }
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         return {name: replace(declared, shared=False) for name, declared in super().parameters().items()}

@@ -2,8 +2,9 @@
 
 from jax import Array
 
-from fedjax_rec.engine import Client, Parameter, Params, factored
-from fedjax_rec.methods.factorisation import (
+from fedjax_rec.engine import Client, Parameters, Params, factored
+
+from .factorisation import (
     BUFFER,
     buffer_measures,
     buffered_score,
@@ -11,7 +12,7 @@ from fedjax_rec.methods.factorisation import (
     server_sgd,
     train_with_user_frozen,
 )
-from fedjax_rec.methods.fedmf import FedMF
+from .fedmf import FedMF
 
 
 class PFedCLR(FedMF):
@@ -25,6 +26,7 @@ class PFedCLR(FedMF):
     source = "PFedCLR, arXiv 2506.09525"
     takes = (*FedMF.takes, *BUFFER)
     buffer = ("A", "B")
+    measure = buffer_measures
     presets = {
         "paper": FedMF.presets["paper"]
         | {"private.epochs": 10, "buffer.rank": 2, "buffer.rows": "all", "buffer.lr": 0.01},
@@ -44,7 +46,7 @@ class PFedCLR(FedMF):
         },
     }
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         return super().parameters() | low_rank_buffer(self.config)
 
     def score(self, params: Params) -> Array:
@@ -54,6 +56,3 @@ class PFedCLR(FedMF):
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         local, upload = train_with_user_frozen(self, self.shared_optimizers(), params, client)
         return client.train(local, self.private_optimizers(), self.config["private.epochs"]), upload
-
-    def measure(self, params: Params, client: Client) -> dict[str, Array]:
-        return buffer_measures(params, client)

@@ -4,9 +4,10 @@ from jax import Array
 from jax.nn.initializers import normal
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine import Client, Method, Parameter, Params
+from fedjax_rec.engine import Client, Method, Parameter, Parameters, Params
 from fedjax_rec.key import Key
-from fedjax_rec.methods.factorisation import linear_layer, server_sgd
+
+from .factorisation import linear_layer, server_sgd
 
 
 class PFedRec(Method):
@@ -39,7 +40,7 @@ class PFedRec(Method):
         },
     }
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         dim = self.config["model.dim"]
         table = Parameter(normal(self.config["model.init_scale"]), (dim,), shared=True, rows="all")
         return {"Q": table, "p": linear_layer(dim)}

@@ -6,9 +6,22 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine import COPIES, SAM, SERVER_STEP, STEPS, VECTORS, Client, Parameter, Params, only, zeroed
-from fedjax_rec.methods.factorisation import change, server_sgd, shared_part
-from fedjax_rec.methods.fedmf import FedMF
+from fedjax_rec.engine import (
+    COPIES,
+    SAM,
+    SERVER_STEP,
+    STEPS,
+    VECTORS,
+    Client,
+    Parameters,
+    Params,
+    only,
+    zeroed,
+)
+
+from .factorisation import change, server_sgd, shared_part
+from .fedalt import PAPER_PARTIAL
+from .fedmf import FedMF
 
 
 class Scaffold(FedMF):
@@ -28,19 +41,11 @@ class Scaffold(FedMF):
     takes = (*VECTORS, *STEPS, *SAM, *SERVER_STEP, *COPIES)
     presets = {
         # The paper has no recommender: these are FedMF's sizes, with SGD and plain averaging.
-        "paper": {
-            "model.name": "dot",
-            "model.dim": 16,
-            "client.lr": 0.1,
-            "client.epochs": 3,
-            "client.batch_size": 256,
-            "private.lr_scale": 1.0,
-            "private.weight_decay": 0.01,
-        },
+        "paper": PAPER_PARTIAL | {"participation": 1.0},
         "tuned": FedMF.presets["tuned"] | {"client.lr": 5.0, "client.epochs": 2, **server_sgd(400.0, 6e-5)},
     }
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         declared = super().parameters()
         for name, shared in only(("Q", "W"), declared).items():
             zero = replace(zeroed(shared), trained=False)

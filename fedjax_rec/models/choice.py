@@ -1,7 +1,6 @@
 """From the `model.*` keys to a flax module, and the checks on a user's own."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import fields
 from functools import cache
 from typing import Any
@@ -12,9 +11,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key, Keys
-from fedjax_rec.models.dot import Dot
-from fedjax_rec.models.mlp import MLP, NeuMF
+from fedjax_rec.key import Key, Keys, KeyValues
+
+from .dot import Dot
+from .mlp import MLP, NeuMF
 
 LAYER_RATE = {"model.lr_scale": Key(1.0, "the learning rate of a model's layers, as a multiple of `client.lr`")}
 _TOWER = {"model.layers": Key("32-16", "widths of the hidden layers of `mlp` and `neumf`")}
@@ -25,7 +25,7 @@ MODEL = Key("dot", "the scorer; `model` for short. In Python, a flax module too"
 _ROWS = 3
 
 
-def make_model(config: Mapping[str, Any]) -> nn.Module:
+def make_model(config: KeyValues) -> nn.Module:
     if config["model.name"] == "dot":
         return Dot()
     if not re.fullmatch(r"[1-9][0-9]{0,5}(-[1-9][0-9]{0,5})*", config["model.layers"]):
@@ -55,7 +55,7 @@ def chosen_model(model: Any) -> nn.Module | str:
     return MODEL.check("model.name", model)
 
 
-def vector_length(config: Mapping[str, Any]) -> int:
+def vector_length(config: KeyValues) -> int:
     """The length of p and of a row of Q."""
     return config["model.dim"] + config.get("model.mlp_dim", 0)
 
@@ -69,7 +69,7 @@ def has_weights(model: nn.Module, length: int) -> bool:
     return bool(jax.eval_shape(lambda: initial_weights(model, length, jax.random.key(0))))
 
 
-def check_model(model: nn.Module, config: Mapping[str, Any]) -> None:
+def check_model(model: nn.Module, config: KeyValues) -> None:
     length = vector_length(config)
     name = type(model).__name__
     user, items = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((length,), (_ROWS, length)))

@@ -8,10 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.noise.mechanisms import BIT_SHARE, MECHANISMS, Mechanism
+from fedjax_rec.key import KeyValues
+
+from .mechanisms import BIT_SHARE, MECHANISMS, Mechanism
 
 NOISE_KEYS = ("privacy.noise", "privacy.epsilon", "privacy.epsilon_total")  # each sets the others
-_SMALLEST_NOISE, _LARGEST_NOISE = 1e-30, 1e30  # well within float32
+_SMALLEST_NOISE = 1e-30  # well within float32
+_LARGEST_NOISE = 1e30
 DEFAULT_MECHANISM = "laplace"
 WEAK_EPSILON = 10
 
@@ -29,18 +32,18 @@ def laplace_epsilon(clip: float, noise: float) -> float | None:
     return 2 * clip / noise if clip > 0 and noise > 0 else None
 
 
-def mechanism_of(config: Mapping[str, Any]) -> Mechanism:
+def mechanism_of(config: KeyValues) -> Mechanism:
     return MECHANISMS[config.get("privacy.mechanism", DEFAULT_MECHANISM)]
 
 
-def _with_bit(config: Mapping[str, Any]) -> tuple[float, float]:
+def _with_bit(config: KeyValues) -> tuple[float, float]:
     """The factors by which adaptive clipping's bit raises the ratio, and ε."""
     if not config.get("privacy.clip_quantile"):
         return 1, 1
     return (1, 1 + BIT_SHARE) if mechanism_of(config).pure else (math.hypot(1, BIT_SHARE), 1)
 
 
-def noise_scale(config: Mapping[str, Any], most_rounds: int) -> float:
+def noise_scale(config: KeyValues, most_rounds: int) -> float:
     """λ or σ, whether the configuration gives it directly or as a budget."""
     mechanism = mechanism_of(config)
     for key, rounds in (("privacy.epsilon", 1), ("privacy.epsilon_total", most_rounds)):
@@ -51,7 +54,7 @@ def noise_scale(config: Mapping[str, Any], most_rounds: int) -> float:
     return config.get("privacy.noise", 0.0)
 
 
-def check_noise(config: Mapping[str, Any]) -> None:
+def check_noise(config: KeyValues) -> None:
     budget = next((key for key in NOISE_KEYS[1:] if key in config), None)
     if not config.get("privacy.clip"):
         if budget:
@@ -66,7 +69,7 @@ def check_noise(config: Mapping[str, Any]) -> None:
 
 
 def account(
-    config: Mapping[str, Any],
+    config: KeyValues,
     noise: float,
     most_rounds: int,
     federated: bool = True,

@@ -12,9 +12,10 @@ from jax.typing import ArrayLike
 
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Keys
-from fedjax_rec.noise import privunit
-from fedjax_rec.noise.clipping import clip_l1, clip_l2
-from fedjax_rec.noise.laplace import laplace_noise, pooled_laplace_noise
+
+from . import privunit
+from .clipping import clip_l1, clip_l2
+from .laplace import laplace_noise, pooled_laplace_noise
 
 Shape = tuple[int, ...]
 BIT_SHARE = 0.25  # of the ε of a pure mechanism, and of the ratio of a Gaussian one

@@ -10,7 +10,6 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
@@ -69,15 +68,3 @@ def along(uniform: Array, ratio: ArrayLike) -> Array:
 
 
 DRAWS = 2 * _TRIES + 1
-
-
-def privunit(key: Array, upload: Array, clip: ArrayLike, noise: ArrayLike) -> Array:
-    """What one client sends for a vector of L2 norm at most `clip`. `noise` is s times the clip.
-
-    One more coordinate brings the vector to the norm of the clip, and is then dropped.
-    """
-    v = jnp.append(upload, jnp.sqrt(jnp.maximum(clip**2 - upload @ upload, 0))) / clip  # type: ignore[operator]
-    first, second = jax.random.split(key)
-    g = jax.random.normal(first, v.shape)
-    a = along(jax.random.uniform(second, (DRAWS,), minval=1e-9), clip / noise)  # type: ignore[operator]
-    return (clip * a * v + noise * (g - (g @ v) * v))[:-1]

@@ -1,1 +1,5 @@
 """Presentation that knows no result: tables, figures and statistics."""
+
+from .report import Figure, Report, TableAndNotes
+from .statistics import holm, mean_and_margin, paired_test, with_margin
+from .tables import to_csv, to_latex, to_markdown

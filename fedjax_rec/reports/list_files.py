@@ -9,7 +9,8 @@ from typing import BinaryIO
 import pandas as pd
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.reports.tables import needs_guard, to_csv
+
+from .tables import needs_guard, to_csv
 
 _SHEET_ROWS = 2**20
 _CELL_LENGTH = 2**15 - 1

@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.reports.tables import latex_row, latex_table, latex_text, markdown_table, markdown_text, to_csv
+from .tables import latex_row, latex_table, latex_text, markdown_table, markdown_text, to_csv
 
 _WORDS = {"hr": "HR", "ndcg": "NDCG", "mrr": "MRR", "er": "ER"}
 

@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     import matplotlib.figure
 
 Figure: TypeAlias = "matplotlib.figure.Figure"  # matplotlib is slow to import, so each `plot` imports it when called
+TableAndNotes = tuple[pd.DataFrame, list[str]]
 
 
 class Report:
     def heading(self) -> str:
         return ""
 
-    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> TableAndNotes:
         raise NotImplementedError
 
     def __repr__(self) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 from fedjax_rec.config import ConfigSource, resolve
 from fedjax_rec.data import Dataset, ItemLists
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, loaded
-from fedjax_rec.runs.planning.vetting import differences, misspelt_hooks, outcome, padding_fault
+
+from .planning import DataSource, MethodSource, gather_layers, loaded
+from .planning.vetting import differences, misspelt_hooks, outcome, padding_fault
 
 _TINY = {"data.clients": 12, "data.items": 400}
 
@@ -50,8 +51,8 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
         raise InputError(
             f"{name}'s {changed} depends on the held-out items. Use protocol=strict, and read no data but `fit`'s."
         )
-    if fault := padding_fault(resolved, dataset) or "":
-        raise InputError(fault)
+    if padded := padding_fault(resolved, dataset):
+        raise InputError(padded)
     if changed := differences(
         plain, outcome(resolved.replace({"engine.chunk_rows": 1, "devices": 1}), dataset, bounds)
     ):

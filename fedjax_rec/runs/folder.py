@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 
-from fedjax_rec.config import CONFIG, Config, Layer, data_part, merged, resolve
+from fedjax_rec.config import CONFIG, Config, data_part, merged, resolve
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Simulator
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.planning.memory import check_memory
-from fedjax_rec.runs.planning.prepare import DataSource, loaded, make_simulator
-from fedjax_rec.runs.results.files import RESULT_FILES
-from fedjax_rec.runs.resume import DATA, RUN, Begun
-from fedjax_rec.runs.training.journal import Journal, log
+from fedjax_rec.key import Layer
 from fedjax_rec.storage import Output, save_dataset
 from fedjax_rec.storage.environment import environment
+
+from .planning import DataSource, check_memory, loaded, make_simulator
+from .results.files import RESULT_FILES
+from .resume import DATA, RUN, Begun
+from .training.journal import Journal, log
 
 
 class RunFolder:

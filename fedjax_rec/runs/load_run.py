@@ -11,12 +11,13 @@ import pandas as pd
 from fedjax_rec.config import ConfigSource
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.runs.planning.prepare import MethodSource, gather_layers, make_simulator
-from fedjax_rec.runs.results.files import ROUNDS, SUMMARY, read_ranks
-from fedjax_rec.runs.results.result import Result, with_nan
-from fedjax_rec.runs.resume import Begun
-from fedjax_rec.runs.training.journal import holding
 from fedjax_rec.storage import UNREADABLE, newest
+
+from .planning import MethodSource, gather_layers, make_simulator
+from .results.files import ROUNDS, SUMMARY, read_ranks
+from .results.result import Result, with_nan
+from .resume import Begun
+from .training.journal import holding
 
 
 def load_run(

@@ -13,7 +13,6 @@ from fedjax_rec.config import (
     CONFIG,
     KEYS,
     Config,
-    Layer,
     as_layer,
     data_part,
     merged,
@@ -25,9 +24,11 @@ from fedjax_rec.config import (
 )
 from fedjax_rec.data import Dataset
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.planning.prepare import DataSource, open_data
-from fedjax_rec.runs.results.files import SUMMARY
+from fedjax_rec.key import Layer
 from fedjax_rec.storage import UNREADABLE, Identity, Kind, load_dataset, run_record
+
+from .planning import DataSource, open_data
+from .results.files import SUMMARY
 
 RUN = Kind("a single run", "run.json", 3)
 DATA = "data.npz"

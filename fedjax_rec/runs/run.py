@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedjax_rec.config import Config, ConfigSource, Layer, resolve
-from fedjax_rec.runs.folder import RunFolder
-from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, open_data
-from fedjax_rec.runs.results.files import save_result
-from fedjax_rec.runs.results.result import Result
-from fedjax_rec.runs.resume import RUN, Begun
-from fedjax_rec.runs.training.loop import train
-from fedjax_rec.runs.training.progress import round_bar
-from fedjax_rec.runs.training.tracking import Callback, Evaluators
+from fedjax_rec.config import Config, ConfigSource, resolve
+from fedjax_rec.key import Layer
 from fedjax_rec.storage import Folder, Output
+
+from .folder import RunFolder
+from .planning import DataSource, MethodSource, gather_layers, open_data
+from .results.files import save_result
+from .results.result import Result
+from .resume import RUN, Begun
+from .training.loop import train
+from .training.progress import round_bar
+from .training.tracking import Callback, Evaluators
 
 
 def run(

@@ -1,11 +1,11 @@
 """Safe files: the output folder, checkpoints, and the identity of what is stored."""
 
-from fedjax_rec.storage.code import digest, names_in
-from fedjax_rec.storage.datasets import load_dataset, save_dataset
-from fedjax_rec.storage.environment import devices_in_words
-from fedjax_rec.storage.folder import SUMMARY_FORMAT, UNREADABLE, Folder, Kind, Output, newest
-from fedjax_rec.storage.identity import Identity
-from fedjax_rec.storage.migrations import (
+from .code import digest, names_in
+from .datasets import load_dataset, save_dataset
+from .environment import devices_in_words
+from .folder import SUMMARY_FORMAT, UNREADABLE, Folder, Kind, Output, newest
+from .identity import Identity
+from .migrations import (
     completed,
     note_kinds,
     rank_numbers,
@@ -15,4 +15,4 @@ from fedjax_rec.storage.migrations import (
     tuning_record,
     with_totals,
 )
-from fedjax_rec.storage.snapshot import Arrays, from_arrays, leaf_name, to_arrays
+from .snapshot import Arrays, from_arrays, leaf_name, to_arrays

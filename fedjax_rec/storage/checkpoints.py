@@ -13,8 +13,8 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from fedjax_rec.storage import migrations
-from fedjax_rec.storage.folder import check_format
+from . import migrations
+from .folder import check_format
 
 FORMAT = 2
 _FACTS = "facts"

@@ -48,16 +48,16 @@ def describe(
     functions = [getattr(probe, "function", type(probe)) for probe in probes]
     names = [getattr(x, "__name__", type(probe).__name__) for x, probe in zip(functions, probes, strict=True)]
     roots = method, *classes, None if model is None else type(model), *functions
-    deep_parts = _parts(roots, deep=True) | dict(objects)
+    deep_pieces = _pieces(roots, deep=True) | dict(objects)
     for name, probe in zip(names, probes, strict=True):
         if not hasattr(probe, "function"):
-            deep_parts.setdefault(f"{name}.settings", []).append(vars(probe))
+            deep_pieces.setdefault(f"{name}.settings", []).append(vars(probe))
     return {
         "class": method and method.__name__,
         "probes": names,
         "python": "{}.{}".format(*sys.version_info),
-        "digests": {name: digest(x) for name, x in _parts(roots, deep=False).items()},
-        "contents": _contents(deep_parts),
+        "digests": {name: digest(x) for name, x in _pieces(roots, deep=False).items()},
+        "contents": _contents(deep_pieces),
     }
 
 
@@ -67,22 +67,22 @@ def digest(x: Any, deep: bool = False, changing: set[str] | None = None) -> str:
     return hashlib.sha256(_text(x, walk).encode()).hexdigest()[:16]
 
 
-def _contents(parts: Mapping[str, Any]) -> dict[str, str]:
+def _contents(pieces: Mapping[str, Any]) -> dict[str, str]:
     changing: set[str] = set()
-    for x in parts.values():  # a first walk finds what any of the code changes
+    for x in pieces.values():  # a first walk finds what any of the code changes
         digest(x, True, changing)
-    constant = {name: x for name, x in parts.items() if name.rpartition(".")[2] not in changing or callable(x)}
+    constant = {name: x for name, x in pieces.items() if name.rpartition(".")[2] not in changing or callable(x)}
     return {name: digest(x, True, changing) for name, x in constant.items()}
 
 
-def _parts(roots: Sequence[Any], deep: bool) -> dict[str, Any]:
-    parts: dict[str, Any] = {}
+def _pieces(roots: Sequence[Any], deep: bool) -> dict[str, Any]:
+    pieces: dict[str, Any] = {}
     for x in roots:
         if isinstance(x, type):
-            parts |= dict(_members(x, deep))
+            pieces |= dict(_members(x, deep))
         elif x is not None:
-            parts[getattr(x, "__name__", "a probe")] = x
-    return parts
+            pieces[getattr(x, "__name__", "a probe")] = x
+    return pieces
 
 
 def _package(x: Any) -> str:

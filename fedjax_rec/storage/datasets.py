@@ -7,7 +7,8 @@ from typing import BinaryIO
 import numpy as np
 
 from fedjax_rec.data import CANDIDATES, Dataset, ItemLists
-from fedjax_rec.storage import migrations
+
+from . import migrations
 
 _PARTS = ("train", "validation", "test")
 _ORDERS = ("order", "whole_order")

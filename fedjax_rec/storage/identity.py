@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedjax_rec.key import Key
-from fedjax_rec.storage.migrations import completed, short_label
+
+from .migrations import completed, short_label
 
 
 @dataclass(frozen=True)

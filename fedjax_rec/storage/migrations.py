@@ -13,25 +13,26 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.data import Dataset
-from fedjax_rec.key import Keys, defaults
+from fedjax_rec.key import Keys, KeyValues, Layer, defaults
 
 # Every configuration that a release has written has all these. One that a user has typed has a few.
 _ALWAYS_WRITTEN = {
     *("method", "preset", "protocol", "rounds", "seed", "devices"),
     *("eval.every", "eval.k", "eval.select", "eval.users", "engine.classes", "engine.chunk_rows"),
 }
+Record = dict[str, Any]  # the JSON file that says what a folder holds
 ORBAX_FOLDERS = "arrays", "arrays.orbax-checkpoint-tmp"  # of a checkpoint of format 1
 _OF_ONE_RUN = ("Diverged", "Stopped early", "Validation chose")
 
 
-def is_written(keys: Mapping[str, Any]) -> bool:
+def is_written(keys: KeyValues) -> bool:
     """Whether a release wrote these keys, and not a user."""
     return keys.keys() >= _ALWAYS_WRITTEN
 
 
-def completed(keys: Mapping[str, Any], applicable: Collection[str]) -> dict[str, Any]:
+def completed(keys: KeyValues, applicable: Collection[str]) -> Layer:
     """`keys`, with the values that they implied for keys added later. Of a method's it adds only `applicable` ones."""
-    implied: dict[str, Any] = {}
+    implied: Layer = {}
     if is_written(keys):
         if "prior.weight" in applicable and not any(key.startswith("prior.") for key in keys):
             implied["prior.weight"] = 0.0
@@ -40,7 +41,7 @@ def completed(keys: Mapping[str, Any], applicable: Collection[str]) -> dict[str,
     return implied | dict(keys)
 
 
-def without_defaults(keys: dict[str, Any], retired: Keys) -> dict[str, Any]:
+def without_defaults(keys: Layer, retired: Keys) -> Layer:
     """Up to format 2, a centralised reference had a network's keys. Those that were left at their defaults go.
 
     If one was changed, the stored run keeps its network, so that it opens and goes on as it was.
@@ -55,7 +56,7 @@ def short_label(value: Any) -> Any:
     return "".join(found.groups("")) if found else value
 
 
-def run_record(record: dict[str, Any], read_keys: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def run_record(record: Record, read_keys: Callable[[], Layer]) -> Record:
     """Format 1 has a run's keys in config.toml alone, which the user may have edited. `keys_unchecked` says so."""
     if record["format"] > 1:
         return record
@@ -64,13 +65,13 @@ def run_record(record: dict[str, Any], read_keys: Callable[[], dict[str, Any]]) 
     return record | {"identity": identity, "keys_unchecked": True}
 
 
-def sweep_record(record: dict[str, Any]) -> dict[str, Any]:
+def sweep_record(record: Record) -> Record:
     """Format 1 has no names for its settings, and does not say whose code made them."""
     count = len(record["settings"])
     return {"code": [{}] * count, "names": [""] * count} | record
 
 
-def tuning_record(record: dict[str, Any]) -> dict[str, Any]:
+def tuning_record(record: Record) -> Record:
     """Format 1 searched on `seed`, and tested on the seeds after it."""
     seed = record["identity"]["keys"]["seed"]
     return {"search_seed": seed, "test_seed": seed + 1} | record

@@ -14,15 +14,15 @@ from fedjax_rec.data import Dataset, mix
 from fedjax_rec.engine import Params, Plan, State, bytes_of, observed_uploads
 from fedjax_rec.errors import InputError
 from fedjax_rec.noise.accounting import epsilon_text, mechanism_of
-from fedjax_rec.reports.report import Figure, Report
-from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers
+from fedjax_rec.reports import Figure, Report, TableAndNotes, to_csv
+from fedjax_rec.runs.planning import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.results.result import PROTOCOLS, Result
 from fedjax_rec.storage import Folder, Output
-from fedjax_rec.studies.inference import attack, upload_features
-from fedjax_rec.studies.sweep.grid import Design
-from fedjax_rec.studies.sweep.sweep import Inspection, run_sweep
-from fedjax_rec.studies.sweep.table import SweepTable
+
+from .inference import attack, upload_features
+from .sweep.grid import Design
+from .sweep.sweep import Inspection, run_sweep
+from .sweep.table import SweepTable
 
 _MOST_CLIENTS = 1000
 _FEWEST_CLIENTS = 20
@@ -46,11 +46,11 @@ class AuditReport(Report):
 
     def plot(self) -> Figure:
         """Accuracy and leakage against ε."""
-        from fedjax_rec.studies.audit_plot import accuracy_and_leakage
+        from .audit_plot import accuracy_and_leakage
 
         return accuracy_and_leakage(self.table, self.runs.sweep)
 
-    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> TableAndNotes:
         table = self.table
         outline = self.runs.sweep.outline
         text = table[[*outline.columns, "seed"]].astype(str)

@@ -6,8 +6,9 @@ from matplotlib.figure import Figure
 
 from fedjax_rec.noise.accounting import NOISE_KEYS
 from fedjax_rec.reports.figures import panels, plain
-from fedjax_rec.studies.sweep.grid import describe
-from fedjax_rec.studies.sweep.runs import Sweep
+
+from .sweep.grid import describe
+from .sweep.runs import Sweep
 
 
 def accuracy_and_leakage(table: pd.DataFrame, runs: Sweep) -> Figure:

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
 from fedjax_rec.engine import BY_CLIENT, host_memory, peak_memory
-from fedjax_rec.runs.planning.memory import TooLarge
-from fedjax_rec.runs.planning.prepare import make_simulator, prepare
+from fedjax_rec.runs.planning import TooLarge, make_simulator
+from fedjax_rec.runs.planning.prepare import prepare
 from fedjax_rec.runs.training.programs import compile_rounds, first_state, stretches
 
 CLIENTS = (1_000, 10_000, 100_000, 1_000_000)

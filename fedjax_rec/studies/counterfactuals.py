@@ -7,14 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config import Config, ConfigSource, Layer, as_layer, find_method, merged, resolve, value_of
+from fedjax_rec.config import Config, ConfigSource, as_layer, find_method, merged, resolve, value_of
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import State, host_memory
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.reports.report import Figure, Report
-from fedjax_rec.runs.planning.memory import check_memory
-from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
-from fedjax_rec.runs.planning.refusals import check_new_run
+from fedjax_rec.key import Layer
+from fedjax_rec.reports import Figure, Report, TableAndNotes
+from fedjax_rec.runs.planning import (
+    DataSource,
+    MethodSource,
+    check_memory,
+    check_new_run,
+    gather_layers,
+    make_simulator,
+    open_data,
+)
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.training.loop import OnRounds, train
 from fedjax_rec.runs.training.progress import round_bar
@@ -40,7 +47,7 @@ class Counterfactuals(Report):
 
     def plot(self, reference: str) -> Figure:
         """Each variant's distance from the `reference`, and its validation score."""
-        from fedjax_rec.studies.theory_plots import distances
+        from .theory_plots import distances
 
         return distances({name: self.distance(name, reference) for name in self.paths}, self.results, reference)
 
@@ -51,7 +58,7 @@ class Counterfactuals(Report):
         }
         return pd.DataFrame.from_dict(rows, orient="index")
 
-    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> TableAndNotes:
         return self.table().round(4).reset_index(names="variant"), []
 
 

@@ -44,7 +44,7 @@ def attack(features: np.ndarray, history: np.ndarray, counts: np.ndarray) -> dic
         others = counts - history[victims].sum(axis=0)
         popularity = np.log1p(others - history[known]), np.broadcast_to(np.log1p(others), history[victims].shape)
         upload = features[known], features[victims]
-        both = [np.dstack(parts) for parts in zip(upload, popularity, strict=True)]
+        both = [np.dstack(clues) for clues in zip(upload, popularity, strict=True)]
         scores = (
             upload[1] @ _learn(upload[0], history[known]),
             popularity[1],

@@ -13,14 +13,14 @@ from fedjax_rec.evaluation.ranking import LOWER_IS_BETTER
 from fedjax_rec.key import Key, as_list
 from fedjax_rec.methods import Popularity
 from fedjax_rec.noise.accounting import epsilon_text
+from fedjax_rec.reports import Figure, Report, TableAndNotes, holm, mean_and_margin, paired_test, with_margin
 from fedjax_rec.reports.paper import Cell, as_csv, as_latex, as_markdown, header_of, plain_table
-from fedjax_rec.reports.report import Figure, Report
-from fedjax_rec.reports.statistics import holm, mean_and_margin, paired_test, with_margin
 from fedjax_rec.storage import Folder
-from fedjax_rec.studies.sweep.labels import labels
-from fedjax_rec.studies.sweep.runs import Sweep
-from fedjax_rec.studies.sweep.sweep import load_sweep
-from fedjax_rec.studies.sweep.table import SweepTable
+
+from .sweep.labels import labels
+from .sweep.runs import Sweep
+from .sweep.sweep import load_sweep
+from .sweep.table import SweepTable
 
 _LEVEL = 0.05
 _LEAKS = " (leaks)"
@@ -46,7 +46,7 @@ class PaperTable(Report):
         """The validation curves of its rows, against `rounds`, `seconds` or `bytes`."""
         return self.runs.plot_curves(against, metric)
 
-    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> TableAndNotes:
         return plain_table(self.cells), self.notes
 
 
@@ -222,13 +222,7 @@ def _differences(a: _Entry, b: _Entry) -> tuple[np.ndarray, str]:
 
 def _explained(sweep: Sweep, spread: str, tested: set[str], best: bool) -> list[str]:
     counts = sorted({len(sweep.runs(setting)) for setting in sweep.settings()})
-    seeds = (
-        f"{counts[0]} to {counts[-1]} seeds"
-        if len(counts) > 1
-        else f"{counts[0]} seeds"
-        if counts[0] > 1
-        else "one seed"
-    )
+    seeds = "one seed" if counts == [1] else f"{' to '.join(map(str, sorted({counts[0], counts[-1]})))} seeds"
     notes = [
         f"Test metrics, as means over {seeds}."
         + (f" ± is {_SPREADS[spread]}." if spread != "none" and counts[-1] > 1 else "")

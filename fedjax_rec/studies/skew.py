@@ -10,8 +10,8 @@ import pandas as pd
 
 from fedjax_rec.config import ConfigSource, as_probes
 from fedjax_rec.engine.step_size import private_rate
-from fedjax_rec.reports.report import Figure, Report
-from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers
+from fedjax_rec.reports import Figure, Report, TableAndNotes
+from fedjax_rec.runs.planning import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.run import run_in
 from fedjax_rec.storage import SUMMARY_FORMAT, Folder, Output
@@ -87,14 +87,14 @@ class SkewReport(Report):
 
     def plot(self) -> Figure:
         """The gap, its ratio, and the skew with its terms, by round."""
-        from fedjax_rec.studies.theory_plots import skew_and_gamma
+        from .theory_plots import skew_and_gamma
 
         return skew_and_gamma(self.table, self.result)
 
     def heading(self) -> str:
         return self.result.title()
 
-    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> TableAndNotes:
         text, notes = self.result.as_text()
         return text, [*notes, *self.verdict()]
 

@@ -1,11 +1,12 @@
 """Skew, contraction and sharpness: pure functions of one client, and probes that take them for all at once."""
 
 from fedjax_rec.engine import View
-from fedjax_rec.theory.contraction import fit_rate, ratio, ratio_summary, skew_bound
-from fedjax_rec.theory.probes import Gamma, Sharpness, Skew
-from fedjax_rec.theory.schedules import with_aggregation_schedule, with_late_calibration
-from fedjax_rec.theory.sharpness import loss_rise, top_eigenvalue
-from fedjax_rec.theory.skew import angle, calibration_terms, skew, skew_terms
+
+from .contraction import fit_rate, ratio, ratio_summary, skew_bound
+from .probes import Gamma, Sharpness, Skew
+from .schedules import with_aggregation_schedule, with_late_calibration
+from .sharpness import loss_rise, top_eigenvalue
+from .skew import angle, calibration_terms, skew, skew_terms
 
 __all__ = [
     "Gamma",

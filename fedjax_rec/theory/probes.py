@@ -9,9 +9,10 @@ from optax import tree
 
 from fedjax_rec.engine import Method, Params, Probe, Storage, Survey, Values, View, only
 from fedjax_rec.errors import InputError
-from fedjax_rec.theory.contraction import ratio, ratio_summary
-from fedjax_rec.theory.sharpness import loss_rise, top_eigenvalue
-from fedjax_rec.theory.skew import angle, skew_terms
+
+from .contraction import ratio, ratio_summary
+from .sharpness import loss_rise, top_eigenvalue
+from .skew import angle, skew_terms
 
 
 def _row_squares(method: Method, a: Params, b: Params) -> Array:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.nn.initializers import zeros
 from optax import tree
 
-from fedjax_rec.engine import Client, Method, Parameter, Params
+from fedjax_rec.engine import Client, Method, Parameter, Parameters, Params
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
@@ -44,7 +44,7 @@ def with_aggregation_schedule(method: type[Method]) -> type[Method]:
         presets = {name: preset | {"eval.table": "local"} for name, preset in method.presets.items()}
         whole_table = True
 
-        def parameters(self) -> dict[str, Parameter]:
+        def parameters(self) -> Parameters:
             declared = super().parameters()
             own = {
                 f"own {n}": replace(d, shared=False, trained=False, copy_of=n)
@@ -92,7 +92,7 @@ def with_late_calibration(method: type[Method]) -> type[Method]:
     class Late(method):  # type: ignore[valid-type, misc]
         keys = CALIBRATION_KEYS
 
-        def parameters(self) -> dict[str, Parameter]:
+        def parameters(self) -> Parameters:
             declared = super().parameters()
             if not declared.keys() & set(self.buffer):
                 raise InputError(f"{method.name} has no calibration buffer to start late while buffer.rank is 0.")

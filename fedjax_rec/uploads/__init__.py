@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from fedjax_rec.engine import Size, Upload, UploadTransform
-from fedjax_rec.uploads.compression import Feedback, LowRank, Quantise, Top
-from fedjax_rec.uploads.drop import Drop
-from fedjax_rec.uploads.privacy import Clip, Damp, Noise
-from fedjax_rec.uploads.row_clip import RowClip
+
+from .compression import Feedback, LowRank, Quantise, Top
+from .drop import Drop
+from .privacy import Clip, Damp, Noise
+from .row_clip import RowClip
 
 # In their order. Each does nothing until its key turns it on.
 BUILT_IN: tuple[type[UploadTransform], ...] = (RowClip, Damp, Clip, Feedback, Top, LowRank, Quantise, Noise, Drop)

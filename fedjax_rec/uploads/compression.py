@@ -10,7 +10,7 @@ from optax import tree
 
 from fedjax_rec.engine import (
     Client,
-    Parameter,
+    Parameters,
     Params,
     Size,
     Stream,
@@ -25,7 +25,8 @@ from fedjax_rec.engine import (
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 from fedjax_rec.models.choice import vector_length
-from fedjax_rec.uploads.row_clip import row_squares
+
+from .row_clip import row_squares
 
 
 class _Compression(UploadTransform):
@@ -55,7 +56,7 @@ class Feedback(_Compression):
         if not any(self.config[x.switch] for x in (Top, LowRank, Quantise)):
             raise InputError("upload.feedback needs upload.top, upload.rank or upload.bits.")
 
-    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+    def parameters(self, messages: Parameters) -> Parameters:
         return {name: replace(zeroed(x), copy_of=None, common=True) for name, x in messages.items()}
 
     def apply(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:

@@ -1,7 +1,7 @@
 """`fr.vertical.train`, `erase` and `load_run`."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,15 @@ import pandas as pd
 from fedjax_rec.config import ConfigSource
 from fedjax_rec.data import DATAFRAME, SYNTHETIC
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
 from fedjax_rec.storage import Folder, Output
-from fedjax_rec.vertical import store
-from fedjax_rec.vertical.features import Samples, Slots
-from fedjax_rec.vertical.federation import Federation, check_erasable, trained, without
-from fedjax_rec.vertical.keys import OF_FILES, Source, gather, resolve, without_party
-from fedjax_rec.vertical.tables import keys_of_source, open_table
-from fedjax_rec.vertical.trainer import Trainer
+
+from . import store
+from .features import Samples, Slots
+from .federation import Federation, check_erasable, trained, without
+from .keys import OF_FILES, Source, gather, resolve, without_party
+from .tables import keys_of_source, open_table
+from .trainer import Trainer
 
 
 def train(data: Source = None, config: ConfigSource = None, *, out: Folder | None = None, **keys: Any) -> Federation:
@@ -87,12 +89,12 @@ def load_run(path: Folder, data: Source = None) -> Federation:
     return _load(Path(path), data, None)
 
 
-def prepare(given: Mapping[str, Any], data: Source) -> Trainer:
+def prepare(given: KeyValues, data: Source) -> Trainer:
     config, samples = _open(given, data)
     return Trainer(config, samples, Slots.of(samples.parties))
 
 
-def _open(given: Mapping[str, Any], data: Source, unread: Collection[str] = ()) -> tuple[dict[str, Any], Samples]:
+def _open(given: KeyValues, data: Source, unread: Collection[str] = ()) -> tuple[dict[str, Any], Samples]:
     source = os.path.expanduser(str(given.get("data.source", SYNTHETIC)))
     if source not in (SYNTHETIC, DATAFRAME, "ml-100k"):
         source = os.path.abspath(source)

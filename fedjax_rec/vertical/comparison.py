@@ -11,16 +11,16 @@ import pandas as pd
 
 from fedjax_rec.config import ConfigSource, seed_list
 from fedjax_rec.errors import InputError
-from fedjax_rec.reports.report import Figure, Report
-from fedjax_rec.reports.tables import to_csv
+from fedjax_rec.reports import Figure, Report, TableAndNotes, to_csv
 from fedjax_rec.storage import Folder, Output, devices_in_words
 from fedjax_rec.storage.environment import environment
-from fedjax_rec.vertical import forgetting, store
-from fedjax_rec.vertical.calls import prepare
-from fedjax_rec.vertical.features import Samples
-from fedjax_rec.vertical.federation import STRATEGIES, Federation, check_erasable, trained, without
-from fedjax_rec.vertical.keys import NEVER, OPTIMIZERS, Source, gather
-from fedjax_rec.vertical.trainer import Trainer
+
+from . import forgetting, store
+from .calls import prepare
+from .features import Samples
+from .federation import STRATEGIES, Federation, check_erasable, trained, without
+from .keys import NEVER, OPTIMIZERS, Source, gather
+from .trainer import Trainer
 
 JOINED = (0.0, 0.5, 0.8)
 TOLERANCE = 0.005
@@ -43,11 +43,11 @@ class UnlearnReport(Report):
 
     def plot(self) -> Figure:
         """Validation AUC against the time spent retraining, for the first seed."""
-        from fedjax_rec.vertical.plots import quality_against_time
+        from .plots import quality_against_time
 
         return quality_against_time(self.table, self.curves, self.party)
 
-    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> TableAndNotes:
         cases = self.table.fillna({"seconds": np.inf, "epochs": np.inf, "speedup": 0}).groupby(_CASE, sort=False)
         text = cases[["seconds", "epochs", "speedup", "auc"]].median().assign(exact=cases["exact"].all()).reset_index()
         text = text.merge(self.forgetting.groupby(_CASE)["secret_auc"].mean().reset_index(), "left")

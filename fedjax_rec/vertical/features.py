@@ -14,7 +14,8 @@ from jax import Array
 from fedjax_rec.data import TEST, TRAIN, VALIDATION, uniform
 from fedjax_rec.data.readers import values
 from fedjax_rec.errors import InputError
-from fedjax_rec.vertical.tables import PartyTable
+
+from .tables import PartyTable
 
 _GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 _YES = ("true", "yes", "y", "t")
@@ -33,7 +34,7 @@ class Features:
 @dataclass(frozen=True)
 class Samples:
     labels: np.ndarray
-    parts: np.ndarray  # TRAIN, VALIDATION or TEST: 80%, 10% and 10% of the rows, by a hash of their place
+    subsets: np.ndarray  # TRAIN, VALIDATION or TEST: 80%, 10% and 10% of the rows, by a hash of their place
     parties: dict[str, Features]
     holder: str
 
@@ -41,11 +42,11 @@ class Samples:
     def of(cls, table: PartyTable, seed: int) -> Self:
         """Categories and scales come from the training rows alone, and from no other party's columns."""
         labels = _labels(table.frame[table.label], table.where)
-        parts = np.searchsorted([0.8, 0.9], uniform(seed, _SPLIT, np.arange(len(labels))))
-        if any(len(set(labels[parts == part])) < 2 for part in (TRAIN, VALIDATION, TEST)):
+        subsets = np.searchsorted([0.8, 0.9], uniform(seed, _SPLIT, np.arange(len(labels))))
+        if any(len(set(labels[subsets == part])) < 2 for part in (TRAIN, VALIDATION, TEST)):
             raise InputError(f"Too few rows ({len(labels)}): training, validation and test each need both labels.")
-        parties = {name: _features(table, columns, parts == TRAIN) for name, columns in table.parties.items()}
-        return cls(labels, parts, parties, table.holder)
+        parties = {name: _features(table, columns, subsets == TRAIN) for name, columns in table.parties.items()}
+        return cls(labels, subsets, parties, table.holder)
 
     def fingerprints(self) -> dict[str, str]:
         """For each party, a hash of its columns, the labels and the split."""
@@ -53,7 +54,7 @@ class Samples:
         def digest(*arrays: np.ndarray) -> str:
             return hashlib.sha256(b"".join(x.tobytes() for x in arrays)).hexdigest()[:16]
 
-        common = self.labels, self.parts.astype(np.int8)
+        common = self.labels, self.subsets.astype(np.int8)
         return {name: digest(own.codes, own.numbers.astype("<f2"), *common) for name, own in self.parties.items()}
 
 
@@ -146,7 +147,7 @@ class Slots(NamedTuple):
         return cls(tuple(parties), *np.max(sizes, axis=0).clip(1).tolist())
 
     def rows(self, samples: Samples, part: int) -> Rows:
-        chosen = samples.parts == part
+        chosen = samples.subsets == part
         shape = chosen.sum(), len(self.names)
         codes = np.zeros((*shape, self.codes), np.int32)
         numbers = np.zeros((*shape, self.numbers), np.float32)

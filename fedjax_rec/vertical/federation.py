@@ -11,11 +11,12 @@ import pandas as pd
 
 from fedjax_rec.data import TEST, VALIDATION
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.reports.report import Figure
+from fedjax_rec.reports import Figure
 from fedjax_rec.storage import SUMMARY_FORMAT
-from fedjax_rec.vertical.keys import KEYS, without_party
-from fedjax_rec.vertical.network import Weights
-from fedjax_rec.vertical.trainer import Checkpoint, Trainer, Training
+
+from .keys import KEYS, without_party
+from .network import Weights
+from .trainer import Checkpoint, Trainer, Training
 
 STRATEGIES = ("scratch", "rollback", "warm")
 
@@ -63,11 +64,11 @@ class Federation:
 
     @cached_property
     def auc(self) -> dict[str, float | None]:
-        parts = {"validation": VALIDATION, "test": TEST}
+        subsets = {"validation": VALIDATION, "test": TEST}
         last = self.training.last
         return {
             name: self.trainer.auc(last.best, last.present, part) if last.best_auc else None
-            for name, part in parts.items()
+            for name, part in subsets.items()
         }
 
     @property
@@ -76,7 +77,7 @@ class Federation:
 
     def plot(self) -> Figure:
         """The validation AUC by epoch."""
-        from fedjax_rec.vertical.plots import learning_curve
+        from .plots import learning_curve
 
         return learning_curve(self.history, repr(self).partition(":")[0])
 
@@ -129,8 +130,8 @@ def without(federation: Federation, party: str, strategy: str, optimizer: str | 
         start = clean.pop()
         start = start if optimizer in (None, start.optimizer) else trainer.with_fresh(optimizer, start)
     training = trainer.train(start)
-    kept = (*(at for at in clean if at is not last), *training.before_joins)
-    return Federation(trainer, training._replace(before_joins=kept), (*federation.erased, party))
+    checkpoints = (*(at for at in clean if at is not last), *training.before_joins)
+    return Federation(trainer, training._replace(before_joins=checkpoints), (*federation.erased, party))
 
 
 def _dropped(trainer: Trainer, last: Checkpoint, party: str) -> Checkpoint:

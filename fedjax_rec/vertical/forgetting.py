@@ -11,8 +11,9 @@ import numpy as np
 
 from fedjax_rec.data import VALIDATION
 from fedjax_rec.studies.inference import roc
-from fedjax_rec.vertical.features import Samples
-from fedjax_rec.vertical.federation import Federation
+
+from .features import Samples
+from .federation import Federation
 
 
 def plant(samples: Samples, party: str, seed: int) -> tuple[Samples, np.ndarray]:
@@ -26,7 +27,7 @@ def plant(samples: Samples, party: str, seed: int) -> tuple[Samples, np.ndarray]
     column = samples.labels - 0.5 + secret + 0.5 * rng.normal(size=len(secret))
     own = samples.parties[party]
     planted = replace(own, numbers=np.column_stack([own.numbers, column]).astype(np.float32))
-    return replace(samples, parties=samples.parties | {party: planted}), secret[samples.parts == VALIDATION]
+    return replace(samples, parties=samples.parties | {party: planted}), secret[samples.subsets == VALIDATION]
 
 
 def logits(federation: Federation, without: str) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The keys of a vertical run."""
 
 import os
-from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -11,8 +10,8 @@ from fedjax_rec.config import ConfigSource, merged
 from fedjax_rec.data import SYNTHETIC
 from fedjax_rec.engine import only
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.key import LARGEST_WHOLE, Key, Keys
-from fedjax_rec.runs.planning.prepare import gather_layers
+from fedjax_rec.key import LARGEST_WHOLE, Key, Keys, KeyValues
+from fedjax_rec.runs.planning import gather_layers
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
 OPTIMIZERS = ("sgd", "adam", "hybrid")
@@ -49,14 +48,14 @@ _EPOCH = Key(0.0, "", never=True)
 _BY_PARTY = ("parties.", "joins.", "leaves.")
 
 
-def gather(data: Source, config: ConfigSource, keys: Mapping[str, Any]) -> dict[str, Any]:
+def gather(data: Source, config: ConfigSource, keys: KeyValues) -> dict[str, Any]:
     """A call's arguments as one layer of keys."""
     if not isinstance(data, str | os.PathLike | pd.DataFrame | None):
         raise InputError(f"Data is a name, a path or a DataFrame, not a {type(data).__name__}.")
     return merged(gather_layers(None, data, config, keys))
 
 
-def resolve(given: Mapping[str, Any], of_source: Keys) -> dict[str, Any]:
+def resolve(given: KeyValues, of_source: Keys) -> dict[str, Any]:
     """Every key that applies, checked. `of_source` are those that the data's source takes."""
     foreign = (OF_SYNTHETIC | OF_TABLES | OF_FILES).keys() - of_source
     keys = {key: spec for key, spec in KEYS.items() if key not in foreign}
@@ -82,12 +81,12 @@ def _names(key: str, value: Any) -> list[str]:
     return [str(name).strip() for name in names if str(name).strip()]
 
 
-def by_party(config: Mapping[str, Any], kind: str) -> dict[str, Any]:
+def by_party(config: KeyValues, kind: str) -> dict[str, Any]:
     """The `parties`, `joins` or `leaves` keys, by the party's name."""
     return {key.removeprefix(f"{kind}."): value for key, value in config.items() if key.startswith(f"{kind}.")}
 
 
-def without_party(config: Mapping[str, Any], party: str) -> dict[str, Any]:
+def without_party(config: KeyValues, party: str) -> dict[str, Any]:
     gone = {kind + party for kind in _BY_PARTY}
     left = {key: value for key, value in config.items() if key not in gone}
     if "data.categorical" in left:

@@ -12,7 +12,8 @@ import optax
 from jax import Array
 
 from fedjax_rec.engine import Stream, adam, jit_with, masked, permute, repeatable_options
-from fedjax_rec.vertical.features import Rows, Slots
+
+from .features import Rows, Slots
 
 Weights = dict[str, Any]  # "parties", with a first axis over the slots, and "top"
 _SHUFFLE_ROUNDS = 12

@@ -4,14 +4,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fedjax_rec.reports.figures import panels
-from fedjax_rec.vertical.keys import OPTIMIZERS
+
+from .keys import OPTIMIZERS
 
 _LINES = {"scratch": "-", "rollback": "--", "warm": ":"}
 
 
-def learning_curve(history: pd.DataFrame, title: str) -> Figure:
+def learning_curve(rows: pd.DataFrame, title: str) -> Figure:
     figure, [axis] = panels(1, title)
-    axis.plot(history["epoch"], history["val_auc"])
+    axis.plot(rows["epoch"], rows["val_auc"])
     axis.set(xlabel="epoch", ylabel="validation AUC")
     return figure
 

@@ -16,10 +16,11 @@ from fedjax_rec.config import CONFIG, as_toml, unedited
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import Kind, Output, checkpoints, leaf_name
 from fedjax_rec.storage.environment import environment
-from fedjax_rec.vertical.features import Samples, Slots
-from fedjax_rec.vertical.federation import Federation
-from fedjax_rec.vertical.keys import KEYS
-from fedjax_rec.vertical.trainer import Checkpoint, Trainer, Training
+
+from .features import Samples, Slots
+from .federation import Federation
+from .keys import KEYS
+from .trainer import Checkpoint, Trainer, Training
 
 VERTICAL = Kind("a vertical run", "vertical.json", 2)
 _TREES = ("weights", "moments", "best")

@@ -3,7 +3,6 @@
 import os
 import zipfile
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,9 @@ from fedjax_rec.data import DATAFRAME, SYNTHETIC, File, Text, reading, uniform
 from fedjax_rec.data.readers.delimited import read_delimited
 from fedjax_rec.data.sources.named import locate
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.key import Keys
-from fedjax_rec.vertical.keys import OF_FILES, OF_SYNTHETIC, OF_TABLES, by_party
+from fedjax_rec.key import Keys, KeyValues
+
+from .keys import OF_FILES, OF_SYNTHETIC, OF_TABLES, by_party
 
 _GENRES = [f"genre {i}" for i in range(19)]
 
@@ -39,7 +39,7 @@ def keys_of_source(source: str) -> Keys:
     return {SYNTHETIC: OF_SYNTHETIC, DATAFRAME: OF_TABLES}.get(source, OF_TABLES | OF_FILES)
 
 
-def open_table(config: Mapping[str, Any], frame: pd.DataFrame | None) -> PartyTable:
+def open_table(config: KeyValues, frame: pd.DataFrame | None) -> PartyTable:
     source = config["data.source"]
     if source == SYNTHETIC:
         return _generate(config["data.rows"], config["data.seed"])
@@ -107,7 +107,7 @@ def _movielens(folder: File) -> PartyTable:
     )
 
 
-def _users_table(config: Mapping[str, Any], frame: pd.DataFrame | None) -> PartyTable:
+def _users_table(config: KeyValues, frame: pd.DataFrame | None) -> PartyTable:
     label = config["data.label"]
     parties = by_party(config, "parties")
     name = config["data.source"]

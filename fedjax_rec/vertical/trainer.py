@@ -5,9 +5,8 @@ Nothing that happens before a party joins depends on whether it ever will. That 
 
 import math
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,10 +14,12 @@ import numpy as np
 from fedjax_rec.data import TEST, TRAIN, VALIDATION
 from fedjax_rec.engine import warn_of_an_idle_card
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.key import KeyValues
 from fedjax_rec.studies.inference import roc
-from fedjax_rec.vertical.features import Samples, Slots
-from fedjax_rec.vertical.keys import NEVER, by_party
-from fedjax_rec.vertical.network import Network, Weights
+
+from .features import Samples, Slots
+from .keys import NEVER, by_party
+from .network import Network, Weights
 
 _LEAST_PATIENCE = 100  # steps: a small table has only a few in an epoch
 
@@ -49,7 +50,7 @@ class Training(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, config: Mapping[str, Any], samples: Samples, slots: Slots) -> None:
+    def __init__(self, config: KeyValues, samples: Samples, slots: Slots) -> None:
         warn_of_an_idle_card()
         self.config = config
         self.samples = samples

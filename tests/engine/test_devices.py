@@ -124,14 +124,16 @@ def test_a_long_round_is_just_long():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
 @pytest.mark.slow
-def test_the_cache_has_a_limit_that_covers_older_entries(tmp_path):
+def test_the_cache_drops_an_entry_that_was_cut_short_and_keeps_to_its_limit(tmp_path):
     old = tmp_path / "fedjax-rec" / "compiled" / "jit_old-0-cache"
     old.parent.mkdir(parents=True)
     with old.open("wb") as file:
         file.truncate(cache.CACHE_BYTES)
+    old.with_name("jit_old-0-atime").write_bytes(bytes(8))
+    (cut := old.with_name("jit_cut-0-cache")).touch()
     done = process("run", "--method", "popularity", XDG_CACHE_HOME=tmp_path, JAX_COMPILATION_CACHE_DIR=None)
     assert (done.returncode, done.stderr) == (0, "")
-    assert not old.exists() and any(old.parent.glob("jit__advance*-cache"))
+    assert not old.exists() and not cut.exists() and any(old.parent.glob("jit_advance*-cache"))
 
 
 def test_the_lower_bounds_admit_colab():

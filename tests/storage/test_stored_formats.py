@@ -90,10 +90,17 @@ def test_a_sweep_keeps_the_time_split_that_it_had(name, copy):
     assert more["hr@10"].tolist() == pytest.approx(pd.read_csv(STORED / name / "results.csv")["hr@10"].tolist() * 2)
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-2-centralised"])
 def test_a_stored_configuration_still_repeats_its_run(name):
     again, history = fr.run(config=STORED / name / "config.toml"), history_of(STORED / name)
     assert again.history["loss"].tolist() == pytest.approx(history["loss"].tolist(), rel=1e-3)
+
+
+def test_a_centralised_run_that_lost_uploads_opens_but_starts_no_new_run():
+    folder = STORED / "format-2-centralised-dropout"
+    assert fr.load_run(folder).config["network.dropout"] == 0.5
+    with pytest.raises(fr.InputError, match=r"network\.dropout does not apply to central-mf"):
+        fr.run(config=folder / "config.toml")
 
 
 @stored("vertical")

@@ -22,6 +22,18 @@ from fedjax_rec.uploads.compression import quantise
 GENTLE = SMALL | {"method": "fedmf", "client.epochs": 1, "server.lr": 1.0, "server.weight_decay": 0}
 
 
+def one_clients_privunit(key, upload, clip, noise):
+    """What one client sends for a vector of L2 norm at most `clip`. `noise` is s times the clip.
+
+    One more coordinate brings the vector to the norm of the clip, and is then dropped.
+    """
+    v = jnp.append(upload, jnp.sqrt(jnp.maximum(clip**2 - upload @ upload, 0))) / clip
+    first, second = jax.random.split(key)
+    g = jax.random.normal(first, v.shape)
+    a = privunit.along(jax.random.uniform(second, (privunit.DRAWS,), minval=1e-9), clip / noise)
+    return (clip * a * v + noise * (g - (g @ v) * v))[:-1]
+
+
 def sent(sim, state):
     seen = dict(observed_uploads.uploads(sim, state, np.arange(sim.clients)))
     return np.stack([seen[user]["Q"] for user in range(sim.clients)])
@@ -77,7 +89,9 @@ def test_privunit_is_unbiased_with_the_formulas_variance(epsilon, chance, s):
     ratio, x = privunit.ratio_for(epsilon), jnp.array([1.2, 0.0, -1.6])
     assert 1 / ratio == pytest.approx(s, rel=5e-3) and privunit.parameters(ratio)[1] == pytest.approx(chance, abs=0.01)
     draws = np.asarray(
-        jax.vmap(lambda key: privunit.privunit(key, x, 2.0, 2 / ratio))(jax.random.split(jax.random.key(0), 200_000)),
+        jax.vmap(lambda key: one_clients_privunit(key, x, 2.0, 2 / ratio))(
+            jax.random.split(jax.random.key(0), 200_000)
+        ),
         float,
     )
     assert_close(draws.mean(axis=0), np.asarray(x), 0.02 * s + 2e-3)
@@ -97,7 +111,7 @@ def lower_bound(first, second, thresholds):
 def test_privunits_epsilon_survives_an_attack_that_nearly_reaches_it():
     noise, keys = 1 / privunit.ratio_for(2), jax.random.split(jax.random.key(0), (2, 400_000))
     draws = [
-        jax.vmap(lambda key, x=x: privunit.privunit(key, jnp.array([x, 0]), 1.0, noise)[0])(own)
+        jax.vmap(lambda key, x=x: one_clients_privunit(key, jnp.array([x, 0]), 1.0, noise)[0])(own)
         for x, own in zip((1.0, -1.0), keys, strict=True)
     ]
     assert 1.8 < lower_bound(*map(np.asarray, draws), noise * np.linspace(0, 2, 9)) <= 2
@@ -110,7 +124,7 @@ def test_pooled_privunit_is_the_sum_of_each_clients(tiny):
     )
     state = trained(sim, 0)
     clipped = sent(replace(sim, hyper=sim.placed({"privacy.noise": 0})), state).reshape(13, -1)
-    own = jax.vmap(jax.vmap(lambda key, x: privunit.privunit(key, x, 0.01, sim.hyper["privacy.noise"])), (0, None))
+    own = jax.vmap(jax.vmap(lambda key, x: one_clients_privunit(key, x, 0.01, sim.hyper["privacy.noise"])), (0, None))
     exact = np.asarray(own(jax.random.split(jax.random.key(0), (300, 13)), clipped).mean(axis=1))
 
     class Repeated(fr.methods.FedMF):

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import pandas as pd
 
-from fedjax_rec.data.readers import looks
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
+
+from . import looks
 
 # Each role's usual names. Those of an earlier group win over those of a later one.
 _USUAL_NAMES = {
@@ -37,13 +38,13 @@ def is_named_as_id(label: object) -> bool:
     return re.fullmatch(r"[a-z]{2,}id", name := plain_name(label)) is not None and name not in ("paid", "valid")
 
 
-def is_header(row: Sequence[str], config: Mapping[str, Any]) -> bool:
+def is_header(row: Sequence[str], config: KeyValues) -> bool:
     """Whether a row names both a user column and an item column, or one of them and another id."""
     named = [{x for x in row if has_usual_name(x, role) or _is_named(x, role, config)} for role in IDS]
     return all(named) or (any(named) and any(is_named_as_id(x) for x in set(row).difference(*named)))
 
 
-def _is_named(field: str, role: str, config: Mapping[str, Any]) -> bool:
+def _is_named(field: str, role: str, config: KeyValues) -> bool:
     return bool(field) and not field.isdecimal() and config[f"data.{role}_column"] in (field, _untyped(field))
 
 
@@ -61,7 +62,7 @@ def describe_columns(sample: pd.DataFrame) -> str:
     return f"its columns are {str(list(map(str, sample.columns)))[:400]}"
 
 
-def find_columns(sample: pd.DataFrame, name: str, config: Mapping[str, Any], first: int = 0) -> dict[str, int]:
+def find_columns(sample: pd.DataFrame, name: str, config: KeyValues, first: int = 0) -> dict[str, int]:
     """The position of `user` and `item`, of the time and the `label` if there are any, and of `rating` if needed.
 
     Without a header, the user is in column `first`, and the item and the rating follow it.
@@ -95,7 +96,7 @@ def find_columns(sample: pd.DataFrame, name: str, config: Mapping[str, Any], fir
     return {role: found[role] for role in (*roles, *found) if role in found} | ({"label": labels[0]} if labels else {})
 
 
-def _given(sample: pd.DataFrame, name: str, role: str, config: Mapping[str, Any]) -> int:
+def _given(sample: pd.DataFrame, name: str, role: str, config: KeyValues) -> int:
     key = f"data.{role}_column"
     labels = [] if has_no_names(sample) else list(map(str, sample.columns))
     given = config[key]

@@ -5,24 +5,25 @@ import io
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from fedjax_rec.data.readers.columns import DATE_PARTS
-from fedjax_rec.data.readers.header import Shape, find_shape
-from fedjax_rec.data.readers.table import Table, by_role
-from fedjax_rec.data.readers.text import BLOCK, Text
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
+
+from .columns import DATE_PARTS
+from .header import Shape, find_shape
+from .table import Table, by_role
+from .text import BLOCK, Text
 
 _MOST_COLUMNS = 1000
 _NUMERIC_ROLES = ("time", "rating", *DATE_PARTS)  # pandas may type these; all others stay text
 
 
-def read_delimited(text: Text, config: Mapping[str, Any]) -> Table:
+def read_delimited(text: Text, config: KeyValues) -> Table:
     shape = find_shape(text.sample, text.name, config)
     if shape.room > _MOST_COLUMNS:
         raise InputError(

@@ -1,52 +1,52 @@
 """From a path to a log."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from fedjax_rec.data.readers import looks, matrices
-from fedjax_rec.data.readers.columns import has_no_names, is_header
-from fedjax_rec.data.readers.delimited import read_delimited
-from fedjax_rec.data.readers.folders import find_files
-from fedjax_rec.data.readers.frames import joined, missing_ids, read_table
-from fedjax_rec.data.readers.lists import looks_like_lists, read_lists
-from fedjax_rec.data.readers.ncf import read_candidates, with_text_ids
-from fedjax_rec.data.readers.records import read_json_lines, read_parquet
-from fedjax_rec.data.readers.sheets import read_sheet
-from fedjax_rec.data.readers.table import Table
-from fedjax_rec.data.readers.text import File, Text
-from fedjax_rec.data.split import CHECK, TRAIN, Log
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
+
+from ..split import CHECK, TRAIN, Log
+from . import looks, matrices
+from .columns import has_no_names, is_header
+from .delimited import read_delimited
+from .folders import find_files
+from .frames import joined, missing_ids, read_table
+from .lists import looks_like_lists, read_lists
+from .ncf import read_candidates, with_text_ids
+from .records import read_json_lines, read_parquet
+from .sheets import read_sheet
+from .table import Table
+from .text import File, Text
 
 _COLUMN_KEYS = ("data.user_column", "data.item_column", "data.time_column", "data.rating_column")
 
 
-def read_path(path: Path, config: Mapping[str, Any]) -> Log:
+def read_path(path: Path, config: KeyValues) -> Log:
     found = find_files(path, config["data.file"])
     reader = _Reader(config)
-    logs = {part: reader.read(file, found.inner, part == TRAIN) for part, file in found.parts.items()}
+    logs = {part: reader.read(file, found.inner, part == TRAIN) for part, file in found.subsets.items()}
     train = logs[TRAIN]
     if len(logs) == 1:
         return replace(train, notes=(*found.notes, *train.notes))
-    parts = np.repeat(np.array(list(logs), np.int8), [len(log.users) for log in logs.values()])
+    subsets = np.repeat(np.array(list(logs), np.int8), [len(log.users) for log in logs.values()])
     # Times serve only to pick a validation item from the training part, which comes first.
     times = train.times
     if times is not None:
-        times = np.pad(times, (0, len(parts) - len(times)), constant_values=times.max(initial=0))
-    names = [file.name for file in (*found.parts.values(), *found.candidates.values())]
+        times = np.pad(times, (0, len(subsets) - len(times)), constant_values=times.max(initial=0))
+    names = [file.name for file in (*found.subsets.values(), *found.candidates.values())]
     notes = [f"kept the split in {', '.join(names)}", *found.notes, *train.notes]
     for part, log in list(logs.items())[1:]:
         losses = (note for note in log.notes if note.removeprefix(CHECK).startswith(("dropped", "skipped")))
-        notes += [f"{note} ({found.parts[part].name})" for note in losses]
+        notes += [f"{note} ({found.subsets[part].name})" for note in losses]
     log = Log(
         joined([log.users for log in logs.values()]),
         joined([log.items for log in logs.values()]),
         times,
         tuple(notes),
-        parts,
+        subsets,
         {
             part: read_candidates(Text(file, config["data.encoding"]), logs.get(part))
             for part, file in found.candidates.items()
@@ -58,7 +58,7 @@ def read_path(path: Path, config: Mapping[str, Any]) -> Log:
 class _Reader:
     """The first file decides the layout and any index column for all: a test file may have one row a user."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: KeyValues) -> None:
         self._config = config
         self._layout = config["data.layout"]
         self._index: int | None = None

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fedjax_rec.data.readers.text import File, reading
-from fedjax_rec.data.split import CHECK, TEST, TRAIN, VALIDATION
 from fedjax_rec.errors import InputError, nearest
+
+from ..split import CHECK, TEST, TRAIN, VALIDATION
+from .text import File, reading
 
 # The names of a split's parts. A name of the first kind wins over one of the second, in a file's name or beside it.
 _PART_NAMES = (
@@ -30,14 +31,14 @@ _MOST_NAMED = 12
 
 @dataclass(frozen=True)
 class Found:
-    parts: dict[int, File]  # TRAIN alone, if the data is not split
+    subsets: dict[int, File]  # TRAIN alone, if the data is not split
     candidates: dict[int, File] = field(default_factory=dict)
     ids: File | None = None  # the text ids that an export's numbers stand for
     notes: tuple[str, ...] = ()
     inner: str = ""  # the sheet or the variable to read in each file
 
     def files(self) -> list[File]:
-        return [*self.parts.values(), *self.candidates.values(), *([self.ids] if self.ids else [])]
+        return [*self.subsets.values(), *self.candidates.values(), *([self.ids] if self.ids else [])]
 
 
 class _Part(NamedTuple):
@@ -57,7 +58,7 @@ def find_files(path: Path, member: str) -> Found:
         beside = _listing(path.parent, 0) if _part(path) else []
         found = _split_around(path, beside)
         return replace(
-            found, notes=_left_out(found, [x for x in beside if len(found.parts) > 1 or _part(x)]), inner=member
+            found, notes=_left_out(found, [x for x in beside if len(found.subsets) > 1 or _part(x)]), inner=member
         )
 
     with reading(path):
@@ -73,18 +74,20 @@ def find_files(path: Path, member: str) -> Found:
         listed = f"its files are {', '.join(names[:20])}. Name one with data.file" if names else "it has no files"
         raise InputError(f"{path} is a {'zip' if is_zip else 'folder'}, and {listed}.")
     found = _split_around(chosen[0], files)
-    read = () if len(found.parts) > 1 else (f"read {chosen[0].name}",)
+    read = () if len(found.subsets) > 1 else (f"read {chosen[0].name}",)
     return replace(found, notes=(*read, *_left_out(found, files)))
 
 
 def _likeliest(files: list[File]) -> list[File]:
     """The training files of splits called train and test; or the files of usual names; or those of other splits."""
     splits = [_split_around(file, files) for file in files if (name := _part(file)) and name.part == TRAIN]
-    splits = list({str(found.parts[TRAIN]): found for found in splits if len(found.parts) > 1}.values())
-    plain = [x for x in splits if not any(name.kind for name in map(_part, (x.parts[TRAIN], x.parts[TEST])) if name)]
+    splits = list({str(found.subsets[TRAIN]): found for found in splits if len(found.subsets) > 1}.values())
+    plain = [
+        x for x in splits if not any(name.kind for name in map(_part, (x.subsets[TRAIN], x.subsets[TEST])) if name)
+    ]
     in_splits = {str(file) for found in splits for file in found.files()}
     usual = [file for file in files if _USUAL_FILES.fullmatch(file.name) and str(file) not in in_splits]
-    return [x.parts[TRAIN] for x in plain] or usual or [x.parts[TRAIN] for x in splits] or files
+    return [x.subsets[TRAIN] for x in plain] or usual or [x.subsets[TRAIN] for x in splits] or files
 
 
 def _left_out(found: Found, files: list[File]) -> tuple[str, ...]:
@@ -93,7 +96,7 @@ def _left_out(found: Found, files: list[File]) -> tuple[str, ...]:
     others = sorted((file for file in files if str(file) not in read), key=lambda file: _part(file) is None)
     if not others:
         return ()
-    first = found.parts[TRAIN]
+    first = found.subsets[TRAIN]
     doubt = _part(first) and any(_part(file) or Path(file.name).suffix == Path(first.name).suffix for file in others)
     more = f" and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
     return (f"{CHECK if doubt else ''}files not read: {', '.join(file.name for file in others[:_MOST_NAMED])}{more}",)
@@ -140,15 +143,15 @@ def _split_around(file: File, files: list[File]) -> Found:
             found |= {part: twins[0]} if twins else {}
         return found
 
-    parts = matching(pattern)
+    subsets = matching(pattern)
     if (
-        TRAIN not in parts
-        or TEST not in parts
-        or (own.kind and str(parts[own.part]) != str(file) and pattern == own.pattern)
+        TRAIN not in subsets
+        or TEST not in subsets
+        or (own.kind and str(subsets[own.part]) != str(file) and pattern == own.pattern)
     ):
         return Found({TRAIN: file})
     ids = next((x for x in files if f"{x.parent}/{x.name}" == pattern.partition("\0")[0] + IDS_SUFFIX), None)
     if "\0.rating" not in pattern:
-        return Found(parts, ids=ids if "\0.inter" in pattern else None)
+        return Found(subsets, ids=ids if "\0.inter" in pattern else None)
     candidates = matching(pattern.replace("\0.rating", f"\0.{CANDIDATES_SUFFIX}"))
-    return Found(parts, {part: x for part, x in candidates.items() if part != TRAIN}, ids)
+    return Found(subsets, {part: x for part, x in candidates.items() if part != TRAIN}, ids)

@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.readers import roles, values
-from fedjax_rec.data.readers.columns import DATE_PARTS, IDS, find_columns
-from fedjax_rec.data.readers.table import Table, is_blank
-from fedjax_rec.data.split import CHECK, Log
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
+
+from ..split import CHECK, Log
+from . import roles, values
+from .columns import DATE_PARTS, IDS, find_columns
+from .table import Table, is_blank
 
 
 class Ids(NamedTuple):
@@ -27,9 +29,7 @@ class Ids(NamedTuple):
         return np.append(found, "" in values)[self.codes]
 
 
-def read_table(
-    table: Table, config: Mapping[str, Any], first: int = 0, training: bool = True, drop_zeros: bool = False
-) -> Log:
+def read_table(table: Table, config: KeyValues, first: int = 0, training: bool = True, drop_zeros: bool = False) -> Log:
     """Find the columns, check them, and read them. Those before `first` number the rows.
 
     A part of a split that is not for `training` may be too short for the checks. With `drop_zeros`, the third
@@ -47,7 +47,7 @@ def read_table(
     return replace(log, notes=(*log.notes, *index, *roles.left_out(table.sample, columns, config)))
 
 
-def _to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any]) -> Log:
+def _to_log(table: Table, columns: Mapping[str, int], config: KeyValues) -> Log:
     where = f"{table.name}, {table.unit}"
     labels = table.sample.columns
     notes = [*table.notes]
@@ -82,7 +82,7 @@ def _to_log(table: Table, columns: Mapping[str, int], config: Mapping[str, Any])
     return Log(users, items, times, tuple(notes), time_unit=unit).only(keep)
 
 
-def missing_ids(config: Mapping[str, Any]) -> list[str]:
+def missing_ids(config: KeyValues) -> list[str]:
     return [word.strip() for word in config.get("data.missing", "").split(",") if word.strip()]
 
 
@@ -110,13 +110,13 @@ def _gather(
         if len(chunk):
             for role, part in zip(IDS, found, strict=True):
                 ids[role].append(part)
-            for role, parts in others.items():
-                parts.append(values.as_numbers(chunk[role]))
+            for role, pieces in others.items():
+                pieces.append(values.as_numbers(chunk[role]))
     for reason, count in (+dropped).items():
         notes.append(f"{'' if 'header' in reason else CHECK}dropped {count:,} {reason}")
     if not ids["user"]:
         raise InputError(f"{table.name} has no rows of data{', with both a user and an item' if +dropped else ''}.")
-    return joined(ids["user"]), joined(ids["item"]), {role: pd.concat(parts) for role, parts in others.items()}
+    return joined(ids["user"]), joined(ids["item"]), {role: pd.concat(pieces) for role, pieces in others.items()}
 
 
 def _one_ahead(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
@@ -143,11 +143,11 @@ def _positive(labels: pd.Series, place: int, notes: list[str]) -> np.ndarray:
     return ~zero[codes]
 
 
-def joined(parts: Sequence[Ids | pd.Categorical]) -> pd.Categorical:
+def joined(pieces: Sequence[Ids | pd.Categorical]) -> pd.Categorical:
     """Columns of text ids, end to end."""
-    codes, ids = pd.factorize(pd.Index([], dtype=str).append([part.categories.astype(str) for part in parts]))
-    places = np.split(codes.astype(np.int32), np.cumsum([len(part.categories) for part in parts[:-1]], dtype=int))
-    codes = np.concatenate([place[part.codes] for place, part in zip(places, parts, strict=True)])
+    codes, ids = pd.factorize(pd.Index([], dtype=str).append([part.categories.astype(str) for part in pieces]))
+    places = np.split(codes.astype(np.int32), np.cumsum([len(part.categories) for part in pieces[:-1]], dtype=int))
+    codes = np.concatenate([place[part.codes] for place, part in zip(places, pieces, strict=True)])
     return pd.Categorical.from_codes(codes, ids, validate=False)
 
 

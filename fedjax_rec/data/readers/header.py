@@ -2,13 +2,13 @@
 
 import csv
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from fedjax_rec.data.readers.columns import has_usual_name, is_header, is_named_as_id
-from fedjax_rec.data.readers.looks import is_number, is_time
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
+
+from .columns import has_usual_name, is_header, is_named_as_id
+from .looks import is_number, is_time
 
 _SEPARATORS = ("::", "\t", ";", "|", ",", " ")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -46,8 +46,8 @@ class Shape:
     indexed: bool  # whether it has pandas' header for an index and unnamed columns
 
 
-def find_shape(lines: list[str], name: str, config: Mapping[str, Any]) -> Shape:
-    given = config["data.separator"]
+def find_shape(lines: list[str], name: str, config: KeyValues) -> Shape:
+    given: str = config["data.separator"]
     if set(given) & set('"\r\n\0'):
         raise InputError(f"data.separator cannot be {given!r}.")
     dialect = Dialect(_SEPARATOR_NAMES.get(given, given)) if given else _find_dialect(lines, name, config)
@@ -75,7 +75,7 @@ def find_shape(lines: list[str], name: str, config: Mapping[str, Any]) -> Shape:
     return Shape(dialect, start, names, [(row + [""] * width)[:width] for row in data], width, room, notes, indexed)
 
 
-def _find_dialect(lines: list[str], name: str, config: Mapping[str, Any]) -> Dialect:
+def _find_dialect(lines: list[str], name: str, config: KeyValues) -> Dialect:
     """The first separator that finds a header; or else that cuts most lines into one number of fields, above 1."""
     lines = [line for line in lines if line.strip()]
     for dialect in map(Dialect, _SEPARATORS[:-1]):  # between spaces, a title's words might pass for a header

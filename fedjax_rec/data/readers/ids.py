@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from fedjax_rec.data.readers.looks import FORMATTED
-from fedjax_rec.data.split import CHECK, Log
+from ..split import CHECK, Log
+from .looks import FORMATTED
 
 _NO_ID = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n", "?", "-", "unknown", "undefined")
 

@@ -5,11 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.readers.frames import Ids, joined
-from fedjax_rec.data.readers.limits import check_limit
-from fedjax_rec.data.readers.text import Text
-from fedjax_rec.data.split import CHECK, Log
 from fedjax_rec.errors import InputError
+
+from ..split import CHECK, Log
+from .frames import Ids, joined
+from .limits import check_limit
+from .text import Text
 
 _WIDEST_TABLE = 5  # an index, the user, the item, the rating and the time
 
@@ -83,9 +84,9 @@ def read_lists(text: Text) -> Log:
         notes.append("left out each line's second word, which is its number of items")
     if item.categories.str.fullmatch(r"\d+:\d+(\.\d+)?").all():
         pairs = item.categories.str.partition(":")
-        kept = (pairs.get_level_values(2).astype(float) > 0)[item.codes]
-        line_of = line_of[kept]
-        item = joined([Ids(item.codes[kept], pairs.get_level_values(0))]).remove_unused_categories()
+        nonzero = (pairs.get_level_values(2).astype(float) > 0)[item.codes]
+        line_of = line_of[nonzero]
+        item = joined([Ids(item.codes[nonzero], pairs.get_level_values(0))]).remove_unused_categories()
         notes.append("each word is item:value, and every value but 0 is an interaction")
     user = owners[line_of]
 

@@ -3,7 +3,7 @@
 import io
 import math
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,18 +12,20 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from fedjax_rec.data.readers import looks
-from fedjax_rec.data.readers.limits import check_archive, check_limit
-from fedjax_rec.data.readers.records import read_frame
-from fedjax_rec.data.readers.table import Table
-from fedjax_rec.data.readers.text import File, Text, reading
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.key import KeyValues
+
+from . import looks
+from .limits import check_archive, check_limit
+from .records import read_frame
+from .table import Table
+from .text import File, Text, reading
 
 _WIDEST_TABLE = 8  # a MATLAB array of so few columns has a row an interaction
 _NOT_ARRAYS = ("cell", "struct", "object", "char", "function", "opaque", "unknown")
 
 
-def read_matrix(matrix: Any, config: Mapping[str, Any], name: str = "the matrix") -> Table:
+def read_matrix(matrix: Any, config: KeyValues, name: str = "the matrix") -> Table:
     """The numbers of the rows and the columns, from 0, are the ids."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise InputError(f"{name} must be users × items of real numbers, not {matrix.dtype} of shape {matrix.shape}.")
@@ -32,7 +34,7 @@ def read_matrix(matrix: Any, config: Mapping[str, Any], name: str = "the matrix"
     return _entries(pd.DataFrame({"user": entries.row, "item": entries.col, "rating": entries.data}), config, name)
 
 
-def _entries(frame: pd.DataFrame, config: Mapping[str, Any], name: str) -> Table:
+def _entries(frame: pd.DataFrame, config: KeyValues, name: str) -> Table:
     if config["data.time_column"] == "rows":
         raise InputError("data.time_column=rows does not apply to a matrix, whose entries have no order.")
     frame = frame.astype({"rating": float})
@@ -52,7 +54,7 @@ def parsing(file: object, kind: str) -> Iterator[None]:
         raise InputError(f"Cannot read {file} as {kind}: {str(error).rstrip('.') or type(error).__name__}.") from error
 
 
-def read_market(text: Text, config: Mapping[str, Any]) -> Table:
+def read_market(text: Text, config: KeyValues) -> Table:
     content = "".join(block for _, block in text.blocks()).lstrip().encode() + b"\n"
     with parsing(text.name, "Matrix Market"):
         check_limit(text.name, "rows", scipy.io.mminfo(io.BytesIO(content))[2])
@@ -60,7 +62,7 @@ def read_market(text: Text, config: Mapping[str, Any]) -> Table:
     return read_matrix(matrix, config, text.name)
 
 
-def read_npz(file: File, config: Mapping[str, Any]) -> Table:
+def read_npz(file: File, config: KeyValues) -> Table:
     with reading(file), file.open("rb") as stream, parsing(file, "a sparse matrix from scipy.sparse.save_npz"):
         with zipfile.ZipFile(stream) as archive:
             check_archive(file, archive)
@@ -81,7 +83,7 @@ def _sound(matrix: Any) -> Any:
     return matrix
 
 
-def read_matlab(file: File, variable: str, config: Mapping[str, Any]) -> Table:
+def read_matlab(file: File, variable: str, config: KeyValues) -> Table:
     """`variable` may be empty if the file has one array."""
     with reading(file), file.open("rb") as stream, parsing(file, "a MATLAB file of version 7 or earlier"):
         listed = scipy.io.whosmat(stream)
@@ -113,7 +115,7 @@ def cells(line: str) -> list[str]:
     return [cell.strip(' "') for cell in line.split(separator)]
 
 
-def read_dense(text: Text, config: Mapping[str, Any]) -> Table:
+def read_dense(text: Text, config: KeyValues) -> Table:
     """A first row that does not begin with a number names the items, and the first column then names the users."""
     lines = ((n, line) for first, block in text.blocks() for n, line in enumerate(block.split("\n"), first))
     rows = ((number, cells(line)) for number, line in lines if line.strip())
@@ -136,5 +138,5 @@ def read_dense(text: Text, config: Mapping[str, Any]) -> Table:
         ratings.append(values[filled])
     if not total:
         raise InputError(f"{text.name} has no entry but 0.")
-    parts = {"user": users, "item": columns, "rating": ratings}
-    return _entries(pd.DataFrame({role: np.concatenate(x) for role, x in parts.items()}), config, text.name)
+    pieces = {"user": users, "item": columns, "rating": ratings}
+    return _entries(pd.DataFrame({role: np.concatenate(x) for role, x in pieces.items()}), config, text.name)

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.readers.text import File, Text, reading
-from fedjax_rec.data.split import Log
 from fedjax_rec.errors import InputError
+
+from ..split import Log
+from .text import File, Text, reading
 
 _PAIR = re.compile(r"""\s*"?\(\s*([^,()\s]+)\s*,\s*([^,()\s]+)\s*\)"?(.*)""")
 

@@ -9,10 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedjax_rec.data.readers.limits import check_limit
-from fedjax_rec.data.readers.table import Table, by_role
-from fedjax_rec.data.readers.text import File, Text, reading
 from fedjax_rec.errors import InputError
+
+from .limits import check_limit
+from .table import Table, by_role
+from .text import File, Text, reading
 
 _SAMPLE = 200
 _ROWS_AT_ONCE = 2**20
@@ -61,8 +62,8 @@ def read_parquet(file: File) -> Table:
                     yield _first_rows(source, file)
                     return
                 groups = map(source.metadata.row_group, range(source.num_row_groups))
-                parts = [group.column(i) for group in groups for i in range(group.num_columns)]
-                unpacked = sum(part.total_uncompressed_size for part in parts if part.path_in_schema in names)
+                stored = [group.column(i) for group in groups for i in range(group.num_columns)]
+                unpacked = sum(part.total_uncompressed_size for part in stored if part.path_in_schema in names)
                 check_limit(file, "bytes when unpacked", unpacked)
                 # As dictionaries, a long id that is stored once is also held once.
                 for batch in pq.ParquetFile(stream, read_dictionary=names).iter_batches(_ROWS_AT_ONCE, columns=names):

@@ -1,20 +1,21 @@
 """Whether each chosen column looks like its role, and whether a column that was left out looks like one."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.data.readers import looks
-from fedjax_rec.data.readers.columns import IDS, has_no_names, has_usual_name, holds_lists
-from fedjax_rec.data.split import CHECK, Log
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
+
+from ..split import CHECK, Log
+from . import looks
+from .columns import IDS, has_no_names, has_usual_name, holds_lists
 
 _ENOUGH_FOR_RATINGS, _ENOUGH_FOR_REPEATS = 50, 20  # rows
 
 
-def check_roles(sample: pd.DataFrame, name: str, columns: Mapping[str, int], config: Mapping[str, Any]) -> None:
+def check_roles(sample: pd.DataFrame, name: str, columns: Mapping[str, int], config: KeyValues) -> None:
     """Refuse an id column that does not look like ids. A column that a key names is taken as it is."""
     spare = _spare_ids(sample, columns)
     listed = [i for i in range(sample.shape[1]) if looks.lists(sample.iloc[:, i])]
@@ -39,9 +40,7 @@ def check_roles(sample: pd.DataFrame, name: str, columns: Mapping[str, int], con
             _refuse(name, role, place, "looks like ratings")
 
 
-def check_repeats(
-    log: Log, sample: pd.DataFrame, name: str, columns: Mapping[str, int], config: Mapping[str, Any]
-) -> None:
+def check_repeats(log: Log, sample: pd.DataFrame, name: str, columns: Mapping[str, int], config: KeyValues) -> None:
     """Refuse a guessed item column in which nothing repeats, such as a review's id, if another could be meant."""
     guessed = not config["data.item_column"] and not has_usual_name(sample.columns[columns["item"]], "item")
     rivals = not has_no_names(sample) or any(not looks.ratings(x) for x in _spare_ids(sample, columns))
@@ -50,7 +49,7 @@ def check_repeats(
         _refuse(name, "item", columns["item"], "has no value twice")
 
 
-def left_out(sample: pd.DataFrame, columns: Mapping[str, int], config: Mapping[str, Any]) -> list[str]:
+def left_out(sample: pd.DataFrame, columns: Mapping[str, int], config: KeyValues) -> list[str]:
     """Notes on the columns that have no role."""
     unread = [i for i in range(sample.shape[1]) if i not in columns.values()]
     shown = [str(i + 1) if has_no_names(sample) else repr(str(sample.columns[i])[:40]) for i in unread]

@@ -4,10 +4,11 @@ import zipfile
 
 import pandas as pd
 
-from fedjax_rec.data.readers.limits import check_archive, check_limit
-from fedjax_rec.data.readers.matrices import parsing
-from fedjax_rec.data.readers.text import File, InMemory, Text, reading
 from fedjax_rec.errors import InputError, nearest
+
+from .limits import check_archive, check_limit
+from .matrices import parsing
+from .text import File, InMemory, Text, reading
 
 
 def read_sheet(file: File, name: str) -> Text:

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedjax_rec.data.readers.binary import SIGNATURE_BYTES, binary_kind
-from fedjax_rec.data.readers.limits import check_limit
 from fedjax_rec.errors import InputError
+
+from .limits import check_limit
 
 File = Path | zipfile.Path
 BLOCK = 2**24  # characters
@@ -44,8 +44,8 @@ def _decoding(file: object, encoding: str) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise InputError(
-            f"{file} is not {encoding} text. If it is text in another encoding, name that with "
-            "data.encoding (such as cp1252 or utf-16)."
+            f"{file} is not {encoding} text. If it is text in another encoding, name that with data.encoding (such as "
+            "cp1252 or utf-16). Other formats go by their ending: .gz, .zip, .parquet, .xlsx, .npz or .mat."
         ) from error
     except LookupError as error:
         raise InputError(f"data.encoding={encoding!r} is not a known text encoding.") from error
@@ -75,16 +75,6 @@ class Text:
             with reading(file):
                 check_limit(file, "bytes when unpacked", file.stat().st_size)
         self.sample: list[str] = []  # the first lines
-        try:
-            self._scan()
-        except InputError as error:
-            with self._opened() as raw:
-                found = binary_kind(raw.read(SIGNATURE_BYTES))
-            if found:
-                raise InputError(f"{file} is {found[0]}, not {encoding} text. {found[1]}.") from error
-            raise
-
-    def _scan(self) -> None:
         blank = True
         for _, block in self.blocks():
             if "\0" in block:
@@ -96,14 +86,10 @@ class Text:
         if blank:
             raise InputError(f"{self.name} is empty.")
 
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        with reading(self._file), self._file.open("rb") as packed:
-            yield gzip.GzipFile(fileobj=packed) if self._file.name.lower().endswith(".gz") else packed
-
     def blocks(self) -> Iterator[tuple[int, str]]:
         """The number of each block's first line, and its text, with newlines as `\\n` and no byte-order mark."""
-        with self._opened() as raw, _decoding(self._file, self._encoding):
+        with reading(self._file), self._file.open("rb") as packed, _decoding(self._file, self._encoding):
+            raw: Any = gzip.GzipFile(fileobj=packed) if self._file.name.lower().endswith(".gz") else packed
             text = io.TextIOWrapper(raw, self._encoding, newline="")
             line = 1
             while block := text.read(BLOCK):

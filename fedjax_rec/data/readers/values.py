@@ -75,9 +75,9 @@ def times(column: pd.Series, order: str, where: str) -> tuple[np.ndarray, list[s
         return _in_one_unit(values)
 
     codes, text = _distinct(column)
-    parts = text.str.extract(_THREE_NUMBERS)
-    orders = [order] if order != "auto" or parts[0].isna().all() else DATE_ORDERS
-    found = {order: _dates(text, parts, order) for order in orders}
+    fields = text.str.extract(_THREE_NUMBERS)
+    orders = [order] if order != "auto" or fields[0].isna().all() else DATE_ORDERS
+    found = {order: _dates(text, fields, order) for order in orders}
     complete = [order for order, dates in found.items() if dates.notna().all()]
     chosen = complete[0] if complete else min(found, key=lambda order: found[order].isna().sum())
     _refuse_first(column, found[chosen].isna().to_numpy()[codes], "time", where, advice)
@@ -86,7 +86,7 @@ def times(column: pd.Series, order: str, where: str) -> tuple[np.ndarray, list[s
             differ = (found[chosen] != found[other]).to_numpy()[codes]
             settle = f"which may have the day or the month first. Set data.date_order to {' or '.join(complete)}."
             _refuse_first(column, differ, "time", where, settle)
-    return _in_utc(found[chosen])[codes], [f"dates read as {chosen}"] * int(parts[0].notna().any())
+    return _in_utc(found[chosen])[codes], [f"dates read as {chosen}"] * int(fields[0].notna().any())
 
 
 def _in_utc(dates: pd.Series) -> np.ndarray:
@@ -105,15 +105,15 @@ def _in_one_unit(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     return values, []
 
 
-def _dates(text: pd.Series, parts: pd.DataFrame, order: str) -> pd.Series:
+def _dates(text: pd.Series, fields: pd.DataFrame, order: str) -> pd.Series:
     """NaT where a value is no date. Only those of three numbers that do not start with a full year need an order."""
-    short = parts[0].notna()
+    short = fields[0].notna()
     if short.any():
-        year, month, day = (parts.loc[short, order.index(letter)] for letter in "ymd")
+        year, month, day = (fields.loc[short, order.index(letter)] for letter in "ymd")
         year = year.where(year.str.len() == 4, np.where(year < "69", "20", "19") + year)
         iso = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2)
         exists = pd.to_datetime(iso, format="%Y-%m-%d", errors="coerce").notna()
-        text = text.mask(short, (iso + parts.loc[short, 3]).where(exists, ""))
+        text = text.mask(short, (iso + fields.loc[short, 3]).where(exists, ""))
     # The lenient parser fills in what is missing, so it gets only what has a day, a month and a year.
     whole = text.str.contains(r"\d{4}[-/.]\d\d?[-/.]\d|[A-Za-z]{3}.*\d.*\D\d\d|\d.*[A-Za-z]{3}.*\d\d")
     text = text.where(whole, "")

@@ -8,17 +8,18 @@ from typing import Any
 
 import pandas as pd
 
-from fedjax_rec.data.candidates import with_given_candidates
-from fedjax_rec.data.dataset import Dataset
-from fedjax_rec.data.readers.files import read_path
-from fedjax_rec.data.readers.frames import read_table
-from fedjax_rec.data.readers.ids import id_notes
-from fedjax_rec.data.readers.matrices import read_matrix
-from fedjax_rec.data.readers.records import read_frame
-from fedjax_rec.data.sources.named import NAMED, locate
-from fedjax_rec.data.sources.synthetic import generate
-from fedjax_rec.data.split import split
 from fedjax_rec.errors import InputError
+
+from ..candidates import with_given_candidates
+from ..dataset import Dataset
+from ..readers.files import read_path
+from ..readers.frames import read_table
+from ..readers.ids import id_notes
+from ..readers.matrices import read_matrix
+from ..readers.records import read_frame
+from ..split import split
+from .named import NAMED, locate
+from .synthetic import generate
 
 SYNTHETIC = "synthetic"
 DATAFRAME = "<DataFrame>"

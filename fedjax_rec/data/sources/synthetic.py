@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from fedjax_rec.data.hashing import uniform
-from fedjax_rec.data.split import Log
+from ..hashing import uniform
+from ..split import Log
 
 _SHORTEST = 5
 _LONGEST = 500

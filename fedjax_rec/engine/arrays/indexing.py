@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
-from fedjax_rec.engine.machine.hardware import COMPARE_UP_TO, by_device
+from ..machine.hardware import COMPARE_UP_TO, by_device
 
 _BLOCK = 32
 

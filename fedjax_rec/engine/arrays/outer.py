@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from fedjax_rec.engine.arrays.blocks import leading
+from .blocks import leading
 
 _FACTORED: dict[Any, Callable[..., Any]] = {}  # each marked hook, as it was written
 

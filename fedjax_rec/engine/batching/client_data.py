@@ -3,8 +3,9 @@
 import numpy as np
 
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine.local.tasks import ClientData
-from fedjax_rec.engine.plans.plan import Plan
+
+from ..local.tasks import ClientData
+from ..plans.plan import Plan
 
 
 class Holdings:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays import largest, put, running_count
+from ..arrays import largest, put, running_count
 
 Carry = TypeVar("Carry")
 

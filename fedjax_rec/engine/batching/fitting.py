@@ -7,10 +7,11 @@ import jax
 import numpy as np
 
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine.arrays import Params
-from fedjax_rec.engine.interface import Method, check_names
-from fedjax_rec.engine.plans.plan import Plan
 from fedjax_rec.errors import InputError
+
+from ..arrays import Params
+from ..interface import Method, check_names
+from ..plans.plan import Plan
 
 
 def fitted(plan: Plan, data: Dataset, trained_on: Dataset | None) -> Params:

@@ -12,12 +12,13 @@ from jax import Array
 from jax.sharding import Mesh
 
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine.arrays import Params, take
-from fedjax_rec.engine.batching.client_data import Holdings
-from fedjax_rec.engine.batching.sizing import chunk_clients
-from fedjax_rec.engine.local.tasks import ClientData
-from fedjax_rec.engine.machine.devices import BY_CLIENT, place
-from fedjax_rec.engine.plans.plan import Plan
+
+from ..arrays import Params, take
+from ..local.tasks import ClientData
+from ..machine.devices import BY_CLIENT, place
+from ..plans.plan import Plan
+from .client_data import Holdings
+from .sizing import chunk_clients
 
 
 @struct.dataclass

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fedjax_rec.engine.machine.hardware import budgets
-from fedjax_rec.engine.plans.costs import dense_bytes, hidden_bytes, row_bytes, step_cost
-from fedjax_rec.engine.plans.plan import Plan
+from ..machine.hardware import budgets
+from ..plans.costs import dense_bytes, hidden_bytes, row_bytes, step_cost
+from ..plans.plan import Plan
 
 _MOST_CLASSES = 6
 _USUAL_ROW_BYTES = 128  # that the budget of rows was measured with

@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params, Stream, leading, masked, only
-from fedjax_rec.engine.interface.server import Server, may_be_on, weight_of
-from fedjax_rec.engine.local.descent import Optimizers, descend
-from fedjax_rec.engine.local.minibatches import minibatches, summed_batches, whole_batch
-from fedjax_rec.engine.local.negatives import Samples
-from fedjax_rec.engine.local.sam import separate_sam_gradients
-from fedjax_rec.engine.local.tasks import ClientData, Task
 from fedjax_rec.errors import InputError
+
+from ..arrays import Params, Stream, leading, masked, only
+from ..local.descent import Optimizers, descend
+from ..local.minibatches import minibatches, summed_batches, whole_batch
+from ..local.negatives import Samples
+from ..local.sam import separate_sam_gradients
+from ..local.tasks import ClientData, Task
+from .server import Server, may_be_on, weight_of
 
 Score = Callable[[Params], Array]
 SAMPLES, PAIRS, SHUFFLES = range(3)  # a client's random streams; stored runs rely on these numbers

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fedjax_rec.engine.arrays import Params, is_outer
 from fedjax_rec.errors import InputError
+
+from ..arrays import Params, is_outer
 
 _COLUMNS = ("round", "cohort", "arrived", "loss", "seconds", "bytes_uploaded")  # that every run's table has
 

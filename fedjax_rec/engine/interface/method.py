@@ -8,17 +8,18 @@ import scipy
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine.arrays import Params, only
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.contracts import check_shapes
-from fedjax_rec.engine.interface.parameter import Parameter
-from fedjax_rec.engine.interface.parts import Aggregator
-from fedjax_rec.engine.interface.server import Settings
-from fedjax_rec.engine.interface.server_step import server_optimizer
-from fedjax_rec.engine.keys import COPIES, OPTIMIZER, SAM, SERVER_STEP, STEPS, VECTORS, WEIGHING
-from fedjax_rec.engine.local.optimizers import adam_along, chosen_optimizer
-from fedjax_rec.engine.local.tasks import Implicit, Task
 from fedjax_rec.key import Keys
+
+from ..arrays import Params, only
+from ..keys import COPIES, OPTIMIZER, SAM, SERVER_STEP, STEPS, VECTORS, WEIGHING
+from ..local.optimizers import adam_along, chosen_optimizer
+from ..local.tasks import Implicit, Task
+from .client import Client
+from .contracts import check_shapes
+from .parameter import Parameters
+from .parts import Aggregator
+from .server import Settings
+from .server_step import server_optimizer
 
 
 class Method:
@@ -83,7 +84,7 @@ class Method:
     def check(self) -> None:
         """Raise `InputError` if the keys do not go together. Here every value of `config` is a plain Python value."""
 
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> Parameters:
         """Each parameter, and where it lives."""
         raise NotImplementedError
 
@@ -132,11 +133,11 @@ class Method:
         """One client's entry in the history's `loss`, after `update`."""
         return client.loss(params)
 
-    def measure(self, params: Params, client: Client) -> dict[str, Array]:
+    def measure(self, params: Params, client: Client) -> Params:
         """Scalars taken after `update`. Their means over the cohort land in the history."""
         return {}
 
-    def measure_server(self, before: Params, after: Params) -> dict[str, Array]:
+    def measure_server(self, before: Params, after: Params) -> Params:
         """Scalars for the history, from the shared parameters before and after the server's step."""
         return {}
 
@@ -144,7 +145,7 @@ class Method:
         """A fixed number of items whose rows join the working set, at its end unless they are in it already."""
         return ()  # type: ignore[return-value]
 
-    def messages(self) -> dict[str, Parameter]:
+    def messages(self) -> Parameters:
         """The shape of each part of an upload. By default a client sends a change to each shared parameter."""
         return {name: x for name, x in self.parameters().items() if x.shared and not x.per_client}
 

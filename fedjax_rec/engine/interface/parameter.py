@@ -40,6 +40,9 @@ class Parameter:
     over_cohort: bool = False
 
 
+Parameters = dict[str, Parameter]
+
+
 def zeroed(parameter: Parameter) -> Parameter:
     """A parameter of the same shape that starts at zero."""
     return replace(parameter, init=lambda *arguments: tree.zeros_like(parameter.init(*arguments)))

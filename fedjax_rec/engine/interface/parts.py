@@ -5,13 +5,14 @@ from typing import Any, ClassVar
 import jax
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params, factored
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.parameter import Parameter
-from fedjax_rec.engine.interface.server import Server, Settings
-from fedjax_rec.engine.interface.upload import Size, Upload
-from fedjax_rec.engine.machine.devices import AXIS
 from fedjax_rec.key import Keys
+
+from ..arrays import Params, factored
+from ..machine.devices import AXIS
+from .client import Client
+from .parameter import Parameters
+from .server import Server, Settings
+from .upload import Size, Upload
 
 
 class Part:
@@ -43,7 +44,7 @@ class Part:
     def begin(self) -> None:
         """Compute what all clients of a round share, from `self.server`, and keep it on `self`."""
 
-    def parameters(self, messages: dict[str, Parameter]) -> dict[str, Parameter]:
+    def parameters(self, messages: Parameters) -> Parameters:
         """Its own private state on each client, such as a carried error."""
         return {}
 

@@ -7,13 +7,14 @@ import numpy as np
 from jax import Array
 
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine.arrays import Params, call, in_cohort
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.contracts import pair
-from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.interface.parts import Part
-from fedjax_rec.engine.local.negatives import Samples
-from fedjax_rec.engine.local.tasks import ClientData
+
+from ..arrays import Params, call, in_cohort
+from ..local.negatives import Samples
+from ..local.tasks import ClientData
+from .client import Client
+from .contracts import pair
+from .method import Method
+from .parts import Part
 
 
 class Population(Part):

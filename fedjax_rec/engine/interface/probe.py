@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params
-from fedjax_rec.engine.interface.client import Client
-from fedjax_rec.engine.interface.contracts import with_measures
-from fedjax_rec.engine.interface.method import Method
-from fedjax_rec.engine.local.tasks import ClientData
-from fedjax_rec.engine.machine.devices import AXIS
+from ..arrays import Params
+from ..local.tasks import ClientData
+from ..machine.devices import AXIS
+from .client import Client
+from .contracts import with_measures
+from .method import Method
 
 Values = dict[str, Array]
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine.arrays import Params, Stream, add_rows, is_outer, leading
-from fedjax_rec.engine.interface.upload import Upload
+from ..arrays import Params, Stream, add_rows, is_outer, leading
+from .upload import Upload
 
 
 class Streams(NamedTuple):
@@ -35,8 +35,8 @@ class Server:
         shared: the server's parameters at the round's start.
         messages: the shape of each message in full, as the sum over clients has it: `[items, ...]` for a table.
         tables: the names of the messages with a row for each item.
-        noisy: from a sum and its number of honest uploads, the sum with their noise. Several sums each pass a
-            number of their own.
+        noisy: from a sum and the number of its uploads that `honest` counts, the sum with their noise. Several
+            sums each pass a number of their own.
         kept: what the transforms keep on the server, and under `server.rule` what the aggregator does.
 
     Examples:

@@ -2,9 +2,10 @@
 
 import optax
 
-from fedjax_rec.engine.interface.server import Settings
-from fedjax_rec.engine.local.optimizers import chosen_optimizer
 from fedjax_rec.errors import InputError
+
+from ..local.optimizers import chosen_optimizer
+from .server import Settings
 
 _OPTIONS = {"b1": "server.beta1", "b2": "server.beta2", "eps": "server.epsilon"}
 _TAKES = {"sgd": (), "momentum": ("b1",), "rmsprop": ("b2", "eps"), "fedadagrad": ("b1", "eps")}

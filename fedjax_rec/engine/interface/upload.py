@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params
+from ..arrays import Params
 
 
 class Upload(NamedTuple):

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params, largest, only
-from fedjax_rec.engine.local.minibatches import Batches
-from fedjax_rec.engine.local.optimizers import Elementwise, Linear
-from fedjax_rec.engine.local.sam import sam_gradient
-from fedjax_rec.engine.machine.hardware import by_device
+from ..arrays import Params, largest, only
+from ..machine.hardware import by_device
+from .minibatches import Batches
+from .optimizers import Elementwise, Linear
+from .sam import sam_gradient
 
 Optimizers = Mapping[str, optax.GradientTransformation]
 Carry = tuple[Params, Params]  # the parameters in training, and their optimisers' states

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays import Stream, permute
-from fedjax_rec.engine.local.negatives import Samples
+from ..arrays import Stream, permute
+from .negatives import Samples
 
 SHUFFLE_ROUNDS = 12
 

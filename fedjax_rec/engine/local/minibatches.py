@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays import Stream, add_at, largest, look_up, permute
-from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS, Loss
+from ..arrays import Stream, add_at, largest, look_up, permute
+from .losses import SHUFFLE_ROUNDS, Loss
 
 
 class Batches(NamedTuple):

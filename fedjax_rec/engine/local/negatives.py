@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from fedjax_rec.engine.arrays import Stream, add_at, count_up_to, look_up, roomy, running_count, running_sum
+from ..arrays import Stream, add_at, count_up_to, look_up, roomy, running_count, running_sum
 
 
 @struct.dataclass

@@ -1,16 +1,16 @@
 """What a client holds, and what it trains on."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 from flax import struct
 
-from fedjax_rec.engine.arrays import Params, Stream
-from fedjax_rec.engine.local.losses import LOSSES, CrossEntropy, Loss
-from fedjax_rec.engine.local.negatives import Samples, draw_samples, history_samples
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key, Keys
+from fedjax_rec.key import Key, Keys, KeyValues
+
+from ..arrays import Params, Stream
+from .losses import LOSSES, CrossEntropy, Loss
+from .negatives import Samples, draw_samples, history_samples
 
 
 @struct.dataclass
@@ -34,7 +34,7 @@ class Task:
     keys: ClassVar[Keys] = {}
     negatives = 0  # for each positive
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: KeyValues) -> None:
         self.config = config
 
     def check(self) -> None:
@@ -66,7 +66,7 @@ class Implicit(Task):
         ),
     }
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: KeyValues) -> None:
         super().__init__(config)
         self.negatives = config["client.negatives"]
 

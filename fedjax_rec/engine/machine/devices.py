@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from fedjax_rec.engine.machine.hardware import set_cpu_flags
-from fedjax_rec.engine.machine.host import has_nvidia_card, usable_cores
 from fedjax_rec.errors import InputError
+
+from .hardware import set_cpu_flags
+from .host import has_nvidia_card, usable_cores
 
 AXIS = "clients"
 BY_CLIENT = PartitionSpec(AXIS)

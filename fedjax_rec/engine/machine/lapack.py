@@ -14,7 +14,7 @@ from jax._src.interpreters.mlir import _platform_specific_lowerings
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from fedjax_rec.engine.machine.devices import AXIS
+from .devices import AXIS
 
 # The first operand of each of these is `[*batch, rows, columns]`, and any other has the same batch axes.
 _ROUTINES = {

@@ -1,6 +1,6 @@
 """What a run's parameters cost, in bytes and in work, judged from their shapes."""
 
-from fedjax_rec.engine.plans.storage import Storage
+from .storage import Storage
 
 
 def bytes_of(kinds: dict, items: float, history: float = 0) -> float:

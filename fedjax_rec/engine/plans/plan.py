@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.interface import Aggregator, Method, Population, Settings, UploadTransform
-from fedjax_rec.engine.interface.server_step import server_optimizer
-from fedjax_rec.engine.local.tasks import Task
-from fedjax_rec.engine.plans.storage import Storage
+from ..interface import Aggregator, Method, Population, Settings, UploadTransform
+from ..interface.server_step import server_optimizer
+from ..local.tasks import Task
+from .storage import Storage
 
 
 class Makers(NamedTuple):

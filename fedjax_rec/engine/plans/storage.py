@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params, Stream, for_each, put, take
-from fedjax_rec.engine.interface import Method, Parameter, Part
-from fedjax_rec.engine.local.tasks import ClientData
 from fedjax_rec.errors import InputError
+
+from ..arrays import Params, Stream, for_each, put, take
+from ..interface import Method, Parameter, Part
+from ..local.tasks import ClientData
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params, Stream, call, dense, is_outer, masked, only, scaled_rows, take
-from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.interface import Client, Upload, UploadTransform, check_shapes, pair, with_measures
-from fedjax_rec.engine.local.negatives import Samples
-from fedjax_rec.engine.plans.storage import as_stored, shapes_of, state_of
-from fedjax_rec.engine.rounds.opening import Round
+from ..arrays import Params, Stream, call, dense, masked, only, scaled_rows, take
+from ..batching.size_classes import SizeClass
+from ..interface import Client, Upload, UploadTransform, check_shapes, pair, with_measures
+from ..local.negatives import Samples
+from ..plans.storage import as_stored, shapes_of, state_of
+from .opening import Round
 
 
 class Outcome(NamedTuple):
@@ -56,7 +56,7 @@ def update_client(round: Round, group: SizeClass, streams: Stream, private: Para
 
 def _transformed(chain: list[UploadTransform], values: Params, stored: Params, client: Client) -> tuple[Upload, Params]:
     """The upload after each `apply` and then each `decode`, and `stored` with the transforms' new state."""
-    tables = {name: scaled_rows(_array(values[name]), client.real) for name in client.server.tables}
+    tables = {name: scaled_rows(values[name], client.real) for name in client.server.tables}
     upload = Upload(
         values=values | tables,
         ids=client.ids,
@@ -73,10 +73,6 @@ def _transformed(chain: list[UploadTransform], values: Params, stored: Params, c
             check_shapes(f"{transform.name}'s state", state, before)
             stored = stored | as_stored(transform, state)
     return upload, stored
-
-
-def _array(rows: Array) -> Array:
-    return rows if is_outer(rows) else jnp.asarray(rows)
 
 
 def _arriving(chain: list[UploadTransform], stored: Params, client: Client, values: Params) -> Params:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fedjax_rec.engine.arrays import running_sum
+from ..arrays import running_sum
 
 NORM = "upload_norm"  # the measure whose quantiles are reported beside its mean
 QUANTILES = (10, 50, 90)

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params, Stream, only, take
-from fedjax_rec.engine.batching.cohort import room_for
-from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.interface import SAMPLES, Aggregator, Client, Server, Settings, cohort_size, weight_of
-from fedjax_rec.engine.local.negatives import Samples, with_extra_rows, with_other_rows
-from fedjax_rec.engine.local.tasks import ClientData
-from fedjax_rec.engine.machine.devices import AXIS
-from fedjax_rec.engine.plans.plan import Plan
-from fedjax_rec.engine.plans.storage import shapes_of
-from fedjax_rec.engine.rounds.state import State, round_streams
+from ..arrays import Params, Stream, only, take
+from ..batching.cohort import room_for
+from ..batching.size_classes import SizeClass
+from ..interface import SAMPLES, Aggregator, Client, Server, Settings, cohort_size, weight_of
+from ..local.negatives import Samples, with_extra_rows, with_other_rows
+from ..local.tasks import ClientData
+from ..machine.devices import AXIS
+from ..plans.plan import Plan
+from ..plans.storage import shapes_of
+from .state import State, round_streams
 
 
 class Round:

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params, only, put, take
-from fedjax_rec.engine.batching.cohort import for_chunks
-from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
-from fedjax_rec.engine.interface import Probe, Survey, Values, View, with_measures
-from fedjax_rec.engine.rounds.opening import Round
-from fedjax_rec.engine.rounds.state import ClientState, State
+from ..arrays import Params, only, put, take
+from ..batching.cohort import for_chunks
+from ..batching.size_classes import SizeClass, of_users
+from ..interface import Probe, Survey, Values, View, with_measures
+from .opening import Round
+from .state import ClientState, State
 
 Seen = tuple[list[Values], list[Values]]  # each probe's values, and its memory
 

@@ -16,17 +16,17 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from optax import tree
 
-from fedjax_rec.engine.arrays import Params, add_rows, call, only, put
-from fedjax_rec.engine.batching.cohort import for_chunks
-from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.interface import Aggregator, Probe, check_alike, check_shapes, pair, with_measures
-from fedjax_rec.engine.machine.devices import AXIS
-from fedjax_rec.engine.plans.plan import Plan
-from fedjax_rec.engine.rounds.clients import Outcome, update_client
-from fedjax_rec.engine.rounds.norms import NORM, count_norms, no_norms, norm_quantiles
-from fedjax_rec.engine.rounds.opening import Round
-from fedjax_rec.engine.rounds.probing import run_probes
-from fedjax_rec.engine.rounds.state import RULE, ClientState, LocalCopy, State
+from ..arrays import Params, add_rows, call, only, put
+from ..batching.cohort import for_chunks
+from ..batching.size_classes import SizeClass
+from ..interface import Aggregator, Probe, check_alike, check_shapes, pair, with_measures
+from ..machine.devices import AXIS
+from ..plans.plan import Plan
+from .clients import Outcome, update_client
+from .norms import NORM, count_norms, no_norms, norm_quantiles
+from .opening import Round
+from .probing import run_probes
+from .state import RULE, ClientState, LocalCopy, State
 
 
 class Totals(NamedTuple):

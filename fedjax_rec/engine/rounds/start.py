@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine.arrays import Params, for_each, only
-from fedjax_rec.engine.batching.size_classes import SizeClass
-from fedjax_rec.engine.interface import Probe
-from fedjax_rec.engine.plans.plan import Plan
-from fedjax_rec.engine.rounds.opening import Round
-from fedjax_rec.engine.rounds.state import RULE, ClientState, LocalCopy, State, first_stream
+from ..arrays import Params, for_each, only
+from ..batching.size_classes import SizeClass
+from ..interface import Probe
+from ..plans.plan import Plan
+from .opening import Round
+from .state import RULE, ClientState, LocalCopy, State, first_stream
 
 
 def initial_state(plan: Plan, classes: Sequence[SizeClass], seed: Array, probes: Sequence[Probe]) -> State:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params, Stream, in_cohort, only
-from fedjax_rec.engine.interface import Streams, cohort_size
-from fedjax_rec.engine.local.negatives import Samples
-from fedjax_rec.engine.machine.devices import BY_CLIENT, EVERYWHERE
-from fedjax_rec.engine.machine.pacing import wait_for
+from ..arrays import Params, Stream, in_cohort, only
+from ..interface import Streams, cohort_size
+from ..local.negatives import Samples
+from ..machine.devices import BY_CLIENT, EVERYWHERE
+from ..machine.pacing import wait_for
 
 RULE = "server.rule"  # the aggregator's entry in `State.kept`
 

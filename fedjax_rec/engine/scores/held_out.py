@@ -11,12 +11,13 @@ from jax import Array
 
 from fedjax_rec.data import Dataset
 from fedjax_rec.data.candidates import candidates
-from fedjax_rec.engine.arrays import take
-from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
-from fedjax_rec.engine.machine.devices import AXIS
-from fedjax_rec.engine.rounds.state import ClientState
-from fedjax_rec.engine.scores.gains import gains
-from fedjax_rec.engine.scores.scorer import Queries, Scorer
+
+from ..arrays import take
+from ..batching.size_classes import SizeClass, of_users
+from ..machine.devices import AXIS
+from ..rounds.state import ClientState
+from .gains import gains
+from .scorer import Queries, Scorer
 
 
 @struct.dataclass

@@ -7,18 +7,19 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from fedjax_rec.engine.arrays import Params, largest, only, put, take
-from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
-from fedjax_rec.engine.interface import Method, check_names
-from fedjax_rec.engine.local.negatives import history_samples
-from fedjax_rec.engine.machine.devices import AXIS
-from fedjax_rec.engine.machine.hardware import budgets
-from fedjax_rec.engine.plans.costs import score_cost
-from fedjax_rec.engine.plans.plan import Plan
-from fedjax_rec.engine.rounds.opening import Round
-from fedjax_rec.engine.rounds.state import ClientState, State
-from fedjax_rec.engine.scores.ranking import count_ahead
 from fedjax_rec.errors import InputError
+
+from ..arrays import Params, largest, only, put, take
+from ..batching.size_classes import SizeClass, of_users
+from ..interface import Method, check_names
+from ..local.negatives import history_samples
+from ..machine.devices import AXIS
+from ..machine.hardware import budgets
+from ..plans.costs import score_cost
+from ..plans.plan import Plan
+from ..rounds.opening import Round
+from ..rounds.state import ClientState, State
+from .ranking import count_ahead
 
 
 @struct.dataclass

@@ -24,6 +24,7 @@ from fedjax_rec.engine import (
     row_bytes,
 )
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
 
 _SAMPLE = 20_000
 _PROGRAM = 1.0e9  # Python, JAX and the compiler
@@ -126,7 +127,7 @@ def check_memory(config: Config, data: Dataset | None, saved: bool = False, extr
     """`extra` is the bytes that the caller needs on the host beside the run."""
     config.bind(data).storage.check(config.method.name)  # the estimate needs each parameter's shape
 
-    def need(change: Mapping[str, Any], saved: bool = saved) -> Footprint:
+    def need(change: KeyValues, saved: bool = saved) -> Footprint:
         found = estimate(config.replace(change), data, saved=saved)
         return replace(found, host=found.host + extra)
 
@@ -140,7 +141,7 @@ def check_memory(config: Config, data: Dataset | None, saved: bool = False, extr
         )
 
 
-def check_generator_memory(config: Mapping[str, Any]) -> None:
+def check_generator_memory(config: KeyValues) -> None:
     pairs = config["data.clients"] * _MEAN_HISTORY
     need = Footprint(_PROGRAM + _HOST_BYTES_A_PAIR * pairs + _GENERATOR_BYTES_AN_ITEM * config["data.items"], 0)
     if not (need := replace(need, limit=config.get("memory.gb", 0) * 1e9)).fits():

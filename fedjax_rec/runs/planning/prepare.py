@@ -1,21 +1,23 @@
 """`fr.load` and `fr.build`, and the steps from arguments to a simulator that every call shares."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 import scipy
 
-from fedjax_rec.config import Config, ConfigSource, Layer, as_layer, data_part, imported, merged, resolve, resolve_data
+from fedjax_rec.config import Config, ConfigSource, as_layer, data_part, imported, merged, resolve, resolve_data
 from fedjax_rec.data import DATAFRAME, MATRIX, SYNTHETIC, Dataset, open_source
 from fedjax_rec.engine import Method, Simulator, State, class_bounds
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
-from fedjax_rec.runs.planning.memory import check_generator_memory, check_memory
-from fedjax_rec.runs.planning.refusals import check_new_run
-from fedjax_rec.runs.planning.vetting import warn_of_mistakes
+from fedjax_rec.key import KeyValues, Layer
+
+from .memory import check_generator_memory, check_memory
+from .refusals import check_new_run
+from .vetting import warn_of_mistakes
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray, spmatrix
@@ -74,7 +76,7 @@ def evaluate(
     return Evaluator(sim, EvaluationSet.of(data, part))(sim, state).means(k)
 
 
-def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, keys: Mapping[str, Any]) -> list[Layer]:
+def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, keys: KeyValues) -> list[Layer]:
     """The arguments of a public call as layers of keys, the lowest first."""
     stored = as_layer(config)
     named = as_layer(keys)
@@ -97,7 +99,7 @@ def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, 
     return [stored, named]
 
 
-def open_data(config: Mapping[str, Any], source: DataSource) -> Dataset:
+def open_data(config: KeyValues, source: DataSource) -> Dataset:
     """The data that the keys describe. A loaded data set is read again only if they differ from its own."""
     if isinstance(source, Dataset) and (not source.config or resolve_data(dict(source.config)) == data_part(config)):
         return source

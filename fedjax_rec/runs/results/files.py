@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.runs.results.result import NO_RANKS, Result
 from fedjax_rec.storage import Output, rank_numbers
+
+from .result import NO_RANKS, Result
 
 SUMMARY, RANKS, CURVE = RESULT_FILES = "summary.json", "ranks.npz", "curve.png"
 ROUNDS = "history.csv"
-_TEXT_AT_ONCE, _MOST_TEXT = 2**22, 2**31  # bytes
+_TEXT_AT_ONCE = 2**22  # bytes
+_MOST_TEXT = 2**31
 
 
 def save_result(result: Result, output: Output, summary: dict[str, Any], plot: bool = True) -> None:

@@ -20,7 +20,8 @@ from fedjax_rec.engine import ClientState, Method, Params, Simulator, State, cla
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
-from fedjax_rec.runs.planning.prepare import make_simulator
+
+from ..planning import make_simulator
 
 _FITTING_ROUNDS = 50
 # With the server still, nothing that happens between it and a client matters.

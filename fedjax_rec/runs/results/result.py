@@ -20,12 +20,12 @@ from fedjax_rec.evaluation.evaluation_set import evaluated_users
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.key import Key, Scaled
 from fedjax_rec.noise.accounting import brief_statement
-from fedjax_rec.reports.report import Figure, Report
-from fedjax_rec.reports.statistics import with_margin
-from fedjax_rec.runs.results.clipping import describe_clipping
-from fedjax_rec.runs.results.recommending import Recommender
-from fedjax_rec.runs.results.traffic import Traffic, describe_traffic
+from fedjax_rec.reports import Figure, Report, TableAndNotes, with_margin
 from fedjax_rec.storage import SUMMARY_FORMAT, devices_in_words
+
+from .clipping import describe_clipping
+from .recommending import Recommender
+from .traffic import Traffic, describe_traffic
 
 PROTOCOLS = {
     "strict": "Protocol strict: training never saw the held-out items.",
@@ -152,7 +152,7 @@ class Result(Report):
 
     def plot(self) -> Figure:
         """The learning curve: validation metrics and training loss by round."""
-        from fedjax_rec.runs.results.plots import learning_curve
+        from .plots import learning_curve
 
         return learning_curve(self)
 
@@ -256,7 +256,7 @@ class Result(Report):
     def heading(self) -> str:
         return self.title()
 
-    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> TableAndNotes:
         table = self.table()
         validation = [f"{self.validation[name]:.4f}" if name in self.validation else "" for name in table.index]
         table = table.set_axis(["test ± s.e.", "popularity's test"][: table.shape[1]], axis=1)

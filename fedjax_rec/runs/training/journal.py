@@ -14,9 +14,10 @@ from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.engine import Simulator, State
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.results.files import ROUNDS
-from fedjax_rec.runs.training.interrupts import Interrupted
 from fedjax_rec.storage import Arrays, Output, checkpoints, from_arrays, to_arrays
+
+from ..results.files import ROUNDS
+from .interrupts import Interrupted
 
 CHECKPOINTS = "checkpoints"
 _TRAINING_PER_SAVING = 20

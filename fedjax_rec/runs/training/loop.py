@@ -10,10 +10,11 @@ import numpy as np
 
 from fedjax_rec.config import Config
 from fedjax_rec.engine import Simulator, State
-from fedjax_rec.runs.training.interrupts import deferred
-from fedjax_rec.runs.training.journal import Journal
-from fedjax_rec.runs.training.programs import compile_rounds, first_state, rounds_a_call, stretches
-from fedjax_rec.runs.training.tracking import Callback, Evaluators, Tracker
+
+from .interrupts import deferred
+from .journal import Journal
+from .programs import compile_rounds, first_state, rounds_a_call, stretches
+from .tracking import Callback, Evaluators, Tracker
 
 OnRounds = Callable[[int, dict[str, float]], None]  # the rounds just done, and their last row of the history
 

@@ -8,7 +8,7 @@ import jax
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fedjax_rec.runs.training.loop import OnRounds
+from .loop import OnRounds
 
 
 @contextmanager

@@ -21,12 +21,13 @@ from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import CutOffs, Ranks
 from fedjax_rec.evaluation.ranking import measured
 from fedjax_rec.key import as_list
-from fedjax_rec.runs.results.clipping import clipping
-from fedjax_rec.runs.results.result import Result
-from fedjax_rec.runs.results.traffic import traffic
-from fedjax_rec.runs.training.journal import Progress
 from fedjax_rec.storage import with_totals
 from fedjax_rec.storage.environment import environment
+
+from ..results.clipping import clipping
+from ..results.result import Result
+from ..results.traffic import traffic
+from .journal import Progress
 
 Callback = Callable[[dict[str, float]], Any]  # gets each round's row of the rows. True stops the run
 _copy = jax.jit(lambda state: jax.tree.map(jnp.copy, state))
@@ -163,8 +164,8 @@ class Tracker:
             return None, {}, {}
         data = self._evaluators.data
         config = self._config
-        k, top = config["eval.k"], lambda k: evaluate.top(sim, state, k)[0]
-        means, errors = measured(data, ranks, top, k, config.extra_metrics)
+        k = config["eval.k"]
+        means, errors = measured(data, ranks, lambda k: evaluate.top(sim, state, k)[0], k, config.extra_metrics)
         exposure = self._evaluators.exposure(evaluate, lambda x: x(sim, state), k)
         return ranks, means | exposure, errors | dict.fromkeys(exposure, math.nan)
 

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fedjax_rec.config import Config, Layer, NotApplicable, as_layer, data_part, imported, merged, resolve
+from fedjax_rec.config import Config, NotApplicable, as_layer, data_part, imported, merged, resolve
 from fedjax_rec.data import NOTHING_HELD_OUT
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import Layer
 
 _MOST_RUNS = 100_000
 # From a setting's name, its point of the grid and today's configuration for it, to the keys that it takes from a store.

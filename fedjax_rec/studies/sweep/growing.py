@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from fedjax_rec.config import KEYS, Config, Layer, data_part, inherited, same_preset
+from fedjax_rec.config import KEYS, Config, data_part, inherited, same_preset
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import Layer
 from fedjax_rec.runs.training.journal import log
 from fedjax_rec.storage import Identity, completed, short_label
-from fedjax_rec.studies.sweep.grid import Design
-from fedjax_rec.studies.sweep.store import Outline
+
+from .grid import Design
+from .store import Outline
 
 _FREE = ("seed", "data.source")  # the fingerprint covers the source
 _OF_ANY_METHOD = ("protocol", "eval.select", "eval.k", "eval.users", "data.minimums_count")
@@ -91,9 +92,7 @@ def _differences(
                 yield Identity(old.keys).difference(Identity(again.values), KEYS, (*_FREE, *again.scaled))
 
     def reading(identity: Identity) -> str:
-        own: dict[str, Any] = {
-            key: x for key, x in data_part(completed(identity.keys, ())).items() if x != KEYS[key].default
-        }
+        own: Layer = {key: x for key, x in data_part(completed(identity.keys, ())).items() if x != KEYS[key].default}
         return str([sorted(own.items()), bool(identity.keys.get("client.half_life"))])
 
     fingerprints = {reading(old): old.data for old in before}

@@ -5,7 +5,8 @@ from pathlib import PurePath
 
 from fedjax_rec.config import KEYS
 from fedjax_rec.errors import InputError
-from fedjax_rec.studies.sweep.store import Outline
+
+from .store import Outline
 
 
 class Incomparable(InputError):

@@ -5,11 +5,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.reports import mean_and_margin
 from fedjax_rec.reports.figures import panels, plain
-from fedjax_rec.reports.statistics import mean_and_margin
-from fedjax_rec.studies.sweep.grid import describe
-from fedjax_rec.studies.sweep.labels import Incomparable
-from fedjax_rec.studies.sweep.store import Outline
+
+from .grid import describe
+from .labels import Incomparable
+from .store import Outline
 
 
 def lines(summary: pd.DataFrame, outline: Outline, x: str | None, metric: str) -> Figure:
@@ -77,7 +78,8 @@ def curves(panels_of: dict[str, dict[str, list[pd.DataFrame]]], against: str, me
     """`panels_of` has, by data set and then by label, the curve of each seed."""
     if against not in AGAINST:
         raise InputError(f"A curve cannot be against {against!r}. {nearest(against, AGAINST)}")
-    (column, title), colours = AGAINST[against], {}  # type: ignore[var-annotated]
+    column, title = AGAINST[against]
+    colours: dict[str, str] = {}
     figure, axes = panels(len(panels_of), "Mean over seeds, with its 95% interval", protocol)
     for axis, (data, labelled) in zip(axes, panels_of.items(), strict=True):
         for label, seeds in labelled.items():

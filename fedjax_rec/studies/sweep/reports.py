@@ -5,10 +5,11 @@ from contextlib import suppress
 
 import pandas as pd
 
-from fedjax_rec.reports.tables import to_csv
+from fedjax_rec.reports import to_csv
 from fedjax_rec.storage import Output
-from fedjax_rec.studies.sweep.labels import Incomparable
-from fedjax_rec.studies.sweep.table import SweepTable
+
+from .labels import Incomparable
+from .table import SweepTable
 
 _ALL_PAIRS_UP_TO = 20
 

@@ -10,10 +10,11 @@ import pandas as pd
 from fedjax_rec.config import selection
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.noise.accounting import WEAK_EPSILON
-from fedjax_rec.reports.statistics import mean_and_margin
+from fedjax_rec.reports import mean_and_margin
 from fedjax_rec.storage import devices_in_words, note_kinds
-from fedjax_rec.studies.sweep.grid import describe
-from fedjax_rec.studies.sweep.store import Outline, Record, RunId
+
+from .grid import describe
+from .store import Outline, Record, RunId
 
 Setting = Mapping[str, Any] | int | str
 _OF_ONE_RUN_ALONE = "An ε covers one run. Runs that share a seed share their noise, so together they have none."

@@ -15,9 +15,17 @@ from fedjax_rec.data import NOTHING_HELD_OUT, SYNTHETIC, Dataset
 from fedjax_rec.engine import Plan, Simulator, budgets, make_mesh
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
-from fedjax_rec.runs.planning.memory import check_generator_memory, check_memory, estimate
-from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, make_simulator, open_data
-from fedjax_rec.runs.planning.refusals import check_new_run
+from fedjax_rec.runs.planning import (
+    DataSource,
+    MethodSource,
+    check_generator_memory,
+    check_memory,
+    check_new_run,
+    estimate,
+    gather_layers,
+    make_simulator,
+    open_data,
+)
 from fedjax_rec.runs.results.files import SUMMARY, rank_columns
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.resume import RUN, Begun
@@ -25,12 +33,13 @@ from fedjax_rec.runs.training.loop import OnRounds, train
 from fedjax_rec.runs.training.progress import round_bar
 from fedjax_rec.runs.training.tracking import Evaluators, Tracker
 from fedjax_rec.storage import Folder, Output
-from fedjax_rec.studies.sweep.grid import Design, compile_groups, covering, data_keys
-from fedjax_rec.studies.sweep.growing import grown, stored_keys
-from fedjax_rec.studies.sweep.reports import save_reports, save_results
-from fedjax_rec.studies.sweep.runs import Sweep
-from fedjax_rec.studies.sweep.store import SWEEP, TUNING, Outline, Record, RunId, read_runs, save_run
-from fedjax_rec.studies.sweep.table import SweepTable
+
+from .grid import Design, compile_groups, covering, data_keys
+from .growing import grown, stored_keys
+from .reports import save_reports, save_results
+from .runs import Sweep
+from .store import SWEEP, TUNING, Outline, Record, RunId, read_runs, save_run
+from .table import SweepTable
 
 
 class Inspection(NamedTuple):

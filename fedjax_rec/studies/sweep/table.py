@@ -13,11 +13,10 @@ from fedjax_rec.config import selection
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.activity import activity_groups
 from fedjax_rec.noise.accounting import epsilon_text
-from fedjax_rec.reports.report import Figure
-from fedjax_rec.reports.statistics import mean_and_margin, paired_test, with_margin
-from fedjax_rec.reports.tables import to_latex, to_markdown
-from fedjax_rec.studies.sweep.labels import labels
-from fedjax_rec.studies.sweep.runs import Setting, Sweep
+from fedjax_rec.reports import Figure, TableAndNotes, mean_and_margin, paired_test, to_latex, to_markdown, with_margin
+
+from .labels import labels
+from .runs import Setting, Sweep
 
 
 class SweepTable(pd.DataFrame):
@@ -123,14 +122,14 @@ class SweepTable(pd.DataFrame):
 
     def plot_lines(self, x: str | None = None, metric: str | None = None) -> Figure:
         """A test metric against one grid key, with a line for each combination of the others."""
-        from fedjax_rec.studies.sweep.plots import lines
+        from .plots import lines
 
         sweep = self.sweep
         return lines(sweep.summary(), sweep.outline, x, sweep.metric(metric))
 
     def plot_heatmap(self, x: str | None = None, y: str | None = None, metric: str | None = None) -> Figure:
         """A test metric over two grid keys. Any other keys take the values that validated best in each cell."""
-        from fedjax_rec.studies.sweep.plots import heatmap
+        from .plots import heatmap
 
         sweep = self.sweep
         summary = sweep.summary()
@@ -140,10 +139,11 @@ class SweepTable(pd.DataFrame):
 
     def plot_curves(self, against: str = "rounds", metric: str | None = None) -> Figure:
         """Each setting's validation metric against `rounds`, `seconds` or `bytes`, with a panel for each data set."""
-        from fedjax_rec.studies.sweep.plots import curves
+        from .plots import curves
 
         sweep = self.sweep
-        metric, panels = sweep.metric(metric), {}  # type: ignore[var-annotated]
+        metric = sweep.metric(metric)
+        panels: dict[str, Any] = {}
         for setting, (data, label) in labels(sweep.outline, sweep.settings()).items():
             if runs := sweep.runs(setting, metric):
                 panels.setdefault(data, {})[label] = [record.curve for record in runs.values()]
@@ -151,7 +151,7 @@ class SweepTable(pd.DataFrame):
             raise InputError("Every run diverged, so there is no curve.")
         return curves(panels, against, metric, sweep.outline.protocol())
 
-    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> TableAndNotes:
         sweep = self.sweep
         summary = sweep.summary()
         text = summary[[*sweep.outline.columns, "seeds"]].astype(str)

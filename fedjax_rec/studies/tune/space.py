@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedjax_rec.config import KEYS, Config, Layer, as_layer, resolve
+from fedjax_rec.config import KEYS, Config, as_layer, resolve
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key
+from fedjax_rec.key import Key, Layer
 
 _RATES = ("client.lr", "private.lr_scale", "private.weight_decay", "server.lr", "server.weight_decay")
 _OWN_RATE = re.compile(r"(.*[._])?(lr|lr_scale|rate|eta|step_size|weight_decay)")  # among a user's own keys

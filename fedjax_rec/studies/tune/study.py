@@ -14,8 +14,8 @@ import optuna
 import pandas as pd
 from optuna.trial import TrialState
 
-from fedjax_rec.studies.tune.journal import Journal
-from fedjax_rec.studies.tune.space import Space
+from .journal import Journal
+from .space import Space
 
 JOURNAL = "optuna.log"
 _RUNNING = "running"

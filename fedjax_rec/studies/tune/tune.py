@@ -8,25 +8,31 @@ from typing import Any
 import jax
 import pandas as pd
 
-from fedjax_rec.config import CONFIG, KEYS, Config, ConfigSource, Layer, inherited, merged, resolve, same_preset
+from fedjax_rec.config import CONFIG, KEYS, Config, ConfigSource, inherited, merged, resolve, same_preset
 from fedjax_rec.data import NOTHING_HELD_OUT, Dataset
 from fedjax_rec.engine import only
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import LARGEST_WHOLE, Key
-from fedjax_rec.reports.report import Report
-from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.runs.planning.memory import check_memory
-from fedjax_rec.runs.planning.prepare import DataSource, MethodSource, gather_layers, loaded, make_simulator
-from fedjax_rec.runs.planning.refusals import check_new_run
+from fedjax_rec.key import LARGEST_WHOLE, Key, Layer
+from fedjax_rec.reports import Report, TableAndNotes, to_csv
+from fedjax_rec.runs.planning import (
+    DataSource,
+    MethodSource,
+    check_memory,
+    check_new_run,
+    gather_layers,
+    loaded,
+    make_simulator,
+)
 from fedjax_rec.runs.training.loop import OnRounds, train
 from fedjax_rec.runs.training.progress import round_bar
 from fedjax_rec.runs.training.tracking import Evaluators
 from fedjax_rec.storage import Folder, Identity, Output, tuning_record
-from fedjax_rec.studies.sweep.grid import Design, compile_groups, covering, describe
-from fedjax_rec.studies.sweep.store import TUNING
-from fedjax_rec.studies.sweep.sweep import run_sweep
-from fedjax_rec.studies.sweep.table import SweepTable
-from fedjax_rec.studies.tune.space import Choices, Space, default_space, parse_space
+
+from ..sweep.grid import Design, compile_groups, covering, describe
+from ..sweep.store import TUNING
+from ..sweep.sweep import run_sweep
+from ..sweep.table import SweepTable
+from .space import Choices, Space, default_space, parse_space
 
 _SEARCH_HAS_NO_EPSILON = (
     "The search has no ε: its trials share their noise, and the raw validation items chose the winner."
@@ -46,8 +52,8 @@ class Tuning(Report):
     """
 
     trials: pd.DataFrame
-    best: dict[str, Any]
-    config: dict[str, Any]
+    best: Layer
+    config: Layer
     results: SweepTable
     warnings: list[str]
 
@@ -55,7 +61,7 @@ class Tuning(Report):
         values = {key: f"{x:.4g}" if isinstance(x, float) else x for key, x in self.best.items()}
         return f"{self.config['method']}, the best of {len(self.trials)} trials on validation: {describe(values)}"
 
-    def as_text(self) -> tuple[pd.DataFrame, list[str]]:
+    def as_text(self) -> TableAndNotes:
         text, notes = self.results.as_text()
         text = text.drop(columns="best")
         if "ε in all" in text:
@@ -97,7 +103,7 @@ def tune(
     Examples:
         >>> fr.tune("fedmf", data, space={"client.lr": (0.3, 10, "log")}, trials=3, seeds=1, rounds=5).best
     """
-    from fedjax_rec.studies.tune.study import Study  # Optuna is slow to import
+    from .study import Study  # Optuna is slow to import
 
     trials, seeds = (Key(1, least=1, most=100_000).check(*pair) for pair in (("trials", trials), ("seeds", seeds)))
     if jax.process_count() > 1:
