@@ -2,7 +2,7 @@
 
 FEDJAX_REC_DATA=... python benchmarks/against.py COMMIT [--million]
 
-Both run in this environment, which must hold whatever the earlier commit imports.
+Both run on the keys of the earlier commit's presets, and in this environment, which must hold whatever that imports.
 """
 
 import statistics
@@ -14,33 +14,52 @@ from pathlib import Path
 from measure import command, print_machine, print_table
 
 ROOT = Path(__file__).parents[1]
-ROUNDS = {
-    "a round of the default, ML-100K": {"data": "ml-100k"},
-    "a round of `fedmf`, `paper`, ML-100K": {"data": "ml-100k", "method": "fedmf", "preset": "paper", "rounds": 30},
-}
-MILLION = {"data.clients": 1_000_000, "data.items": 10_000, "rounds": 3}
+TURNS = 3
+ML_100K = {"data": "ml-100k"}
+LARGE = {"data": "synthetic", "data.clients": 100_000, "data.items": 10_000, "rounds": 10}
+GEL = ML_100K | {"method": "fedrecgel", "preset": "paper", "rounds": 30, "eval.every": 30}
+WRITE_KEYS = "import fedjax_rec as fr, sys; fr.run(config=%r | {'rounds': 1, 'eval.users': 10}, out=sys.argv[1])"
 
 
 def row(label, unit, pairs):
     then, now = map(statistics.median, zip(*pairs, strict=True))
-    return [label, f"{then:.3f} {unit}", f"{now:.3f} {unit}", f"{then / now:.2f}×"]
+    print(f"{label}: {pairs}", file=sys.stderr)
+    return [label, f"{then:.3g} {unit}", f"{now:.3g} {unit}", f"{then / now:.2f}×"]
 
 
 def main(commit, scratch):
     archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit, "fedjax_rec"])
     subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
 
-    def both(keys, **options):
-        return [command("run", keys, source=source, **options) for source in (scratch, ROOT)]
+    def its_keys(name, keys):
+        """The path of a config.toml that the earlier commit wrote."""
+        subprocess.run([sys.executable, "-c", WRITE_KEYS % keys, name], cwd=scratch, check=True)
+        return Path(scratch, name, "config.toml")
+
+    def both(keys, file, **options):
+        return [command("run", {"eval.users": 0} | keys, file, source=source, **options) for source in (scratch, ROOT)]
+
+    def turns(measure, keys, file, **options):
+        return [[getattr(run, measure) for run in both(keys, file, **options)] for _ in range(TURNS)]
 
     print_machine()
-    firsts = [both({"data": "ml-100k", "rounds": 10}, table=None) for _ in range(5)]
-    rows = [row("ten rounds on ML-100K, empty cache", "s", [[run.seconds for run in pair] for pair in firsts])]
-    for label, keys in ROUNDS.items():
-        pairs = [both(keys, cache=str(Path(scratch, "compiled"))) for _ in range(3)]
-        rows.append(row(label, "s", [[run.round_s for run in pair] for pair in pairs]))
+    cache = str(Path(scratch, "compiled"))
+    small = its_keys("small", ML_100K)
+    large = its_keys("large", {"data.items": 10_000})
+    rows = [
+        row("100 rounds on ML-100K, empty cache", "s", turns("seconds", {"rounds": 100}, small, table=None)),
+        row("10 rounds on 100,000 clients, empty cache", "s", turns("seconds", LARGE, large, table=None)),
+        row("a round on ML-100K", "s", turns("round_s", {"rounds": 100}, small, cache=cache)),
+        row("a round of `fedrecgel`, `paper`", "s", turns("round_s", GEL, its_keys("gel", GEL), cache=cache)),
+    ]
+
+    # The runs differ only in 10 more evaluations. The first fills the cache.
+    idle = LARGE | {"participation": 0.001, "rounds": 11}
+    _, few, many = (both(idle | {"eval.every": every}, large, cache=cache, table=None) for every in (1, 11, 1))
+    each = [(b.seconds - a.seconds) / 10 for a, b in zip(few, many, strict=True)]
+    rows.append(row("an evaluation of 100,000 clients", "s", [each]))
     if "--million" in sys.argv:
-        pair = both(MILLION)
+        pair = both(LARGE | {"data.clients": 1_000_000, "rounds": 3}, large)
         rows.append(row("a million clients: a round", "s", [[run.round_s for run in pair]]))
         rows.append(row("a million clients: the command", "s", [[run.seconds for run in pair]]))
         rows.append(row("a million clients: peak memory", "GB", [[run.peak_gb for run in pair]]))

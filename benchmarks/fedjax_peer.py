@@ -5,7 +5,6 @@ It prints one line of JSON a round. Scoring is left out of the time, as it is on
 """
 
 import functools
-import json
 import sys
 import time
 
@@ -14,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from peer_data import BATCH, DIM, EPOCHS, RATE, Clients, report
 
-DIM, RANK, RATE, EPOCHS, BATCH, NEGATIVES = 16, 2, 0.01, 10, 256, 4
+RANK = 2
 OPTIMIZER = fedjax.optimizers.adam(RATE)
 # fedjax.tree_util.tree_mean calls jax.tree_map, which JAX has removed.
 ADD = jax.jit(jnp.add, donate_argnums=0)
@@ -60,22 +60,14 @@ def batches(samples, rng):
         yield from shuffled.padded_batch(batch_size=BATCH)
 
 
-def draw_samples(history, avoid, items, rng):
-    ranks = rng.integers(items - len(avoid), size=NEGATIVES * len(history))
-    negatives = ranks + np.searchsorted(avoid - np.arange(len(avoid)), ranks, side="right")
-    item = np.concatenate([history, negatives]).astype(np.int32)
-    return {"item": item, "label": (np.arange(len(item)) < len(history)).astype(np.float32)}
-
-
 def main(method, path, rounds):
-    data, rng = dict(np.load(path)), np.random.default_rng(0)
-    items = int(data["items"])
-    histories, avoids = (np.split(data[name], data[f"{name}_starts"][1:-1]) for name in ("train", "avoid"))
+    data, rng = Clients(path), np.random.default_rng(0)
+    items = data.items
 
     def normal(*shape):
         return jnp.asarray(rng.standard_normal(shape, np.float32))
 
-    table, private = normal(items, DIM), [{"p": normal(DIM)} for _ in histories]
+    table, private = normal(items, DIM), [{"p": normal(DIM)} for _ in range(len(data))]
     if method == "pfedclr":
         private = [own | {"A": jnp.zeros((items, RANK)), "B": normal(RANK, DIM)} for own in private]
         first, second = local_training("Q", plain_score), local_training("pAB", buffered_score)
@@ -95,20 +87,11 @@ def main(method, path, rounds):
 
     for _ in range(rounds):
         start, scores = time.perf_counter(), {}
-        samples = [draw_samples(*client, items, rng) for client in zip(histories, avoids, strict=True)]
+        samples = [data.samples(user, rng) for user in range(len(data))]
         total = functools.reduce(ADD, uploads(table, samples, scores))
         table = jax.block_until_ready(total / len(private))
         seconds = time.perf_counter() - start
-
-        losses, hits = [], []
-        for user, own in enumerate(samples):
-            score = np.asarray(scores[user])
-            losses.append(np.mean(np.logaddexp(0, score[own["item"]]) - own["label"] * score[own["item"]]))
-            hits.append((score[data["candidates"][user]] >= score[data["held_out"][user]]).sum() < 10)
-        print(
-            json.dumps({"seconds": seconds, "loss": float(np.mean(losses)), "hr@10": np.mean(hits)}),
-            flush=True,
-        )
+        report(seconds, [data.judged(user, own, np.asarray(scores[user])) for user, own in enumerate(samples)])
 
 
 if __name__ == "__main__":

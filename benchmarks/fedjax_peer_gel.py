@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from fedjax_peer import draw_samples
+from peer_data import Clients
 
 DIM, MLP_DIM, LAYERS, BLOCK, RHO, PARTICIPATION = 32, 128, (128, 64, 32), 128, 0.02, 0.1
 CLIENT, SERVER = fedjax.optimizers.adam(0.1), fedjax.optimizers.adam(0.001)
@@ -70,10 +70,9 @@ def start_shared(items, rng):
 
 
 def main(path, rounds):
-    data, rng = dict(np.load(path)), np.random.default_rng(0)
-    items = int(data["items"])
-    histories, avoids = (np.split(data[name], data[f"{name}_starts"][1:-1]) for name in ("train", "avoid"))
-    batches = [one_batch(draw_samples(*lists, items, rng), rng) for lists in zip(histories, avoids, strict=True)]
+    data, rng = Clients(path), np.random.default_rng(0)
+    items = data.items
+    batches = [one_batch(data.samples(user, rng), rng) for user in range(len(data))]
     vectors = 0.01 * rng.standard_normal((len(batches), DIM + MLP_DIM), np.float32)
     private = [(CLIENT.init(p), jnp.asarray(p)) for p in vectors]
     shared = start_shared(items, rng)
@@ -95,7 +94,7 @@ def main(path, rounds):
             batch = batches[user]
             each = optax.sigmoid_binary_cross_entropy(scores(before, private[user][1], batch["item"]), batch["label"])
             losses.append(np.asarray(each)[batch["weight"] > 0].mean())
-        for (_, p), held_out, candidates in zip(private, data["held_out"], data["candidates"], strict=True):
+        for (_, p), held_out, candidates in zip(private, data.held_out, data.candidates, strict=True):
             ranked = np.asarray(scores(shared, p, np.append(held_out, candidates)))
             hits.append((ranked[1:] >= ranked[0]).sum() < 10)
         print(json.dumps({"seconds": seconds, "loss": float(np.mean(losses)), "hr@10": np.mean(hits)}), flush=True)

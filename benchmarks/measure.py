@@ -25,6 +25,7 @@ class Measured:
     peak_gb: float
     summary: dict
     table: pd.DataFrame  # the command's history.csv, results.csv or skew.csv
+    runs: list  # a sweep's summaries
 
     @property
     def round_s(self):
@@ -49,7 +50,8 @@ def command(name, keys, *arguments, cache=None, table="history.csv", source=None
             sys.exit(f"Failed: {' '.join(map(str, words))}")
         summary = json.loads((out / "summary.json").read_text()) if (out / "summary.json").exists() else {}
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-        return Measured(seconds, peak, summary, table and pd.read_csv(out / table))
+        runs = [json.loads(path.read_text()) for path in sorted(out.glob("runs/*/summary.json"))]
+        return Measured(seconds, peak, summary, table and pd.read_csv(out / table), runs)
 
 
 def print_machine():

@@ -1,87 +1,59 @@
-"""Time a round beside FedJAX 0.0.17, on the same model, data, optimiser and steps. About fifteen minutes.
+"""Time a round beside FedJAX, pfl-research and Flower, on the same model, data, optimiser and steps.
 
     FEDJAX_REC_DATA=... python benchmarks/speed.py
 
-FedJAX is installed, with our version of JAX, in .venv-fedjax. Both sides run preset `paper` under the protocol
-of the papers, whose HR@10 moves within a few rounds, so that a difference in learning would show.
+All sides run preset `paper` under the protocol of the papers, whose HR@10 moves within a few rounds, so that a
+difference in learning would show.
 """
 
-import json
-import subprocess
+import os
 import tempfile
 import time
-import venv
-from importlib.metadata import version
 from pathlib import Path
 
 import jax
 import numpy as np
-import pandas as pd
 from measure import command, print_machine, print_table
+from peers import rounds_of
 
 import fedjax_rec as fr
-from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 
-HERE = Path(__file__).parent
+PEERS = {"fedjax": "FedJAX", "pfl": "pfl-research", "flower": "Flower"}
 CASES = [
-    ("fedmf", "ml-100k", 15),
-    ("pfedclr", "ml-100k", 5),
-    ("fedrecgel", "ml-100k", 15),
-    ("fedmf", "amazon-video", 2),
-    ("fedrecgel", "amazon-video", 4),
+    ("fedmf", "ml-100k", 5, PEERS),
+    ("pfedclr", "ml-100k", 5, ["fedjax"]),
+    ("fedrecgel", "ml-100k", 15, ["fedjax"]),
+    ("fedmf", "amazon-video", 2, ["fedjax"]),
+    ("fedrecgel", "amazon-video", 4, ["fedjax"]),
 ]
 
 
-def peer_python():
-    folder = HERE.parent / ".venv-fedjax"
-    if not folder.exists():
-        venv.create(folder, with_pip=True)
-    python = folder / "bin" / "python"
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "fedjax==0.0.17", f"jax=={version('jax')}"], check=True)
-    return python
-
-
-def peer(python, method, name, rounds):
-    data = fr.load(name)
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "data.npz")
-        np.savez(
-            path,
-            items=data.items,
-            train=data.train.items,
-            train_starts=data.train.starts,
-            avoid=data.touched.items,
-            avoid_starts=data.touched.starts,
-            held_out=data.validation.items,
-            candidates=EvaluationSet.of(data, "validation").candidates,
-        )
-        script = "fedjax_peer_gel.py" if method == "fedrecgel" else "fedjax_peer.py"
-        lines = subprocess.check_output([python, HERE / script, method, path, str(rounds)], text=True)
-    return pd.DataFrame(map(json.loads, lines.splitlines()))
+def against_peers(scratch, cases=CASES):
+    speed, learning = [], []
+    for method, name, rounds, peers in cases:
+        keys = {"method": method, "data": name, "preset": "paper", "protocol": "published"}
+        label, cache = f"`{method}`, {name}", str(Path(scratch, method + name))
+        # One length for all our runs, so that they share their size classes and their compiled programs.
+        keys |= {"rounds": 30, "eval.every": rounds}
+        ours, *others = (command("run", keys | {"seed": seed}, cache=cache) for seed in range(3))
+        for peer in peers:
+            theirs = rounds_of(peer, method, name, rounds)
+            their_s = theirs["seconds"][1:].median()  # the first round compiles, or starts the workers
+            if peer == "pfl":  # it ran on one core, and is credited with perfect scaling
+                their_s /= os.cpu_count()
+            times = f"{their_s:.2f} s", f"{ours.round_s:.3f} s", f"{their_s / ours.round_s:.1f}×"
+            speed.append([label, PEERS[peer], *times, f"{ours.summary['timing']['compile_s']:.1f} s"])
+            learning.append([label, PEERS[peer], rounds])
+            for their, our in (("loss", "loss"), ("hr@10", "val_hr@10")):
+                values = [run.table[our].iloc[rounds - 1] for run in (ours, *others)]
+                learning[-1] += [f"{theirs[their].iloc[-1]:.3f}", f"{min(values):.3f} to {max(values):.3f}"]
+    print_table(["A round of", "Peer", "Theirs", "Ours", "Ratio", "Our cold compilation"], speed)
+    print_table(["", "Peer", "Round", "Their loss", "Ours, 3 seeds", "Their HR@10", "Ours, 3 seeds"], learning)
 
 
 def main(scratch):
-    python, speed, learning = peer_python(), [], []
     print_machine()
-    for method, name, rounds in CASES:
-        theirs, cache = peer(python, method, name, rounds), str(Path(scratch, method + name))
-        keys = {"method": method, "data": name, "preset": "paper", "protocol": "published"}
-        ours = command("run", keys | {"rounds": 20, "eval.every": 20}, cache=cache)
-        their_s = theirs["seconds"][1:].median()  # the first round compiles
-        compile_s, label = ours.summary["timing"]["compile_s"], f"`{method}`, {name}"
-        cold = f"{compile_s:.1f} s = {compile_s / their_s:.1f} FedJAX rounds"
-        speed.append([label, f"{their_s:.2f} s", f"{ours.round_s:.3f} s", f"{their_s / ours.round_s:.1f}×", cold])
-        others = [
-            command("run", keys | {"rounds": rounds, "eval.every": rounds, "seed": seed}, cache=cache)
-            for seed in (1, 2, 3)
-        ]
-        learning.append([label, rounds])
-        for their, our in (("loss", "loss"), ("hr@10", "val_hr@10")):
-            values = [run.table[our].iloc[-1] for run in others]
-            learning[-1] += [f"{theirs[their].iloc[-1]:.3f}", f"{min(values):.3f} to {max(values):.3f}"]
-    print_table(["A round of", "FedJAX", "Ours", "Ratio", "Our cold compilation"], speed)
-    print_table(["", "Round", "Loss, FedJAX", "Ours, 3 seeds", "HR@10, FedJAX", "Ours, 3 seeds"], learning)
-
+    against_peers(scratch)
     the_default(str(Path(scratch, "default")))
     every_method()
 

@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from fedjax_rec.data.sources.named import NAMED
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
     " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 )
+# Until the fixture below names the cache's folder, nothing is compiled, and the user's own is left alone.
+jax.config.update("jax_compilation_cache_dir", tempfile.gettempdir())
 fr.use_all_cores(2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(50_000)  # tracing makes many small objects

@@ -133,7 +133,9 @@ class Twin:
         if not upload:
             return upload
         along = self.shared["Q"].mean(axis=0) / np.linalg.norm(self.shared["Q"].mean(axis=0))
-        upload = upload | {"Q": upload["Q"] - self.config["privacy.damping"] * np.outer(upload["Q"] @ along, along)}
+        upload = upload | {
+            "Q": upload["Q"] - self.config.get("privacy.damping", 0) * np.outer(upload["Q"] @ along, along)
+        }
         order, bound = 1 if self.config["privacy.mechanism"] == "laplace" else 2, self.config["privacy.clip"]
         size = np.linalg.norm(np.concatenate([x.ravel() for x in upload.values()]), order)
         return {name: x * bound / size if 0 < bound < size else x for name, x in upload.items()}

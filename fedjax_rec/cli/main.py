@@ -126,6 +126,7 @@ def _refuse_foreign_options(words: list[str]) -> None:
 
 def main() -> None:
     gc.freeze()  # or each collection, and the exit, would search all that was imported
+    gc.set_threshold(100_000)  # tracing makes many small objects, and little garbage
     execute(sys.argv[1:])
 
 

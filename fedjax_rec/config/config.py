@@ -57,7 +57,7 @@ class Config:
 
         The fewer the items or the clients, the more of the mean loss lies on one row, and the shorter a stable step.
         """
-        clients, items = self._sizes(None if data and "data.clients" in data.config else data)
+        clients, items = self._sizes(None if data and "data.items" in data.config else data)
         share = min(1, clients / _FULL_RATE_CLIENTS, items / _FULL_RATE_ITEMS)
         values = {key: x / share if x.against else x * share for key, x in self.scaled.items()}
         return self.replace({key: float(f"{x:.3g}") for key, x in values.items()})

@@ -6,6 +6,7 @@ from pathlib import Path
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, KeyValues, Layer
 from fedjax_rec.storage import Identity, completed
+from fedjax_rec.storage.migrations import IMPLIED_OF_DATA
 
 from .config import Config
 from .objects import is_label
@@ -27,7 +28,7 @@ def inherited(stored: KeyValues, config: Config) -> Layer:
     layer = {}
     for name, value in completed(stored, config.values).items():
         applies = name in config.values or (name in config.keys and config.keys[name].optional)
-        of_data = name.startswith("data.") and name != "data.minimums_count"
+        of_data = name.startswith("data.") and name not in IMPLIED_OF_DATA
         incidental = name in config.keys and config.keys[name].incidental
         if applies and not (of_data or incidental or name in _ROOTS or is_label(value)):
             layer[name] = value

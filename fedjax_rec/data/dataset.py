@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -53,6 +53,11 @@ class ItemLists:
     def pairs(self) -> np.ndarray:
         """Each pair as user·2³² + item, in rising order."""
         return (self.owners().astype(np.int64) << 32) | self.items
+
+    def of(self, users: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The lists of some users, in rising order, and where their entries are in `items`."""
+        entries = np.isin(self.owners(), users)
+        return type(self)(np.append(0, np.cumsum(self.sizes[users])), self.items[entries]), entries
 
     def matrix(self, items: int) -> "scipy.sparse.csr_array":
         """`[users, items]`, true where a user has an item."""
@@ -126,6 +131,20 @@ class Dataset:
         """The same users and items, with each user's whole history to train on."""
         nothing = ItemLists.empty(self.users)
         return Dataset(self.user_ids, self.item_ids, self.touched, nothing, nothing, self.seed, order=self.whole_order)
+
+    def of(self, users: np.ndarray) -> "Dataset":
+        """Some of the users, in rising order, with the same catalogue and the same split."""
+        train, trained = self.train.of(users)
+        return replace(
+            self,
+            user_ids=self.user_ids[users],
+            train=train,
+            validation=self.validation.of(users)[0],
+            test=self.test.of(users)[0],
+            candidates={part: lists.of(users)[0] for part, lists in self.candidates.items()},
+            order=None if self.order is None else self.order[trained],
+            whole_order=None if self.whole_order is None else self.whole_order[self.touched.of(users)[1]],
+        )
 
     @cached_property
     def fingerprint(self) -> str:

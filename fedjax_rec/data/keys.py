@@ -1,5 +1,6 @@
 """The keys that say what to read, and how to split it. Several readers share each."""
 
+from dataclasses import replace
 from typing import Any
 
 from fedjax_rec.key import Key
@@ -40,10 +41,14 @@ OF_ALL_DATA = {
     ),
 }
 OF_SYNTHETIC = {
-    "data.clients": Key(2000, "users of `synthetic`", least=1),
+    "data.clients": Key(
+        2000, "users of `synthetic`; of other data, a seeded sample of so many, by default all", least=1
+    ),
+    "data.whole_catalogue": Key(True, "whether `synthetic` keeps the items that no user drew"),
     "data.items": Key(1000, "items of `synthetic`", least=20),
 }
 OF_TABLES = {
+    "data.clients": replace(OF_SYNTHETIC["data.clients"], optional=True),
     "data.min_rating": Key(0.0, "rows with a lower rating are dropped", least=-1e38, traced=False, optional=True),
     "data.user_column": Key("", "the column of users: its name, or its number from 1"),
     "data.item_column": Key("", "the column of items: its name, or its number from 1"),
@@ -64,4 +69,4 @@ OF_FILES = {
     "data.separator": Key("", "what stands between a file's fields: any text, `tab` or `space`"),
     "data.encoding": Key("utf-8", "the file's text encoding"),
 }
-DATA_KEYS = OF_ALL_DATA | OF_SYNTHETIC | OF_TABLES | OF_FILES
+DATA_KEYS = OF_ALL_DATA | OF_TABLES | OF_FILES | OF_SYNTHETIC

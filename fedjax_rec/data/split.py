@@ -96,6 +96,8 @@ def split(log: Log, config: KeyValues) -> Dataset:
         wanted[pd.Index(item_ids).get_indexer(of_kept)] = True
     if added := (wanted & ~known).sum():
         notes.append(f"{added:,} items are only candidates; they join the catalogue")
+    if config.get("data.whole_catalogue") and min_item_interactions == 1:
+        wanted[:] = True
     if not (large.all() and wanted.all() and keep.all()):
         rare = f" or that fewer than {min_item_interactions} had" if min_item_interactions > 1 else ""
         notes.append(

@@ -37,6 +37,7 @@ from .interface import (
     UploadTransform,
     Values,
     View,
+    affine,
     cohort_size,
     is_ours,
     may_be_on,

@@ -68,16 +68,17 @@ class Simulator:
         chances: np.ndarray | None = None,
         members: np.ndarray | None = None,
         trained_on: Dataset | None = None,
+        room: Sequence[int] | None = None,
     ) -> Self:
         """Batch the clients in size classes that end at `bounds`, and place them on the devices.
 
         With `members` it holds those users alone, who keep their numbers. `trained_on` is the data that the server's
-        parameters came from, if that is not `data`.
+        parameters came from, if that is not `data`. `room` is the least number of slots in each size class.
         """
         mesh = make_mesh(plan.config["devices"])
         return cls(
             hyper={name: _scalar(x, mesh) for name, x in plan.numbers.items()},
-            classes=batch_clients(data, plan, mesh, fitted(plan, data, trained_on), bounds, chances, members),
+            classes=batch_clients(data, plan, mesh, fitted(plan, data, trained_on), bounds, chances, members, room),
             fingerprint=place(_words(data.fingerprint), mesh, EVERYWHERE),
             plan=plan,
             probes=probes,
@@ -86,7 +87,7 @@ class Simulator:
 
     @property
     def clients(self) -> int:
-        return self.plan.clients
+        return self.plan.config["clients"]
 
     @property
     def items(self) -> int:

@@ -28,12 +28,13 @@ class EvaluationSet:
     held_out: ItemLists
     also_known: ItemLists  # left out of the whole-catalogue ranking, beside the training items
     candidates: np.ndarray  # [users, sampled]
+    sample: int = 0  # the most users that were asked for; 0 is all
 
     @classmethod
     def of(cls, data: Dataset, part: str, sample: int = 0) -> Self:
         """`sample` is the number of users, chosen by the data's seed; 0 takes all."""
         users = evaluated_users(data, part, sample)
-        return cls(data, users, *data.held_out(part), candidates(data, part, users))
+        return cls(data, users, *data.held_out(part), candidates(data, part, users), sample)
 
     @classmethod
     def everyone(cls, data: Dataset) -> Self:
@@ -52,7 +53,7 @@ class EvaluationSet:
         if not len(users):
             raise InputError(f"Every user has the item {data.item_ids[target]!r}, so it cannot be attack.target.")
         held_out = ItemLists.from_pairs(users, np.full(len(users), target), data.users)
-        return cls(data, users, held_out, known, np.full((len(users), 1), data.items))
+        return cls(data, users, held_out, known, np.full((len(users), 1), data.items), part.sample)
 
     def popular_lists(self, k: int) -> np.ndarray:
         """`[users, k]`, the commonest items that each user does not have."""

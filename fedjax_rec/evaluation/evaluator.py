@@ -10,10 +10,14 @@ import jax
 import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
+from optax import tree
 
-from fedjax_rec.engine import BY_CLIENT, STATE_SPEC, Plan, Simulator, State, jit_by_work, place, score_cost
+from fedjax_rec.data.dataset import ItemLists
+from fedjax_rec.engine import BY_CLIENT, STATE_SPEC, Plan, Simulator, State, budgets, jit_by_work, place, score_cost
+from fedjax_rec.engine.arrays import for_each, largest, put, take
 from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
-from fedjax_rec.engine.scores.scorer import Queries, Scorer, clients_at_once
+from fedjax_rec.engine.scores.affine import AffineScorer, is_affine
+from fedjax_rec.engine.scores.scorer import Queries, Scorer, rows_at_once
 
 from .evaluation_set import EvaluationSet
 from .metrics import Ranks
@@ -31,24 +35,36 @@ class Evaluator:
         work = scorings * sim.items * score_cost(sim.plan.storage)
         self._list = jit_by_work(list_queries, work, "k")
         self._count = jit_by_work(rank_queries, work)
-        for group in of_users(sim.classes):
-            shards = process_allgather(group.data.number, tiled=True).reshape(sim.mesh.size, -1)
-            asked = np.isin(shards, part.users)
-            most = max(int(asked.sum(axis=1).max()), 1)
-            chunk = min(clients_at_once(sim.plan), most)
-            slots = np.argsort(~asked, axis=1, kind="stable")[:, :most].astype(np.int32)
-            users = np.take_along_axis(np.where(asked, shards, -1), slots, axis=1)
-            slots, users = (np.pad(x, [(0, 0), (0, -most % chunk)], constant_values=-1).ravel() for x in (slots, users))
-            held_out, also_known = (
-                lists.padded(users, max(lists.sizes[users[users >= 0]].max(initial=0), 1), sim.items)
-                for lists in (part.held_out, part.also_known)
-            )
-            arrays = slots, held_out, also_known, part.candidates[np.searchsorted(part.users, users)]
-            self.queries.append(
-                Queries(*(place(x.reshape(len(x) // chunk, chunk, *x.shape[1:]), sim.mesh, BY_CLIENT) for x in arrays))
-            )
-            self._users.append(users)
-            self._held_out.append(held_out)
+        numbers = process_allgather([group.data.number for group in of_users(sim.classes)], tiled=True)
+        shards = [x.reshape(sim.mesh.size, -1) for x in numbers]
+        if is_affine(sim.plan):
+            self._lay_out(sim, np.hstack(shards), budgets().block[0], part)
+        else:
+            for own in shards:
+                self._lay_out(sim, own, rows_at_once(sim.plan), part)
+
+    def _lay_out(self, sim: Simulator, shards: np.ndarray, at_once: int, part: EvaluationSet) -> None:
+        """`shards` has the users of each device. Those who are asked come first, and no shape follows their number."""
+        asked = np.isin(shards, part.users)
+        most = min(shards.shape[1], part.sample or shards.shape[1])
+        chunks = -(-most // at_once)
+        chunk = -(-most // chunks)
+        slots = np.argsort(~asked, axis=1, kind="stable")[:, :most].astype(np.int32)
+        users = np.take_along_axis(np.where(asked, shards, -1), slots, axis=1)
+        slots = np.where(users >= 0, slots, -1)
+        slots, users = (np.pad(x, [(0, 0), (0, -most % chunk)], constant_values=-1).ravel() for x in (slots, users))
+
+        def padded(lists: ItemLists) -> np.ndarray:
+            return lists.padded(users, lists.sizes[users[users >= 0]].max(initial=1), sim.items)
+
+        def placed(x: np.ndarray) -> Array:
+            return place(x.reshape(len(x) // chunk, chunk, *x.shape[1:]), sim.mesh, BY_CLIENT)
+
+        held_out = padded(part.held_out)
+        candidates = part.candidates[np.searchsorted(part.users, users)]
+        self.queries.append(Queries(*map(placed, (slots, held_out, padded(part.also_known), candidates))))
+        self._users.append(users)
+        self._held_out.append(held_out)
 
     def compile(self, sim: Simulator, state: State) -> None:
         """Compile without running."""
@@ -75,20 +91,37 @@ class Evaluator:
 
 
 def list_queries(sim: Simulator, state: State, queries: list[Queries], k: int) -> list[tuple[Array, Array]]:
-    return _for_queries(partial(Scorer.best, k=k), sim, state, queries)
+    return _for_queries("best", sim, state, queries, k=k)
 
 
 @jax.jit
 def rank_queries(sim: Simulator, state: State, queries: list[Queries]) -> list[tuple[Array, Array]]:
-    return _for_queries(Scorer.ahead, sim, state, queries)
+    return _for_queries("ahead", sim, state, queries)
 
 
-def _for_queries(answer: Callable[..., Any], sim: Simulator, state: State, queries: list[Queries]) -> list[Any]:
-    """`queries` has those of each size class, as `[chunks, chunk, ...]`."""
+def _for_queries(question: str, sim: Simulator, state: State, queries: list[Queries], **options: Any) -> list[Any]:
+    """`queries` has those of each size class, or under an affine score of all together, as `[chunks, chunk, ...]`."""
 
     def answers(plan: Plan, classes: tuple[SizeClass, ...], state: State, queries: list[Queries]) -> list[Any]:
         scorer = Scorer(plan, state)
-        cases = zip(classes, state.clients, queries, strict=False)
-        return [jax.lax.map(jax.vmap(partial(answer, scorer, group, own)), asked) for group, own, asked in cases]
+        if is_affine(plan):
+            [asked] = queries
+            answer = getattr(AffineScorer(scorer, of_users(classes), asked.slots), question)
+            return [_by_chunk(partial(answer, **options), asked)]
+        return [
+            _by_chunk(jax.vmap(partial(getattr(scorer, question), group, own, **options)), asked)
+            for group, own, asked in zip(classes, state.clients, queries, strict=False)
+        ]
 
     return sim.on_devices(answers, [STATE_SPEC, BY_CLIENT], BY_CLIENT, sim.hyper, state, queries)
+
+
+def _by_chunk(answer: Callable[[Queries], Any], asked: Queries) -> Any:
+    """The answers of the chunks in which anyone is asked. The others cost nothing."""
+    answer = jax.jit(answer)  # traced once, for its shapes and for the loop
+
+    def add(i: Array, answers: Any) -> Any:
+        return put(answers, i, answer(take(asked, i)))
+
+    blank = for_each(len(asked.slots), tree.zeros_like(answer.eval_shape(take(asked, 0))))
+    return jax.lax.fori_loop(0, largest((asked.slots[:, 0] >= 0).sum()), add, blank)

@@ -19,6 +19,7 @@ from fedjax_rec.engine import (
     Parameter,
     Parameters,
     Params,
+    affine,
     conjugate_gradients,
     spectrum,
 )
@@ -63,6 +64,7 @@ def broadcast(method: Method, shared: Params) -> Params:
     return shared | {"values": values, "vectors": vectors}
 
 
+@affine
 def score(method: Method, params: Params) -> Array:
     return params["Q"] @ params["p"] + method.config["als.popularity"] * params["share"]
 

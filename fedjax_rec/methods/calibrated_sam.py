@@ -6,12 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import Client, Parameter, Parameters, Params, factored
+from fedjax_rec.engine import Client, Parameter, Parameters, Params, affine, factored
 
 from . import prior
 from .factorisation import (
     buffer_measures,
     buffered_score,
+    calibrate,
     embeddings,
     low_rank_buffer,
     train_with_user_frozen,
@@ -109,6 +110,7 @@ class CalibratedSAM(FedMF):
     def messages(self) -> Parameters:
         return {"counts" if name == "prior" else name: x for name, x in super().messages().items()}
 
+    @affine
     def score(self, params: Params) -> Array:
         return buffered_score(self.model, params)
 
@@ -119,7 +121,7 @@ class CalibratedSAM(FedMF):
         local, upload = train_with_user_frozen(self, self.shared_optimizers(), params, client)
 
         # 2. Calibrate. With the copy frozen, take SAM steps of radius `sam.rho_private` on p, A and B.
-        local = client.train(local, self.private_optimizers(), self.config["private.epochs"])
+        local = calibrate(self, local, client)
         return local, upload
 
     def statistics(self, client: Client) -> Params:
@@ -141,4 +143,5 @@ class CalibratedSAM(FedMF):
         # 5. Q takes one step of `server.optimizer`. A popular row decays more, or it would learn who lacks its item.
         decay = self.config["prior.weight_decay"] * shares[:, None] * shared["Q"]
         shared, table = super().server_update(shared, state["table"], aggregate | {"Q": aggregate["Q"] - decay})
-        return shared | {"prior": prior.log_prior(self.config, shares)}, {"table": table, "counts": counts}
+        log_prior = prior.log_prior(self.config, shares).astype(shared["prior"].dtype)
+        return shared | {"prior": log_prior}, {"table": table, "counts": counts}

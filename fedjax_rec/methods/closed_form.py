@@ -8,7 +8,7 @@ import scipy
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import RECENCY, Client, Implicit, Method, Parameter, Parameters, Params
+from fedjax_rec.engine import RECENCY, Client, Implicit, Method, Parameter, Parameters, Params, affine
 from fedjax_rec.key import Key
 
 
@@ -18,6 +18,7 @@ class _Unkeyed(Implicit):
     keys = {}
 
 
+@affine
 def _stored_scores(method: Method, params: Params) -> Array:
     return params["scores"]
 

@@ -24,9 +24,12 @@ from fedjax_rec.engine import (
     Parameters,
     Params,
     Settings,
+    factored,
     only,
     stepped_names,
 )
+from fedjax_rec.engine.arrays import Shifted
+from fedjax_rec.engine.interface import AFFINE
 from fedjax_rec.engine.local.descent import Optimizers
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Scaled
@@ -92,6 +95,7 @@ def buffered_score(model: nn.Module, params: Params) -> Array:
     return plain_score(model, params | {"Q": params["Q"] + params["A"] @ params["B"]})
 
 
+@factored
 def buffer_measures(method: Method, params: Params, client: Client) -> Params:
     if "A" not in params:
         return {}
@@ -129,7 +133,23 @@ def train_with_user_frozen(
         return client.train({"Q": start}, optimizers, score=lambda x: score_of(x["Q"]))["Q"]
 
     step = Outer(*change_of_items(params["p"], score(params), descend))
-    return params | {"Q": params["Q"] + step.dense()}, {"Q": step}
+    copy = Shifted(params["Q"], step)
+    return params | {"Q": copy if _has_our_dot_score(method) else copy.dense()}, {"Q": step}
+
+
+def calibrate(method: Any, params: Params, client: Client) -> Params:
+    """Train p and the buffer, with the copy of Q frozen."""
+    optimizers = method.private_optimizers()
+    epochs = method.config["private.epochs"]
+    if not ("A" in params and method.config["buffer.rows"] == "history" and _has_our_dot_score(method)):
+        return client.train(params, optimizers, epochs)
+    # Past the history A is 0, so those rows need no steps.
+    local = client.train(params | {"A": params["A"][: client.history_rows]}, optimizers, epochs)
+    return local | {"A": jnp.pad(local["A"], [(0, len(client.ids) - len(local["A"])), (0, 0)])}
+
+
+def _has_our_dot_score(method: Method) -> bool:
+    return type(method).score in AFFINE and is_dot(method.config.model)
 
 
 def gradient_round(method: Any, params: Params, client: Client) -> tuple[Params, Params]:

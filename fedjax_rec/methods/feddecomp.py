@@ -6,7 +6,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import Client, Parameter, Parameters, Params
+from fedjax_rec.engine import Client, Parameter, Parameters, Params, affine
 from fedjax_rec.errors import InputError
 
 from .factorisation import (
@@ -87,6 +87,7 @@ class FedDecomp(FedMF):
 
         return declared | ({"factors": Parameter(factors)} if rank and "W" in declared else {})
 
+    @affine
     def score(self, params: Params) -> Array:
         return buffered_score(self.model, self._composed(params))
 

@@ -5,7 +5,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine import Client, Method, Parameters, Params, only, stepped_names
+from fedjax_rec.engine import Client, Method, Parameters, Params, affine, only, stepped_names
 
 from .factorisation import change, embeddings, plain_score, server_sgd
 
@@ -53,6 +53,7 @@ class FedMF(Method):
     def parameters(self) -> Parameters:
         return embeddings(self.model, self.config)
 
+    @affine
     def score(self, params: Params) -> Array:
         return plain_score(self.model, params)
 

@@ -2,12 +2,13 @@
 
 from jax import Array
 
-from fedjax_rec.engine import Client, Parameters, Params, factored
+from fedjax_rec.engine import Client, Parameters, Params, affine, factored
 
 from .factorisation import (
     BUFFER,
     buffer_measures,
     buffered_score,
+    calibrate,
     low_rank_buffer,
     server_sgd,
     train_with_user_frozen,
@@ -49,10 +50,11 @@ class PFedCLR(FedMF):
     def parameters(self) -> Parameters:
         return super().parameters() | low_rank_buffer(self.config)
 
+    @affine
     def score(self, params: Params) -> Array:
         return buffered_score(self.model, params)
 
     @factored
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         local, upload = train_with_user_frozen(self, self.shared_optimizers(), params, client)
-        return client.train(local, self.private_optimizers(), self.config["private.epochs"]), upload
+        return calibrate(self, local, client), upload

@@ -4,7 +4,7 @@ from jax import Array
 from jax.nn.initializers import normal
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine import Client, Method, Parameter, Parameters, Params
+from fedjax_rec.engine import Client, Method, Parameter, Parameters, Params, affine
 from fedjax_rec.key import Key
 
 from .factorisation import linear_layer, server_sgd
@@ -45,6 +45,7 @@ class PFedRec(Method):
         table = Parameter(normal(self.config["model.init_scale"]), (dim,), shared=True, rows="all")
         return {"Q": table, "p": linear_layer(dim)}
 
+    @affine
     def score(self, params: Params) -> Array:
         return params["Q"] @ params["p"][:-1] + params["p"][-1]
 

@@ -1,6 +1,5 @@
 """The low-rank buffer AB that a client adds to the item table. A is `[rows, rank]`, B is `[rank, dim]`."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,7 +10,7 @@ def calibrated_score(p: Array, Q: Array, A: Array, B: Array) -> Array:
     Args:
         p: `[dim]`, the user's vector.
         Q: `[rows, dim]`, the item table.
-        A: `[rows, rank]`, the buffer's first factor.
+        A: `[rows, rank]`, the buffer's first factor. It may end before Q does.
         B: `[rank, dim]`, its second.
 
     Returns:
@@ -20,7 +19,7 @@ def calibrated_score(p: Array, Q: Array, A: Array, B: Array) -> Array:
     Examples:
         >>> fr.models.calibrated_score(jnp.ones(4), jnp.ones((7, 4)), jnp.ones((7, 2)), jnp.ones((2, 4)))
     """
-    return Q @ p + A @ (B @ p)
+    return Q @ p + jnp.pad(A @ (B @ p), (0, len(Q) - len(A)))
 
 
 def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array) -> Array:
@@ -36,14 +35,8 @@ def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array) -> Array:
         >>> fr.models.buffer_ratio(jnp.ones((7, 4)), jnp.ones((7, 2)), jnp.ones((2, 4)), jnp.arange(7) < 3)
     """
 
-    def ratio(Q: Array, A: Array, rows: Array) -> Array:
-        A = A * rows[:, None]
-        buffer = jnp.vdot(A.T @ A, B @ B.T)
-        table = jnp.einsum("rd,rd->r", Q, Q) @ rows.astype(Q.dtype)
-        return jnp.sqrt(jnp.maximum(buffer, 0) / jnp.where(table > 0, table, 1))
-
-    # An accelerator gets every row's norm for nothing, in the pass that scores the rows.
-    return jax.lax.platform_dependent(
-        cpu=lambda: ratio(Q[: len(rows)], A[: len(rows)], rows),
-        default=lambda: ratio(Q, A, jnp.pad(rows, (0, len(Q) - len(rows)))),
-    )
+    Q = Q[: len(rows)]
+    A = A[: len(rows)] * rows[:, None]
+    buffer = jnp.vdot(A.T @ A, B @ B.T)
+    table = (rows.astype(Q.dtype) @ (Q * Q)).sum()
+    return jnp.sqrt(jnp.maximum(buffer, 0) / jnp.where(table > 0, table, 1))

@@ -58,7 +58,7 @@ def planned(layers: Sequence[Layer], resumed: Path | None) -> Config:
     config = resolve(layers)
     if not config.scaled:
         return config
-    return config.sized(None if "data.clients" in config.values else open_data(config.values, None))
+    return config.sized(None if "data.items" in config.values else open_data(config.values, None))
 
 
 def run_in(

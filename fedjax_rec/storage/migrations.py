@@ -21,6 +21,7 @@ _ALWAYS_WRITTEN = {
     *("eval.every", "eval.k", "eval.select", "eval.users", "engine.classes", "engine.chunk_rows"),
 }
 Record = dict[str, Any]  # the JSON file that says what a folder holds
+IMPLIED_OF_DATA = ("data.minimums_count", "data.whole_catalogue")
 ORBAX_FOLDERS = "arrays", "arrays.orbax-checkpoint-tmp"  # of a checkpoint of format 1
 _OF_ONE_RUN = ("Diverged", "Stopped early", "Validation chose")
 
@@ -36,6 +37,8 @@ def completed(keys: KeyValues, applicable: Collection[str]) -> Layer:
     if is_written(keys):
         if "prior.weight" in applicable and not any(key.startswith("prior.") for key in keys):
             implied["prior.weight"] = 0.0
+        if "data.items" in keys:
+            implied["data.whole_catalogue"] = False
         if keys.get("data.split") == "time":
             implied["data.minimums_count"] = "all"
     return implied | dict(keys)

@@ -62,8 +62,14 @@ def to_arrays(sim: Simulator, state: State) -> Arrays:
     """`clients/2/private/p` is p for the clients of the third size class. Every host must call this."""
     slots = _slots(sim)
     names = _unchained(_paths(state))
-    arrays = (process_allgather(leaf, tiled=True) for leaf in jax.tree.leaves(state))
+    arrays = map(_on_host, jax.tree.leaves(state))
     return {name: x[slots.get(_owner(name), ...)] for name, x in zip(names, arrays, strict=True)}
+
+
+def _on_host(leaf: jax.Array) -> np.ndarray:
+    """JAX keeps an array's host copy for as long as the array lives, so this asks another view of it."""
+    shards = [shard.data for shard in leaf.addressable_shards]
+    return process_allgather(jax.make_array_from_single_device_arrays(leaf.shape, leaf.sharding, shards), tiled=True)
 
 
 def from_arrays(sim: Simulator, arrays: Arrays, with_probes: bool) -> State:

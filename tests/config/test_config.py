@@ -30,7 +30,7 @@ from fedjax_rec.studies.sweep.grid import Design
         ({"buffer.rank": 99}, "above model.dim"),
         ({"method": "fedmf", "buffer.rank": 1}, "does not apply to fedmf"),
         ({"method": "local", "privacy.noise": 1}, "does not apply to local"),
-        ({"data": "some.csv", "data.clients": 5}, "does not apply to loading some.csv"),
+        ({"data": "some.csv", "data.items": 5}, "does not apply to loading some.csv"),
         ({"privacy.noise": 1, "privacy.epsilon": 1}, "not both"),
         ({"privacy.epsilon": 0}, "above 0"),
         ({"privacy.clip": 0}, "needs a bound"),

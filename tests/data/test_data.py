@@ -197,7 +197,7 @@ def test_a_frame_of_numbers_has_the_ids_of_its_file(tmp_path):
         (b"", "is empty"),
         (b" \n\n", "is empty"),
         (b"user,item\n", "no rows"),
-        (b"\x89PNG\r\n\xff", "is a PNG image, not utf-8 text"),
+        (b"\x89PNG\r\n\xff", "is not utf-8 text"),
         (b"\x80\x04\x95\0", "is not utf-8 text"),
         (b"a,b\na,\xe9\n", "not utf-8 text. If it is text in another encoding"),
         (b"a\0b,c\n", "NUL"),

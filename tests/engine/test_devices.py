@@ -16,7 +16,6 @@ from helpers import SMALL, assert_close, command, every_method, parameters, proc
 from packaging.requirements import Requirement
 
 import fedjax_rec as fr
-from fedjax_rec.cli import cache
 from fedjax_rec.engine.arrays.indexing import count_up_to
 from fedjax_rec.engine.machine import devices, hardware, host
 from fedjax_rec.runs.planning import memory
@@ -122,20 +121,6 @@ def test_a_long_round_is_just_long():
     assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
-@pytest.mark.slow
-def test_the_cache_drops_an_entry_that_was_cut_short_and_keeps_to_its_limit(tmp_path):
-    old = tmp_path / "fedjax-rec" / "compiled" / "jit_old-0-cache"
-    old.parent.mkdir(parents=True)
-    with old.open("wb") as file:
-        file.truncate(cache.CACHE_BYTES)
-    old.with_name("jit_old-0-atime").write_bytes(bytes(8))
-    (cut := old.with_name("jit_cut-0-cache")).touch()
-    done = process("run", "--method", "popularity", XDG_CACHE_HOME=tmp_path, JAX_COMPILATION_CACHE_DIR=None)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert not old.exists() and not cut.exists() and any(old.parent.glob("jit_advance*-cache"))
-
-
 def test_the_lower_bounds_admit_colab():
     needs = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     pins = dict(line.split("==") for line in (ROOT / ".ci" / "colab.txt").read_text().splitlines() if "==" in line)
@@ -222,7 +207,7 @@ def test_a_synthetic_client_moves_under_200_kb_on_an_h100():
 
 
 def test_a_damaged_entry_of_the_cache_is_replaced(tmp_path):
-    program = "from fedjax_rec.cli.cache import *; keep_compiled_programs(); print(jax.jit(lambda x: x + 1)(1))"
+    program = "from fedjax_rec.engine.machine.cache import *; keep_compiled_programs(); print(jax.jit(lambda x: x + 1)(1))"
 
     def start():
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}

@@ -73,3 +73,21 @@ def test_a_users_update_may_upload_the_factors(tiny):
 
     sims = [fr.build(method(product), tiny, KEYS) for product in (fr.Outer, jnp.outer)]
     chex.assert_trees_all_close(*(trained(sim, 1).shared for sim in sims), atol=1e-6)
+
+
+def test_a_users_hooks_get_the_copy_of_the_table_as_an_array(tiny):
+    class Looking(fr.methods.CalibratedSAM):
+        def measure(self, params, client):
+            return super().measure(params, client) | {"size": client.mean(jnp.abs(params["Q"]))}
+
+        def reported_loss(self, params, client):
+            return client.loss(params | {"Q": 1 * params["Q"]})
+
+    class Scoring(fr.methods.CalibratedSAM):
+        def score(self, params):
+            return super().score(params | {"Q": 1 * params["Q"], "A": params["A"] + 0 * params["Q"][:, :1]})
+
+    sims = [fr.build(method, tiny, KEYS) for method in (None, Looking, Scoring)]
+    results = [sim.round(trained(sim, 1), {}) for sim in sims]
+    seen = [(state.shared, metrics["loss"], metrics["buffer_ratio"]) for state, metrics in results]
+    chex.assert_trees_all_close(*seen, atol=1e-5)

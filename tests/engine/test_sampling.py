@@ -80,3 +80,13 @@ def test_cohorts_are_uniform_and_of_exact_size():
     assert (chosen.sum(axis=1) == 5).all() and not chosen[:, -1].any()
     assert stats.chisquare(chosen[:, :50].sum(axis=0)).pvalue > 0.001
     assert stats.binomtest((chosen[:, 0] & chosen[:, 1]).sum(), len(chosen), 5 / 50 * 4 / 49).pvalue > 0.001
+
+
+def test_a_list_of_the_free_items_gives_the_samples_that_a_search_does():
+    history = jnp.array([0, 3, 4, 19, 20, 20])
+    free = jnp.array([*np.setdiff1d(range(20), history), 20, 20, 20, 20], jnp.uint8)
+    searched, listed = (
+        jax.jit(jax.vmap(lambda stream, x=x: draw_samples(stream, history, 4, None, 4, 20, 20, x)))(STREAMS)
+        for x in (None, free)
+    )
+    jax.tree.map(np.testing.assert_array_equal, searched, listed)

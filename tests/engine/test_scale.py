@@ -79,7 +79,8 @@ def test_evaluation_never_holds_clients_times_items(wide):
     data, sim, state = wide
     questions = Evaluator(sim, EvaluationSet.of(data, "test")).queries
     plan = rank_queries.lower(sim, state, questions).compile().memory_analysis()
-    assert plan.temp_size_in_bytes < data.users * data.items / 8
+    all_scores_of_a_device = 4 * data.users * data.items / sim.mesh.size
+    assert plan.temp_size_in_bytes < all_scores_of_a_device / 10
 
 
 def test_a_sample_of_users_is_fixed_and_ranked_as_in_the_whole():

@@ -87,7 +87,9 @@ def test_trials_compile_once_and_only_the_winner_is_tested(tmp_path, caplog, mon
     space = {"private.lr_scale": (0.3, 1e14, "log"), "sam.rho_private": "0..0.3"}
     with jax.log_compiles():
         tuning = fr.tune(config=QUICK | {"model.dim": 3}, space=space, trials=12, seeds=2, out=tmp_path)
-    assert sum(message.startswith("Finished XLA compilation of jit(_advance)") for message in caplog.messages) == 1
+    assert (
+        sum(message.startswith("Finished XLA compilation of jit(advance_rounds)") for message in caplog.messages) == 1
+    )
     trials = pd.read_csv(tmp_path / "trials.csv")
     assert len(trials) == 12 and len(tests) == 2 and all(name.startswith("val_") for name in trials if "@" in name)
     assert "diverged" in set(trials["status"]) and trials["private.lr_scale"][0] == 0.4

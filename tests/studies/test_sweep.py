@@ -33,7 +33,9 @@ def test_numbers_share_one_compilation_and_rows_equal_single_runs(together, capl
     grid = {"participation": [0.3, 1.0], "sam.rho_private": [0, 0.2]}
     with jax.log_compiles():
         table = fr.sweep(Fresh, config=QUICK, grid=grid, seeds=[2, 5], together=together)
-    assert sum(message.startswith("Finished XLA compilation of jit(_advance)") for message in caplog.messages) == 1
+    assert (
+        sum(message.startswith("Finished XLA compilation of jit(advance_rounds)") for message in caplog.messages) == 1
+    )
     assert isinstance(table, pd.DataFrame) and len(table) == 8
     for row in table.to_dict("records"):
         single = fr.run(config=QUICK | {key: row[key] for key in (*grid, "seed")})

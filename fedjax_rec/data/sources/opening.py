@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fedjax_rec.errors import InputError
 
 from ..candidates import with_given_candidates
 from ..dataset import Dataset
+from ..hashing import hash_ids, mix
 from ..readers.files import read_path
 from ..readers.frames import read_table
 from ..readers.ids import id_notes
@@ -24,6 +26,7 @@ from .synthetic import generate
 SYNTHETIC = "synthetic"
 DATAFRAME = "<DataFrame>"
 MATRIX = "<sparse matrix>"
+_SAMPLE = 5  # the hash that picks users
 
 
 def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
@@ -53,4 +56,16 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
         log = replace(log, candidates={})
     keys = {key: value for key, value in config.items() if key.startswith("data.")}
     data = replace(split(log, config), sampled=config["data.candidates"])
-    return replace(with_given_candidates(data, log), config=keys | {"data.source": source})
+    data = replace(with_given_candidates(data, log), config=keys | {"data.source": source})
+    return sampled(data, config["data.clients"]) if source != SYNTHETIC and "data.clients" in config else data
+
+
+def sampled(data: Dataset, clients: int) -> Dataset:
+    """So many of the users, by a hash of their ids, so that a larger sample contains a smaller one."""
+    if clients > data.users:
+        raise InputError(f"data.clients={clients:,} is above the data's {data.users:,} users.")
+    few = data.of(np.sort(np.argsort(mix(data.seed, _SAMPLE, hash_ids(data.user_ids)))[:clients]))
+    if data.has_held_out and not (len(few.validation.items) and len(few.test.items)):
+        raise InputError(f"The sample of data.clients={clients} has nobody to validate or to test. Take more users.")
+    note = f"took a sample of {clients:,} of the {data.users:,} users, and the whole catalogue"
+    return replace(few, notes=(*data.notes, note), config={**data.config, "data.clients": clients})

@@ -3,5 +3,5 @@
 from .blocks import Params, add_rows, for_each, leading, masked, only, put, take
 from .indexing import add_at, count_up_to, look_up, roomy, running_count, running_sum
 from .loops import largest
-from .outer import Outer, call, dense, factored, is_outer, scaled, scaled_rows
+from .outer import Outer, Shifted, call, dense, factored, is_outer, scaled, scaled_rows
 from .random import Stream, in_cohort, permute

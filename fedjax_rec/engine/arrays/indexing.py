@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
-from ..machine.hardware import COMPARE_UP_TO, by_device
+from ..machine.hardware import COMPARE_UP_TO, UNROLL_UP_TO, by_device
 
 _BLOCK = 32
 
@@ -72,6 +72,8 @@ def count_up_to(few: Array, many: Array) -> Array:
         passed = add_at(jnp.zeros(len(many), jnp.float32), _count_below(many, few), jnp.ones(len(few), jnp.float32))
         return running_sum(passed).astype(jnp.int32)
 
+    if len(few) <= UNROLL_UP_TO:
+        return sum((few[i] <= many).astype(jnp.int32) for i in range(len(few)))  # type: ignore[return-value]
     if len(few) > COMPARE_UP_TO:
         return search()
     return by_device(cpu=search, accelerator=lambda: (few[None] <= many[:, None]).sum(axis=1, dtype=jnp.int32))

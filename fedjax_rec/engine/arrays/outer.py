@@ -40,12 +40,35 @@ class Outer:
         return self.column[..., None] * self.vector[..., None, :]
 
 
+@struct.dataclass
+class Shifted:
+    """A `[rows, dim]` table plus an `Outer`. Its product with a vector, or a slice of it, never forms the whole sum."""
+
+    table: Array
+    shift: Outer
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self.table[rows] + Outer(self.shift.column[rows], self.shift.vector).dense()
+
+    def __matmul__(self, vector: Array) -> Array:
+        return self.table @ vector + self.shift.column * (self.shift.vector @ vector)
+
+    def dense(self) -> Array:
+        return self.table + self.shift.dense()
+
+
 def is_outer(x: Any) -> bool:
     return isinstance(x, Outer)
 
 
 def dense(tree: Any) -> Any:
-    return jax.tree.map(lambda x: x.dense() if is_outer(x) else x, tree, is_leaf=is_outer)
+    def in_factors(x: Any) -> bool:
+        return isinstance(x, Outer | Shifted)
+
+    return jax.tree.map(lambda x: x.dense() if in_factors(x) else x, tree, is_leaf=in_factors)
 
 
 def scaled(tree: Any, scale: Array) -> Any:
@@ -64,9 +87,9 @@ def scaled_rows(rows: Any, scale: Array) -> Any:
 
 
 def factored(hook: Callable[..., Any]) -> Any:
-    """Marks a hook that may take or give an `Outer` when the engine calls it. Any other caller gets arrays.
+    """Marks a hook that may take or give an `Outer` or a `Shifted` when the engine calls it.
 
-    So a subclass that overrides the hook, or calls it through `super()`, never meets one.
+    Any other caller gets arrays, so a subclass that overrides the hook, or calls it through `super()`, never meets one.
     """
 
     @wraps(hook)
@@ -78,7 +101,7 @@ def factored(hook: Callable[..., Any]) -> Any:
 
 
 def call(owner: Any, name: str, *arguments: Any) -> Any:
-    """Call a hook of `owner`. Unless the hook is `factored`, each `Outer` among the arguments is made dense first."""
+    """Call a hook of `owner`. Unless the hook is `factored`, the arguments are made dense first."""
     if hook := _FACTORED.get(getattr(type(owner), name)):
         return hook(owner, *arguments)
     return getattr(owner, name)(*dense(arguments))

@@ -51,15 +51,16 @@ def batch_clients(
     bounds: Sequence[int],
     chances: np.ndarray | None,
     members: np.ndarray | None,
+    room: Sequence[int] | None,
 ) -> tuple[SizeClass, ...]:
     """The size classes that end at `bounds`, for the users in `members` or all. Then one for each kind of guest."""
     sizes = data.train.sizes
     holdings = Holdings(data, plan, chances)
 
-    def size_class(index: int, numbers: np.ndarray, users: np.ndarray, longest: int) -> SizeClass:
+    def size_class(index: int, numbers: np.ndarray, users: np.ndarray, longest: int, slots: int = 0) -> SizeClass:
         population = plan.populations[index]
-        users = _dealt(users, mesh.size)
-        held = population.holdings(holdings.of(_dealt(numbers, mesh.size), users, longest), data)
+        users = _dealt(users, slots, mesh.size)
+        held = population.holdings(holdings.of(_dealt(numbers, slots, mesh.size), users, longest), data)
         arrays = {"data": held, "fitted": jax.tree.map(itemgetter(users), fitted)}
         width = population.width or int(plan.width(longest))
         return SizeClass(
@@ -67,22 +68,24 @@ def batch_clients(
             population=index,
             guests=len(numbers) if index else 0,
             width=width,
-            chunk=min(chunk_clients(width, plan), len(users) // mesh.size),
+            chunk=chunk_clients(width, plan, len(users) // mesh.size),
         )
 
     members = np.arange(data.users) if members is None else members
     by_size = members[np.argsort(sizes[members], kind="stable")]
     groups = np.split(by_size, np.searchsorted(sizes[by_size], bounds[:-1], side="right"))
-    classes = [size_class(0, users, users, bound) for bound, users in zip(bounds, groups, strict=True)]
+    shapes = zip(bounds, room or [0] * len(bounds), strict=True)
+    classes = [size_class(0, users, users, *shape) for users, shape in zip(groups, shapes, strict=True)]
     for index, population in enumerate(plan.populations[1:], 1):
         if len(users := population.enrol(data)):
             classes.append(size_class(index, data.users + np.arange(len(users)), users, int(sizes[users].max())))
     return tuple(classes)
 
 
-def _dealt(numbers: np.ndarray, devices: int) -> np.ndarray:
+def _dealt(numbers: np.ndarray, slots: int, devices: int) -> np.ndarray:
     """Dealt in turn, so that every device gets a like shard, still in order of size. Padding is -1."""
-    padded = np.pad(numbers, (0, -len(numbers) % devices), constant_values=-1)
+    slots = max(slots, len(numbers))
+    padded = np.pad(numbers, (0, slots - len(numbers) + -slots % devices), constant_values=-1)
     return padded.reshape(-1, devices).T.ravel().astype(np.int32)
 
 

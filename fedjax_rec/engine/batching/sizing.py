@@ -1,5 +1,7 @@
 """How many size classes a run has, where they end, and how many clients a chunk of each holds."""
 
+import math
+
 import numpy as np
 
 from ..machine.hardware import budgets
@@ -7,12 +9,17 @@ from ..plans.costs import dense_bytes, hidden_bytes, row_bytes, step_cost
 from ..plans.plan import Plan
 
 _MOST_CLASSES = 6
+_LEAST_SAVING = 1e6  # in steps on a row: a few milliseconds
+_STEPS_TO_LAUNCH = 4  # on each row of a chunk
+_ROUNDS_OF_A_TRIAL = 20
+_SEEDS = 5
+_OTHER_PASSES = 2  # over all clients' padded arrays: the start, evaluations and copies, counted in rounds
 _USUAL_ROW_BYTES = 128  # that the budget of rows was measured with
 _STEPS_TO_FETCH_A_ROW = 8  # what drawing, gathering and uploading a row costs, in steps on it
 
 
-def chunk_clients(width: int, plan: Plan) -> int:
-    """The clients in one vmap. A model's layers take room too, and count as the rows that would fill it."""
+def chunk_clients(width: int, plan: Plan, clients: float) -> int:
+    """How many of a device's `clients` go in one vmap. A model's layers count as the rows that take as much room."""
     storage = plan.storage
     rows = plan.config["engine.chunk_rows"]
     if not rows:
@@ -22,15 +29,21 @@ def chunk_clients(width: int, plan: Plan) -> int:
         if storage.messages.keys() != storage.shared.keys():
             rows = min(rows, rows * _USUAL_ROW_BYTES // max(row_bytes(storage), 1))
     layers = dense_bytes(storage) // max(row_bytes(storage) + hidden_bytes(storage), 1)
+    chunk = rows // (width + layers)
+    share = plan.config["participation"]
+    if share < 1 and not plan.config["engine.chunk_rows"]:
+        # The cohort's last chunk is half empty. This size balances that waste against the cost of more chunks.
+        chunk = min(chunk, round(math.sqrt(2 * share * clients * budgets().chunk_price / (width * step_cost(storage)))))
     # XLA's kernels for a batch of one are slower than those for two.
-    return max(rows // (width + layers), 2)
+    chunks = math.ceil(clients / max(chunk, 2))
+    return math.ceil(clients / chunks)
 
 
 def class_bounds(sizes: np.ndarray, plan: Plan, scale: float = 1, rounds: float = np.inf) -> list[int]:
     """The longest history of each class, chosen to minimise Σ steps(size) × width(its class's bound).
 
-    A class costs seconds of compilation, so one that saves under 5% is left out. So, unless `engine.classes`
-    asks for it, is one that saves only milliseconds a round, and very few `rounds` get a single class.
+    A class that saves under 5% is left out. So, unless `engine.classes` asks for it, is one that does not repay its
+    cost in so many `rounds`.
     Each size stands for `scale` times the work.
     """
     values, counts = np.unique(sizes, return_counts=True)
@@ -44,9 +57,8 @@ def class_bounds(sizes: np.ndarray, plan: Plan, scale: float = 1, rounds: float 
     best = cost[0]
     bounds = [[int(value)] for value in values]
     asked = plan.config["engine.classes"]
-    least = 0 if asked else budgets().class_saving / scale
-    short = best[-1] * scale * rounds < budgets().short_run
-    for _ in range((asked or (1 if short else _MOST_CLASSES)) - 1):
+    least = 0 if asked else _least_saving(plan, rounds) / scale
+    for _ in range((asked or _MOST_CLASSES) - 1):
         options = np.concatenate([[0], best[:-1]])[:, None] + cost
         if best[-1] - options[:, -1].min() < max(0.05 * best[-1], least):
             break
@@ -54,3 +66,13 @@ def class_bounds(sizes: np.ndarray, plan: Plan, scale: float = 1, rounds: float 
         bounds = [[*(bounds[i - 1] if i else []), int(value)] for i, value in zip(starts, values, strict=True)]
         best = options.min(axis=0)
     return bounds[-1]
+
+
+def _least_saving(plan: Plan, rounds: float) -> float:
+    """The steps on a row that one more class must save in each full round."""
+    # A device that takes large chunks would do this much work in the time that it launches a class's kernels.
+    launches = _STEPS_TO_LAUNCH * (plan.config["engine.chunk_rows"] or budgets().chunk_rows)
+    # A short run is a trial. A long one is repeated with other seeds, which find the program compiled.
+    repeats = np.clip(rounds / _ROUNDS_OF_A_TRIAL, 1, _SEEDS)
+    passes = repeats * (rounds * plan.config["participation"] + _OTHER_PASSES)
+    return max(_LEAST_SAVING, launches, budgets().class_price / passes)

@@ -2,7 +2,7 @@
 
 from .client import SAMPLES, Client
 from .contracts import check_alike, check_names, check_shapes, pair, with_measures
-from .method import Method, stepped_names
+from .method import AFFINE, Method, affine, stepped_names
 from .parameter import Parameter, Parameters, zeroed
 from .parts import Aggregator, Part, UploadTransform, is_ours, vouched_for
 from .population import Population, cohort_size

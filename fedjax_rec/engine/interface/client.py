@@ -143,9 +143,8 @@ class Client:
 
     def scores(self, params: Params, score: Score | None = None) -> Array:
         """The `[rows]` scores. `history` parameters count on the client's own rows alone."""
-        own_rows = {
-            name: params[name] * leading(self.positive, params[name]) for name in self._having(params, "history")
-        }
+        histories = only(self._having(params, "history"), params)
+        own_rows = {name: x * leading(self.positive[: len(x)], x) for name, x in histories.items()}
         return (score or self.method.score)(params | own_rows)
 
     def gradient(self, params: Params, names: Sequence[str]) -> Params:

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from fedjax_rec.key import Keys
 
-from ..arrays import Params, only
+from ..arrays import Params, factored, only
 from ..keys import COPIES, OPTIMIZER, SAM, SERVER_STEP, STEPS, VECTORS, WEIGHING
 from ..local.optimizers import adam_along, chosen_optimizer
 from ..local.tasks import Implicit, Task
@@ -20,6 +20,8 @@ from .parameter import Parameters
 from .parts import Aggregator
 from .server import Settings
 from .server_step import server_optimizer
+
+AFFINE: set[Any] = set()
 
 
 class Method:
@@ -129,6 +131,7 @@ class Method:
         """
         return {}
 
+    @factored
     def reported_loss(self, params: Params, client: Client) -> Array:
         """One client's entry in the history's `loss`, after `update`."""
         return client.loss(params)
@@ -190,3 +193,12 @@ def stepped_names(method: Method) -> list[str]:
     """The shared parameters that clients train and upload, and on which the server's optimiser steps."""
     messages = method.messages()
     return [name for name, x in method.parameters().items() if x.shared and x.trained and name in messages]
+
+
+def affine(score: Any) -> Any:
+    """Marks a `score` that, with the dot product as its model, is affine in the shared rows.
+
+    The catalogue is then ranked in blocks. A subclass that writes its own `score` is not marked.
+    """
+    AFFINE.add(score)
+    return score

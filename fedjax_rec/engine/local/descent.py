@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from ..arrays import Params, largest, only
+from ..arrays import Params, dense, largest, only
 from ..machine.hardware import by_device
 from .minibatches import Batches
 from .optimizers import Elementwise, Linear
@@ -39,6 +39,8 @@ def descend(
         static: whether loops must have their longest length.
     """
     few = batches.whole and batches.most <= _FEW_STEPS
+    if not few:
+        params = dense(params)  # many steps repay forming a table
     transposed = {name for name in tables if _faster_transposed(params[name], optimizers.get(name), few)}
 
     def transpose(params: Params) -> Params:
@@ -88,7 +90,7 @@ def descend(
 def _faster_transposed(table: Array, optimizer: Any, few_steps: bool) -> bool:
     """Steps run faster on `[dim, rows]`. A step or two do not repay the transposition, unless dim is tiny."""
     if few_steps:
-        return table.size < _NARROW * len(table) and isinstance(optimizer, Linear)
+        return isinstance(optimizer, Linear) and table.size < _NARROW * len(table)
     return isinstance(optimizer, Elementwise | None)
 
 

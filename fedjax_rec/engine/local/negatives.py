@@ -36,10 +36,12 @@ def draw_samples(
     negatives: int,
     items: int,
     width: int,
+    free_items: Array | None = None,
 ) -> Samples:
     """Draw `negatives` items for each positive, uniformly and with replacement from those not in `avoid`.
 
     `history` and `avoid` are sorted and padded with `items`. Without `avoid`, negatives avoid the history.
+    `free_items` may list all the other items, which is faster and gives the same samples.
     """
     chex.assert_rank([history, positives], [1, 0])
     if avoid is None:
@@ -57,9 +59,11 @@ def draw_samples(
     counts = add_at(positive.astype(jnp.float32), row, jnp.ones(len(row), jnp.float32))
     ranks = add_at(jnp.where(positive, -1, items).astype(jnp.int32), row, jnp.where(new, draws - items, 0))
 
-    # An item is its rank plus the number of avoided items with at most that many free ones below them.
-    below = jnp.where(avoid < items, avoid - jnp.arange(len(avoid), dtype=jnp.int32), items)
-    ids = jnp.minimum(ranks + count_up_to(below, ranks), items)[:width]
+    if free_items is None:
+        ids = _items_of_ranks(ranks, avoid, items)[:width]
+    else:
+        listed = look_up(free_items, jnp.clip(ranks, 0, items - 1)).astype(jnp.int32)
+        ids = jnp.where(ranks < free, listed, items)[:width]
     own = min(len(history), width)
     ids = ids.at[:own].set(jnp.where(positive[:own], history[:own], ids[:own]))
 
@@ -69,6 +73,12 @@ def draw_samples(
     row = jnp.where(sample < total, row, width)
     chex.assert_shape([ids, counts[:width]], (width,))
     return Samples(ids=ids, row=row, counts=counts[:width], positives=positives, total=total)
+
+
+def _items_of_ranks(ranks: Array, avoid: Array, items: int) -> Array:
+    """An item is its rank plus the number of avoided items with at most that many free ones below them."""
+    below = jnp.where(avoid < items, avoid - jnp.arange(len(avoid), dtype=jnp.int32), items)
+    return jnp.minimum(ranks + count_up_to(below, ranks), items)
 
 
 def history_samples(history: Array, positives: Array, items: int, width: int) -> Samples:

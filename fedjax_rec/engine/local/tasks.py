@@ -76,7 +76,8 @@ class Implicit(Task):
 
     def draw(self, data: ClientData, stream: Stream, width: int) -> Samples:
         avoid = data.own.get("avoid")
-        return draw_samples(stream, data.items, data.size, avoid, self.negatives, self.config["items"], width)
+        free = data.own.get("free")
+        return draw_samples(stream, data.items, data.size, avoid, self.negatives, self.config["items"], width, free)
 
     def loss(self, data: ClientData, samples: Samples, stream: Stream) -> Loss:
         loss = LOSSES[self.config["client.loss"]]

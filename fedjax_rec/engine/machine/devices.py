@@ -11,6 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from fedjax_rec.errors import InputError
 
+from .cache import keep_compiled_programs
 from .hardware import set_cpu_flags
 from .host import has_nvidia_card, usable_cores
 
@@ -24,6 +25,7 @@ def use_all_cores(count: int | None = None) -> None:
     """Give JAX one CPU device for each core, or `count` devices. Call it before any other use of JAX.
 
     It also sets XLA's flags to use the cores' widest vectors, and to wait for a slow device however long it takes.
+    Compiled programs are then kept on disk, so a script or a notebook that starts again does not compile them again.
 
     Args:
         count: the number of CPU devices.
@@ -39,6 +41,7 @@ def use_all_cores(count: int | None = None) -> None:
     except RuntimeError as error:
         raise InputError("JAX has already started. Call fr.use_all_cores() first, in a new process.") from error
     set_cpu_flags()
+    keep_compiled_programs()
 
 
 @cache

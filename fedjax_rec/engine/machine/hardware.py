@@ -12,30 +12,33 @@ Value = TypeVar("Value")
 
 class Budgets(NamedTuple):
     chunk_rows: int  # rows of the working sets in one vmap
-    class_saving: float  # steps on a row, each round, that one more size class must save
-    short_run: float  # a run with fewer steps on a row in all would end before a second class had compiled
+    class_price: float  # what compiling one more size class costs, in steps on a row
+    chunk_price: float  # what visiting a chunk costs whatever its size, in steps on a row
     scores_at_once: int  # in evaluation
+    block: tuple[int, int]  # the clients and the items of one block of dot products
     rows_a_call: int  # small rounds share a call until they have this many rows
     rows_together: int  # a sweep vmaps its runs until they have this many rows
     light_work: float  # a program that computes fewer numbers than this costs more to optimise than to run
 
 
-# A chunk stays in one core's cache, and a class repays its compilation in a few hundred rounds.
+# A chunk stays in one core's cache.
 _CPU = Budgets(
     chunk_rows=8192,
-    class_saving=1e6,
-    short_run=2e8,
+    class_price=7e8,
+    chunk_price=2000,
     scores_at_once=2**19,
+    block=(128, 256),
     rows_a_call=2**18,
     rows_together=0,
     light_work=2**25,
 )
-# A chunk fills the device, and a class must also repay its hundred or so kernel launches.
+# A chunk fills the device.
 _ACCELERATOR = Budgets(
     chunk_rows=2**22,
-    class_saving=1e7,
-    short_run=0,
+    class_price=0,
+    chunk_price=1e7,
     scores_at_once=2**24,
+    block=(2048, 8192),
     rows_a_call=2**26,
     rows_together=2**23,
     light_work=0,
@@ -43,6 +46,7 @@ _ACCELERATOR = Budgets(
 
 # Up to this length, an accelerator compares with a whole list in one kernel sooner than it bisects in twenty.
 COMPARE_UP_TO = 1024
+UNROLL_UP_TO = 48  # and up to this one, a CPU does so in one unrolled loop
 # XLA uses half of an AVX-512 core's width unless asked, and Adam's roots and divisions then take twice as long.
 _FULL_WIDTH = {"xla_cpu_prefer_vector_width": 512}
 _PATIENCE_S = 2**30  # how long a CPU device waits for a slower one. By default XLA aborts the process after a minute.

@@ -29,7 +29,7 @@ class Plan:
 
     makers: Makers
     model: Any  # a flax module
-    clients: int
+    clients: int  # the most. With room for more than a run has, `numbers` has its own
     items: int
     compiled: tuple[tuple[str, Any], ...]  # the values of the keys that are not traced
     schedules: tuple[tuple[str, Callable[[Any], Any]], ...]
@@ -39,7 +39,8 @@ class Plan:
     def at(self, hyper: Mapping[str, Any], round: Array | int = 0) -> Self:
         """The plan with these numbers, and with each schedule's value in that round."""
         scheduled = {name: jnp.asarray(schedule(round), float) for name, schedule in self.schedules}
-        return replace(self, numbers={**hyper, **scheduled, "round": round})
+        whole = {"clients": jnp.asarray(hyper["clients"], jnp.int32)} if "clients" in hyper else {}
+        return replace(self, numbers={**hyper, **scheduled, **whole, "round": round})
 
     @cached_property
     def config(self) -> Settings:

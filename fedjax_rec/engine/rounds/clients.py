@@ -45,13 +45,13 @@ def update_client(round: Round, group: SizeClass, streams: Stream, private: Para
     statistics = method.statistics(client)
     expected = shapes_of(round.storage.messages, len(samples.ids))
     check_shapes(f"{method.name}'s upload", statistics | values if isinstance(values, dict) else values, expected)
-    measured = {} if group.guests else method.measure(params, client)
+    measured = {} if group.guests else call(method, "measure", params, client)
 
     # 3. Its upload passes the transforms.
     upload, stored = _transformed(chain, statistics | values, stored | as_stored(population, state), client)
     check_shapes("After the transforms, the upload", upload.values, expected)
     measures = {} if group.guests else _measures(client, params, measured)
-    return Outcome(samples, stored | params, _as_it_arrives(upload, client), measures)
+    return Outcome(samples, stored | dense(params), _as_it_arrives(upload, client), measures)
 
 
 def _transformed(chain: list[UploadTransform], values: Params, stored: Params, client: Client) -> tuple[Upload, Params]:
@@ -103,7 +103,7 @@ def _measures(client: Client, params: Params, measured: Params) -> Params:
     """Only the loss has a gradient. Padding measures 0."""
     measures = with_measures({}, "client.measures", client.measures)
     measures = with_measures(measures, f"{client.method.name}'s measure", measured)
-    loss = client.method.reported_loss(params, client)
+    loss = call(client.method, "reported_loss", params, client)
     return masked(client.user >= 0, jax.tree.map(_number, measures) | {"loss": loss})
 
 

@@ -32,8 +32,8 @@ class Round:
         self.server = Server(
             round=state.round,
             items=plan.items,
-            clients=plan.clients,
-            cohort=cohort_size(plan.config["participation"], plan.clients),
+            clients=plan.config["clients"],
+            cohort=cohort_size(plan.config["participation"], plan.config["clients"]),
             population=jax.lax.psum(sum(map(self._weight, classes)), AXIS) if classes else jnp.zeros(()),
             shared=state.shared,
             messages=shapes_of(self.storage.messages, plan.items),

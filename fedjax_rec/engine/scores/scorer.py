@@ -1,6 +1,7 @@
 """Score the whole catalogue for a client, and rank its held-out items."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +25,7 @@ from .ranking import count_ahead
 
 @struct.dataclass
 class Queries:
-    """What is asked of one client. Lists are padded with the catalogue's size."""
+    """What is asked of one client, or of a chunk. Lists are padded with the catalogue's size."""
 
     slots: Array
     held_out: Array
@@ -32,8 +33,8 @@ class Queries:
     candidates: Array
 
 
-def clients_at_once(plan: Plan) -> int:
-    """How many clients to score in one vmap."""
+def rows_at_once(plan: Plan) -> int:
+    """How many clients' whole rows of scores to hold."""
     return max(budgets().scores_at_once // score_cost(plan.storage) // plan.items, 1)
 
 
@@ -41,24 +42,28 @@ class Scorer:
     """One state, on one device."""
 
     def __init__(self, plan: Plan, state: State) -> None:
-        self._round = Round(plan, state)
+        self.round = Round(plan, state)
         self._method = plan.method
         self._storage = plan.storage
         self.state = state
         self.items = plan.items
-        self.chunk = clients_at_once(plan)
+        self.chunk = rows_at_once(plan)
+
+    def params(self, group: SizeClass, own: ClientState, slot: Array) -> Params:
+        """What one client scores the catalogue with."""
+        stored = only(self._storage.own, own.private)
+        params = self.round.download(take(group.data.number, slot))
+        params = params | {name: self._storage[name].whole(x, slot, self.items) for name, x in stored.items()}
+        if type(self._method).personalise is Method.personalise:
+            return params
+        personal = self._personalised(group, stored, slot)
+        check_names(f"The result of {self._method.name}'s personalise", personal, allowed=params)
+        return params | personal
 
     def catalogue(self, group: SizeClass, own: ClientState, slot: Array) -> Array:
         """One client's `[items]` scores. They leave out `history` rows, whose items are never ranked."""
         method = self._method
-        stored = only(self._storage.own, own.private)
-        user = take(group.data.number, slot)
-        params = self._round.download(user)
-        params = params | {name: self._storage[name].whole(x, slot, self.items) for name, x in stored.items()}
-        if type(method).personalise is not Method.personalise:
-            personal = self._personalised(group, stored, slot)
-            check_names(f"The result of {method.name}'s personalise", personal, allowed=params)
-            params |= personal
+        params = self.params(group, own, slot)
         scores = method.score(params)
         if jnp.shape(scores) != (self.items,):
             raise InputError(f"{method.name}'s score must give one number a row, not the shape {jnp.shape(scores)}.")
@@ -66,10 +71,12 @@ class Scorer:
             return scores
 
         # The client's copy has the rows that it trained, over the table that its last round began with.
+        stored = only(self._storage.own, own.private)
+        user = take(group.data.number, slot)
         copy, last_round = take((own.copy, own.last_round), slot)
-        old = self._round.plan.old_tables
+        old = self.round.plan.old_tables
         began_with = {name: x[0] if old == 1 else x[last_round % old] for name, x in self.state.old_tables.items()}
-        rows = self._round.download(user, copy.ids) | self._storage.gather(stored, slot, copy.ids)
+        rows = self.round.download(user, copy.ids) | self._storage.gather(stored, slot, copy.ids)
         local = method.score(params | copy.params | began_with)
         local = local.at[copy.ids].set(method.score(rows | copy.params), mode="drop")
         # A client that never took part, or whose table is gone, has only the server's.
@@ -79,8 +86,8 @@ class Scorer:
     def _personalised(self, group: SizeClass, stored: Params, slot: Array) -> Params:
         data = take(group.data, slot)
         samples = history_samples(data.items, data.size, self.items, data.longest)
-        params = self._round.download(data.number, data.items) | self._storage.gather(stored, slot, data.items)
-        return self._method.personalise(params, self._round.client(data, samples))
+        params = self.round.download(data.number, data.items) | self._storage.gather(stored, slot, data.items)
+        return self._method.personalise(params, self.round.client(data, samples))
 
     def ahead(self, group: SizeClass, own: ClientState, asked: Queries) -> tuple[Array, Array]:
         """How many candidates, and how many items in all, come before each of one client's held-out items."""
@@ -88,14 +95,14 @@ class Scorer:
         turns = largest((asked.held_out < self.items).sum())
         return count_ahead(self.catalogue(group, own, asked.slots), asked.held_out, known, asked.candidates, turns)
 
-    def best(self, group: SizeClass, own: ClientState, asked: Queries, k: int) -> tuple[Array, Array]:
+    def best(self, group: SizeClass, own: ClientState, asked: Queries, k: int) -> Any:
         """The scores and the numbers of one client's `k` best items that are not known."""
         known = jnp.concatenate([take(group.data.items, asked.slots), asked.also_known])
-        return tuple(jax.lax.top_k(put(self.catalogue(group, own, asked.slots), known, -jnp.inf), k))  # type: ignore[return-value]
+        return tuple(jax.lax.top_k(put(self.catalogue(group, own, asked.slots), known, -jnp.inf), k))
 
     def of_numbers(self, classes: tuple[SizeClass, ...], users: Array) -> Array:
         """`[users, items]`, on every device."""
-        clients = self._round.plan.clients
+        clients = self.round.plan.clients
         scores = jnp.zeros((len(users), self.items))
         found = jnp.zeros(len(users))
         for group, own in zip(of_users(classes), self.state.clients, strict=False):

@@ -83,7 +83,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     history_rows = float(padded.sum()) * scale
     working_rows = float(widths.sum()) * scale
 
-    chunks = {width: min(chunk_clients(width, plan), clients) for width in map(int, np.unique(widths))}
+    chunks = {width: chunk_clients(width, plan, clients) for width in map(int, np.unique(widths))}
     block = max(width * chunk for width, chunk in chunks.items())
     scratch = 16.0 * (
         block * (row_bytes(storage) + hidden_bytes(storage)) + max(chunks.values()) * dense_bytes(storage)

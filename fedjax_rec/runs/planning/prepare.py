@@ -9,7 +9,9 @@ import scipy
 
 from fedjax_rec.config import Config, ConfigSource, as_layer, data_part, imported, merged, resolve, resolve_data
 from fedjax_rec.data import DATAFRAME, MATRIX, SYNTHETIC, Dataset, open_source
+from fedjax_rec.data.sources.opening import sampled
 from fedjax_rec.engine import Method, Simulator, State, class_bounds
+from fedjax_rec.engine.arrays.blocks import only
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
@@ -101,8 +103,13 @@ def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, 
 
 def open_data(config: KeyValues, source: DataSource) -> Dataset:
     """The data that the keys describe. A loaded data set is read again only if they differ from its own."""
-    if isinstance(source, Dataset) and (not source.config or resolve_data(dict(source.config)) == data_part(config)):
-        return source
+    if isinstance(source, Dataset):
+        own = resolve_data(dict(source.config))
+        asked = data_part(config)
+        if not source.config or own == asked:
+            return source
+        if "data.clients" not in own and own | only(["data.clients"], asked) == asked:
+            return sampled(source, asked["data.clients"])
     if config["data.source"] == SYNTHETIC:
         check_generator_memory(config)
     return open_source(config, None if isinstance(source, str | os.PathLike | Dataset) else source)

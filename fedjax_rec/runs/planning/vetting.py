@@ -4,14 +4,13 @@ import difflib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from fedjax_rec.config import Config
-from fedjax_rec.data import Dataset, ItemLists
+from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Params, Simulator, is_ours, jit_by_work
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import names_in
@@ -100,14 +99,8 @@ def warn_of_mistakes(config: Config, data: Dataset) -> None:
     _vetted.add(own)
     warnings: list[str | None] = [*misspelt_hooks(config)]
     users = np.sort(np.argsort(data.train.sizes, kind="stable")[:_CLIENTS])
-    split: dict[str, Any] = {part: _of_users(getattr(data, part), users) for part in ("train", "validation", "test")}
-    order = None if data.order is None else _of_users(replace(data.train, items=data.order), users).items
-    few = replace(data, user_ids=data.user_ids[users], candidates={}, order=order, **split)
+    few = data.of(users)
     with suppress(Exception):  # the code may need the whole data. Any real error comes again in the run itself
         warnings.append(padding_fault(config.replace({"participation": 1.0}), few))
     for warning in filter(None, warnings):
         logging.getLogger("fedjax_rec").warning(warning)
-
-
-def _of_users(lists: ItemLists, users: np.ndarray) -> ItemLists:
-    return ItemLists(np.append(0, np.cumsum(lists.sizes[users])), np.concatenate([lists[user] for user in users]))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine import Simulator, State
+from fedjax_rec.engine import Simulator, State, return_freed_memory
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import Arrays, Output, checkpoints, from_arrays, to_arrays
 
@@ -120,6 +120,7 @@ class Journal:
         if due or last or signal:
             start = time.monotonic()
             self._save(sim, state, progress, succeeded=last and not progress.diverged)
+            return_freed_memory()
             self._due = time.monotonic() + _TRAINING_PER_SAVING * (time.monotonic() - start)
         if signal:
             raise Interrupted(f"Stopped, and saved after round {progress.rounds}. {self._how_to_go_on()}", signal)

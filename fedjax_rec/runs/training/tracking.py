@@ -42,7 +42,7 @@ class Evaluators:
         self._sim = sim
         self._sample = configs[0]["eval.users"]
         evaluations = sum(config["rounds"] // config["eval.every"] + 1 for config in configs)
-        self._scorings = evaluations * min(self._sample or data.users, data.users)
+        self._scorings = evaluations * min(self._sample or sim.plan.clients, sim.plan.clients)
         self._exposures: dict[Evaluator, Evaluator] = {}
         attack = configs[0].parts.attack
         self.target = attack_target(data, configs[0].values) if attack and attack.width else None

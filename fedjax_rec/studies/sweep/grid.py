@@ -121,9 +121,21 @@ def compile_groups(configs: Sequence[Config]) -> list[list[int]]:
     by_data: dict[Any, dict[Any, list[int]]] = {}
     for i, config in enumerate(configs):
         groups = by_data.setdefault(data_keys(config), {})
-        alike = config.program(), config["eval.users"], config.values.get("network.chances")
-        groups.setdefault(alike, []).append(i)
+        groups.setdefault(_alike(config), []).append(i)
     return [group for groups in by_data.values() for group in groups.values()]
+
+
+def families(configs: Sequence[Config]) -> list[list[list[int]]]:
+    """The groups of `compile_groups`, with those side by side that differ only in their number of clients."""
+    found: dict[Any, list[list[int]]] = {}
+    for group in compile_groups(configs):
+        config = configs[group[0]].replace({"data.clients": 0})
+        found.setdefault((frozenset(data_keys(config)), _alike(config)), []).append(group)
+    return list(found.values())
+
+
+def _alike(config: Config) -> Any:
+    return config.program(), config["eval.users"], config.values.get("network.chances")
 
 
 def covering(configs: Sequence[Config]) -> Config:

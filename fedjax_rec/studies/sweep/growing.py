@@ -9,12 +9,13 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
 from fedjax_rec.runs.training.journal import log
 from fedjax_rec.storage import Identity, completed, short_label
+from fedjax_rec.storage.migrations import IMPLIED_OF_DATA
 
 from .grid import Design
 from .store import Outline
 
 _FREE = ("seed", "data.source")  # the fingerprint covers the source
-_OF_ANY_METHOD = ("protocol", "eval.select", "eval.k", "eval.users", "data.minimums_count")
+_OF_ANY_METHOD = ("protocol", "eval.select", "eval.k", "eval.users", *IMPLIED_OF_DATA)
 
 
 def stored_keys(stored: Outline, design: Design, name: str, point: Layer, config: Config) -> Layer:
@@ -37,7 +38,8 @@ def stored_keys(stored: Outline, design: Design, name: str, point: Layer, config
     if not sources:
         common = inherited(stored.settings[0], config)
         layer = {key: common[key] for key in _OF_ANY_METHOD if key in common and key not in stored.keys}
-        layer = {key: x for key, x in layer.items() if all(keys.get(key) == x for keys in stored.settings)}
+        everyone = [completed(keys, ()) for keys in stored.settings]
+        layer = {key: x for key, x in layer.items() if all(keys.get(key) == x for keys in everyone)}
     return layer
 
 

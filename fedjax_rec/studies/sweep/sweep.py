@@ -23,7 +23,6 @@ from fedjax_rec.runs.planning import (
     check_new_run,
     estimate,
     gather_layers,
-    make_simulator,
     open_data,
 )
 from fedjax_rec.runs.results.files import SUMMARY, rank_columns
@@ -34,10 +33,11 @@ from fedjax_rec.runs.training.progress import round_bar
 from fedjax_rec.runs.training.tracking import Evaluators, Tracker
 from fedjax_rec.storage import Folder, Output
 
-from .grid import Design, compile_groups, covering, data_keys
+from .grid import Design, compile_groups, covering, data_keys, families
 from .growing import grown, stored_keys
 from .reports import save_reports, save_results
 from .runs import Sweep
+from .sharing import simulators
 from .store import SWEEP, TUNING, Outline, Record, RunId, read_runs, save_run
 from .table import SweepTable
 
@@ -110,8 +110,7 @@ def run_sweep(
     if renamed and data is not None and not isinstance(data, str | os.PathLike | Dataset):
         raise InputError("The grid or a setting names a data set, so a DataFrame or a matrix cannot be passed as well.")
     seeds = seed_list(seeds, configs[0]["seed"])
-    groups = compile_groups(configs)
-    files = _open_files([covering([configs[i] for i in group]) for group in groups], data, inspection)
+    files = _open_files([covering([configs[i] for i in group]) for group in compile_groups(configs)], data, inspection)
     configs = [config.sized(files.get(data_keys(config))) for config in configs]
     fingerprints = [c.data_identity(files[data_keys(c)]) if data_keys(c) in files else None for c in configs]
     code = [config.identity().code for config in configs]
@@ -130,21 +129,26 @@ def run_sweep(
 
     missing = [(i, seed) for i, place in enumerate(places) for seed in seeds if (place, seed) not in records]
     with round_bar(sum(configs[setting]["rounds"] for setting, _ in missing), progress) as on_rounds:
-        for group in groups:
-            runs = {(places[i], seed): configs[i].replace({"seed": seed}) for i, seed in missing if i in group}
-            if not runs:
+        for family in families(configs):
+            to_run = [
+                {(places[i], seed): configs[i].replace({"seed": seed}) for i, seed in missing if i in group}
+                for group in family
+            ]
+            if not any(to_run):
                 continue
-            cover = covering([configs[i] for i in group])
-            dataset = files.get(data_keys(cover)) or open_data(cover.values, data)
-            sim = make_simulator(cover, dataset, runs=len(group) * len(seeds))
-            for run, result in _train_group(sim, runs, cover, dataset, together, on_rounds):
-                summary = result.summary() | ({inspection.name: inspection.measure(result)} if inspection else {})
-                records[run] = Record.of(summary, rank_columns(result), result.history)
-                if output.mine:
-                    save_run(output.mine, run, runs[run].replace(dataset.config), result, summary)
-                    save_results(SweepTable.of(Sweep(outline, records)), output)
-                del result  # its state must not outlive it into the next run
-            del sim
+            cover = covering([configs[i] for group in family for i in group])
+            datasets = [
+                files.get(data_keys(configs[group[0]])) or open_data(configs[group[0]].values, data) for group in family
+            ]
+            sims = simulators(cover, datasets, runs=len(family[0]) * len(seeds))
+            for runs, dataset, sim in zip(to_run, datasets, sims, strict=True):
+                for run, result in _train_group(sim, runs, cover, dataset, together, on_rounds) if runs else ():
+                    summary = result.summary() | ({inspection.name: inspection.measure(result)} if inspection else {})
+                    records[run] = Record.of(summary, rank_columns(result), result.history)
+                    if output.mine:
+                        save_run(output.mine, run, runs[run].replace(dataset.config), result, summary)
+                        save_results(SweepTable.of(Sweep(outline, records)), output)
+                    del result  # its state must not outlive it into the next run
     table = SweepTable.of(Sweep(outline, records))
     if output.mine:
         save_reports(table, output)

@@ -10,18 +10,35 @@ import platformdirs
 from jax._src import compilation_cache
 
 CACHE_BYTES = 2**30
+_LEAST_SECONDS = 0.1  # or every small operation of a notebook would leave a file
 _read_entry = compilation_cache.get_executable_and_time
 
 
-def keep_compiled_programs() -> None:
+def keep_compiled_programs(least_seconds: float = _LEAST_SECONDS) -> None:
     """In the user's own folder, or else in ours, where the programs used longest ago make room for new ones."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("fedjax-rec") / "compiled"))
-        if "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ:
-            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+    ours = jax.config.values["jax_compilation_cache_dir"] is None
+    folder = platformdirs.user_cache_path("fedjax-rec") / "compiled" if ours else _folder()
+    if "://" not in str(jax.config.values["jax_compilation_cache_dir"]) and not _writable(folder):
+        jax.config.update("jax_enable_compilation_cache", False)
+        return
+    if ours:
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        _set_unless_given("jax_compilation_cache_max_size", CACHE_BYTES)
         _discard_unfinished()
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    _set_unless_given("jax_persistent_cache_min_compile_time_secs", least_seconds)
     compilation_cache.get_executable_and_time = _read_or_discard
+
+
+def _writable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        return os.access(folder, os.W_OK)
+    return False
+
+
+def _set_unless_given(name: str, value: float) -> None:
+    if name.upper() not in os.environ:
+        jax.config.update(name, value)
 
 
 def _folder() -> Path:
