@@ -123,7 +123,8 @@ class OrderStatistic(Kept):
         return jnp.where(left > 0, jnp.where(ends[:, 0] == ends[:, 1], low, total / jnp.maximum(left, 1)), 0), count
 
     def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
-        return rows * (2 * row_bytes + 20) + _BLOCK * whole_bytes
+        own_rows = rows / (self.config["devices"] or jax.device_count())  # no device sees another's
+        return own_rows * (2 * row_bytes + 8) + _BLOCK * whole_bytes
 
 
 def _in_blocks(values: Array, ids: Array, rows: int) -> tuple[Array, Array, Array]:

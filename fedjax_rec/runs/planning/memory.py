@@ -23,11 +23,13 @@ from fedjax_rec.engine import (
     only,
     row_bytes,
 )
+from fedjax_rec.engine.batching.client_data import lists_free_items
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
 _SAMPLE = 20_000
-_PROGRAM = 1.0e9  # Python, JAX and the compiler
+_PROGRAM = 0.7e9  # Python, JAX and the compiler
+_PROGRAM_A_CLASS = 0.16e9
 _HOST_BYTES_A_PAIR = 75  # at the peak of the split
 _GENERATOR_BYTES_AN_ITEM = 700
 _MEAN_HISTORY = 20
@@ -104,23 +106,26 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     evaluated = min(config["eval.users"] or clients, clients)
     candidates = 2 * evaluated * config["data.candidates"] * np.min_scalar_type(items).itemsize
     lists = 4 * history_rows * (2 if config["protocol"] == "published" else 1)
+    if lists_free_items(plan):
+        lists += clients * items * np.min_scalar_type(items).itemsize
     if config.method.fit is not Method.fit:
         lists += _COPIES_IN_A_FIT * sharded
     devices = config["devices"] or jax.device_count()
     # The state of the best round is kept beside the one in training, but without what only probes need.
-    sharded = (
-        2 * sharded
-        + copies * (2 if plan.old_tables else bool(config.probes))
-        + (16 * working_rows if config.probes else 0)
-    )
+    states = 2 if config["rounds"] > config["eval.every"] or runs > 1 else 1
+    sharded = states * (sharded + (copies if plan.old_tables else 0))
+    if config.probes:
+        sharded += 16 * working_rows + (0 if plan.old_tables else copies)
     device = (runs * sharded + lists + candidates) / devices + runs * (2 * replicated + scratch)
     limit = config["memory.gb"] * 1e9
     pairs = float((sizes + 2).sum()) * scale
     saving = saved * (sharded + 2 * replicated)
+    program = _PROGRAM + _PROGRAM_A_CLASS * len(bounds)
+    drawn = candidates / 2  # one part's, on their way to the devices
     if jax.default_backend() != "cpu":
-        return Footprint(_PROGRAM + candidates + saving + _HOST_BYTES_A_PAIR * pairs, device, limit)
-    running = device * devices / jax.process_count() + candidates + saving + _HOST_BYTES_A_PAIR / 3 * pairs
-    return Footprint(_PROGRAM + max(running, _HOST_BYTES_A_PAIR * pairs), 0, limit)
+        return Footprint(program + drawn + saving + _HOST_BYTES_A_PAIR * pairs, device, limit)
+    running = device * devices / jax.process_count() + drawn + saving + _HOST_BYTES_A_PAIR / 3 * pairs
+    return Footprint(program + max(running, _HOST_BYTES_A_PAIR * pairs), 0, limit)
 
 
 def check_memory(config: Config, data: Dataset | None, saved: bool = False, extra: float = 0) -> None:
