@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: run test test-full lint docs
+NOTEBOOKS := $(patsubst notebooks/%,build/notebooks/%,$(wildcard notebooks/*.ipynb))
+
+.PHONY: run test test-full lint docs site
 
 run: .venv/.product
 	$(BIN)/fedjax-rec run $(ARGS)
@@ -10,7 +12,7 @@ run: .venv/.product
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
 
-test-full: .venv/.dev
+test-full: .venv/.dev $(NOTEBOOKS)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
@@ -19,8 +21,15 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-docs: .venv/.dev
+docs: $(NOTEBOOKS)
+	$(MAKE) site
+
+site: .venv/.dev
 	$(BIN)/mkdocs build --strict
+
+build/notebooks/%: notebooks/% $(shell find fedjax_rec -name '*.py') | .venv/.dev
+	mkdir -p build/notebooks
+	$(BIN)/jupyter execute --timeout=900 --output=$(CURDIR)/$@ $<
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -13,18 +13,7 @@ markdown_extensions:
   - toc: {permalink: true, toc_depth: 3}
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            heading_level: 3
-            show_root_heading: true
-            show_source: false
-            show_signature_annotations: true
-            separate_signature: true
-            members_order: source
-            filters: ["!^_"]
-hooks: [docs/make_reference.py]
+hooks: [docs/notebook_pages.py]
 validation:
   anchors: warn
   omitted_files: warn
@@ -32,12 +21,22 @@ nav:
   - Start:
       - Your first run: index.md
       - On Colab: colab.md
+  - Lessons:
+      - notebooks/1-first-look.md
+      - notebooks/2-skew-and-gamma.md
+      - notebooks/3-evaluation-leak.md
+      - notebooks/4-client-counts.md
+      - notebooks/5-your-own-method.md
+      - notebooks/6-privacy.md
+      - notebooks/7-unlearning.md
+      - notebooks/8-attacks-and-defences.md
   - How to:
       - Read your data: data.md
       - Run, resume and recommend: running.md
       - Sweep a grid: sweeps.md
       - Write a paper: paper.md
       - Add your own method: extending.md
+      - Debug it: debugging.md
       - Attack and defend: robustness.md
       - Compress uploads: compression.md
       - Add privacy: privacy.md

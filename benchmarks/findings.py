@@ -1,6 +1,6 @@
 """The tables and figures of docs/findings.md.
 
-    FEDJAX_REC_DATA=... python benchmarks/findings.py [contraction] [calibration] [lateness] [accuracy] [--figures DIR]
+    FEDJAX_REC_DATA=... python benchmarks/findings.py [contraction] [clients] [calibration] [lateness] [accuracy] [--figures DIR]
 
 Each run's numbers are kept in runs/findings, so a second call runs only what is missing.
 """
@@ -14,7 +14,7 @@ import pandas as pd
 from measure import print_machine, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.reports.figures import panels
+from fedjax_rec.reports.figures import legend_below, log_axis, panels
 from fedjax_rec.reports.statistics import mean_and_margin, with_margin
 
 KEPT = Path("runs/findings")
@@ -64,6 +64,38 @@ def band(axis, table, column, **style):
 def measure_contraction(method, data, preset, rounds, seed):
     report = fr.skew(method, data, preset=preset, rounds=rounds, seed=seed)
     return report.table.assign(rate=report.contraction["rate"], held=report.contraction["held"])
+
+
+def measure_clients(method, data, preset, rounds, seed):
+    """A row for each user."""
+    rows = fr.skew(method, data, preset=preset, rounds=rounds, seed=seed).clients
+    rows = rows.assign(grew=(rows["gamma"] > 1).where(rows["gamma"].notna()).astype(float))
+    return rows.groupby("user", as_index=False)[["history", "grew", "skew", "skew_relative"]].mean()
+
+
+def clients(figures):
+    rows = []
+    figure, (grew, skew) = panels(2, "ML-100K: a point for each client, as a mean over rounds and seeds")
+    for (method, preset), rounds in CONTRACTION.items():
+        measure = partial(measure_clients, method, "ml-100k", preset, rounds)
+        table = over_seeds(f"clients-{method}-{preset}", measure, range(3))
+        fifth = pd.qcut(table["history"], 5, labels=False)
+        ends = [table[fifth == i].groupby("seed").mean(numeric_only=True) for i in (0, 4)]
+        label = f"`{method}` `{preset}`"
+        rows.append([label, f"{(table['grew'] > 0).mean():.1%}", *(cell(100 * end["grew"], ".1f") for end in ends)])
+        rows[-1] += [cell(ends[0][name] / ends[1][name], ".2f") for name in ("skew", "skew_relative")]
+        users = table.groupby("user").mean()
+        style = {"markersize": 3, "alpha": 0.5, "markeredgewidth": 0, "label": label.replace("`", "")}
+        grew.semilogx(users["history"], users["grew"], "o", **style)
+        skew.loglog(users["history"], users["skew"], "o", **style)
+    grew.set(xlabel="items in the history", ylabel="share of rounds with γ > 1", ylim=(0, 1))
+    skew.set(xlabel="items in the history", ylabel="skew")
+    for axis in (grew.xaxis, skew.xaxis, skew.yaxis):
+        log_axis(axis)
+    legend_below(figure)
+    figure.savefig(figures / "clients.png")
+    header = ["Method", "Clients with a γ > 1", "% of rounds, shortest fifth", "Longest fifth"]
+    print_table([*header, "Skew, shortest / longest", "Relative skew, likewise"], rows)
 
 
 def contraction(figures):
@@ -180,7 +212,7 @@ def accuracy(figures):
 
 
 def main():
-    questions = {question.__name__: question for question in (contraction, calibration, lateness, accuracy)}
+    questions = {question.__name__: question for question in (contraction, clients, calibration, lateness, accuracy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("questions", nargs="*", metavar="|".join(questions))
     parser.add_argument("--figures", type=Path, default=KEPT)

@@ -5,7 +5,7 @@ FEDJAX_REC_DATA=... python benchmarks/real_scale.py
 
 from measure import command, print_table
 
-METHODS = {"`fcf`": {"method": "fcf"}, "`calibrated-sam`": {"eval.every": 25}}
+METHODS = {"`fcf`": {"method": "fcf", "eval.every": 5}, "`calibrated-sam`": {"eval.every": 25}}
 METRICS = {"gowalla": ["full_recall@20", "full_ndcg@20"], "amazon-sports": ["full_hr@10", "full_ndcg@10"]}
 
 

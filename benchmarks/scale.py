@@ -25,7 +25,7 @@ def plot(runs, path):
     time.loglog(list(CLIENTS), seconds, "o-", label="measured")
     time.loglog(list(CLIENTS), [seconds[0] * n / min(CLIENTS) for n in CLIENTS], "--", color="grey", label="linear")
     time.set(xlabel="clients", ylabel="seconds a round")
-    time.legend(frameon=False)
+    time.legend(frameon=False, loc="upper left")
     memory.semilogx(list(CLIENTS), [run.peak_gb for run in runs], "o-")
     memory.set(xlabel="clients", ylabel="peak memory, GB", ylim=(0, None))
     figure.savefig(path)

@@ -8,15 +8,10 @@ difference in learning would show.
 
 import os
 import tempfile
-import time
 from pathlib import Path
 
-import jax
-import numpy as np
 from measure import command, print_machine, print_table
 from peers import rounds_of
-
-import fedjax_rec as fr
 
 PEERS = {"fedjax": "FedJAX", "pfl": "pfl-research", "flower": "Flower"}
 CASES = [
@@ -24,7 +19,6 @@ CASES = [
     ("pfedclr", "ml-100k", 5, ["fedjax"]),
     ("fedrecgel", "ml-100k", 15, ["fedjax"]),
     ("fedmf", "amazon-video", 2, ["fedjax"]),
-    ("fedrecgel", "amazon-video", 4, ["fedjax"]),
 ]
 
 
@@ -55,7 +49,6 @@ def main(scratch):
     print_machine()
     against_peers(scratch)
     the_default(str(Path(scratch, "default")))
-    every_method()
 
 
 def the_default(cache):
@@ -63,27 +56,10 @@ def the_default(cache):
     for name, rounds in (("ml-100k", 10), ("ml-100k", 100), ("ml-1m-order-only", 100)):
         keys = {"data": name, "rounds": rounds}
         cold, warm = (command("run", keys, cache=cache + name + str(rounds), table=None) for _ in range(2))
-        saved = command("run", keys)
+        saved = command("run", keys, cache=cache + name + str(rounds))
         rows.append([name, rounds, f"{cold.seconds:.1f} s", f"{warm.seconds:.1f} s", f"{saved.round_s:.3f} s"])
-        rows[-1] += [f"{saved.peak_gb:.2f} GB", f"{saved.summary['test']['hr@10']:.3f}"]
+        rows[-1] += [f"{cold.peak_gb:.2f} GB", f"{saved.summary['test']['hr@10']:.3f}"]
     print_table(["Data", "Rounds", "First command", "Again", "A round", "Peak memory", "Test HR@10"], rows)
-
-
-def every_method():
-    """Each method's round on ML-100K, beside `fedmf`'s at the same preset."""
-    fr.use_all_cores()
-    data, step, seconds = fr.load("ml-100k"), jax.jit(fr.Simulator.round, donate_argnums=1), {}
-    methods = [name for name in fr.methods.METHODS if name not in ("popularity", "ease")]  # these have no rounds
-    for method in methods:
-        sim = fr.build(method, data)
-        state, times = sim.init(jax.random.key(0)), []
-        for _ in range(11):
-            start = time.perf_counter()
-            state, _ = jax.block_until_ready(step(sim, state, sim.hyper))
-            times.append(time.perf_counter() - start)
-        seconds[method] = np.median(times[1:])
-    rows = [[f"`{method}`", f"{s:.3f} s", f"{s / seconds['fedmf']:.1f}×"] for method, s in seconds.items()]
-    print_table(["Preset `tuned`, ml-100k", "A round", "Of `fedmf`'s time"], rows)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,12 @@ def plain(*methods):
     return {method: {"method": method} for method in methods}
 
 
-MAIN = plain("fcf", "ials", "calibrated-sam") | {"calibrated-sam, catalogue": {"preset": "catalogue"}}
-RECENT = {f"{method}, half-life 2": {"method": method, "client.half_life": 2} for method in ("fcf", "ease")}
+EVERY_FIVE = {"eval.every": 5}  # so that the solving methods choose among no more rounds than the others
+MAIN = {method: {"method": method} | EVERY_FIVE for method in ("fcf", "ials")} | plain("calibrated-sam")
+MAIN |= {"calibrated-sam, catalogue": {"preset": "catalogue"}}
+RECENT = {
+    f"{method}, half-life 2": {"method": method, "client.half_life": 2} | EVERY_FIVE for method in ("fcf", "ease")
+}
 PAPERS = {method: {"method": method, "preset": "paper"} for method in ("pfedclr", "pfedrec", "fedmf")}
 BASELINES = plain("scaffold", "fedrap", "gpfedrec")
 GRADIENT = plain(*(x for x in fr.methods.METHODS if x not in ("fcf", "ials", *BASELINES)))

@@ -16,6 +16,7 @@ try:
     from fedjax_rec.engine.interface.probe import Probe
     from fedjax_rec.engine.local.sam import sam_gradient
     from fedjax_rec.engine.machine.devices import use_all_cores
+    from fedjax_rec.engine.rounds.inspection import Inspection
     from fedjax_rec.engine.rounds.state import State
     from fedjax_rec.engine.scores.held_out import HeldOut
     from fedjax_rec.engine.simulator import Simulator
@@ -46,6 +47,7 @@ __all__ = [
     "Dataset",
     "HeldOut",
     "InputError",
+    "Inspection",
     "Key",
     "Method",
     "Outer",

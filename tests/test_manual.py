@@ -69,6 +69,10 @@ def test_a_public_name_has_its_arguments_and_an_example(name):
         assert all(re.search(rf"^ +\**{x}: ", thing.__doc__, re.MULTILINE) for x in inspect.signature(thing).parameters)
 
 
+def test_the_reference_page_is_current():
+    assert REFERENCE["PAGE"].read_text("utf-8") == REFERENCE["page"](), "Run python docs/make_reference.py"
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_the_references_examples_run(folder):

@@ -35,9 +35,13 @@ def report_command(
     spread: Annotated[str, Option(metavar="ci|sd|none", help="What ± means: a 95% interval, or the deviation.")] = "ci",
     figure: Annotated[Path | None, Option(metavar="FILE", help="A new .png, .pdf or .svg for the curves.")] = None,
     against: Annotated[str, Option(metavar="rounds|seconds|bytes", help="The figure's horizontal axis.")] = "rounds",
+    name: Annotated[list[str] | None, Option(metavar="DATA=TITLE", help="A data set's title; may be repeated.")] = None,
 ) -> None:
     """Print one table of methods by data sets, and draw their curves."""
-    table = report(*folders, metrics=metrics, digits=digits, best=best, spread=spread)
+    if not all("=" in pair for pair in name or ()):
+        raise InputError("--name takes DATA=TITLE, such as ml-100k=MovieLens.")
+    names = dict(pair.split("=", 1) for pair in name or ())
+    table = report(*folders, metrics=metrics, digits=digits, best=best, spread=spread, names=names)
     output = _new_file(figure)
     text = table.text(format)
     if figure:

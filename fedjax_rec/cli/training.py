@@ -40,6 +40,9 @@ def _common(
     pairs: options.Set = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for the results.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with what is in --out.")] = False,
+    init: Annotated[
+        str | None, Option(metavar="DIR", help="For run and skew: start from that run's parameters.")
+    ] = None,
     hosts: Annotated[
         str | None,
         Option(
@@ -50,7 +53,7 @@ def _common(
 ) -> tuple[Arguments, Arguments]:
     """The arguments of the Python call, and the keys."""
     keys = options.given_keys(
-        pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed
+        pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed, init=init
     )
     start_jax(config, keys, hosts)
     return {"config": config, "out": out, "resume": resume}, keys

@@ -18,4 +18,5 @@ from .resolver import (
     seed_list,
     value_of,
 )
+from .start import Start
 from .stored import CONFIG, inherited, same_preset, unedited

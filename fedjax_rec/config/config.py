@@ -1,6 +1,7 @@
 """A run's complete configuration."""
 
 import math
+import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from fedjax_rec.storage import Identity, code
 from .keys import RUN_KEYS
 from .objects import OPTIMIZER_KEYS
 from .owners import Parts, chosen_parts
+from .start import Start
 
 _OUTSIDE_THE_ROUND = {*RUN_KEYS, *DATA_KEYS, *NOISE_KEYS, "privacy.delta", "network.chances"}
 _FULL_RATE_CLIENTS = 500
@@ -43,6 +45,7 @@ class Config:
     model: nn.Module | None  # if the method has a choice of model
     given: frozenset[str] = field(compare=False)  # the keys that the user changed
     scaled: dict[str, Scaled] = field(default_factory=dict, compare=False)  # the values that `sized` may change
+    start: Start | None = field(default=None, compare=False)  # what the key `init` stands for
     _plans: dict[tuple[int, int], Plan] = field(default_factory=dict, compare=False, init=False)
 
     def __getitem__(self, key: str) -> Any:
@@ -90,6 +93,11 @@ class Config:
     def parts(self) -> Parts:
         return chosen_parts(self.method, self.values | self.objects, networked="attack.name" in self.keys)
 
+    def rng(self) -> jax.Array:
+        """The source of the run's random numbers. With `init` it is another, or the start's noise would recur."""
+        rng = jax.random.key(self["seed"])
+        return jax.random.fold_in(rng, zlib.crc32(self["init"].encode())) if "init" in self.values else rng
+
     def automatic(self) -> list[str]:
         """The keys whose values a run chooses on validation."""
         return [name for name, key in self.keys.items() if key.auto and self.values.get(name) == "auto"]
@@ -134,7 +142,7 @@ class Config:
             return plan
         rounds = self["rounds"]
         if self["participation"] < 1 and "privacy.epsilon_total" in self.values:
-            rounds = int(most_rounds(jax.random.key(self["seed"]), self["participation"], plan.clients, rounds))
+            rounds = int(most_rounds(self.rng(), self["participation"], plan.clients, rounds))
         noise = noise_scale(self.values, rounds)
         obstacle = next(filter(None, (part.against_noise() for part in (plan.aggregator, *plan.transforms))), None)
         if not obstacle:

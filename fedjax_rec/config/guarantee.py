@@ -4,14 +4,14 @@ from typing import Any
 
 from fedjax_rec.attacks.attack import fakes_in
 from fedjax_rec.engine import Method, Plan, vouched_for
-from fedjax_rec.noise.accounting import account
+from fedjax_rec.noise.accounting import account, composed
 
 from .config import Config
 
 
 def privacy_of(config: Config, plan: Plan, most_rounds: int, stopped_early: bool = False) -> dict[str, Any]:
     """The `privacy` object of a result. `most_rounds` is the most rounds that any client took part in."""
-    return account(
+    own = account(
         config.values if plan.storage.messages else {},
         noise=plan.config.get("privacy.noise", 0),
         most_rounds=most_rounds,
@@ -19,6 +19,7 @@ def privacy_of(config: Config, plan: Plan, most_rounds: int, stopped_early: bool
         void=_breach(config, plan, stopped_early),
         outside=_public_facts(config, plan),
     )
+    return composed(config.start.privacy, own) if config.start else own
 
 
 def _breach(config: Config, plan: Plan, stopped_early: bool) -> str | None:
@@ -44,7 +45,7 @@ def _public_facts(config: Config, plan: Plan) -> str:
     fakes = fakes_in(plan)
     if fakes and fakes.width and not config["attack.target"]:
         facts.append("which item the attack aims at")
-    if not config.gives_last_round:
+    if not config.gives_last_round or config.start:
         facts.append("the choice of the best round")
     return f"{', '.join(facts[:-1])} and {facts[-1]} lie outside the guarantee."
 

@@ -36,6 +36,13 @@ RUN_KEYS = {
     "eval.patience": Key(0, "stop after this many validations with no better score; 0 never stops"),
     "eval.metrics": METRICS,
     "eval.users": Key(0, "evaluate on a fixed sample of this many users; 0 is all"),
+    "observe.users": Key(
+        10_000, "keep the probes' values of a fixed sample of this many users; 0 is all", incidental=True
+    ),
+    "observe.every": Key(1, "rounds between those whose values are kept", least=1, incidental=True),
+    "init": Key(
+        "", "the folder of a run whose parameters this one starts from. In Python, a result too", optional=True
+    ),
     "checkpoint.every": Key(0, "rounds between checkpoints; 0 saves as often as takes 5% of the time", incidental=True),
     "memory.gb": Key(0.0, "the memory that a run may need, in GB; 0 asks the machine", traced=False, incidental=True),
 }

@@ -1,6 +1,7 @@
 """A split data set: who holds which items for training, validation and test."""
 
 import hashlib
+import html
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from fedjax_rec.errors import InputError
@@ -191,6 +193,17 @@ class Dataset:
     def summary(self) -> dict[str, Any]:
         """The `data` object of `summary.json`."""
         return {name: getattr(self, name) for name in ("users", "items", "interactions", "fingerprint")}
+
+    def _repr_html_(self) -> str:
+        sizes = self.train.sizes
+        parts = {"training": self.train, "validation": self.validation, "test": self.test}
+        facts = {"users": f"{self.users:,}", "items": f"{self.items:,}"}
+        facts |= {f"{name} pairs": f"{len(part.items):,}" for name, part in parts.items()}
+        facts["history"] = f"{sizes.min():,} to {sizes.max():,}, median {np.median(sizes):g}"
+        facts["fingerprint"] = self.fingerprint
+        heading = html.escape(f"A data set with {self.some_ids()}")
+        table = pd.DataFrame([facts]).to_html(index=False, border=0)
+        return f"<p><b>{heading}</b></p>{table}<p>{'<br>'.join(map(html.escape, self.notes))}</p>"
 
     def __repr__(self) -> str:
         return (

@@ -1,7 +1,9 @@
 """The simulator: a pytree whose leaves are the clients' data, with a pure `init` and `round`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import jax
@@ -22,9 +24,11 @@ from .batching.fitting import fitted
 from .batching.size_classes import SizeClass, batch_clients, of_users
 from .interface import Probe
 from .machine.devices import BY_CLIENT, EVERYWHERE, make_mesh, on_several_cpus, place
+from .machine.hardware import jit_by_work
 from .machine.lapack import loop_over_batches
 from .machine.pacing import pace_compiled_calls
 from .plans.plan import Plan
+from .rounds.inspection import Inspection, inspect, turns_of
 from .rounds.round import run_round
 from .rounds.start import initial_state
 from .rounds.state import STATE_SPEC, State, seed_of
@@ -108,13 +112,39 @@ class Simulator:
         """The rows of all clients' working sets, padding included: a measure of a full round's work."""
         return sum(group.slots * group.width for group in self.classes)
 
-    def init(self, key: Array, hyper: KeyValues | None = None) -> State:
-        """The state before the first round. All later randomness follows from `key`."""
-        return _init(self, key, self.placed(hyper or {}))
+    def init(self, key: Array, hyper: KeyValues | None = None, shared: Params | None = None) -> State:
+        """The state before the first round. All later randomness follows from `key`.
+
+        `shared` may give some of the server's parameters, in place of their random start.
+        """
+        return _init(self, key, self.placed(hyper or {}), shared or {})
 
     def round(self, state: State, hyper: KeyValues) -> tuple[State, Params]:
         """One round: the new state, and means over the cohort. Keys missing from `hyper` keep their values."""
-        return _round(self._paced(), state, self.placed(hyper))
+        return _round(self._paced(), state, self.placed(hyper), observed=False)[:2]
+
+    def observe(self, state: State, hyper: KeyValues) -> tuple[State, Params, Params]:
+        """As `round`, and also each probe's `[clients]` values by name, in the order of the users' numbers. It is pure.
+
+        A client that was not in the cohort has NaN.
+        """
+        return _round(self._paced(), state, self.placed(hyper), observed=True)
+
+    def inspect(self, state: State, user: int, hyper: KeyValues | None = None) -> Inspection:
+        """The next update of the client with this number, as the round would compute it if the client were chosen.
+
+        It runs eagerly and with no padding, so `print`, `breakpoint()` and `jax.debug_nans` work in a method's code.
+        """
+        if not isinstance(user, Integral) or not 0 <= user < self.clients:
+            raise InputError(
+                f"No user has the number {user!r}. They run from 0 to {self.clients - 1:,}, as places in data.user_ids."
+            )
+        placed = self.placed(hyper or {})
+        with jax.debug_nans(False), jax.debug_infs(False):  # other clients and padding are no part of this one's update
+            turns, population = jax.device_get(jit_by_work(_turns, 0)(self._paced(), state, placed, jnp.int32(user)))
+        server, numbers = jax.device_get((replace(state, clients=()), placed))
+        plan = self.plan.at(jax.tree.map(jnp.asarray, numbers), jnp.asarray(server.round))
+        return inspect(plan, server, turns, population, int(user))
 
     def private(self, state: State, names: Sequence[str] | None = None) -> Params:
         """The private parameters as NumPy arrays `[users, ...]`. `history` rows are `[users, longest, ...]`."""
@@ -213,13 +243,20 @@ def _words(fingerprint: str) -> np.ndarray:
 
 
 @jax.jit
-def _init(sim: Simulator, rng: Array, hyper: Hyper) -> State:
-    return sim.on_devices(partial(initial_state, probes=sim.probes), [EVERYWHERE], STATE_SPEC, hyper, seed_of(rng))
+def _init(sim: Simulator, rng: Array, hyper: Hyper, shared: Params) -> State:
+    start = partial(initial_state, probes=sim.probes)
+    return sim.on_devices(start, [EVERYWHERE, EVERYWHERE], STATE_SPEC, hyper, seed_of(rng), shared)
 
 
-@jax.jit
-def _round(sim: Simulator, state: State, hyper: Hyper) -> tuple[State, Params]:
-    return sim.on_devices(partial(run_round, probes=sim.probes), [STATE_SPEC], (STATE_SPEC, EVERYWHERE), hyper, state)
+@partial(jax.jit, static_argnames="observed")
+def _round(sim: Simulator, state: State, hyper: Hyper, observed: bool) -> tuple[State, Params, Params]:
+    specs = STATE_SPEC, EVERYWHERE, EVERYWHERE
+    state, metrics, by_user = sim.on_devices(partial(run_round, probes=sim.probes), [STATE_SPEC], specs, hyper, state)
+    return state, metrics, by_user if observed else {}
+
+
+def _turns(sim: Simulator, state: State, hyper: Hyper, user: Array) -> Any:
+    return sim.on_devices(turns_of, [STATE_SPEC, EVERYWHERE], EVERYWHERE, hyper, state, user)
 
 
 @jax.jit

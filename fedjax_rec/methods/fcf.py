@@ -14,6 +14,7 @@ from . import als
 _RARITY_POWER = -1.3
 _PRESET = {
     "rounds": 15,
+    "eval.every": 1,
     "model.dim": 96,
     "als.alpha": 0.3,
     "als.l2": 2.0,

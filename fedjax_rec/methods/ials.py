@@ -39,6 +39,7 @@ class IALS(Method):
     presets = {
         "paper": {
             "rounds": 12,
+            "eval.every": 1,
             "model.dim": 64,
             "als.alpha": 0.3,
             "als.l2": 0.0,
@@ -46,7 +47,14 @@ class IALS(Method):
             "als.count_pairs": True,
             "als.steps": 16,
         },
-        "tuned": {"rounds": 10, "model.dim": 32, "als.steps": 16, "als.shrink": "auto", "als.popularity": "auto"},
+        "tuned": {
+            "rounds": 10,
+            "eval.every": 1,
+            "model.dim": 32,
+            "als.steps": 16,
+            "als.shrink": "auto",
+            "als.popularity": "auto",
+        },
     }
     keys = als.KEYS
     takes = als.TAKES

@@ -119,10 +119,34 @@ def account(
     }
 
 
+def composed(earlier: Mapping[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """The `privacy` of a run that started from an `earlier` one's parameters. Their ε and their δ add up."""
+    if own["epsilon_total"] is None:
+        return own
+    if earlier["epsilon_total"] is None:
+        return _none("No privacy guarantee: uploads carry noise, but the run that gave the start has no ε.")
+    if any(earlier.get(terms) != own[terms] for terms in ("threat_model", "neighbouring")):
+        return _none("No privacy guarantee: the ε of the run that gave the start holds on other terms.")
+    total = earlier["epsilon_total"] + own["epsilon_total"]
+    delta = earlier["delta"] + own["delta"]
+    one = max(earlier["epsilon_per_round"], own["epsilon_per_round"])
+    both = own | {
+        "epsilon_per_round": one,
+        "epsilon_total": total,
+        "delta": delta,
+        "epsilon_of_start": earlier["epsilon_total"],
+    }
+    terms = own["statement"].removeprefix(brief_statement(own))
+    return both | {"statement": brief_statement(both) + terms}
+
+
 def brief_statement(privacy: Mapping[str, Any]) -> str:
     """The ε of a run that has one, without the guarantee's terms."""
     title = MECHANISMS[privacy["mechanism"]].title
-    return " ".join(_budget(title, privacy["epsilon_per_round"], privacy["epsilon_total"], privacy["delta"]))
+    sentences = _budget(title, privacy["epsilon_per_round"], privacy["epsilon_total"], privacy["delta"])
+    if earlier := privacy.get("epsilon_of_start"):
+        sentences.insert(1, f"Of that, the run that gave the start spent {epsilon_text(earlier)}.")
+    return " ".join(sentences)
 
 
 def _budget(title: str, one: float, total: float, delta: float) -> list[str]:

@@ -24,8 +24,11 @@ class Report:
         return "\n".join(filter(None, [self.heading(), text.to_string(index=False) if len(text) else "", *notes]))
 
     def _repr_html_(self) -> str:
-        text, notes = self.as_text()
-        heading = html.escape(self.heading())
-        lines = "<br>".join(map(html.escape, notes))
-        table = text.to_html(index=False) if len(text) else ""
-        return f"<p><b>{heading}</b></p>{table}<p>{lines}</p>"
+        return as_html(self.heading(), *self.as_text())
+
+
+def as_html(heading: str, text: pd.DataFrame, notes: list[str]) -> str:
+    lines = "<br>".join(map(html.escape, notes))
+    with pd.option_context("display.max_colwidth", None):
+        table = text.to_html(index=False, border=0) if len(text) else ""
+    return f"<p><b>{html.escape(heading)}</b></p>{table}<p>{lines}</p>"

@@ -30,7 +30,8 @@ def to_csv(frame: pd.DataFrame) -> str:
         return f"'{value}" if needs_guard(value) else value
 
     # The csv module quotes a carriage return only if lines end in one.
-    text = frame.map(guarded).rename(columns=guarded).to_csv(index=False, lineterminator="\r\n")
+    frame = frame.apply(lambda column: column if column.dtype.kind in "biuf" else column.map(guarded))
+    text = frame.rename(columns=guarded).to_csv(index=False, lineterminator="\r\n")
     return text if text.count("\r") > len(frame) + 1 else text.replace("\r\n", "\n")
 
 

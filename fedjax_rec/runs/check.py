@@ -19,7 +19,7 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     """Run a method for two rounds on tiny data, and raise `InputError` if its result depends on what it must not.
 
     It looks for a dependence on padding, on how clients are grouped into chunks and devices, and on the held-out
-    items; for NaN; and for a misspelt hook.
+    items; for NaN; and for a misspelt hook. If all is well, it prints what it checked.
     The arguments are `fr.run`'s, so it checks your own parts too.
 
     Args:
@@ -60,6 +60,11 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
             f"{name}'s {changed} depends on how clients are grouped into chunks and devices. An aggregator's `add` "
             "must add up, in any order, and pass over uploads of weight 0. Draw random numbers from client.key(name)."
         )
+    print(
+        f"{name} passed, on two rounds of {dataset.users:,} clients. No hook looks misspelt. Its parameters, loss and "
+        "scores are finite. Its result repeats, and does not depend on the held-out items, on padding, or on chunks "
+        "and devices. This does not show that it learns."
+    )
 
 
 def _with_other_held_out(data: Dataset) -> Dataset:

@@ -1,7 +1,7 @@
 """A run's folder, new or resumed. Either gives a run its keys, its data and its simulator in the same three steps."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 
 from fedjax_rec.config import CONFIG, Config, data_part, merged, resolve
@@ -12,9 +12,12 @@ from fedjax_rec.key import Layer
 from fedjax_rec.storage import Output, save_dataset
 from fedjax_rec.storage.environment import environment
 
-from .planning import DataSource, check_memory, loaded, make_simulator
+from .planning import DataSource, check_memory, check_new_run, loaded, make_simulator
+from .results.by_client import CLIENTS
 from .results.files import RESULT_FILES
-from .resume import DATA, RUN, Begun
+from .resume import DATA, RUN, START, Begun
+from .starting.checks import start_from
+from .starting.earlier import Earlier
 from .training.journal import Journal, log
 
 
@@ -26,19 +29,31 @@ class RunFolder:
     def __init__(self, output: Output, resume: bool, outdated: Sequence[str]) -> None:
         self._output = output
         self._outdated = outdated
+        self._earlier: Earlier | None = None
         self._begun = Begun.read(output.path) if output.path and resume and output.has(RUN.record) else None
         if not self._begun:
             output.check_unused([RUN.record] if resume else ())
 
     def resolve(self, layers: Sequence[Layer]) -> Config:
+        source = merged(layers).get("init")
+        stored = self._begun and self._begun.identity.keys.get("init")
+        if source is not None and not (isinstance(source, str) and source == stored):
+            self._earlier = Earlier.of(source)
+        label = {"init": self._earlier.label} if self._earlier else {"init": stored} if stored else {}
+        layers = [*({key: x for key, x in layer.items() if key != "init"} for layer in layers), label]
         return self._begun.continued(layers) if self._begun else resolve(layers)
 
     def load(self, config: Config, layers: Sequence[Layer], source: DataSource) -> tuple[Config, Dataset]:
+        if self._begun:
+            data = self._begun.same_data(config, data_part(merged(layers)), source)
+            self._begun.check_epsilon(config, data)
+            check_memory(config, data, saved=True)
+        else:
+            config, data = loaded(config, source, saved=self._output.path is not None, new=False)
+        if self._earlier:
+            config = replace(config, start=start_from(self._earlier, config, data))
         if not self._begun:
-            return loaded(config, source, saved=self._output.path is not None)
-        data = self._begun.same_data(config, data_part(merged(layers)), source)
-        self._begun.check_epsilon(config, data)
-        check_memory(config, data, saved=True)
+            check_new_run(config, data)
         return config, data
 
     def plan(self, config: Config, data: Dataset) -> Simulator:
@@ -50,11 +65,15 @@ class RunFolder:
             raise InputError(
                 f"The run in {output.path} has done {journal.saved} rounds, so it cannot end at {config['rounds']}."
             )
+        if config.start and not (config.start.parameters or journal.saved):
+            raise InputError(
+                f"The run in {output.path} has no checkpoint yet. Pass its start again, as init= or --init."
+            )
         sim = make_simulator(config, data, begun.record["size_classes"] if begun else None)
         output.check_hosts_agree(journal.saved)
         if begun:
             if journal.saved < config["rounds"] or config["rounds"] != begun.identity.keys["rounds"]:
-                output.remove(*RESULT_FILES, *self._outdated)
+                output.remove(*RESULT_FILES, CLIENTS, *self._outdated)
             journal.patience_from = begun.patience_from(config, journal.saved, journal.was_stopped)
             log.warning(
                 "Resuming %s %s.", begun.path, f"after round {journal.saved}" if journal.saved else "from the start"
@@ -76,7 +95,11 @@ class RunFolder:
             "ended": self.journal.ended,
             "patience_from": self.journal.patience_from,
         }
+        if config.start:
+            record["start"] = {"note": config.start.note, "privacy": config.start.privacy}
         self._output.write_record(RUN, record)
+        if config.start:
+            self._output.write(START, partial(save_dataset, config.start.trained_on))
         self._output.write(DATA, partial(save_dataset, data))
         # An unchanged config.toml stays, with the user's comments.
         if not (begun and begun.file_keys == config.values and self._output.has(CONFIG)):

@@ -12,12 +12,15 @@ from fedjax_rec.config import ConfigSource
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.storage import UNREADABLE, newest
+from fedjax_rec.storage.migrations import epsilon_checked
 
 from .planning import MethodSource, gather_layers, make_simulator
+from .results.by_client import ByClient
+from .results.divergence import Divergence
 from .results.files import ROUNDS, SUMMARY, read_ranks
 from .results.result import Result, with_nan
 from .resume import Begun
-from .training.journal import holding
+from .training.journal import good_checkpoints, holding
 
 
 def load_run(
@@ -60,11 +63,12 @@ def load_run(
         raise InputError(f"A result in {begun.path} is damaged ({error}). {mend}") from error
 
     sim = make_simulator(resolved.replace({"devices": 0}), data, begun.record["size_classes"])
-    state = None
+    state = checkpoint = None
     if (best := summary["best_round"]) is not None:
         if (checkpoint := holding(begun.path, best)) is None:
             raise InputError(f"No good checkpoint in {begun.path} holds round {best}, the best. {mend}")
         state = checkpoint.state(sim, best)
+    checkpoint = checkpoint or next(good_checkpoints(begun.path), None)
     return Result(
         config=resolved.values,
         data=data,
@@ -75,5 +79,8 @@ def load_run(
         test_ranks=ranks if len(users) else None,
         popularity_ranks=None,
         resolved=resolved,
+        by_client=ByClient.restored(checkpoint.arrays if checkpoint else {}),
+        divergence=Divergence(**summary["divergence"]) if summary.get("divergence") else None,
+        epsilon_checked=epsilon_checked(summary),
         **stored,
     )

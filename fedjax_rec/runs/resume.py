@@ -13,6 +13,7 @@ from fedjax_rec.config import (
     CONFIG,
     KEYS,
     Config,
+    Start,
     as_layer,
     data_part,
     merged,
@@ -32,6 +33,7 @@ from .results.files import SUMMARY
 
 RUN = Kind("a single run", "run.json", 3)
 DATA = "data.npz"
+START = "start.npz"
 _FREE = ("rounds", "eval.patience")  # beside the incidental keys, those that a resumed run may change
 
 
@@ -82,6 +84,15 @@ class Begun:
             raise InputError(f"{self.path / DATA} has fingerprint {found}, not {self.identity.data}. {mend}")
         return data
 
+    def start(self) -> Start | None:
+        """What the run inherited, if it has the key `init`."""
+        if "init" not in self.identity.keys:
+            return None
+        try:
+            return Start(**self.record["start"], trained_on=load_dataset(self.path / START))
+        except UNREADABLE as error:
+            raise InputError(f"The record of the start of {self.path}, in {START}, is damaged ({error}).") from error
+
     def config(self, layers: Sequence[Layer]) -> Config:
         """The stored keys, with what is given on top. Those of the data are left as they were stored."""
         given = merged(layers)
@@ -96,7 +107,8 @@ class Begun:
         }
         roots["method"] = resolver.method_label(resolver.find_method(given.get("method", keys["method"])))
         self._check(Identity(keys | roots))
-        return resolve([keys, *({k: x for k, x in layer.items() if not k.startswith("data.")} for layer in layers)])
+        later = ({key: x for key, x in layer.items() if not key.startswith("data.")} for layer in layers)
+        return replace(resolve([keys, *later]), start=self.start())
 
     def finished(self, layers: Sequence[Layer]) -> Config:
         """The configuration in which to read the result, which needs no probe."""

@@ -6,10 +6,12 @@ from typing import Any
 
 from fedjax_rec.config import Config, ConfigSource, resolve
 from fedjax_rec.key import Layer
+from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.storage import Folder, Output
 
 from .folder import RunFolder
 from .planning import DataSource, MethodSource, gather_layers, open_data
+from .results.by_client import CLIENTS
 from .results.files import save_result
 from .results.result import Result
 from .resume import RUN, Begun
@@ -27,6 +29,7 @@ def run(
     resume: bool = False,
     progress: bool | None = None,
     callback: Callback | None = None,
+    init: Result | Folder | None = None,
     **keys: Any,
 ) -> Result:
     """Train one method, and test the round that validates best.
@@ -39,6 +42,7 @@ def run(
         resume: go on with the run in `out`, also with more `rounds` or `eval.patience`. The rest may be left out.
         progress: whether to show a progress bar; by default, in a terminal or a notebook.
         callback: gets each round's row of the history as a dictionary, and stops the run if it returns True.
+        init: a result, or the folder of a run, whose parameters this run starts from.
         **keys: keys that override `config`, such as `rounds=20`.
 
     Returns:
@@ -47,8 +51,9 @@ def run(
     Examples:
         >>> fr.run("fedmf", data, {"client.lr": 2.0}, rounds=5).test["hr@10"]
     """
+    layers = [*gather_layers(method, data, config, keys), {} if init is None else {"init": init}]
     with Output.locked(out, resume) as output:
-        return run_in(output, gather_layers(method, data, config, keys), data, resume, progress, callback)
+        return run_in(output, layers, data, resume, progress, callback)
 
 
 def planned(layers: Sequence[Layer], resumed: Path | None) -> Config:
@@ -77,8 +82,11 @@ def run_in(
     sim = folder.plan(config, data)
     with round_bar(config["rounds"], progress) as on_rounds:
         journal = folder.journal if output.path else None
-        [tracker] = train(sim, [config], Evaluators(sim, data, [config]), on_rounds, journal=journal, callback=callback)
+        evaluators = Evaluators(sim, data, [config])
+        [tracker] = train(sim, [config], evaluators, on_rounds, journal=journal, callback=callback, alone=True)
     result = tracker.result()
     if output.mine:
+        if config.probes:
+            output.write(CLIENTS, to_csv(result.clients))
         save_result(result, output, result.summary())
     return result

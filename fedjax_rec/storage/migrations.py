@@ -88,6 +88,11 @@ def with_totals(rows: pd.DataFrame, seconds: Any, upload_bytes: int | None) -> p
     return rows.assign(bytes_uploaded=rows["cohort"].cumsum() * (upload_bytes or 0), seconds=spent)
 
 
+def epsilon_checked(summary: Mapping[str, Any]) -> bool:
+    """Up to format 2, a summary may state an ε that does not hold."""
+    return "note_kinds" in summary
+
+
 def note_kinds(summary: Mapping[str, Any]) -> list[str]:
     """Up to format 2, a summary's notes are text alone."""
     if "note_kinds" in summary:

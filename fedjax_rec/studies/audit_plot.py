@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fedjax_rec.noise.accounting import NOISE_KEYS
-from fedjax_rec.reports.figures import panels, plain
+from fedjax_rec.reports.figures import legend_above, panels, plain
 
 from .sweep.grid import describe
 from .sweep.runs import Sweep
@@ -41,5 +41,5 @@ def accuracy_and_leakage(table: pd.DataFrame, runs: Sweep) -> Figure:
         axis.set_xticks(range(len(ticks)), names, fontsize="small")
         axis.set(xlabel="ε a round", ylabel=label, ylim=limits)
     for axis in axes[:2]:
-        axis.legend(frameon=False, fontsize="small")
+        legend_above(axis)
     return figure

@@ -17,7 +17,7 @@ from fedjax_rec.reports import Figure, Report, TableAndNotes, holm, mean_and_mar
 from fedjax_rec.reports.paper import Cell, as_csv, as_latex, as_markdown, header_of, plain_table
 from fedjax_rec.storage import Folder
 
-from .sweep.labels import labels
+from .sweep.labels import Names, labels
 from .sweep.runs import Sweep
 from .sweep.sweep import load_sweep
 from .sweep.table import SweepTable
@@ -35,6 +35,7 @@ class PaperTable(Report):
     cells: pd.DataFrame
     notes: list[str]
     runs: SweepTable  # those that the table shows
+    names: Names | None
 
     def text(self, format: str = "markdown") -> str:
         """The table as `markdown`, `csv` or `latex`. The LaTeX needs the packages booktabs and graphicx."""
@@ -44,7 +45,7 @@ class PaperTable(Report):
 
     def plot(self, against: str = "rounds", metric: str | None = None) -> Figure:
         """The validation curves of its rows, against `rounds`, `seconds` or `bytes`."""
-        return self.runs.plot_curves(against, metric)
+        return self.runs.plot_curves(against, metric, self.names)
 
     def as_text(self) -> TableAndNotes:
         return plain_table(self.cells), self.notes
@@ -56,6 +57,7 @@ def report(
     digits: int = 4,
     best: bool = False,
     spread: str = "ci",
+    names: Names | None = None,
 ) -> PaperTable:
     """One table of methods by data sets. In each column the best is bold, and the second underlined.
 
@@ -67,6 +69,7 @@ def report(
         digits: after the point.
         best: give each name or method one row: on each data set, the point of its grid that validated best.
         spread: what ± means: `ci`, `sd` or `none`.
+        names: titles for data sets, such as `{"u.data": "ML-100K"}`.
 
     Returns:
         A report with `text(form)`, for `markdown`, `csv` or `latex`, and `plot(against)`.
@@ -83,13 +86,13 @@ def report(
     if best:
         table = table[table["setting_id"].isin(_best_of_each(table.sweep))]
     sweep = table.sweep
-    names = as_list(
+    shown = as_list(
         metrics.split(",")
         if isinstance(metrics, str)
         else metrics or list(next(iter(sweep.records.values())).summary["test"])[:4]
     )
     columns: dict[str, dict[str, int]] = {}
-    for setting, (data, label) in labels(sweep.outline, sweep.settings()).items():
+    for setting, (data, label) in labels(sweep.outline, sweep.settings(), names).items():
         label += _LEAKS if sweep.outline.settings[setting]["protocol"] == "published" else ""
         while label in columns.setdefault(data, {}):  # the same keys, and other code
             label += "'"
@@ -98,7 +101,7 @@ def report(
     tested = set()
     epsilons = table.summary()["epsilon_total"]
     for data, rows in columns.items():
-        for metric in map(sweep.metric, names):
+        for metric in map(sweep.metric, shown):
             cells[data, header_of(metric)], over = _column(_entries(sweep, rows, metric), metric, digits, spread)
             tested |= over
         if epsilons[list(rows.values())].notna().any():
@@ -111,7 +114,7 @@ def report(
     frame = pd.DataFrame(
         {key: [column.get(label, Cell("")) for label in order] for key, column in cells.items()}, order
     )
-    return PaperTable(frame, [*_explained(sweep, spread, tested, best), *sweep.notes()], table)
+    return PaperTable(frame, [*_explained(sweep, spread, tested, best), *sweep.notes()], table, names)
 
 
 def _check_splits(sweep: Sweep) -> None:

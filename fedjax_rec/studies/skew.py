@@ -20,13 +20,17 @@ from fedjax_rec.theory import Gamma, Skew, fit_rate, skew_bound
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SkewReport(Report):
-    """`table` has a row a round; `result` is the run itself."""
+    """`table` has a row a round, and `clients` a row for each client in each. `result` is the run itself."""
 
     result: Result
 
     @cached_property
     def table(self) -> pd.DataFrame:
         return self.result.history.filter(regex="^(round$|gap_|gamma_|skew_)")
+
+    @property
+    def clients(self) -> pd.DataFrame:
+        return self.result.clients
 
     @cached_property
     def contraction(self) -> dict[str, Any]:
@@ -91,6 +95,12 @@ class SkewReport(Report):
 
         return skew_and_gamma(self.table, self.result)
 
+    def plot_clients(self) -> Figure:
+        """The distribution of γ by round, and each client's skew against the length of its history."""
+        from .theory_plots import by_client
+
+        return by_client(self.result)
+
     def heading(self) -> str:
         return self.result.title()
 
@@ -109,7 +119,7 @@ def skew(
     progress: bool | None = None,
     **keys: Any,
 ) -> SkewReport:
-    """`fr.run` with the probes `Skew` and `Gamma`. `out` also gets skew.csv, skew.png and contraction.json.
+    """`fr.run` with the probes `Skew` and `Gamma`. `out` also gets skew.csv, contraction.json and two plots.
 
     Args:
         method: as in `fr.run`.
@@ -121,7 +131,7 @@ def skew(
         **keys: keys that override `config`.
 
     Returns:
-        A report with `table`, a row a round, and `contraction`, `result` and `plot()`.
+        A report with `table`, a row a round, `clients`, `contraction`, `result`, `plot()` and `plot_clients()`.
 
     Examples:
         >>> fr.skew("fedmf", data, rounds=5).contraction
@@ -129,10 +139,11 @@ def skew(
     layers = gather_layers(
         method, data, config, keys | {"probes": [Skew(), Gamma(), *as_probes(keys.get("probes", []))]}
     )
-    table, plot, verdict = files = "skew.csv", "skew.png", "contraction.json"
+    table, plot, clients_plot, verdict = files = "skew.csv", "skew.png", "clients.png", "contraction.json"
     with Output.locked(out, resume) as output:
         report = SkewReport(run_in(output, layers, data, resume, progress, reports=files))
         output.write(table, report.table.to_csv(index=False))
         output.plot(plot, report.plot)
+        output.plot(clients_plot, report.plot_clients)
         output.write(verdict, {"format": SUMMARY_FORMAT} | report.contraction)
     return report

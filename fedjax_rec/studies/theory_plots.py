@@ -1,15 +1,19 @@
 """Plots of skew, gamma and counterfactual paths."""
 
+import math
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedjax_rec.key import as_list
-from fedjax_rec.reports.figures import panels, plain
+from fedjax_rec.reports.figures import legend_above, legend_below, log_axis, panels, plain
 from fedjax_rec.runs.results.result import Result
 
+_MOST_BOXES = 30
 _SKEWS = {
     "skew_mean": "skew",
     "skew_scaling": "scaling term",
@@ -20,11 +24,9 @@ _SKEWS = {
 
 
 def skew_and_gamma(table: pd.DataFrame, result: Result) -> Figure:
-    config = result.config
     rounds = table["round"]
-    title = f"{config['method']}, preset {config['preset']}, on {result.data.users:,} users"
-    figure, (gap, gamma, skew) = panels(3, title, config["protocol"])
-    gap.plot(rounds, table["gap_mean"], label="a client's trained rows, together")
+    figure, (gap, gamma, skew) = panels(3, _title(result), result.config["protocol"])
+    gap.plot(rounds, table["gap_mean"], label="a client's trained rows")
     gap.plot(rounds, table["gap_untrained"], label="one untrained row")
     gap.set(ylabel="mean gap ‖δ‖", yscale="log")
 
@@ -38,7 +40,46 @@ def skew_and_gamma(table: pd.DataFrame, result: Result) -> Figure:
         if column in table:
             skew.plot(rounds, table[column], "-" if column in ("skew_mean", "skew_left") else ":", label=label)
     skew.set(ylabel="mean norm", yscale="log")
-    _finish(figure)
+    for axis in (gap, skew):
+        log_axis(axis.yaxis)
+    for axis in figure.axes:
+        _by_round(axis)
+        legend_above(axis)
+    return figure
+
+
+def by_client(result: Result) -> Figure:
+    clients = result.clients.reindex(columns=["round", "user", "history", "gamma", "skew"])
+    measured = clients["user"].nunique()
+    title = _title(result) + (f", of whom {measured:,} are shown" if measured < result.data.users else "")
+    figure, (gamma, skew) = panels(2, title, result.config["protocol"])
+    figure.set_figwidth(10)
+
+    ratios = clients[clients["gamma"].between(0, np.inf, "neither")].groupby("round")["gamma"]
+    if rounds := list(ratios.groups)[:: math.ceil(ratios.ngroups / _MOST_BOXES) or 1]:
+        gamma.boxplot(
+            [ratios.get_group(round) for round in rounds],
+            positions=rounds,
+            widths=0.6 * min(np.diff(rounds), default=1),
+            whis=(5, 95),
+            manage_ticks=False,
+            flierprops={"marker": ".", "markersize": 3, "alpha": 0.4, "markeredgewidth": 0, "markerfacecolor": "C3"},
+            medianprops={"color": "C0"},
+        )
+        gamma.set_yscale("log")
+        log_axis(gamma.yaxis)
+    gamma.axhline(1, color="grey", linestyle="--", linewidth=1)
+    gamma.set(ylabel="ratio γ of a client")
+    gamma.set_title("quartiles, 5% to 95%, and each client beyond", fontsize="small")
+    _by_round(gamma)
+
+    means = clients.groupby("user")[["history", "skew"]].mean()
+    if len(means := means[means["skew"].between(0, np.inf, "neither")]):
+        skew.loglog(means["history"], means["skew"], ".", markersize=5, alpha=0.4, markeredgewidth=0, rasterized=True)
+        log_axis(skew.xaxis)
+        log_axis(skew.yaxis)
+    skew.set(xlabel="items in the history", ylabel="skew, mean over rounds")
+    skew.set_title("a point for each client", fontsize="small")
     return figure
 
 
@@ -57,13 +98,16 @@ def distances(paths: Mapping[str, pd.Series], results: Mapping[str, Result], ref
             score.plot(result.history.set_index("round")[metric].dropna(), ".-", color=f"C{i}", label=plain(name))
     far.set(ylabel=plain(f"distance of p from '{reference}'"))
     score.set(ylabel=f"validation HR@{k}")
-    _finish(figure)
+    for axis in figure.axes:
+        _by_round(axis)
+    legend_below(figure)
     return figure
 
 
-def _finish(figure: Figure) -> None:
-    for axis in figure.axes:
-        axis.set(xlabel="round")
-        axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        if axis.lines:
-            axis.legend(frameon=False, fontsize="small")
+def _title(result: Result) -> str:
+    return f"{result.config['method']}, preset {result.config['preset']}, on {result.data.users:,} users"
+
+
+def _by_round(axis: Axes) -> None:
+    axis.set(xlabel="round")
+    axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -70,7 +70,7 @@ class Skew(Probe):
         size = tree.norm(terms.skew)
         (_, gap) = _gap(view)
         values = {
-            "skew_mean": size,
+            "skew": size,
             "skew_relative": size / tree.norm(terms.clean),
             "skew_angle": angle(terms.skew, terms.clean),
             "skew_scaling": tree.norm(terms.scaling),
@@ -86,6 +86,7 @@ class Skew(Probe):
 
     def summarise(self, survey: Survey, memory: Values) -> tuple[Values, Values]:
         means, _ = super().summarise(survey, memory)
+        means["skew_mean"] = means.pop("skew")
         return means | {
             "skew_relative": jnp.nanmedian(survey.clients("skew_relative")),
             "skew_per_gap": jnp.nanmax(survey.clients("skew_per_gap")),

@@ -207,7 +207,9 @@ def test_a_synthetic_client_moves_under_200_kb_on_an_h100():
 
 
 def test_a_damaged_entry_of_the_cache_is_replaced(tmp_path):
-    program = "from fedjax_rec.engine.machine.cache import *; keep_compiled_programs(); print(jax.jit(lambda x: x + 1)(1))"
+    program = (
+        "from fedjax_rec.engine.machine.cache import *; keep_compiled_programs(); print(jax.jit(lambda x: x + 1)(1))"
+    )
 
     def start():
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}

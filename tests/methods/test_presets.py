@@ -6,6 +6,7 @@ import pytest
 from helpers import every_method
 
 import fedjax_rec as fr
+from fedjax_rec.config import resolve
 
 
 @every_method()
@@ -32,3 +33,10 @@ def test_the_default_keeps_up_with_popularity_where_a_few_items_dominate(users, 
     rows = [(user, item) for user in range(users) for item in rng.choice(items, rng.integers(5, 15), False, chances)]
     result = fr.run(data=pd.DataFrame(rows, columns=["user", "item"]))
     assert result.test["full_ndcg@10"] > 0.95 * result.baselines["popularity"]["full_ndcg@10"]
+
+
+@pytest.mark.parametrize("preset", ["tuned", "paper"])
+@pytest.mark.parametrize("method", fr.methods.METHODS)
+def test_a_method_of_few_rounds_is_validated_in_each(method, preset):
+    config = resolve([{"method": method, "preset": preset}])
+    assert config["eval.every"] == 1 or not 1 < config["rounds"] <= 20

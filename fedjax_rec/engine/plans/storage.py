@@ -36,6 +36,11 @@ class SharedDense:
         # Under `jax_enable_x64` all weights are float64, though flax starts its own as float32.
         return jax.tree.map(lambda x: x.astype(float) if x.dtype == jnp.float32 else x, value)
 
+    def first(self, stream: Stream, items: int, given: Params) -> Any:
+        """Its start: the `given` value of the shared parameter that it is, or is a copy of; or else a draw."""
+        source = self.name if self.name in given else self.declared.copy_of
+        return given[source] if source in given else self.draw(stream, items)
+
     def gather(self, stored: Any, slot: Array | None, ids: Array) -> Any:
         """What the client in `slot` works on. `ids` is its `[rows]` working set."""
         return stored
@@ -102,10 +107,10 @@ class PrivateDense(SharedDense):
 
     shared = False
 
-    def initial(self, stream: Stream, items: int, classes: Sequence[ClientData]) -> list[Any]:
+    def initial(self, stream: Stream, items: int, classes: Sequence[ClientData], given: Params) -> list[Any]:
         """The stored value of each size class. One draw for all of them compiles once."""
         if self.by_item or self.declared.copy_of or self.declared.common:
-            value = self.draw(stream, items)
+            value = self.first(stream, items, given)
             return [self._spread(value, data) for data in classes]
         users = [data.number for data in classes]
         values = jax.vmap(partial(self.draw, items=items))(stream.fold(jnp.concatenate(users)))

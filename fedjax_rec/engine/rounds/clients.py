@@ -5,14 +5,36 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
 from ..arrays import Params, Stream, call, dense, masked, only, scaled_rows, take
 from ..batching.size_classes import SizeClass
 from ..interface import Client, Upload, UploadTransform, check_shapes, pair, with_measures
 from ..local.negatives import Samples
+from ..local.tasks import ClientData
 from ..plans.storage import as_stored, shapes_of, state_of
 from .opening import Round
+
+
+@struct.dataclass
+class Turn:
+    """What one client starts a round with."""
+
+    population: int = struct.field(pytree_node=False)
+    data: ClientData
+    stream: Stream
+    samples: Samples
+    stored: Params  # its private parameters and its parts' state, in the rows of its working set
+
+
+class Trained(NamedTuple):
+    """What a method's `update` was given, and what it gave."""
+
+    client: Client
+    params: Params
+    local: Params
+    upload: Params
 
 
 class Outcome(NamedTuple):
@@ -24,34 +46,43 @@ class Outcome(NamedTuple):
 
 def update_client(round: Round, group: SizeClass, streams: Stream, private: Params, slot: Array) -> Outcome:
     """The round of the client in `slot`. `streams` and `private` are those of its whole size class."""
-    method = round.method
-    population = round.populations[group.population]
-    chain = [transform for transform in round.transforms if transform.enforced or not group.guests]
+    return finish_turn(round, begin_turn(round, group, streams, private, slot))[1]
 
-    # 1. It draws its samples, and gets the rows of those items.
+
+def begin_turn(round: Round, group: SizeClass, streams: Stream, private: Params, slot: Array) -> Turn:
+    """The client draws its samples, and gets the rows of those items."""
+    population = round.populations[group.population]
     data = group.client(slot)
     stream = take(streams, slot)
     state = take(state_of(population, private), slot)
     samples = population.samples(data, state) if population.width else round.samples(group, data, stream)
     stored = round.storage.gather(private, slot, samples.ids)
-    own = only(round.storage.own, stored)
-    client = round.client(data, samples, stream, partial(_arriving, chain, stored))
+    return Turn(group.population, data, stream, samples, stored | as_stored(population, state))
 
-    # 2. It trains.
-    params, values, state = population.update(
-        method, round.late_download(data.number, samples.ids) | own, state, client
-    )
+
+def finish_turn(round: Round, turn: Turn) -> tuple[Trained, Outcome]:
+    """The client trains, and its upload passes the transforms."""
+    method = round.method
+    population = round.populations[turn.population]
+    guest = turn.population > 0
+    chain = [transform for transform in round.transforms if transform.enforced or not guest]
+    ids = turn.samples.ids
+    own = only(round.storage.own, turn.stored)
+    client = round.client(turn.data, turn.samples, turn.stream, partial(_arriving, chain, turn.stored))
+
+    given = round.late_download(turn.data.number, ids) | own
+    params, values, state = population.update(method, dict(given), state_of(population, turn.stored), client)
     check_shapes(f"What {method.name}'s update returns as its parameters", params, own, others=True)
     statistics = method.statistics(client)
-    expected = shapes_of(round.storage.messages, len(samples.ids))
+    expected = shapes_of(round.storage.messages, len(ids))
     check_shapes(f"{method.name}'s upload", statistics | values if isinstance(values, dict) else values, expected)
-    measured = {} if group.guests else call(method, "measure", params, client)
+    measured = {} if guest else call(method, "measure", params, client)
 
-    # 3. Its upload passes the transforms.
-    upload, stored = _transformed(chain, statistics | values, stored | as_stored(population, state), client)
+    upload, stored = _transformed(chain, statistics | values, turn.stored | as_stored(population, state), client)
     check_shapes("After the transforms, the upload", upload.values, expected)
-    measures = {} if group.guests else _measures(client, params, measured)
-    return Outcome(samples, stored | dense(params), _as_it_arrives(upload, client), measures)
+    measures = {} if guest else _measures(client, params, measured)
+    trained = Trained(client, given, params, statistics | values)
+    return trained, Outcome(turn.samples, stored | dense(params), _as_it_arrives(upload, client), measures)
 
 
 def _transformed(chain: list[UploadTransform], values: Params, stored: Params, client: Client) -> tuple[Upload, Params]:

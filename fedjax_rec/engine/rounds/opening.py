@@ -21,9 +21,14 @@ from .state import State, round_streams
 
 
 class Round:
-    """What every client of a state's coming round starts from. `classes` are this device's, if uploads are summed."""
+    """What every client of a state's coming round starts from.
 
-    def __init__(self, plan: Plan, state: State, classes: Sequence[SizeClass] = ()) -> None:
+    `classes` are this device's, if uploads are summed. Without them, `population` may give the weight of all clients.
+    """
+
+    def __init__(
+        self, plan: Plan, state: State, classes: Sequence[SizeClass] = (), population: Array | float = 0
+    ) -> None:
         self.plan = plan
         self.state = state
         self.classes = classes
@@ -34,7 +39,7 @@ class Round:
             items=plan.items,
             clients=plan.config["clients"],
             cohort=cohort_size(plan.config["participation"], plan.config["clients"]),
-            population=jax.lax.psum(sum(map(self._weight, classes)), AXIS) if classes else jnp.zeros(()),
+            population=jax.lax.psum(sum(map(self._weight, classes)), AXIS) if classes else jnp.float32(population),
             shared=state.shared,
             messages=shapes_of(self.storage.messages, plan.items),
             tables=self.storage.sent_tables,

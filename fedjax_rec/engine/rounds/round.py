@@ -44,7 +44,10 @@ class Collected(NamedTuple):
     metrics: Params
 
 
-def run_round(plan: Plan, classes: Sequence[SizeClass], state: State, probes: Sequence[Probe]) -> tuple[State, Params]:
+def run_round(
+    plan: Plan, classes: Sequence[SizeClass], state: State, probes: Sequence[Probe]
+) -> tuple[State, Params, Params]:
+    """The new state, the metrics, and the probes' values by user."""
     round = Round(plan, state, classes)
     collected = collect(round)
     shared, optimizer = _server_step(round, collected)
@@ -58,10 +61,10 @@ def run_round(plan: Plan, classes: Sequence[SizeClass], state: State, probes: Se
     )
     measured = plan.method.measure_server(state.shared, shared)
     metrics = with_measures(collected.metrics, f"{plan.method.name}'s measure_server", measured)
-    after, metrics = run_probes(round, probes, after, metrics)
+    after, metrics, by_user = run_probes(round, probes, after, metrics)
     check_alike("What the parts and probes keep on the server", (after.kept, after.probes), (state.kept, state.probes))
     chex.assert_trees_all_equal_shapes_and_dtypes(after, state)
-    return after, metrics
+    return after, metrics, by_user
 
 
 def _server_step(round: Round, collected: Collected) -> tuple[Params, Any]:
@@ -84,7 +87,7 @@ def collect(round: Round) -> Collected:
     totals = Totals(aggregator.zero(), jnp.zeros((), int), no_norms())
     clients = []
     of_users = []  # for each size class: how many were chosen, and the sums of their measures and side values
-    for group, chosen, own in zip(round.classes, _cohorts(round), state.clients, strict=True):
+    for group, chosen, own in zip(round.classes, cohorts(round), state.clients, strict=True):
         own, totals, sums = _size_class(round, aggregator, group, chosen, own, totals)
         clients.append(own)
         if not group.guests:
@@ -115,7 +118,7 @@ def _checked(round: Round, aggregator: Aggregator, aggregate: Params, arrived: A
     return aggregate | tree.scale(arrived / round.server.cohort, only(over_cohort, aggregate))
 
 
-def _cohorts(round: Round) -> list[Array]:
+def cohorts(round: Round) -> list[Array]:
     """Who of each size class takes part. Each population is chosen apart, so guests change no user's turn."""
     masks = []
     for index, population in enumerate(round.populations):

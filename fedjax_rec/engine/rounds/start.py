@@ -15,11 +15,16 @@ from .opening import Round
 from .state import RULE, ClientState, LocalCopy, State, first_stream
 
 
-def initial_state(plan: Plan, classes: Sequence[SizeClass], seed: Array, probes: Sequence[Probe]) -> State:
+def initial_state(
+    plan: Plan, classes: Sequence[SizeClass], seed: Array, given: Params, probes: Sequence[Probe]
+) -> State:
+    """`given` are shared parameters that are not to be drawn."""
     storage = plan.storage
     stream = first_stream(seed)
-    shared = {name: kind.draw(stream, plan.items) for name, kind in storage.shared.items()}
-    records = {name: for_each(plan.clients, kind.draw(stream, plan.items)) for name, kind in storage.records.items()}
+    shared = {name: kind.first(stream, plan.items, given) for name, kind in storage.shared.items()}
+    records = {
+        name: for_each(plan.clients, kind.first(stream, plan.items, given)) for name, kind in storage.records.items()
+    }
     delay = plan.config["network.delay"]
     tables = tree.zeros_like(only(storage.tables, shared))
     state = State(
@@ -35,12 +40,12 @@ def initial_state(plan: Plan, classes: Sequence[SizeClass], seed: Array, probes:
     )
     round = Round(plan, state)
     everyone = [group.data for group in classes]
-    private = {name: kind.initial(stream, plan.items, everyone) for name, kind in storage.private.items()}
+    private = {name: kind.initial(stream, plan.items, everyone, given) for name, kind in storage.private.items()}
 
     def clients(i: int, group: SizeClass) -> ClientState:
         own = {name: values[i] for name, values in private.items()}
         for name, kind in storage.of_populations[group.population].items():
-            [own[name]] = kind.initial(stream, plan.items, [group.data])
+            [own[name]] = kind.initial(stream, plan.items, [group.data], given)
         has_copy = (plan.old_tables or probes) and not group.guests
         each = ClientState(
             private={},

@@ -14,6 +14,8 @@ from fedjax_rec.errors import InputError
 def check_new_run(config: Config, data: Dataset | None) -> None:
     """Without `data`, the run is on `synthetic` that is yet to be made."""
     plan = config.bind(data)
+    if "init" in config.values and not config.start:
+        raise InputError("init applies to a single run: to `run` and `skew`.")
     _check_centralised(config)
     plan.check()
     for probe in config.probes:

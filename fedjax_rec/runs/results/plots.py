@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedjax_rec.key import as_list
-from fedjax_rec.reports.figures import panels
+from fedjax_rec.reports.figures import legend_below, panels
 
 
 def learning_curve(result: Any) -> Figure:
@@ -24,8 +24,7 @@ def learning_curve(result: Any) -> Figure:
             axis.plot(result.best_round, result.test[metric], "*", color="C3", markersize=11, label="test")
         axis.axhline(result.baselines["popularity"][metric], color="grey", linestyle="--", label="popularity, test")
         axis.set(ylabel=label, ylim=(0, 1.06 * axis.get_ylim()[1]))
-    if shown:
-        axes[0].legend(frameon=False)
+    legend_below(figure)
     axes[-1].plot(rows["round"], rows["loss"], marker="." if len(rows) < 20 else "")
     axes[-1].set(ylabel="training loss after local steps")
     for axis in axes:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -11,19 +11,21 @@ import numpy as np
 import pandas as pd
 from rich.filesize import decimal
 
-from fedjax_rec.config import KEYS, Config
+from fedjax_rec.config import Config
 from fedjax_rec.data import CHECK, NOTHING_HELD_OUT, Dataset
 from fedjax_rec.engine import Simulator, State
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.activity import activity_groups
 from fedjax_rec.evaluation.evaluation_set import evaluated_users
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.key import Key, Scaled
+from fedjax_rec.key import Key
 from fedjax_rec.noise.accounting import brief_statement
 from fedjax_rec.reports import Figure, Report, TableAndNotes, with_margin
 from fedjax_rec.storage import SUMMARY_FORMAT, devices_in_words
 
+from .by_client import ByClient
 from .clipping import describe_clipping
+from .divergence import Divergence, describe_divergence
 from .recommending import Recommender
 from .traffic import Traffic, describe_traffic
 
@@ -74,6 +76,8 @@ class Result(Report):
         timing: `compile_s` and `round_s`.
         sim: the simulator.
         state: the state of the best round.
+        divergence: if the run diverged, its `round`, `user`, `number`, `stage`, `parameter`, `clients` and `grew_to`.
+        last_finite: the state with which that round began, unless the result was loaded.
 
     Examples:
         >>> result.test["ndcg@10"], result.by_activity(), result.recommend(data.user_ids[0], k=3)
@@ -98,6 +102,15 @@ class Result(Report):
     test_ranks: Ranks | None
     popularity_ranks: Ranks | None  # its ranks in the test, unless the result was loaded
     resolved: Config
+    by_client: ByClient
+    divergence: Divergence | None
+    last_finite: State | None = None
+    epsilon_checked: bool = True  # false for a folder so old that its ε may not hold
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        """A row for each client and measured round: `round`, `user`, its `history`'s length, and the probes' values."""
+        return self.by_client.table(self.data)
 
     @cached_property
     def _evaluated(self) -> np.ndarray:
@@ -164,6 +177,7 @@ class Result(Report):
             "method": self.config["method"],
             "protocol": self.config["protocol"],
             "best_round": self.best_round,
+            "divergence": self.divergence and asdict(self.divergence),
             "data": self.data.summary(),
             "evaluated_users": len(self._evaluated),
             "test": with_null(self.test),
@@ -224,6 +238,10 @@ class Result(Report):
         for text in data.notes:
             if text.startswith(CHECK):
                 yield of_setting(f"Check the data: {text.removeprefix(CHECK)}.")
+        if self.resolved.start:
+            yield of_setting(self.resolved.start.note)
+        if self.by_client.pieces and (kept := self._values_kept()):
+            yield of_setting(f"The values for each client are those {' and '.join(kept)}.")
         if (delta := self.privacy.get("delta")) and delta >= 1 / data.users:
             yield of_setting(f"δ = {delta:g} is not below 1 over the {data.users:,} users. Lower privacy.delta.")
         for transform in self.resolved.bind(data).transforms:
@@ -243,6 +261,17 @@ class Result(Report):
             yield of_setting("The exposure er is that of the last round, since the best may come before the attack.")
         if self.chosen:
             yield Note("run", f"Validation chose {' and '.join(f'{key}={x:g}' for key, x in self.chosen.items())}.")
+
+    def _values_kept(self) -> list[str]:
+        """The ways in which `clients` has less than the history summarises."""
+        most = self.config["observe.users"]
+        every = self.config["observe.every"]
+        kept = []
+        if 0 < most < self.data.users:
+            kept.append(f"of a fixed sample of {most:,} of the {self.data.users:,} users (observe.users)")
+        if every > 1:
+            kept.append(f"of one round in {every} (observe.every)")
+        return kept
 
     def details(self) -> list[str]:
         """The uploads' norms, the traffic and the times, in words."""
@@ -277,14 +306,5 @@ class Result(Report):
         return table.reset_index(names="metric"), [*self._warnings(), *lines, *remarks]
 
     def _divergence(self) -> str:
-        """It names the learning rates that are above the preset's, or else all of them."""
-        preset = self.resolved.method.presets[self.config["preset"]]
-        scaled = {key: x for key, x in preset.items() if isinstance(x, Scaled)}
-        preset = preset | {key: replace(self.resolved, scaled=scaled).sized(self.data)[key] for key in scaled}
-        rates = [
-            key for key, x in self.config.items() if key.endswith((".lr", "lr_scale")) and isinstance(x, float) and x
-        ]
-        raised = [key for key in rates if self.config[key] > preset.get(key, KEYS[key].default if key in KEYS else 0)]
-        advice = " or ".join(f"{key} (now {self.config[key]:g})" for key in raised or rates)
-        note = f"Diverged in round {len(self.history)}: a loss or a score is not finite. Lower {advice or 'the steps'}."
+        note = describe_divergence(self.divergence, len(self.history), self.resolved, self.data)
         return f"{note} The metrics and the weights are those of round {self.best_round}." if self.best_round else note

@@ -16,6 +16,7 @@ from fedjax_rec.engine import Simulator, State, return_freed_memory
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import Arrays, Output, checkpoints, from_arrays, to_arrays
 
+from ..results.by_client import ByClient
 from ..results.files import ROUNDS
 from .interrupts import Interrupted
 
@@ -37,6 +38,7 @@ class Progress:
     best_round: int | None = None
     validation: dict[str, float] = field(default_factory=dict)
     best: State | None = None
+    by_client: ByClient = field(default_factory=ByClient)
 
     @property
     def over(self) -> bool:
@@ -55,18 +57,20 @@ class Checkpoint:
     def rounds(self) -> int:
         return self.facts["rounds"]
 
-    def state(self, sim: Simulator, round: int, with_probes: bool = False) -> State:
+    def of_round(self, round: int) -> Arrays:
         prefix = "last/" if round == self.rounds else "best/"
-        arrays = {name.removeprefix(prefix): x for name, x in self.arrays.items() if name.startswith(prefix)}
+        return {name.removeprefix(prefix): x for name, x in self.arrays.items() if name.startswith(prefix)}
+
+    def state(self, sim: Simulator, round: int, with_probes: bool = False) -> State:
         try:
-            return from_arrays(sim, arrays, with_probes)
+            return from_arrays(sim, self.of_round(round), with_probes)
         except ValueError as error:
             raise InputError(f"{self.path} does not fit the parameters of {sim.plan.method.name}: {error}.") from error
 
     def progress(self, sim: Simulator) -> Progress:
         best = None if self.facts["best_round"] is None else self.state(sim, self.facts["best_round"])
         facts = dict(self.facts)
-        return Progress(rows=facts.pop("history"), best=best, **facts)
+        return Progress(rows=facts.pop("history"), best=best, by_client=ByClient.restored(self.arrays), **facts)
 
 
 def _newest_first(run: Path) -> list[Path]:
@@ -132,6 +136,7 @@ class Journal:
         if progress.best_round in (None, progress.rounds):
             del states["best"]
         arrays = {f"{kind}/{name}": x for kind, one in states.items() for name, x in to_arrays(sim, one).items()}
+        arrays |= facts.pop("by_client").stored()
         if not (run := self._output.mine):
             return
         try:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 
 import jax
@@ -9,11 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedjax_rec.config import Config
-from fedjax_rec.engine import Simulator, State
+from fedjax_rec.data import Dataset
+from fedjax_rec.engine import Hyper, Simulator, State
 
+from ..results.by_client import watched_users
+from .divergence import diagnose, largest, state_before
 from .interrupts import deferred
 from .journal import Journal
-from .programs import compile_rounds, first_state, rounds_a_call, stretches
+from .programs import Advance, compile_rounds, first_state, rounds_a_call, stretches
 from .tracking import Callback, Evaluators, Tracker
 
 OnRounds = Callable[[int, dict[str, float]], None]  # the rounds just done, and their last row of the history
@@ -29,11 +34,13 @@ def train(
     journal: Journal | None = None,
     callback: Callback | None = None,
     batched: bool = False,
+    alone: bool = False,
 ) -> list[Tracker]:
     """Train runs that differ only in traced numbers and the seed, in a vmap of size `vmapped`, at least their number.
 
     `watch` sees the state after every round. A `journal` saves a single run, and may have a checkpoint to start from.
     A `batched` callback gets its rows only when a call of several rounds ends, as each validation does.
+    A run that is `alone` keeps its probes' values for each client, and finds its cause if it diverges.
     No test score is computed until a run's `result` is asked for.
     """
     runs = [Tracker(sim, config, evaluators) for config in configs]
@@ -56,13 +63,14 @@ def train(
         return _one_of(state, i) if together else state
 
     def get_ready() -> State:
-        first = state or first_state(sim, runs[0].rng, hyper)
+        first = state or start_of(sim, configs[0], hyper)
         if evaluators.validate:
             evaluators.validate.compile(runs[0].sim, scored(first, 0))
         return first
 
     at_once = 1 if watch or (callback and not batched) else rounds_a_call(sim, configs)
-    advance, state = compile_rounds(sim, hyper, state, at_once > 1, together, get_ready)
+    watched = watched_users(evaluators.data, configs[0]["observe.users"]) if alone and sim.probes else None
+    advance, state = compile_rounds(sim, hyper, state, at_once > 1, together, get_ready, watched)
     compile_s = time.perf_counter() - start
 
     rounds = configs[0]["rounds"]
@@ -72,12 +80,12 @@ def train(
     on_rounds(done, {})
     with deferred(journal is not None) as signals:
         to_come = () if runs[0].progress.over else stretches(advance, state, done, rounds, at_once, pauses)
-        for state, metrics, count, seconds in to_come:
+        for state, seen, count, seconds in to_come:
             done += count
             if watch:
                 watch(state)
             for i, run in enumerate(runs):
-                run.record(jax.tree.map(itemgetter(i), metrics) if together else metrics, count, seconds / vmapped)
+                run.record(jax.tree.map(itemgetter(i), seen) if together else seen, count, seconds / vmapped, watched)
                 if done % every == 0:
                     run.validate(scored(state, i), will_be_donated=done < rounds and not together)
             for row in runs[0].progress.rows[done - count :] if callback else ():
@@ -97,7 +105,30 @@ def train(
         runs[0].consider(*earlier, will_be_donated=False)
     for i, run in enumerate(runs):
         run.end(scored(state, i), compile_s)
+    if alone and runs[0].progress.diverged:
+        del state
+        _explain(runs[0], replace(sim, hyper=hyper), configs[0], evaluators.data, advance, at_once)
     return runs
+
+
+def start_of(sim: Simulator, config: Config, hyper: Hyper) -> State:
+    """The state before a run's first round."""
+    start = config.start
+    if start is None or start.parameters is None:
+        return first_state(sim, config.rng(), hyper)
+    return start.parameters.placed(sim, partial(first_state, sim, config.rng(), hyper))
+
+
+def _explain(run: Tracker, sim: Simulator, config: Config, data: Dataset, advance: Advance, at_once: int) -> None:
+    progress = run.progress
+    round = len(progress.rows)
+    if config.start and config.start.parameters is None and (progress.best_round or round) >= round:
+        return  # a resumed run that was not given its start again has nothing to go on from
+    first = start_of(sim, config, sim.hyper)
+    at_first = largest(first)
+    before = state_before(round, advance, at_once, first, progress.best)
+    run.divergence = diagnose(sim, data, advance, before, at_first)
+    run.last_finite = before.without_probes(keep_copies=sim.plan.old_tables > 0)
 
 
 def _is_true(answer: object) -> bool:

@@ -25,12 +25,14 @@ from fedjax_rec.storage import with_totals
 from fedjax_rec.storage.environment import environment
 
 from ..results.clipping import clipping
+from ..results.divergence import Divergence
 from ..results.result import Result
 from ..results.traffic import traffic
+from .divergence import copied
 from .journal import Progress
+from .programs import Seen
 
 Callback = Callable[[dict[str, float]], Any]  # gets each round's row of the rows. True stops the run
-_copy = jax.jit(lambda state: jax.tree.map(jnp.copy, state))
 _finite = jax.jit(lambda tree: jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all())
 
 
@@ -85,11 +87,13 @@ class Tracker:
     def __init__(self, sim: Simulator, config: Config, evaluators: Evaluators) -> None:
         self._plan = config.bind(evaluators.data)
         self.sim = replace(sim, hyper=sim.placed(only(sim.hyper, self._plan.config)), probes=())
-        self.rng = jax.random.key(config["seed"])
+        self.rng = config.rng()
         self.progress = Progress()
         self.chosen: dict[str, float] = {}
         self.most_rounds = 0
         self.compile_s = 0.0
+        self.divergence: Divergence | None = None
+        self.last_finite: State | None = None
         self._config = config
         self._evaluators = evaluators
         self._bytes = traffic(config, evaluators.data)
@@ -106,8 +110,10 @@ class Tracker:
             row |= more
         progress.stopped = progress.rounds % self._config["eval.every"] == 0 and self._out_of_patience()
 
-    def record(self, metrics: dict[str, np.ndarray], count: int, seconds: float) -> None:
+    def record(self, seen: Seen, count: int, seconds: float, watched: np.ndarray | None) -> None:
+        """`seen` has the probes' values of the `watched` users."""
         progress = self.progress
+        metrics = seen.metrics
         progress.rounds += count
         progress.round_times += [seconds] * count
         for i in range(count):
@@ -118,7 +124,9 @@ class Tracker:
             row["bytes_uploaded"] = before["bytes_uploaded"] + (self._bytes["upload_per_client"] or 0) * row["arrived"]
             row["seconds"] = before["seconds"] + seconds
             progress.rows.append(row)
-            progress.diverged = not np.isfinite(row["loss"])
+            progress.diverged = bool(seen.spoilt[i]) or not np.isfinite(row["loss"])
+            if watched is not None and seen.by_user and row["round"] % self._config["observe.every"] == 0:
+                progress.by_client.add(row["round"], watched, {name: x[i] for name, x in seen.by_user.items()})
 
     def validate(self, state: State, will_be_donated: bool) -> None:
         if not self.progress.over:
@@ -145,14 +153,14 @@ class Tracker:
             return
         progress.rows[round - 1] |= {f"val_{name}": score for name, score in scores.items()}
         if self._evaluators.target is not None:
-            self._latest = _copy(state) if will_be_donated else state
+            self._latest = copied(state) if will_be_donated else state
         if config.gives_last_round:
             better = round > (progress.best_round or 0)
         else:
             better = progress.best is None or scores[config.selection] > progress.validation[config.selection]
         if better:
             progress.best = None  # freed before its successor is made
-            progress.best = _copy(state) if will_be_donated else state
+            progress.best = copied(state) if will_be_donated else state
             progress.best_round = round
             progress.validation = scores
 
@@ -224,6 +232,9 @@ class Tracker:
             test_ranks=test.ranks,
             popularity_ranks=test.popularity,
             resolved=config,
+            by_client=progress.by_client,
+            divergence=self.divergence,
+            last_finite=self.last_finite,
         )
 
     def _test(self, rows: pd.DataFrame) -> _Test:

@@ -1,19 +1,21 @@
 """Short names for settings, by which a reader can tell them apart."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 from fedjax_rec.config import KEYS
-from fedjax_rec.errors import InputError
+from fedjax_rec.errors import InputError, nearest
 
 from .store import Outline
+
+Names = Mapping[str, str]  # from a data set's name or path to its title
 
 
 class Incomparable(InputError):
     """Settings whose validation scores mean different things."""
 
 
-def labels(outline: Outline, settings: Sequence[int]) -> dict[int, tuple[str, str]]:
+def labels(outline: Outline, settings: Sequence[int], names: Names | None = None) -> dict[int, tuple[str, str]]:
     """For each setting, its data set, and its name or method with the keys in which it differs from its namesakes."""
     # One data set may lie at several paths, and is called by the first.
     first_paths: dict[str, str] = {}
@@ -23,16 +25,17 @@ def labels(outline: Outline, settings: Sequence[int]) -> dict[int, tuple[str, st
         fingerprint = (outline.fingerprints[i] or "").partition(",")[0]
         paths[i] = first_paths.setdefault(fingerprint, path) if fingerprint else path
     short = len({PurePath(path).name for path in paths.values()}) == len(set(paths.values()))
+    sources = {i: PurePath(path).name if short else path for i, path in paths.items()}
+    titles = _titles(sources, paths, names or {})
     found = {}
     for i in settings:
         keys = outline.settings[i]
-        source = PurePath(paths[i]).name if short else paths[i]
         varied = [
             f"{key}={keys[key]}"
             for key in outline.keys
             if key.startswith("data.") and key != "data.source" and key in keys
         ]
-        found[i] = ", ".join([source, *varied]), outline.names[i] or keys["method"]
+        found[i] = ", ".join([titles[i], *varied]), outline.names[i] or keys["method"]
 
     def telling(i: int) -> list[str]:
         keys = outline.settings[i]
@@ -49,3 +52,13 @@ def labels(outline: Outline, settings: Sequence[int]) -> dict[int, tuple[str, st
         return [f"{key}={keys[key]}" for key in (chief if enough else differing)]
 
     return {i: (data, ", ".join([name, *telling(i)])) for i, (data, name) in found.items()}
+
+
+def _titles(sources: dict[int, str], paths: dict[int, str], names: Names) -> dict[int, str]:
+    for name in names:
+        if name not in (*sources.values(), *paths.values()):
+            raise InputError(f"No data set is called {name!r}. {nearest(name, set(sources.values()))}")
+    titles = {i: str(names.get(paths[i], names.get(source, source))) for i, source in sources.items()}
+    if len(set(titles.values())) < len(set(sources.values())):
+        raise InputError("Two data sets cannot have the same name.")
+    return titles

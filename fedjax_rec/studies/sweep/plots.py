@@ -1,16 +1,24 @@
 """A sweep's summary as lines and as a heat map."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.reports import mean_and_margin
-from fedjax_rec.reports.figures import panels, plain
+from fedjax_rec.reports.figures import legend_below, log_axis, panels, plain
+from fedjax_rec.reports.paper import header_of
 
 from .grid import describe
 from .labels import Incomparable
 from .store import Outline
+
+_SHARES = ("hr", "ndcg", "mrr", "er", "coverage", "gini")  # metrics between 0 and 1
+_MARKERS = "os^Dv"  # after each ten colours
 
 
 def lines(summary: pd.DataFrame, outline: Outline, x: str | None, metric: str) -> Figure:
@@ -28,9 +36,9 @@ def lines(summary: pd.DataFrame, outline: Outline, x: str | None, metric: str) -
     for fixed, rows in summary.groupby(others, sort=False) if others else [((), summary)]:
         rows = rows.assign(place=rows[x].map(place)).sort_values("place")
         label = plain(describe(dict(zip(others, fixed, strict=True))) if others else outline.settings[0]["method"])
-        axis.errorbar(
-            rows["place"], rows[metric], rows[f"{metric}_ci"], fmt="o" if named else "o-", capsize=3, label=label
-        )
+        low, high = _interval(rows[metric], rows[f"{metric}_ci"], metric)
+        errors = rows[metric] - low, high - rows[metric]
+        axis.errorbar(rows["place"], rows[metric], errors, fmt="o" if named else "o-", capsize=3, label=label)
     floor = summary.assign(place=summary[x].map(place)).groupby("place")[f"popularity_{metric}"]
     if (floor.nunique() == 1).all():
         axis.plot(floor.first(), "_" if named else "_--", color="grey", markersize=12, label="popularity")
@@ -38,7 +46,7 @@ def lines(summary: pd.DataFrame, outline: Outline, x: str | None, metric: str) -
     if named and sum(len(str(value)) for value in values) > 50:
         axis.tick_params("x", labelrotation=30)
     axis.set(xlabel=plain(x), ylabel=plain(f"test {metric}"))
-    axis.legend(frameon=False, fontsize="small")
+    legend_below(figure)
     return figure
 
 
@@ -74,27 +82,56 @@ AGAINST = {
 }
 
 
-def curves(panels_of: dict[str, dict[str, list[pd.DataFrame]]], against: str, metric: str, protocol: str) -> Figure:
-    """`panels_of` has, by data set and then by label, the curve of each seed."""
+class Curves(NamedTuple):
+    """One data set's panel."""
+
+    by_label: dict[str, list[pd.DataFrame]]  # the curve of each seed that did not diverge
+    popularity: float | None  # its test score
+
+
+def curves(by_data: dict[str, Curves], against: str, metric: str, protocol: str) -> Figure:
     if against not in AGAINST:
         raise InputError(f"A curve cannot be against {against!r}. {nearest(against, AGAINST)}")
     column, title = AGAINST[against]
-    colours: dict[str, str] = {}
-    figure, axes = panels(len(panels_of), "Mean over seeds, with its 95% interval", protocol)
-    for axis, (data, labelled) in zip(axes, panels_of.items(), strict=True):
-        for label, seeds in labelled.items():
-            rounds = pd.concat(seeds).groupby("round", as_index=False)
-            x = rounds.mean()[column]
-            colour = colours.setdefault(label, f"C{len(colours)}")
-            mean, margin = np.transpose([mean_and_margin(rows[f"val_{metric}"]) for _, rows in rounds])
-            if x.max() > 0:  # a centralised reference uploads nothing
-                axis.plot(x, mean, ".-", color=colour, label=" " + plain(label))
-                axis.fill_between(x, mean - margin, mean + margin, color=colour, alpha=0.2, linewidth=0)
-        axis.set(title=plain(data), xlabel=title, ylabel=plain(f"validation {metric}"))
-        if axis.lines:
-            axis.set_xscale("linear" if against == "rounds" else "log")
-            axis.legend(frameon=False, fontsize="small")
+    labels = dict.fromkeys(label for panel in by_data.values() for label in panel.by_label)
+    styles = {label: {"color": f"C{i}", "marker": _MARKERS[i // 10 % len(_MARKERS)]} for i, label in enumerate(labels)}
+    figure, axes = panels(len(by_data), "Mean over seeds, with its 95% interval", protocol)
+    for axis, (data, panel) in zip(axes, by_data.items(), strict=True):
+        axis.set(title=plain(data), xlabel=title, ylabel=plain(f"validation {header_of(metric)}"))
+        for label, seeds in panel.by_label.items():
+            shown = " " + plain(label)  # a legend hides a label that begins with _
+            _curve(axis, seeds, column, metric, shown, styles[label])
+        if panel.popularity is not None:
+            axis.axhline(panel.popularity, color="grey", linestyle="--", label="popularity, test")
+        if against == "rounds":
+            axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        elif any(curve[column].max() > 0 for seeds in panel.by_label.values() for curve in seeds):
+            axis.set_xscale("log")
+            log_axis(axis.xaxis, "B" if against == "bytes" else "")
+    legend_below(figure)
     return figure
+
+
+def _curve(axis: Axes, seeds: list[pd.DataFrame], column: str, metric: str, label: str, style: dict[str, Any]) -> None:
+    """A setting that has no curve is in the legend all the same, with the reason."""
+    if not seeds:
+        axis.plot([], [], " ", label=f"{label}: diverged on {axis.get_title()}")
+        return
+    rounds = pd.concat(seeds).groupby("round", as_index=False)
+    x = rounds.mean()[column]
+    mean, margin = np.transpose([mean_and_margin(rows[f"val_{metric}"]) for _, rows in rounds])
+    if x.max() > 0:
+        axis.plot(x, mean, label=label, markersize=3 if len(x) > 1 else 7, **style)
+        axis.fill_between(x, *_interval(mean, margin, metric), color=style["color"], alpha=0.2, linewidth=0)
+    else:
+        axis.axhline(np.nanmax(mean), color=style["color"], linestyle=":", label=f"{label}: uploads nothing")
+
+
+def _interval(mean: Any, margin: Any, metric: str) -> tuple[Any, Any]:
+    """Its two ends, within the values that the metric can have."""
+    is_share = metric.partition("@")[0].removeprefix("full_") in _SHARES
+    ends = mean - margin, mean + margin
+    return (np.clip(ends[0], 0, 1), np.clip(ends[1], 0, 1)) if is_share else ends
 
 
 def _axis(key: str | None, keys: list[str]) -> str:

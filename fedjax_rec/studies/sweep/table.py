@@ -14,8 +14,9 @@ from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.activity import activity_groups
 from fedjax_rec.noise.accounting import epsilon_text
 from fedjax_rec.reports import Figure, TableAndNotes, mean_and_margin, paired_test, to_latex, to_markdown, with_margin
+from fedjax_rec.reports.report import as_html
 
-from .labels import labels
+from .labels import Names, labels
 from .runs import Setting, Sweep
 
 
@@ -137,19 +138,31 @@ class SweepTable(pd.DataFrame):
             summary.assign(contest=summary.index.map(sweep.contest)), sweep.outline, x, y, sweep.metric(metric)
         )
 
-    def plot_curves(self, against: str = "rounds", metric: str | None = None) -> Figure:
-        """Each setting's validation metric against `rounds`, `seconds` or `bytes`, with a panel for each data set."""
-        from .plots import curves
+    def plot_curves(self, against: str = "rounds", metric: str | None = None, names: Names | None = None) -> Figure:
+        """Each setting's validation metric against `rounds`, `seconds` or `bytes`, with a panel for each data set.
+
+        `names` gives data sets other titles, as in `fr.report`.
+        """
+        from .plots import Curves, curves
 
         sweep = self.sweep
         metric = sweep.metric(metric)
-        panels: dict[str, Any] = {}
-        for setting, (data, label) in labels(sweep.outline, sweep.settings()).items():
-            if runs := sweep.runs(setting, metric):
-                panels.setdefault(data, {})[label] = [record.curve for record in runs.values()]
-        if not panels:
+        if not any(sweep.runs(setting, metric) for setting in sweep.settings()):
             raise InputError("Every run diverged, so there is no curve.")
-        return curves(panels, against, metric, sweep.outline.protocol())
+        by_data: dict[str, Curves] = {}
+        for setting, (data, label) in labels(sweep.outline, sweep.settings(), names).items():
+            summary = next(iter(sweep.runs(setting).values())).summary
+            panel = by_data.setdefault(data, Curves({}, summary["baselines"]["popularity"].get(metric)))
+            if metric in summary["test"]:
+                panel.by_label[label] = [record.curve for record in sweep.runs(setting, metric).values()]
+        return curves(by_data, against, metric, sweep.outline.protocol())
+
+    def _repr_html_(self) -> str | None:
+        """A whole sweep shows its summary and its notes. A part of one shows its rows, as any DataFrame does."""
+        whole = vars(self).get("whole")
+        if whole is None or not self.equals(SweepTable.of(whole)):
+            return super()._repr_html_()
+        return as_html(f"A sweep of {len(self):,} runs. Its rows are the runs; this is their summary.", *self.as_text())
 
     def as_text(self) -> TableAndNotes:
         sweep = self.sweep

@@ -1,0 +1,53 @@
+"""Which clients of a round end with numbers that are not finite."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ..arrays import Params, Stream, dense, for_each, masked, only, put
+from ..batching.cohort import for_chunks
+from ..batching.size_classes import SizeClass
+from ..plans.plan import Plan
+from .clients import begin_turn, finish_turn
+from .opening import Round
+from .round import cohorts
+from .state import State
+
+
+def not_finite(tree: Any) -> Array:
+    """How many of a pytree's numbers are NaN or infinite."""
+    return sum(((~jnp.isfinite(x)).sum() for x in jax.tree.leaves(tree)), jnp.zeros((), int))
+
+
+def faults(plan: Plan, classes: Sequence[SizeClass], state: State) -> list[dict[str, Params]]:
+    """For each size class, `[clients]` flags by name in each stage: `local`, `upload`, `sent` and `loss`."""
+    round = Round(plan, state, classes)
+    found = []
+    for group, chosen, own in zip(classes, cohorts(round), state.clients, strict=True):
+        streams = round.server.streams.clients.fold(group.data.number)
+        flags = jax.jit(jax.vmap(partial(_flags, round, group, streams, own.private)))
+        shapes = flags.eval_shape(group.data.number[: group.chunk])
+        none = for_each(group.slots, jax.tree.map(lambda _: jnp.array(False), shapes))
+        found.append(for_chunks(chosen, group.chunk, lambda slots, x: put(x, slots, flags(slots)), none))  # noqa: B023
+    return found
+
+
+def _flags(round: Round, group: SizeClass, streams: Stream, private: Params, slot: Array) -> dict[str, Params]:
+    trained, outcome = finish_turn(round, begin_turn(round, group, streams, private, slot))
+    storage = round.storage
+
+    def spoilt(values: Params, kinds: Params) -> Params:
+        """Padding may hold anything."""
+        real = {name: masked(trained.client.real, x) if kinds[name].by_item else x for name, x in dense(values).items()}
+        return {name: not_finite(x) > 0 for name, x in real.items()}
+
+    return {
+        "local": spoilt(only(storage.own, trained.local), storage),
+        "upload": spoilt(trained.upload, storage.messages),
+        "sent": spoilt(outcome.upload.values, storage.messages),
+        "loss": {name: not_finite(x) > 0 for name, x in only(["loss"], outcome.measures).items()},
+    }

@@ -1,0 +1,1 @@
+"""Start a run from another's parameters."""

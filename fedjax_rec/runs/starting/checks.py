@@ -1,0 +1,64 @@
+"""Whether a run may start from an earlier one, and what it then inherits."""
+
+import numpy as np
+import pandas as pd
+
+from fedjax_rec.config import Config, Start
+from fedjax_rec.data import Dataset, ItemLists
+from fedjax_rec.errors import InputError
+
+from .earlier import Earlier
+from .parameters import Matched
+
+
+def start_from(earlier: Earlier, config: Config, data: Dataset) -> Start:
+    _check_items(earlier.data, data)
+    matched = Matched(earlier, config.bind(data), data)
+    if not matched.names:
+        raise InputError(f"init is a run of {earlier.keys['method']}, which has no parameter of {config['method']}'s.")
+    trained_on = _trained_on(earlier, leaks_anyway=config["protocol"] == "published")
+    _check_held_out(trained_on, data)
+    known = (matched.users >= 0).sum()
+    note = f"Started from {', '.join(matched.names)} of {earlier.keys['method']} at its round {earlier.round}"
+    note += f", which had {known:,} of these {data.users:,} users." if known < data.users else "."
+    return Start(note=note, privacy=earlier.privacy, trained_on=_trained_on(earlier, False), parameters=matched)
+
+
+def _check_items(earlier: Dataset, data: Dataset) -> None:
+    differences = []
+    for side, ours, theirs in (("this run", data, earlier), ("init", earlier, data)):
+        if len(extra := pd.Index(ours.item_ids).difference(theirs.item_ids)):
+            differences.append(f"only {side} has {len(extra):,}, such as {extra[0]!r}")
+    if differences:
+        raise InputError(f"init has other items: {'; '.join(differences)}.")
+
+
+def _trained_on(earlier: Earlier, leaks_anyway: bool) -> Dataset:
+    """What the earlier run and its own start have seen. Under `published`, negatives show the held-out items."""
+    leaked = earlier.keys["protocol"] == "published" and not leaks_anyway
+    seen = [(earlier.data.user_ids, earlier.data.touched if leaked else earlier.data.train)]
+    if earlier.start and not leaks_anyway:
+        seen.append((earlier.start.trained_on.user_ids, earlier.start.trained_on.train))
+    ids = np.unique(np.concatenate([ids for ids, _ in seen]))
+    pairs = np.unique(np.concatenate([_pairs(lists, np.searchsorted(ids, own)) for own, lists in seen]))
+    nothing = ItemLists.empty(len(ids))
+    lists = ItemLists.from_pairs(pairs >> 32, pairs.astype(np.int32), len(ids))
+    return Dataset(ids, earlier.data.item_ids, lists, nothing, nothing)
+
+
+def _pairs(lists: ItemLists, numbers: np.ndarray) -> np.ndarray:
+    """As `lists.pairs()`, with other numbers for the users."""
+    return (numbers[lists.owners()].astype(np.int64) << 32) | lists.items
+
+
+def _check_held_out(trained_on: Dataset, data: Dataset) -> None:
+    held_out = data.validation | data.test
+    numbers = pd.Index(trained_on.user_ids).get_indexer(data.user_ids)
+    leaks = np.flatnonzero(np.isin(_pairs(held_out, numbers), trained_on.train.pairs()))
+    if len(leaks):
+        user = data.user_ids[held_out.owners()[leaks[0]]]
+        item = data.item_ids[held_out.items[leaks[0]]]
+        raise InputError(
+            f"init has trained on {len(leaks):,} of this run's held-out items, such as {item!r} of user {user!r}, so "
+            "they would leak. Start from a run with the same split, under protocol=strict."
+        )
