@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 TURNS = 3
 ML_100K = {"data": "ml-100k"}
 LARGE = {"data": "synthetic", "data.clients": 100_000, "data.items": 10_000, "rounds": 10}
-GEL = ML_100K | {"method": "fedrecgel", "preset": "paper", "rounds": 30, "eval.every": 30}
+GEL = ML_100K | {"method": "fedrecgel", "preset": "paper", "rounds": 100, "eval.every": 100}
 WRITE_KEYS = "import fedjax_rec as fr, sys; fr.run(config=%r | {'rounds': 1, 'eval.users': 10}, out=sys.argv[1])"
 
 

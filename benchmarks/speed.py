@@ -28,7 +28,7 @@ def against_peers(scratch, cases=CASES):
         keys = {"method": method, "data": name, "preset": "paper", "protocol": "published"}
         label, cache = f"`{method}`, {name}", str(Path(scratch, method + name))
         # One length for all our runs, so that they share their size classes and their compiled programs.
-        keys |= {"rounds": 30, "eval.every": rounds}
+        keys |= {"rounds": 100 if method == "fedrecgel" else 30, "eval.every": rounds}
         ours, *others = (command("run", keys | {"seed": seed}, cache=cache) for seed in range(3))
         for peer in peers:
             theirs = rounds_of(peer, method, name, rounds)

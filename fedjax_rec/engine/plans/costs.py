@@ -1,5 +1,7 @@
 """What a run's parameters cost, in bytes and in work, judged from their shapes."""
 
+from typing import Any
+
 from .storage import Storage
 
 
@@ -18,15 +20,20 @@ def dense_bytes(storage: Storage) -> int:
     return sum(kind.unit_bytes for kind in storage.values() if not kind.by_item)
 
 
+def _matrices(storage: Storage) -> list[Any]:
+    """The shapes of the matrices of a model's layers."""
+    layers = [x for x in storage.values() if x.declared.trained and not x.by_item and not x.declared.shape]
+    return [leaf for kind in layers for leaf in kind.unit if leaf.ndim > 1]
+
+
 def hidden_bytes(storage: Storage) -> int:
     """The outputs of a model's layers for one item, judged by the columns of their matrices."""
-    layers = [x for x in storage.values() if x.declared.trained and not x.by_item and not x.declared.shape]
-    return sum(leaf.shape[-1] * leaf.dtype.itemsize for kind in layers for leaf in kind.unit if leaf.ndim > 1)
+    return sum(x.shape[-1] * x.dtype.itemsize for x in _matrices(storage))
 
 
 def step_cost(storage: Storage) -> float:
     """About what a step on a row costs, in steps on 16 numbers with no layers."""
-    return 1 + hidden_bytes(storage) / 64
+    return 1 + hidden_bytes(storage) / 64 + sum(x.size for x in _matrices(storage)) / 400
 
 
 def score_cost(storage: Storage) -> int:
