@@ -1,6 +1,6 @@
 """The tables and figures of docs/findings.md.
 
-    FEDJAX_REC_DATA=... python benchmarks/findings.py [contraction] [clients] [calibration] [lateness] [accuracy] [--figures DIR]
+    FEDJAX_REC_DATA=... python benchmarks/findings.py [QUESTION ...] [--figures DIR]
 
 Each run's numbers are kept in runs/findings, so a second call runs only what is missing.
 """

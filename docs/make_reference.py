@@ -91,7 +91,9 @@ def members(owner):
 
 def arguments(docstring):
     """A member's sections, as items within its own."""
-    return "".join(f"\n\n{textwrap.indent(x, '    ')}" for x in prose(docstring)[1:]) + ("\n" if "Args:" in docstring else "")
+    return "".join(f"\n\n{textwrap.indent(x, '    ')}" for x in prose(docstring)[1:]) + (
+        "\n" if "Args:" in docstring else ""
+    )
 
 
 def entry(name, thing):
