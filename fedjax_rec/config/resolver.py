@@ -2,13 +2,12 @@
 
 import numbers
 import os
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedjax_rec.data import DATAFRAME, MATRIX, OF_ALL_DATA, OF_FILES, OF_SYNTHETIC, OF_TABLES, SYNTHETIC, read_text
+from fedjax_rec.data import DATAFRAME, MATRIX, OF_ALL_DATA, OF_FILES, OF_SYNTHETIC, OF_TABLES, SYNTHETIC
 from fedjax_rec.data.moments import MOMENT_KEYS
 from fedjax_rec.engine import COHORT, FunctionProbe, Implicit, Method, Probe, only
 from fedjax_rec.engine.keys import KEYS as ENGINE_KEYS
@@ -23,6 +22,7 @@ from .config import Config
 from .keys import KEYS, OF_CHOICES, OF_FEDERATION
 from .objects import CLASS_KEYS, as_object, is_label, object_label
 from .owners import chosen_parts, method_keys, network_keys
+from .toml_files import read_toml
 from .vocabulary import our_key, our_method
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
@@ -48,10 +48,7 @@ def as_layer(source: ConfigSource) -> Layer:
     if not isinstance(source, Mapping | str | os.PathLike):
         raise InputError(f"A configuration is a mapping of keys or a TOML file's path, not {source!r}.")
     if not isinstance(source, Mapping):
-        try:
-            source = tomllib.loads(read_text(Path(source)))
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"{source} is not valid TOML: {error}.") from error
+        source = read_toml(Path(source))
     layer: Layer = {}
     for key, value in source.items():
         if isinstance(value, Mapping) and key not in (*SECTIONS, "network.chances"):

@@ -3,6 +3,6 @@
 from .dataset import CANDIDATES, NOTHING_HELD_OUT, Dataset, ItemLists
 from .hashing import mix, uniform
 from .keys import DATA_KEYS, OF_ALL_DATA, OF_FILES, OF_SYNTHETIC, OF_TABLES
-from .readers.text import File, Text, read_text, reading
+from .readers.text import File, Text, reading
 from .sources.opening import DATAFRAME, MATRIX, SYNTHETIC, open_source
 from .split import CHECK, TEST, TRAIN, VALIDATION

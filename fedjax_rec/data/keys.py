@@ -56,8 +56,12 @@ OF_TABLES = {
     "data.time_column": Key(
         "", "the column of times: its name, its number, `none`, or `rows` if the rows are in time order"
     ),
+    "data.label_column": Key("", "a column whose rows with 0 are no interactions, or `none`", optional=True),
+    "data.split_column": Key("", "a column that names each row's part, or `none`", optional=True),
     "data.date_order": Key("auto", "how to read a date such as 01/02/2024", choices=("auto", *DATE_ORDERS)),
-    "data.missing": Key("", "ids that stand for no id, between commas; their rows are dropped", optional=True),
+    "data.missing": Key(
+        "", "ids that stand for no id, or a matrix's values that mean not rated, between commas", optional=True
+    ),
 }
 OF_FILES = {
     "data.file": Key("", "the file to read in a zip or a folder, the sheet of an .xlsx, or the variable of a .mat"),

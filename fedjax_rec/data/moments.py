@@ -15,6 +15,11 @@ _UNIX_SECONDS = 1e8, 4e9  # 1973 to 2096
 
 def moments(times: np.ndarray, unit: str | None, config: Mapping[str, Any]) -> tuple[Any, Any]:
     """Where validation and the test begin. `unit` is that of the times, if they were dates."""
+    for share, moment in zip(("data.validation_share", "data.test_share"), MOMENT_KEYS, strict=True):
+        if moment not in config and len(times) * config[share] < 1:
+            raise InputError(
+                f"{share}={config[share]:g} is less than one of the {len(times):,} interactions. Raise it."
+            )
     test_share = config["data.test_share"]
     shares_after = config["data.validation_share"] + test_share, test_share
     places = [min(round(len(times) * (1 - share)), len(times) - 1) for share in shares_after]

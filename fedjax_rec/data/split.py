@@ -1,8 +1,8 @@
 """From a log of interactions to a split that does not depend on row order."""
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,8 @@ from .moments import MOMENT_KEYS, moment_text, moments
 
 TRAIN, VALIDATION, TEST = range(3)
 CHECK = "check: "  # begins a note on something that the user may not have meant, which a run also prints
+_PART_NAMES = {TRAIN: "training", VALIDATION: "validation", TEST: "test"}
+_MUCH_OF_A_TEST = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,6 @@ class Log:
     candidates: Mapping[int, "Log"] = field(default_factory=dict)  # a part's own, as (user, candidate) pairs
     one_clock: bool = True  # whether the times of different users can be compared
     time_unit: str | None = None  # as `datetime64` names it, if the times were dates
-
-    def only(self, keep: np.ndarray) -> "Log":
-        """The marked rows of a log that is not yet split."""
-        if keep.all():
-            return self
-        users, items = (column[keep].remove_unused_categories() for column in (self.users, self.items))
-        return replace(self, users=users, items=items, times=None if self.times is None else self.times[keep])
 
 
 def split(log: Log, config: KeyValues) -> Dataset:
@@ -71,8 +66,7 @@ def split(log: Log, config: KeyValues) -> Dataset:
     subsets = np.zeros(len(first), np.int8)
     if log.subsets is not None and rule != "none":
         subsets = np.maximum.reduceat(log.subsets[order], first)
-        if overlap := (subsets != np.minimum.reduceat(log.subsets[order], first)).sum():
-            notes.append(f"{overlap:,} pairs are in two parts of the split; each is kept only in the later one")
+        notes += _overlaps(np.minimum.reduceat(log.subsets[order], first), subsets)
     pairs = pairs[first]
     users = (pairs >> item_bits).astype(np.int32)
     items = (pairs & (2**item_bits - 1)).astype(np.int32)
@@ -154,12 +148,8 @@ def split(log: Log, config: KeyValues) -> Dataset:
         for part in (~(test | validation), validation, test)
     )
     train = ~(test | validation)
-    if rule in ("time", "ratio"):
-        cold = np.bincount(train_lists.items, minlength=len(item_ids)) == 0
-        notes.append(
-            f"{cold.sum():,} items are cold, in nobody's training part, "
-            f"and hold {cold[items[test]].mean():.1%} of the test"
-        )
+    if rule != "none" and "data.items" not in config:  # a generator's user has no file to check
+        notes += _cold_items(train_lists, test_lists, len(item_ids), always=rule != "last")
     whole_order = None if log.times is None else _order(ItemLists.from_pairs(users, items, len(user_ids)), times)
     in_time = None if whole_order is None else _order_among(users, whole_order, train, train_lists)
     return Dataset(
@@ -175,11 +165,32 @@ def split(log: Log, config: KeyValues) -> Dataset:
     )
 
 
+def _overlaps(earliest: np.ndarray, latest: np.ndarray) -> Iterator[str]:
+    """From the first and the last part that each pair is in."""
+    for early, late in itertools.combinations(_PART_NAMES, 2):
+        if both := ((earliest == early) & (latest == late)).sum():
+            yield (
+                f"{CHECK}{both:,} of the {(earliest == early).sum():,} {_PART_NAMES[early]} pairs are in the "
+                f"{_PART_NAMES[late]} part too. A pair that is in two parts is kept only in the later one"
+            )
+
+
+def _cold_items(train: ItemLists, test: ItemLists, items: int, always: bool) -> Iterator[str]:
+    """No method that learns from ids can rank an item that nobody trains on."""
+    cold = test.items[(np.bincount(train.items, minlength=items) == 0)[test.items]]
+    share = len(cold) / len(test.items)
+    if always or share >= _MUCH_OF_A_TEST:
+        yield (
+            f"{CHECK if share >= _MUCH_OF_A_TEST else ''}{'all' if share == 1 else f'{share:.1%}'} of the test is on "
+            f"{len(np.unique(cold)):,} cold items, which nobody trains on"
+        )
+
+
 def _shares(log: Log, config: KeyValues) -> holding_out.Shares:
     rule = config["data.split"]
     shares = (config["data.validation_share"], config["data.test_share"])
     if rule in ("time", "ratio") and log.subsets is not None:
-        raise InputError(f"data.split={rule} does not apply to data that is already split.")
+        raise InputError(f"data.split={rule} does not apply to data that is already split. See data.split_column.")
     if rule == "time" and (log.times is None or not log.one_clock):
         raise InputError("data.split=time needs times, and this data has none. See data.time_column.")
     if rule in ("last", "none") and shares != (0.1, 0.1):

@@ -11,6 +11,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from .text import escaped
+
 _INCHES_A_LETTER = 0.07
 _BELOW: Any = "outside lower center"  # matplotlib's annotations lack it
 
@@ -75,4 +77,4 @@ def log_axis(axis: Axis, unit: str = "") -> None:
 
 def plain(text: object) -> str:
     """Text that matplotlib will not read as mathematics."""
-    return str(text).replace("$", r"\$")
+    return escaped(str(text)).replace("$", r"\$")

@@ -1,17 +1,19 @@
 """Tables as CSV, Markdown and LaTeX. Users' text stays text in each."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
+from .text import escaped
+
 # A plain number, or a hyphen before letters, digits, _ and - alone, can call no function.
 _HARMLESS = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|-[\w-]*")
-_GREEK = "alpha beta gamma delta eta lambda mu nu rho sigma"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "ε": r"$\varepsilon$"}
 _LATEX |= {"†": r"$\dagger$", "×": r"$\times$", "*": "{*}", "≤": r"$\le$", "≥": r"$\ge$"}
-_LATEX |= {c: f"$\\{name}$" for c, name in zip("αβγδηλμνρσ", _GREEK.split(), strict=True)}
+_LATIN_CAPITALS = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))  # LaTeX has no other form of these
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 
@@ -36,11 +38,24 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|$&~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*\[\]<>|$&~]|\b_|_\b", r"\\\g<0>", escaped(" ".join(text.split())))
 
 
 def latex_text(text: str) -> str:
-    return " ".join(text.split()).translate(str.maketrans(_LATEX))
+    return "".join(map(_latex_letter, unicodedata.normalize("NFC", escaped(" ".join(text.split())))))
+
+
+def _latex_letter(letter: str) -> str:
+    """What pdflatex can set with no package. A letter that it lacks becomes its code point."""
+    if letter in _LATEX or letter in _LATIN_CAPITALS:
+        return (_LATEX | _LATIN_CAPITALS)[letter]
+    if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(letter, "")):
+        name = greek[2].replace("LAMDA", "LAMBDA")
+        return f"$\\{name.lower() if greek[1] == 'SMALL' else name.capitalize()}$"
+    accented = re.fullmatch("[a-zA-Z][\u0300-\u0303\u0308]", unicodedata.normalize("NFD", letter))
+    if letter.isascii() or (accented and letter <= "ÿ") or letter in "çÇåÅøØæÆßłŁšŠčČžŽřŘ–—’‘“”…":
+        return letter
+    return f"{{[}}U+{ord(letter):04X}]"
 
 
 def _cells(frame: pd.DataFrame, escape: Callable[[str], str]) -> list[list[str]]:

@@ -29,6 +29,10 @@ def export(data: Dataset, out: str | os.PathLike[str], layout: str = "ncf") -> l
         raise InputError(f"fr.export takes what fr.load returns, not a {type(data).__name__}.")
     if not data.has_held_out:
         raise InputError(NOTHING_HELD_OUT)
+    if layout == "recbole" and Path(out).resolve().name == "ml-100k":
+        raise InputError(
+            "RecBole reads its own copy of a data set that is called ml-100k. Give the folder another name."
+        )
     files = {f"{Path(out).resolve().name}.{ending}": text for ending, text in LAYOUTS[layout](data).items()}
     with Output.locked(out) as output:
         output.check_unused()

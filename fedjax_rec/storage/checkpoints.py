@@ -1,4 +1,4 @@
-"""A checkpoint: a folder with named arrays and a few facts in one NumPy archive, and that file's checksum."""
+"""A checkpoint: a folder with named arrays and a few facts in one NumPy archive, which has its own checksums."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import shutil
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -14,11 +13,10 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from . import migrations
-from .folder import check_format
+from .folder import UNREADABLE, check_format
 
-FORMAT = 2
+FORMAT = 3
 _FACTS = "facts"
-_SUMS = "checksums.json"
 _ARCHIVE = "arrays.npz"
 _UNFINISHED = "partial"
 
@@ -36,7 +34,6 @@ def save(path: Path, arrays: Mapping[str, Any], facts: Mapping[str, Any]) -> Non
     try:
         unfinished.mkdir(parents=True, exist_ok=True)
         np.savez(unfinished / _ARCHIVE, **tree)  # type: ignore[arg-type]
-        (unfinished / _SUMS).write_text(json.dumps({_ARCHIVE: _checksum(unfinished / _ARCHIVE)}))
         remove(path)
         if path.exists():  # a damaged one, in which the user has put a file
             shutil.copytree(unfinished, path, dirs_exist_ok=True)
@@ -51,7 +48,7 @@ def remove(path: Path) -> None:
     for name in migrations.ORBAX_FOLDERS:
         with suppress(FileNotFoundError):
             shutil.rmtree(path / name)
-    for name in (_ARCHIVE, _SUMS):
+    for name in (_ARCHIVE, migrations.CHECKSUMS):
         (path / name).unlink(missing_ok=True)
     with suppress(OSError):
         path.rmdir()
@@ -60,22 +57,16 @@ def remove(path: Path) -> None:
 def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """It raises `Damaged` unless the files are as they were written."""
     try:
-        sums = json.loads((path / _SUMS).read_bytes())
-        sound = sums and all(_checksum(path / name) == expected for name, expected in sums.items())
-    except (OSError, ValueError, AttributeError) as error:
-        raise Damaged("its files cannot be read") from error
-    if not sound:
-        raise Damaged("its files do not match their checksums")
-    if _ARCHIVE in sums:
-        with np.load(path / _ARCHIVE) as archive:
-            tree = dict(archive)
-    else:
-        tree = migrations.orbax_arrays(path)
-    facts = json.loads(tree.pop(_FACTS).tobytes())
+        tree = migrations.orbax_arrays(path) if migrations.is_orbax(path) else _arrays(path / _ARCHIVE)
+        facts = json.loads(tree.pop(_FACTS).tobytes())
+    except (*UNREADABLE, AttributeError, RuntimeError, zlib.error) as error:
+        raise Damaged("its files cannot be read, or do not match their checksums") from error
     check_format(path, facts.pop("format"), FORMAT)
     return {unquote(name): x for name, x in tree.items()}, facts
 
 
-def _checksum(file: Path) -> int:
-    with file.open("rb") as stream:
-        return reduce(lambda crc, block: zlib.crc32(block, crc), iter(partial(stream.read, 2**24), b""), 0)
+def _arrays(file: Path) -> dict[str, np.ndarray]:
+    with np.load(file) as archive:
+        if archive.zip.testzip():
+            raise ValueError(file)
+        return dict(archive)

@@ -1,8 +1,10 @@
 """All that reads an earlier format. Each function takes what a release stored, and gives it in today's form."""
 
+import json
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +25,7 @@ _ALWAYS_WRITTEN = {
 Record = dict[str, Any]  # the JSON file that says what a folder holds
 IMPLIED_OF_DATA = ("data.minimums_count", "data.whole_catalogue")
 ORBAX_FOLDERS = "arrays", "arrays.orbax-checkpoint-tmp"  # of a checkpoint of format 1
+CHECKSUMS = "checksums.json"  # beside the arrays of a checkpoint, up to format 2
 _OF_ONE_RUN = ("Diverged", "Stopped early", "Validation chose")
 
 
@@ -122,10 +125,17 @@ def with_whole_order(data: Dataset) -> Dataset:
     return replace(data, whole_order=np.concatenate(orders)[np.argsort(pairs)])
 
 
+def is_orbax(checkpoint: Path) -> bool:
+    return (checkpoint / ORBAX_FOLDERS[0]).exists() and not any(checkpoint.glob("*.npz"))
+
+
 def orbax_arrays(path: Path) -> dict[str, np.ndarray]:
     """Format 1 is orbax's, which cannot read a path with brackets or a backslash. So it reads a copy."""
     import orbax.checkpoint as ocp  # slow to import
 
+    sums = json.loads((path / CHECKSUMS).read_bytes())
+    if not sums or any(zlib.crc32((path / name).read_bytes()) != expected for name, expected in sums.items()):
+        raise ValueError(path)
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(me, {me}, f"process {me}")
     reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)

@@ -68,7 +68,7 @@ def _labels(column: pd.Series, where: str) -> np.ndarray:
     text = _text(column).str.lower()
     if (text == "").any():
         raise InputError(f"{where} {text.index[(text == '').argmax()]}: the label is missing.")
-    numbers = values.readings(text, "label", where)
+    numbers = values.readings(text.rename("label").rename_axis(where))
     keys = numbers if np.isfinite(numbers).all() else text.to_numpy(object)
     if len(distinct := np.unique(keys)) != 2:
         raise InputError(
@@ -110,7 +110,7 @@ def _numbers(column: pd.Series, where: str) -> np.ndarray | None:
     if isinstance(column.dtype, pd.CategoricalDtype) or not filled.any():
         return None
     found = np.full(len(text), np.nan)
-    found[filled] = values.readings(text[filled], repr(column.name), where)
+    found[filled] = values.readings(text[filled].rename(repr(column.name)).rename_axis(where))
     odd = filled & ~np.isfinite(found)
     if odd.sum() > filled.sum() / 2:
         return None

@@ -12,7 +12,9 @@ import pandas as pd
 import scipy
 
 from fedjax_rec.data import DATAFRAME, SYNTHETIC, File, Text, reading, uniform
-from fedjax_rec.data.readers.delimited import read_delimited
+from fedjax_rec.data.readers.delimited import delimited
+from fedjax_rec.data.readers.header import find_table
+from fedjax_rec.data.readers.table import Columns, Table
 from fedjax_rec.data.sources.named import locate
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import Keys, KeyValues
@@ -75,6 +77,15 @@ def _generate(rows: int, seed: int) -> PartyTable:
     return PartyTable("synthetic, row", frame, "label", parties, "shop", ("region",))
 
 
+def _delimited(file: File, encoding: str, keys: KeyValues) -> Table:
+    return find_table(delimited(Text(file, encoding), keys), keys)
+
+
+def _filled_rows(table: Table, columns: Columns) -> pd.DataFrame:
+    frame = table.read(columns).apply(lambda column: column.str.strip())
+    return frame[(frame != "").any(axis=1)]
+
+
 def _movielens(folder: File) -> PartyTable:
     """Whether a rating is 4 or more."""
 
@@ -82,10 +93,10 @@ def _movielens(folder: File) -> PartyTable:
         if not (folder / name).is_file():
             raise InputError(f"{folder} has no {name}. A folder must be ML-100K's, with u.data, u.user and u.item.")
         keys = {"data.separator": separator, "data.user_column": "", "data.item_column": ""}
-        table = read_delimited(Text(folder / name, "latin-1"), keys)
+        table = _delimited(folder / name, "latin-1", keys)
         if table.sample.shape[1] != len(names):
             raise InputError(f"{table.name} has {table.sample.shape[1]} columns, where ML-100K's has {len(names)}.")
-        return pd.concat(table.chunks({column: i for i, column in enumerate(names)}))
+        return _filled_rows(table, {column: i for i, column in enumerate(names)})
 
     frame = read("u.data", "tab", ["user_id", "item_id", "stars", "when"])
     users = read("u.user", "|", ["user_id", "age", "gender", "occupation", "zip"])
@@ -129,15 +140,15 @@ def _users_table(config: KeyValues, frame: pd.DataFrame | None) -> PartyTable:
     if frame is None:
         # The header is the row that names the label.
         keys = {"data.separator": config["data.separator"], "data.user_column": label, "data.item_column": label}
-        table = read_delimited(Text(Path(name), config["data.encoding"]), keys)
+        table = _delimited(Path(name), config["data.encoding"], keys)
     labels = list(map(str, table.sample.columns if frame is None else frame.columns))
     for column in (*columns, *config["data.categorical"]):
         if labels.count(column) != 1:
             found = "has two columns" if column in labels else "has no column"
             raise InputError(f"{name} {found} {column!r}{', the label' * (column == label)}. {nearest(column, labels)}")
     places = {f"column {column}": labels.index(column) for column in columns}
-    chosen = pd.concat(table.chunks(places)) if frame is None else frame.iloc[:, list(places.values())]
-    where = f"{name}, line" if frame is None else "the DataFrame, row"
+    chosen = _filled_rows(table, places) if frame is None else frame.iloc[:, list(places.values())]
+    where = str(chosen.index.name) if frame is None else "the DataFrame, row"
     return PartyTable(
         where, chosen.set_axis(columns, axis=1), label, parties, holder, tuple(config["data.categorical"])
     )

@@ -30,7 +30,7 @@ def notes(data):
         ("time-in-column-2.tsv", {}, (8, 12, 48), "item: column 5\ntime: column 2"),
         ("zero-one-labels.inter", {}, (8, 12, 48), "dropped 48 rows labelled 0"),
         ("zero-one-labels.inter", {"data.rating_column": "label", "data.min_rating": 1}, (8, 12, 48), "below 1"),
-        ("zero-one-labels.inter", {"data.rating_column": 3, "data.min_rating": 0}, (8, 12, 96), "dropped 0 rows"),
+        ("zero-one-labels.inter", {"data.rating_column": 3, "data.min_rating": 0}, (8, 12, 96), "rating: column 3"),
         ("lines-start-with-a-count.dat", {}, (9, 12, 54), "starts with its number of items"),
         ("lines-start-with-a-count.dat", {"data.layout": "lists"}, (9, 12, 54), "starts with its number of items"),
         ("dense-matrix.ascii", {"data.layout": "matrix"}, (30, 11, 195), "a column an item"),
@@ -146,16 +146,11 @@ def test_a_column_that_does_not_look_like_its_role_is_refused(tmp_path, frame, c
         assert counts(fr.load(tmp_path / "r.tsv", {"data.item_column": 3})) == (13, 30, len(frame))
 
 
-def test_only_a_label_of_zeros_and_ones_drops_rows_and_other_doubts_are_noted(frame):
-    odd, dates = frame.index % 2, pd.to_datetime(frame["time"], unit="D")
-    doubts = {
-        "holds 0 and 1": frame.assign(rating=odd),
-        "not all 0 or 1": frame.assign(label=odd * 2),
-        "'when' looks like times": frame.assign(when=dates).drop(columns="time"),
-    }
-    for note, rows in doubts.items():
-        data = fr.load(rows)
-        assert data.interactions == len(frame) and note in notes(data)
+def test_a_label_with_a_zero_among_other_numbers_is_refused(frame):
+    odd = frame.index % 2
+    with pytest.raises(fr.InputError, match=r"the label is '2', not 0 or 1\. Set data\.label_column"):
+        fr.load(frame.assign(label=odd * 2))
+    assert fr.load(frame.assign(label=odd + 1)).interactions == len(frame)
     assert fr.load(frame.assign(label=odd > 0)).fingerprint == fr.load(frame[odd > 0]).fingerprint
 
 
@@ -204,6 +199,8 @@ def test_exports_suit_the_readers_of_ncf_and_recbole(tmp_path):
     for layout in ("ncf", "recbole"):
         fr.export(data, tmp_path / layout, layout)
         assert fr.load(tmp_path / layout).fingerprint == data.fingerprint
+    with pytest.raises(fr.InputError, match="RecBole reads its own copy"):
+        fr.export(data, tmp_path / "ml-100k", "recbole")
     train = tmp_path / "ncf" / "ncf.train.rating"
     assert pd.read_csv(train, sep="\t", header=None)[1].max() == data.items - 1
     assert not pd.read_csv(tmp_path / "recbole" / "recbole.train.inter", sep="\t").isna().any(axis=None)

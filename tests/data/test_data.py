@@ -20,7 +20,7 @@ def test_repeats_merge_at_their_earliest_time_and_small_users_are_counted():
     data = fr.load(pd.DataFrame(rows, columns=["user", "item", "time"]))
     assert held_out(data, "a") == [["v", "w", "x"], ["y"], ["z"]]
     assert (data.users, data.items, data.interactions) == (1, 5, 5)
-    assert "merged 1 rows" in data.notes[-2] and "dropped 1 users" in data.notes[-1]
+    assert "merged 1 rows" in data.notes[-3] and "dropped 1 users" in data.notes[-2]
 
 
 @pytest.mark.parametrize("times", ["distinct", "tied", "none"])
@@ -200,7 +200,7 @@ def test_a_frame_of_numbers_has_the_ids_of_its_file(tmp_path):
         (b"\x89PNG\r\n\xff", "is not utf-8 text"),
         (b"\x80\x04\x95\0", "is not utf-8 text"),
         (b"a,b\na,\xe9\n", "not utf-8 text. If it is text in another encoding"),
-        (b"a\0b,c\n", "NUL"),
+        (b"a\0b,c\n", "is not utf-8 text"),
         (b"one\ntwo\n", "does not look like a table"),
         (b"user,item\na,b\n\na,c,d\na,e\n", "line 4: 3 fields"),
         (b"user,item\n,c\n,d\n", "no rows of data, with both a user and an item"),
@@ -210,14 +210,14 @@ def test_a_frame_of_numbers_has_the_ids_of_its_file(tmp_path):
         (b'user,item,time\na,b,"1,500"\na,c,2\n', "line 2: the time is '1,500', whose comma"),
         (b"1,2,3\n1,4,5\n1,5\n1,6,5\n", "line 3: 2 fields"),
         (b"1,2\n1,4,5\n1,5,1\n1,6,5\n", "line 2: 3 fields"),
-        (b'user,item,note,time\na,b,"x\ny",1\na,c,z,\na,d,z,2\n', "line 4: the time is"),
+        (b'user,item,note,time\na,b,"x\ny",1\na,c,z,\na,d,z,2\n', "row 3: the time is"),
         (b"".join(b"1,%d,%d\n" % (i % 5 + 1, i) for i in range(60)), "looks like ratings. Set data.item_column"),
         (b'{"user": 1, "item": 2}\n{"user": 1,\n', "line 2: not a JSON object"),
         (b'// mine\n{"user": 1, "item": 2}\n', "line 1: not a JSON object"),
-        (b'{"user": 1, "item": [2]}\n', "line 1: 'item' is neither text nor a number"),
+        (b'{"user": 1, "item": 2}\n{"user": 1, "item": [2]}\n', "line 2: the item is .* neither text nor a number"),
         (b"who,what\n1,2\n1,3\n", "Set data.user_column"),
         (b"user,item,movie\n1,2,3\n", "Set data.item_column"),
-        (b'user,item\na,"b\na,c\n', "line 2: a quotation mark is never closed"),
+        (b'user,item\na,"b\na,c\n', "row 2 or before: a quotation mark is never closed"),
         (b"user,item\na,b\n", "No user has 5"),
     ],
 )

@@ -72,22 +72,33 @@ def test_export_then_read_gives_the_same_fingerprint(frame, layout):
     st.sampled_from(["timestamp", "event_timestamp", "listened_at"]),
     st.permutations(range(5)),
     st.booleans(),
+    st.sets(st.sampled_from(["device", "price", "signup_date", "verified"])),
 )
-def test_the_same_rows_have_one_fingerprint_in_every_format(frame, names, time, order, as_dates):
+def test_the_same_rows_have_one_fingerprint_in_every_format(frame, names, time, order, as_dates, extra):
     frame = frame[~frame["user_id"].str.contains("\r") & ~frame["item_id"].str.contains("\r")]  # XML drops them
     assume(len(frame) and frame.groupby("user_id")["item_id"].nunique().max() >= 3)
     expected, times = fr.load(frame, KEYS).fingerprint, frame["time"] * 86_400 + 1_600_000_000
     kept = frame.assign(time=pd.to_datetime(times, unit="s") if as_dates else times, label=1, rating=2.5)
     table = pd.concat([kept, kept.assign(label=0, item_id="other")]).set_axis([*names, time, "label", "rating"], axis=1)
-    table = table.iloc[:, list(order)]
+    harmless = {
+        "device": np.resize(["phone", "tv"], len(table)),
+        "price": np.arange(len(table)) / 7,
+        "signup_date": "2001-02-03",
+        "verified": np.resize([True, False], len(table)),
+    }
+    table = table.iloc[:, list(order)].assign(**{name: harmless[name] for name in sorted(extra)})
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"r.{suffix}") for suffix in ("csv", "tsv.gz", "jsonl", "parquet", "xlsx")]
+        paths = [
+            Path(folder, f"r.{suffix}") for suffix in ("csv", "tsv.gz", "jsonl", "parquet", "xlsx", "json", "csv.xz")
+        ]
         table.to_csv(paths[0], index=False)
         table.to_csv(paths[1], sep="\t")
         table.to_json(paths[2], orient="records", lines=True, date_format="iso")
         table.to_parquet(paths[3])
+        table.to_json(paths[5], orient="records", indent=2, date_format="iso")
+        table.to_csv(paths[6], sep=";", decimal=",", index=False, encoding="utf-8-sig", lineterminator="\r\n")
         table.replace("=1+1", " =1+1").to_excel(paths[4], index=False, startrow=2, startcol=1)  # or it is a formula
-        assert [fr.load(source, KEYS).fingerprint for source in (table, *paths)] == [expected] * 6
+        assert [fr.load(source, KEYS).fingerprint for source in (table, *paths)] == [expected] * 8
 
 
 @settings(seeded, max_examples=10)

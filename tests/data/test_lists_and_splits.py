@@ -35,7 +35,7 @@ def test_an_existing_split_is_kept_and_its_overlap_reported(tmp_path):
         [data.item_ids[part[user]].tolist() for part in (data.train, data.validation, data.test)] for user in (0, 1)
     ]
     assert parts == [[["1", "2", "3"], ["4"], ["5", "6", "7"]], [["2", "3", "4", "5"], ["1"], []]]
-    assert any("1 pairs are in two parts" in note for note in data.notes)
+    assert any("1 of the 10 training pairs are in the test part too" in note for note in data.notes)
 
 
 @pytest.mark.slow

@@ -45,3 +45,14 @@ def test_a_notebook_shows_a_whole_sweeps_summary_and_a_parts_rows(table, frame):
     assert "A sweep of 6 runs" in table._repr_html_() and "setting_id" in table.head(2)._repr_html_()
     shown = fr.load(frame.replace({"user": {"u00": "<b>"}}))._repr_html_()
     assert "&lt;b&gt;" in shown and "<td>13</td>" in shown
+
+
+def test_a_settings_name_is_safe_in_every_format(tiny, tmp_path):
+    table = fr.sweep(data=tiny, config=KEYS, settings={"ω=1, Δ, Α, é, 中 \x1b[2J": {"method": "fedmf"}}, out=tmp_path)
+    report = fr.report(table)
+    report.plot().savefig(tmp_path / "curves.svg")
+    files = [
+        (tmp_path / name).read_text("utf-8") for name in ("results.csv", "summary.md", "summary.tex", "curves.svg")
+    ]
+    assert not any("\x1b" in text for text in (*files, *map(report.text, ("csv", "markdown", "latex"))))
+    assert r"$\omega$=1, $\Delta$, A, é, {[}U+4E2D] \textbackslash{}x1b" in report.text("latex")

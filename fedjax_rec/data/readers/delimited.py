@@ -1,124 +1,106 @@
-"""Delimited text as a table, indexed by line number."""
+"""Delimited text as a grid."""
 
 import csv
-import io
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
+from pyarrow import csv as arrow
 
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
-from .columns import DATE_PARTS
-from .header import Shape, find_shape
-from .table import Table, by_role
-from .text import BLOCK, Text
+from .limits import LONGEST_LINE
+from .names import has_header
+from .table import Columns, Grid
+from .text import Text
 
-_MOST_COLUMNS = 1000
-_NUMERIC_ROLES = ("time", "rating", *DATE_PARTS)  # pandas may type these; all others stay text
-
-
-def read_delimited(text: Text, config: KeyValues) -> Table:
-    shape = find_shape(text.sample, text.name, config)
-    if shape.room > _MOST_COLUMNS:
-        raise InputError(
-            f"{text.name} has more than {_MOST_COLUMNS:,} columns. A row must be one interaction, or else set "
-            "data.layout to matrix or lists."
-        )
-    sample = pd.DataFrame(shape.rows, columns=shape.names or range(shape.width), dtype=object)
-    return Table(text.name, "line", sample, partial(_chunks, text, shape), shape.notes, shape.indexed)
+_SEPARATORS = ("::", "\t", ";", "|", ",")  # and failing these, spaces
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_SPARE_SPACES = r'("[^"\r\n]*")|(?<![^ \r\n]) +| +(?![^\r\n])'  # outside quotation marks: at a line's ends, or repeated
 
 
-def _chunks(text: Text, shape: Shape, columns: Mapping[str, int]) -> Iterator[pd.DataFrame]:
-    ids = {i: str for role, i in columns.items() if role not in _NUMERIC_ROLES}
-    held: tuple[int, str] | None = None  # a block that ends inside quotation marks
-    for line, block in text.blocks():
-        if line == 1:
-            line = shape.start + 1
-            block = "".join(block.split("\n", shape.start)[shape.start :])
-        block = shape.dialect.prepared(block)
-        line, block = (held[0], held[1] + block) if held else (line, block)
-        try:
-            frame = _parse(block, shape, ids)
-            held = None
-        except pd.errors.ParserError as error:
-            if "EOF inside string" not in str(error):
-                _row_lines(block, line, shape, text.name)
-                raise InputError(f"{text.name} is not a table from line {line} on: {str(error).strip()}") from error
-            held = line, block
-            if len(block) > 2 * BLOCK:
-                break
-            continue
-        # pandas pads a short row, and does not count a line break between quotation marks.
-        regular = len(frame) == block.count("\n") + (not block.endswith("\n"))
-        if regular and not _has_gaps(frame, shape):
-            frame.index = pd.RangeIndex(line, line + len(frame))
-        else:
-            frame.index = pd.Index(np.resize(_row_lines(block, line, shape, text.name), len(frame)))
-        yield by_role(frame, columns)
-    if held:
-        line = held[0] + next((i for i, row in enumerate(held[1].split("\n")) if row.count('"') % 2), 0)
-        raise InputError(f"{text.name}, line {line}: a quotation mark is never closed.")
-
-
-def _parse(block: str, shape: Shape, types: Mapping[int, type]) -> pd.DataFrame:
-    separator = shape.dialect.character
-    # A first row of the right width makes the parsers refuse longer rows, not take them for an index.
-    raw = (separator.join("0" * shape.room) + "\n" + block).encode()
-    if separator != " " and b'"' not in raw:
-        with suppress(pa.ArrowInvalid):  # a row of another width
-            return _parse_plain(raw, separator, shape.room).iloc[1:]
-    return pd.read_csv(
-        io.BytesIO(raw),
-        sep=r"\s+" if separator == " " else separator,
-        header=None,
-        dtype=types,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        low_memory=False,
-    ).iloc[1:]
-
-
-def _parse_plain(raw: bytes, separator: str, width: int) -> pd.DataFrame:
-    """Rows of one width with no quotation marks, all as text. It makes no Python object for each, as pandas does."""
-    names = list(map(str, range(width)))
-    table = arrow_csv.read_csv(
-        pa.BufferReader(raw),
-        arrow_csv.ReadOptions(column_names=names, use_threads=False),
-        arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+def delimited(text: Text, config: KeyValues) -> Grid:
+    """The separator is the first that finds a header, or else that cuts most lines into one number of fields."""
+    given = config["data.separator"]
+    if set(given) & set('"\r\n\0'):
+        raise InputError(f"data.separator cannot be {given!r}.")
+    rows = {x: _first_rows(text, x) for x in _SEPARATORS}
+    fitting = [x for x in rows if has_header(rows[x], config)] + [x for x in rows if _is_regular(rows[x])]
+    separator = _SEPARATOR_NAMES.get(given, given) or next(iter(fitting), " ")
+    return Grid(
+        text.name,
+        f"separator {separator!r}",
+        _first_rows(text, separator),
+        partial(_parse, text, separator),
+        lambda: map(str.split, text.lines()),
     )
-    return table.to_pandas(use_threads=False).set_axis(range(width), axis=1)
 
 
-def _has_gaps(frame: pd.DataFrame, shape: Shape) -> bool:
-    """Whether some row ends before its last field, or goes on after it."""
-    last, *beyond = (frame[i] for i in range(shape.width - 1, shape.room))
-    return (last.dtype.kind not in "iuf" and (last == "").any()) or any((column != "").any() for column in beyond)
+def _is_regular(rows: list[list[str]]) -> bool:
+    widths = Counter(len(row) for row in rows if any(row))
+    return any(width > 1 and count >= widths.total() / 2 for width, count in widths.items())
 
 
-def _row_lines(block: str, first: int, shape: Shape, name: str) -> list[int]:
-    """The line on which each row begins, by a slow parser that also refuses a row of the wrong width."""
-    lines = block.removesuffix("\n").split("\n")
-    if shape.dialect.character == " ":
-        lines = [line.replace("\t", " ").strip(" ") for line in lines]
-    reader = csv.reader(lines, delimiter=shape.dialect.character, skipinitialspace=True)
-    starts = [first]
+def _mark(separator: str) -> str:
+    """The parser takes one ASCII character."""
+    return separator if len(separator.encode()) == 1 else "\x1f"
+
+
+def _plain(block: str, separator: str) -> str:
+    """With one mark between fields, and no space between a mark and an opening quotation mark."""
+    if separator == " ":
+        return re.sub(_SPARE_SPACES, r"\1", block.replace("\t", " "))
+    if '"' in block:
+        block = re.sub(f'(?<={re.escape(separator)}) +(?="[^"])', "", block)
+    return block.replace(separator, _mark(separator))
+
+
+def _first_rows(text: Text, separator: str) -> list[list[str]]:
+    rows = []
+    with suppress(csv.Error):  # a huge field ends the sample
+        for row in csv.reader((_plain(f"{x}\n", separator) for x in text.sample), delimiter=_mark(separator)):
+            rows.append([field.strip() for field in row])
+    return rows
+
+
+def _parse(text: Text, separator: str, start: int, width: int, columns: Columns) -> pd.DataFrame:
+    content = b"".join(_plain(block, separator).encode() for block in text.blocks(newline=""))
+    quoted = b'"' in content
+    skipped = []
+    wrong = []
+
+    def of_another_width(row: arrow.InvalidRow) -> str:
+        if row.number > start and row.text.strip(f" \t{_mark(separator)}"):
+            unit = "row" if quoted else "line"
+            wrong.append(f"{unit} {row.number}: {row.actual_columns} fields, where the first row has {width}")
+            return "error"
+        skipped.append(row.number - 1)
+        return "skip"
+
+    types = {str(place): pa.large_string() for place in columns.values()}
     try:
-        for row in reader:
-            fits = shape.width <= len(row) <= shape.room and not any(row[shape.width :])
-            if not fits and (len(row) > shape.room or any(map(str.strip, row))):
-                raise InputError(
-                    f"{name}, line {starts[-1]}: {len(row)} field{'s' * (len(row) > 1)}, "
-                    f"where the first row has {shape.width}."
-                )
-            starts.append(first + reader.line_num)
-    except csv.Error as error:
-        raise InputError(f"{name}, line {starts[-1]}: {error}.") from error
-    return starts
+        frame = arrow.read_csv(
+            pa.py_buffer(content),
+            arrow.ReadOptions(column_names=list(map(str, range(width))), block_size=LONGEST_LINE, use_threads=False),
+            arrow.ParseOptions(
+                delimiter=_mark(separator),
+                newlines_in_values=quoted,
+                ignore_empty_lines=False,
+                invalid_row_handler=of_another_width,
+            ),
+            arrow.ConvertOptions(column_types=types, include_columns=list(types)),
+        ).to_pandas()
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{text.name}, {wrong[0] if wrong else error}.") from error
+
+    rows = len(frame) + len(skipped)
+    unit = "line" if rows == text.length else "row"  # a field may hold line breaks
+    if unit == "row" and content.count(b'"') % 2:
+        raise InputError(f"{text.name}, row {rows} or before: a quotation mark is never closed.")
+    frame.index = pd.Index(np.delete(np.arange(1, rows + 1), skipped), name=f"{text.name}, {unit}")
+    return frame.set_axis(list(columns), axis=1).loc[start + 1 :]

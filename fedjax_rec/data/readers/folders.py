@@ -1,14 +1,12 @@
 """Which files hold the data that a path names: one file, or the files of an existing split."""
 
-import os
 import re
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.errors import InputError
 
 from ..split import CHECK, TEST, TRAIN, VALIDATION
 from .text import File, reading
@@ -26,19 +24,13 @@ _NO_DATA = re.compile(r"\.|__MACOSX|readme|licen[cs]e|checksums", re.IGNORECASE)
 _USUAL_FILES = re.compile(r"(u\.data|ratings\.\w+|user_artists\.dat|user_ratedmovies-timestamps\.dat|.*\.inter)(\.gz)?")
 CANDIDATES_SUFFIX = "negative"
 IDS_SUFFIX = "ids.json"
-_MOST_NAMED = 12
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     subsets: dict[int, File]  # TRAIN alone, if the data is not split
-    candidates: dict[int, File] = field(default_factory=dict)
-    ids: File | None = None  # the text ids that an export's numbers stand for
-    notes: tuple[str, ...] = ()
-    inner: str = ""  # the sheet or the variable to read in each file
-
-    def files(self) -> list[File]:
-        return [*self.subsets.values(), *self.candidates.values(), *([self.ids] if self.ids else [])]
+    candidates: dict[int, File]
+    ids: File | None  # the text ids that an export's numbers stand for
+    notes: list[str]
 
 
 class _Part(NamedTuple):
@@ -49,109 +41,86 @@ class _Part(NamedTuple):
 
 def find_files(path: Path, member: str) -> Found:
     """`member` is the file to read in a folder or a zip, or else a sheet or a variable; empty chooses."""
-    is_zip = path.suffix.lower() == ".zip" and not os.path.isdir(path)
-    if not (is_zip or os.path.isdir(path)):
+    is_zip = path.suffix.lower() == ".zip" and path.is_file()
+    with reading(path):
+        if is_zip or path.is_dir():
+            files = list(_listing(zipfile.Path(path) if is_zip else path))
+            names = {getattr(file, "at", file.name): file for file in files}
+            named = [file for name, file in names.items() if member.replace("\\", "/") in (name, file.name)]
+            chosen = named if member else _likeliest(files)
+            if len(chosen) != 1:
+                listed = ", ".join(list(names)[:20]) or "none"
+                raise InputError(f"{path} is a folder or a zip, and its files are {listed}. Name one with data.file.")
+            return _around(chosen[0], files)
+        if not path.is_file():
+            raise InputError(f"{path} is not a regular file. It is read twice, so save a pipe's output first.")
         if member and path.suffix.lower() not in (".xlsx", ".mat"):
             raise InputError(f"data.file does not apply to {path}, which is neither a folder nor a zip.")
-        if not os.path.isfile(path):
-            raise InputError(f"{path} is not a regular file. It is read twice, so save a pipe's output first.")
-        beside = _listing(path.parent, 0) if _part(path) else []
-        found = _split_around(path, beside)
-        return replace(
-            found, notes=_left_out(found, [x for x in beside if len(found.subsets) > 1 or _part(x)]), inner=member
-        )
+        return _around(path, list(_listing(path.parent)) if _part(path) else [])
 
-    with reading(path):
-        files = _listing(zipfile.Path(path), 3) if is_zip else _listing(path, 0)
-    names = [file.at if isinstance(file, zipfile.Path) else file.name for file in files]
-    if member:
-        chosen = [x for x, name in zip(files, names, strict=True) if member.replace("\\", "/") in (name, x.name)]
-        if not chosen:
-            raise InputError(f"{path} has no file {member!r}. {nearest(member, names)}")
-    else:
-        chosen = _likeliest(files)
-    if len(chosen) != 1:
-        listed = f"its files are {', '.join(names[:20])}. Name one with data.file" if names else "it has no files"
-        raise InputError(f"{path} is a {'zip' if is_zip else 'folder'}, and {listed}.")
-    found = _split_around(chosen[0], files)
-    read = () if len(found.subsets) > 1 else (f"read {chosen[0].name}",)
-    return replace(found, notes=(*read, *_left_out(found, files)))
+
+def _listing(folder: File) -> Iterator[File]:
+    """A zip's files may lie in folders."""
+    for entry in sorted(folder.iterdir(), key=str):
+        if _NO_DATA.match(entry.name):
+            continue
+        if entry.is_file():
+            yield entry
+        elif isinstance(entry, zipfile.Path):
+            yield from _listing(entry)
 
 
 def _likeliest(files: list[File]) -> list[File]:
     """The training files of splits called train and test; or the files of usual names; or those of other splits."""
-    splits = [_split_around(file, files) for file in files if (name := _part(file)) and name.part == TRAIN]
-    splits = list({str(found.subsets[TRAIN]): found for found in splits if len(found.subsets) > 1}.values())
-    plain = [
-        x for x in splits if not any(name.kind for name in map(_part, (x.subsets[TRAIN], x.subsets[TEST])) if name)
-    ]
-    in_splits = {str(file) for found in splits for file in found.files()}
-    usual = [file for file in files if _USUAL_FILES.fullmatch(file.name) and str(file) not in in_splits]
-    return [x.subsets[TRAIN] for x in plain] or usual or [x.subsets[TRAIN] for x in splits] or files
+    trains = {x: name.kind for x in files if (name := _part(x)) and _split(name.pattern, files).get(TRAIN) is x}
+    usual = [x for x in files if _USUAL_FILES.fullmatch(x.name) and not _part(x)]
+    return [x for x in trains if not trains[x]] or usual or list(trains) or files
 
 
-def _left_out(found: Found, files: list[File]) -> tuple[str, ...]:
-    """A note that names the files which are not read. It asks for a check if one may be a part of the split."""
-    read = set(map(str, found.files()))
-    others = sorted((file for file in files if str(file) not in read), key=lambda file: _part(file) is None)
-    if not others:
-        return ()
-    first = found.subsets[TRAIN]
-    doubt = _part(first) and any(_part(file) or Path(file.name).suffix == Path(first.name).suffix for file in others)
-    more = f" and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
-    return (f"{CHECK if doubt else ''}files not read: {', '.join(file.name for file in others[:_MOST_NAMED])}{more}",)
-
-
-def _listing(folder: File, depth: int) -> list[File]:
-    def walk(folder: File, depth: int) -> Iterator[File]:
-        for entry in folder.iterdir():
-            if not _NO_DATA.match(entry.name):
-                yield from [entry] if entry.is_file() else walk(entry, depth - 1) if depth else []
-
-    with reading(folder):
-        return sorted(walk(folder, depth), key=str)
+def _around(file: File, files: list[File]) -> Found:
+    """The split that `file` is a part of, or that file alone. A note names the files that are left out."""
+    own = _part(file)
+    pattern = own.pattern.replace(f"\0.{CANDIDATES_SUFFIX}", "\0.rating") if own else ""
+    subsets = _split(pattern, files) or {TRAIN: file}
+    candidates = {}
+    ids = None
+    if len(subsets) > 1 and re.search("\0.(rating|inter)", pattern):
+        ids = next((x for x in files if f"{x.parent}/{x.name}" == pattern.partition("\0")[0] + IDS_SUFFIX), None)
+        candidates = _by_part(re.sub("\0.(rating|inter)", f"\0.{CANDIDATES_SUFFIX}", pattern), files)
+        candidates.pop(TRAIN, None)
+    read = [x.name for x in (*subsets.values(), *candidates.values(), ids) if x]
+    notes = [f"{'kept the split in' if len(subsets) > 1 else 'read'} {', '.join(read)}"] if files else []
+    if others := sorted((x for x in files if x.name not in read), key=lambda x: not _part(x)):
+        doubt = own and any(_part(x) or x.suffix == file.suffix for x in others)
+        names = [x.name for x in others]
+        notes.append(f"{CHECK if doubt else ''}files not read: {', '.join(names[:12])}{', ...' * (len(names) > 12)}")
+    return Found(subsets, candidates, ids, notes)
 
 
 def _part(file: File) -> _Part | None:
     """By the last word of the file's name that names a part."""
-    words = list(re.finditer(r"[^._\- ]+", file.name))
-    capitalised = list(re.finditer(r"(?<=[a-z0-9])[A-Z][a-z]+\d*", file.name))  # as in userTrain
+    words = list(re.finditer(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*", file.name))  # userTrain has two
     for kind, names in enumerate(_PART_NAMES):
-        for word in reversed(capitalised + words if kind else words):
+        for word in reversed(words):
             for part, name in names.items():
                 if re.fullmatch(name, word[0], re.IGNORECASE):
                     fold = re.sub(r"\D", "", word[0])  # train1 goes with test1
-                    return _Part(
-                        part, kind, f"{file.parent}/{file.name[: word.start()]}\0{fold}{file.name[word.end() :]}"
-                    )
+                    before = file.name[: word.start()]
+                    return _Part(part, kind, f"{file.parent}/{before}\0{fold}{file.name[word.end() :]}")
     return None
 
 
-def _split_around(file: File, files: list[File]) -> Found:
-    """The split that `file` is a part of, or else that file alone."""
-    if (own := _part(file)) is None:
-        return Found({TRAIN: file})
-    pattern = own.pattern.replace(f"\0.{CANDIDATES_SUFFIX}", "\0.rating")
-    named = [(name, other) for other in files if (name := _part(other))]
+def _by_part(pattern: str, files: list[File]) -> dict[int, File]:
+    """The file of each part, in the parts' order."""
+    named: dict[_Part, File] = {}
+    for file in files:
+        if (name := _part(file)) and name.pattern == pattern and named.setdefault(name, file) is not file:
+            raise InputError(f"{named[name]} and {file.name} are the same part of one split. Move one away.")
+    # Of two names for one part, the first kind comes last, and stays.
+    return {name.part: named[name] for name in sorted(named, key=lambda x: (x.part, -x.kind))}
 
-    def matching(pattern: str) -> dict[int, File]:
-        found: dict[int, File] = {}
-        for part in (TRAIN, VALIDATION, TEST):
-            kinds = ([x for name, x in named if name == (part, kind, pattern)] for kind in (0, 1))
-            if len(twins := next(filter(None, kinds), [])) > 1:
-                raise InputError(f"{twins[0]} and {twins[1].name} are the same part of one split. Move one away.")
-            found |= {part: twins[0]} if twins else {}
-        return found
 
-    subsets = matching(pattern)
-    if (
-        TRAIN not in subsets
-        or TEST not in subsets
-        or (own.kind and str(subsets[own.part]) != str(file) and pattern == own.pattern)
-    ):
-        return Found({TRAIN: file})
-    ids = next((x for x in files if f"{x.parent}/{x.name}" == pattern.partition("\0")[0] + IDS_SUFFIX), None)
-    if "\0.rating" not in pattern:
-        return Found(subsets, ids=ids if "\0.inter" in pattern else None)
-    candidates = matching(pattern.replace("\0.rating", f"\0.{CANDIDATES_SUFFIX}"))
-    return Found(subsets, {part: x for part, x in candidates.items() if part != TRAIN}, ids)
+def _split(pattern: str, files: list[File]) -> dict[int, File]:
+    """As `_by_part`, but nothing unless there are a training part and a test."""
+    found = _by_part(pattern, files)
+    return found if TRAIN in found and TEST in found else {}

@@ -1,141 +1,91 @@
-"""From the first lines of delimited text to its separator, its header and its first row."""
+"""From a grid to a table: its title, its header and its first row."""
 
-import csv
 from collections import Counter
-from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
 
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
-from .columns import has_usual_name, is_header, is_named_as_id
 from .looks import is_number, is_time
+from .names import IDS, has_usual_name, is_header, is_named_as_id
+from .table import Grid, Table
 
-_SEPARATORS = ("::", "\t", ";", "|", ",", " ")
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_HEADER_WITHIN = 10
-_ONE_CHARACTER = "\x1f"
-
-
-@dataclass(frozen=True)
-class Dialect:
-    separator: str
-
-    @property
-    def character(self) -> str:
-        """The parsers take one ASCII character."""
-        return self.separator if len(self.separator.encode()) == 1 else _ONE_CHARACTER
-
-    def prepared(self, text: str) -> str:
-        return text if self.character == self.separator else text.replace(self.separator, self.character)
-
-    def fields(self, line: str) -> list[str]:
-        line = self.prepared(line[: csv.field_size_limit()])
-        line = line.replace("\t", " ").strip(" ") if self.separator == " " else line
-        return [field.strip() for field in next(csv.reader([line], delimiter=self.character, skipinitialspace=True))]
+_MOST_COLUMNS = 1000
+Row = list[str]
 
 
-@dataclass(frozen=True)
-class Shape:
-    dialect: Dialect
-    start: int  # the number of lines above the first row
-    names: list[str] | None
-    rows: list[list[str]]  # the first few
-    width: int  # the fields that a row has
-    room: int  # the same, with any empty ones after them
-    notes: list[str]
-    indexed: bool  # whether it has pandas' header for an index and unnamed columns
-
-
-def find_shape(lines: list[str], name: str, config: KeyValues) -> Shape:
-    given: str = config["data.separator"]
-    if set(given) & set('"\r\n\0'):
-        raise InputError(f"data.separator cannot be {given!r}.")
-    dialect = Dialect(_SEPARATOR_NAMES.get(given, given)) if given else _find_dialect(lines, name, config)
-    rows = {i: row for i, line in enumerate(lines) if any(row := dialect.fields(line))}
-    if not rows:
-        raise InputError(f"{name} has no values in its first {len(lines)} lines.")
-    header = next((i for i, row in rows.items() if is_header(row, config)), None)
-    typical = list(rows.values())[-1] if len(rows) < 4 else _typical(list(rows.values()))
+def find_table(grid: Grid, config: KeyValues) -> Table:
+    rows = grid.filled()
+    header = next((i for i in rows if is_header(rows[i], config)), None)
+    typical = _typical(list(rows.values()))
     if header is None:
-        first = next((i for i, row in rows.items() if not _is_title(row, typical)), min(rows))
-        header = first if _is_label_row(rows[first], [row for i, row in rows.items() if i > first]) else None
+        first = next((i for i in rows if not _is_title(rows[i], typical)), min(rows))
+        header = first if _is_label_row(rows[first], [rows[i] for i in rows if i > first]) else None
     else:  # rows of data above it mean that files were joined, and it is then dropped as a repeat
-        first = next(i for i, row in rows.items() if i == header or (i < header and _is_like(row, typical)))
+        first = next(i for i in rows if i == header or (any(_kinds(typical)) and _kinds(rows[i]) == _kinds(typical)))
     start = first + (header == first)
-
-    notes = [f"separator {dialect.separator!r}, " + ("no header" if header is None else f"header on line {header + 1}")]
+    notes = [f"{grid.note}, " + ("no header" if header is None else f"header on line {header + 1}")]
     if first > min(rows):
         notes.append(f"skipped the text above line {first + 1}")
-    data = [row for i, row in rows.items() if i >= start]
+
     top = rows[first if header is None else header]
-    room = max(len(row) for row in (top, *data) if not any(row[len(top) :]))
+    data = [rows[i] for i in rows if i >= start]
     width = max(i + 1 for row in (top, *data) for i, field in enumerate(row[: len(top)]) if field)
-    names = None if header is None or _counts_columns(top) else top[:width]
-    indexed = header is not None and names is None and not top[0]
-    return Shape(dialect, start, names, [(row + [""] * width)[:width] for row in data], width, room, notes, indexed)
+    if width > _MOST_COLUMNS:
+        raise InputError(
+            f"{grid.name} has more than {_MOST_COLUMNS:,} columns. A row must be one interaction, or else set "
+            "data.layout to matrix or lists."
+        )
+    cells = len(top) if len(typical) < width or any(typical[width:]) else len(typical)  # with any empty ones at the end
+    numbered = header is not None and _counts_columns(top)
+    names = range(width) if header is None or numbered else top[:width]
+    sample = pd.DataFrame([(row + [""] * width)[:width] for row in data], columns=names, dtype=object)
+    return Table(grid.name, sample, partial(grid.read, start, cells), notes, indexed=numbered and not top[0])
 
 
-def _find_dialect(lines: list[str], name: str, config: KeyValues) -> Dialect:
-    """The first separator that finds a header; or else that cuts most lines into one number of fields, above 1."""
-    lines = [line for line in lines if line.strip()]
-    for dialect in map(Dialect, _SEPARATORS[:-1]):  # between spaces, a title's words might pass for a header
-        if any(is_header(dialect.fields(line), config) for line in lines[:_HEADER_WITHIN]):
-            return dialect
-    for dialect in map(Dialect, _SEPARATORS):
-        widths = Counter(len(dialect.fields(line)) for line in lines)
-        if any(width > 1 and count >= len(lines) / 2 for width, count in widths.items()):
-            return dialect
-    raise InputError(
-        f"{name} does not look like a table: no tab, comma, semicolon, bar, space or '::' cuts its lines "
-        "into the same number of columns. Set data.separator, or data.layout=lists for a line a user."
-    )
-
-
-def _kinds(row: list[str]) -> tuple[bool | None, ...]:
+def _kinds(row: Row) -> tuple[bool | None, ...]:
     return tuple(is_number(field) if field else None for field in row)
 
 
-def _typical(rows: list[list[str]]) -> list[str]:
-    [(kinds, _)] = Counter(map(_kinds, rows)).most_common(1)
-    return next(row for row in rows if _kinds(row) == kinds)
+def _typical(rows: list[Row]) -> Row:
+    """Of the commonest kind. In a tie the later wins, since titles come first."""
+    counts = Counter(map(_kinds, rows))
+    return max(reversed(rows), key=lambda row: counts[_kinds(row)])
 
 
-def _is_like(row: list[str], typical: list[str]) -> bool:
-    return _kinds(row) == _kinds(typical) and any(_kinds(row))
-
-
-def _is_title(row: list[str], typical: list[str]) -> bool:
+def _is_title(row: Row, typical: Row) -> bool:
     """Words that do not fill a row. A row that begins like the data is data, and if it is broken, an error."""
-    filled = [field for field in row if field]
+    filled = list(filter(None, row))
     if filled[0].startswith("#") and not typical[0].startswith("#") and len(row) != len(typical):
         return True
-    if (
-        is_number(filled[0])
-        or _counts_columns(row)
-        or (len(row), len(filled)) == (len(typical), sum(map(bool, typical)))
-    ):
+    full = (len(row), row.count("")) == (len(typical), typical.count(""))
+    if full or is_number(filled[0]) or _counts_columns(row):
         return False
     return len(filled) == 1 or (bool(row[0]) and (is_number(typical[0]) or not any(map(is_number, row))))
 
 
-def _counts_columns(row: list[str]) -> bool:
+def _counts_columns(row: Row) -> bool:
     """Whether a row is 0, 1, 2, ..., the header that pandas writes for unnamed columns."""
-    numbers = row[not row[0] : -1 if not row[-1] else None]
-    return len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]
+    numbers = list(filter(None, row))
+    return len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))
 
 
-def _is_label_row(first: list[str], rest: list[list[str]]) -> bool:
+def _is_value(field: str) -> bool:
+    return is_number(field) or is_time(field)
+
+
+def _is_label_row(first: Row, rest: list[Row]) -> bool:
     """Whether `first` has only words, which name ids or stand above numbers or times; or is pandas' numbers."""
     if _counts_columns(first):
         return not first[0] or any(map(is_time, rest[0] if rest else []))
-    if any(is_number(field) or is_time(field) for field in first):
+    if any(map(_is_value, first)):
         return False
     columns = list(zip(*rest, strict=False))
-    if any(all(is_number(field) or is_time(field) for field in column) for column in columns):
+    if any(all(map(_is_value, column)) for column in columns):
         return True
     # Above columns of text, only the names themselves show a header.
-    names = [field if field not in column else "" for field, column in zip(first, columns, strict=False)]
-    moved = any(
-        has_usual_name(x, role) for at, role in enumerate(("user", "item")) for x in names[:at] + names[at + 1 :]
-    )
-    return moved or sum(map(is_named_as_id, names)) > 1
+    names = {at: x for at, (x, column) in enumerate(zip(first, columns, strict=False)) if x not in column}
+    moved = any(has_usual_name(names[at], role) for place, role in enumerate(IDS) for at in names if at != place)
+    return moved or sum(map(is_named_as_id, names.values())) > 1

@@ -1,9 +1,8 @@
 """What a column's first values look like: times, ratings, lists or ids."""
 
 import re
-from collections.abc import Sequence
-
-import pandas as pd
+from collections.abc import Callable, Sequence
+from statistics import median
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _LOOSE_DATE = re.compile(
@@ -12,7 +11,7 @@ _LOOSE_DATE = re.compile(
 # Stricter than the above, which an ISBN or a title may begin like.
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
-    r"(?i)((19|20)\d\d[-/.][01]?\d[-/.][0-3]?\d|[0-3]?\d[-/.][0-3]?\d[-/.](19|20)\d\d|[0-3]?\d/[0-3]?\d/\d\d"
+    r"((19|20)\d\d[-/.][01]?\d[-/.][0-3]?\d|[0-3]?\d[-/.][0-3]?\d[-/.](19|20)\d\d|[0-3]?\d/[0-3]?\d/\d\d"
     rf"|(\w+,? )?({_MONTH} \d\d?|\d\d?[- ]{_MONTH})[-, ]+\d\d(\d\d)?)([T ,:].*)?"
 )
 _EIGHT_DIGIT_DATE = r"(19[89]|20[0-3])\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
@@ -21,6 +20,10 @@ _GROUPED = re.compile(r"\d{1,3}([^\w:]\d{3}){2,}([.,]\d+)?")
 _LIST = r"\[.*\]|[A-Za-z_]{0,4}\d[\w-]*(([,;|] ?| )[A-Za-z_]{0,4}\d[\w-]*){2,}"
 FORMATTED = "\\d+[.,]0+|\\d{1,3}([., \xa0]\\d{3})+|\\d[.,]\\d+E\\+\\d+"  # as a spreadsheet may have rewritten an id
 _EARLIEST_TIMESTAMP = 1e8  # 1973 in seconds; no rating or play count is so large
+_PART_NAMES = "train(ing)?", "val(id(ation)?)?|dev|eval", "test(ing)?"
+PARTS = [f"{names}|{number}(\\.0)?" for number, names in enumerate(_PART_NAMES)]
+NO, YES = r"-1|0([.,]0+)?|false|no", r"1([.,]0+)?|true|yes"
+Values = Sequence[str]  # of a column's first rows, without spaces round them
 _MOST_LEVELS = 22  # of a rating: 0 to 10 in halves, and a blank
 
 
@@ -28,69 +31,72 @@ def is_number(text: str) -> bool:
     return len(text) < 100 and _NUMBER.fullmatch(text) is not None
 
 
-def is_time(value: object) -> bool:
-    text = str(value).strip()[:100]
+def is_time(text: str) -> bool:
     if _GROUPED.fullmatch(text):
         return len(re.sub(r"\D", "", text)) > 8
     return float(text.replace(",", ".")) >= _EARLIEST_TIMESTAMP if is_number(text) else bool(_LOOSE_DATE.match(text))
 
 
-def _text(column: pd.Series) -> list[str]:
-    return [text for value in column.dropna() if (text := str(value).strip()[:200])]
-
-
-def _share(column: pd.Series, pattern: str) -> float:
+def _share(values: Values, pattern: str) -> float:
     """Of the values that are not blank."""
-    texts = _text(column)
-    return sum(re.fullmatch(pattern, text) is not None for text in texts) / max(len(texts), 1)
+    matches = [bool(re.fullmatch(pattern, text, re.IGNORECASE)) for text in values if text]
+    return sum(matches) / max(len(matches), 1)
 
 
-def times(column: pd.Series) -> bool:
-    return sum(map(is_time, column)) > len(column) / 2
+def _all(pattern: str) -> Callable[[Values], bool]:
+    return lambda values: _share(values, pattern) == 1
 
 
-def dates(column: pd.Series) -> bool:
-    return _share(column, _DATE) > 0.5 or _share(column, _EIGHT_DIGIT_DATE) == 1
+unix_times = _all(_UNIX_TIME)
+clocks = _all(r"[0-2]?\d:[0-5]\d(:\d\d(\.\d+)?)? ?([ap]\.?m\.?)?")
+ratings = _all(r"([0-9]|10)([.,][05])?")
+numbers = _all(f"{_NUMBER.pattern}|{NO}|{YES}")
+_ratings_or_gaps = _all(f"{_NUMBER.pattern}|nan?")
+flags = _all(f"{NO}|{YES}")
+parts = _all("|".join(_PART_NAMES))
 
 
-def unix_times(column: pd.Series) -> bool:
-    return _share(column, _UNIX_TIME) == 1
+def times(values: Values) -> bool:
+    return dates(values) or sum(map(is_time, values)) > len(values) / 2
 
 
-def ratings(column: pd.Series) -> bool:
-    return _share(column, r"([0-9]|10)([.,][05])?") == 1
+def dates(values: Values) -> bool:
+    return _share(values, _DATE) > 0.5 or _share(values, _EIGHT_DIGIT_DATE) == 1
 
 
-def zeros_and_ones(column: pd.Series) -> bool:
-    return _share(column, r"[01]([.,]0+)?") == 1 and _share(column, r"0.*") > 0 and _share(column, r"1.*") > 0
+def days(values: Values) -> bool:
+    """Dates with no time of day."""
+    return dates(values) and _share(values, r"[^:]*|.*[ T]0?0:00(:00)?(\.0+)?Z?") == 1
 
 
-def fractions(column: pd.Series) -> bool:
-    return _share(column, r"[-+]?\d*[.,]\d+") > 0.5 and _share(column, r"\d+([.,]0+)?|[1-9]\d{0,2}(,\d{3})+") < 1
+def fractions(values: Values) -> bool:
+    return _share(values, r"[-+]?\d*[.,]\d+") > 0.5 and _share(values, r"\d+([.,]0+)?|[1-9]\d{0,2}(,\d{3})+") < 1
 
 
-def lists(column: pd.Series) -> bool:
-    return _share(column, _LIST) > 0.5 and _share(column, FORMATTED) < 1 and not dates(column)
+def lists(values: Values) -> bool:
+    return _share(values, _LIST) > 0.5 and _share(values, FORMATTED) < 1 and not dates(values)
 
 
-def ids(column: pd.Series) -> bool:
+def ids(values: Values) -> bool:
     """Whether nothing speaks against a column's being a user or an item."""
-    return len(set(_text(column))) > 0 and not any(test(column) for test in (dates, fractions, lists))
+    return any(values) and not any(test(values) for test in (dates, clocks, fractions, lists, parts))
 
 
-def matrix(rows: Sequence[Sequence[str]]) -> bool:
+def matrix(rows: Sequence[Values]) -> bool:
     """Whether the rows are a rating for each item, perhaps under a header and after an id.
 
     Such rows have one width and few values. So has a small table, but its first two columns seldom repeat as a pair.
+    A wide row may have many values, if they are fractions or one of them fills the gaps.
     """
-    body = rows[1:]
-    if len(body) < 3 or len({len(row) for row in body}) > 1 or len(body[0]) < 5:
+    body = list(filter(any, rows))[1:]
+    cells = [cell for row in body for cell in row[1:]]
+    if len(body) < 3 or len(set(map(len, body))) > 1 or len(body[0]) < 5 or not _ratings_or_gaps(cells):
         return False
-    cells = [cell.strip() for row in body for cell in row[1:]]
-    levels = set(cells)
-    if len(levels) > _MOST_LEVELS or not all(is_number(x) or x.lower() in ("", "nan", "na") for x in levels):
+    distinct = median(len(set(row[1:])) / len(row) for row in body)
+    if len(body[0]) > 10 and (distinct < 0.8 or fractions(cells)):
+        return True
+    if len(set(cells)) > _MOST_LEVELS:
         return False
-    repeats_in_rows = sum(len(set(row[1:])) <= len(row) / 2 for row in body) > len(body) / 2
     if len({row[0] for row in body}) == len(body):
-        return repeats_in_rows
-    return len({tuple(row[:2]) for row in body}) <= len(body) / 2 or (repeats_in_rows and len(body[0]) > 10)
+        return distinct <= 0.5
+    return len({tuple(row[:2]) for row in body}) <= len(body) / 2

@@ -1,142 +1,123 @@
-"""A row a user and a column an item: scipy's sparse matrices and their files, and a dense matrix as text."""
+"""A row a user and a column an item: scipy's sparse matrices and their files, and a dense matrix in a grid."""
 
 import io
 import math
-import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+import re
+import zlib
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
-from . import looks
-from .limits import check_archive, check_limit
+from . import looks, values
+from .frames import missing_words
+from .limits import check_limit, small_archive
 from .records import read_frame
-from .table import Table
-from .text import File, Text, reading
+from .table import Grid, Table, chosen
+from .text import SAMPLE, File, Text, opened, reading
 
 _WIDEST_TABLE = 8  # a MATLAB array of so few columns has a row an interaction
-_NOT_ARRAYS = ("cell", "struct", "object", "char", "function", "opaque", "unknown")
+_NOT_ARRAYS = "cell|struct|object|char|function|opaque|unknown"
+_GAPS = (99, 999, 9999, -1, -99, -999, -9999)  # that people write for "not rated"
+_COMPRESSED = 15  # the type of such an element in a MATLAB file
 
 
 def read_matrix(matrix: Any, config: KeyValues, name: str = "the matrix") -> Table:
-    """The numbers of the rows and the columns, from 0, are the ids."""
+    """The numbers of the rows and the columns, from 0, are the ids. Repeated entries are summed, as in scipy."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise InputError(f"{name} must be users × items of real numbers, not {matrix.dtype} of shape {matrix.shape}.")
-    check_limit(name, "rows", matrix.nnz if scipy.sparse.issparse(matrix) else int(np.count_nonzero(matrix)))
-    entries = scipy.sparse.coo_array(matrix)
-    return _entries(pd.DataFrame({"user": entries.row, "item": entries.col, "rating": entries.data}), config, name)
+    if getattr(matrix, "format", "") == "dia":  # its conversion takes memory for every row
+        check_limit(name, "rows", max(matrix.shape))
+    check_limit(name, "rows", matrix.size if scipy.sparse.issparse(matrix) else np.count_nonzero(matrix))
+    with reading(name):
+        if hasattr(matrix, "check_format"):  # scipy follows a compressed matrix's pointers unchecked
+            matrix.check_format(full_check=True)
+        entries = scipy.sparse.coo_array(matrix, dtype=float, copy=True)
+        entries.sum_duplicates()
+    rated = _rated(entries.data, config, name) & (entries.data != 0)
+    return _entries(entries.row[rated], entries.col[rated], entries.data[rated], config, name)
 
 
-def _entries(frame: pd.DataFrame, config: KeyValues, name: str) -> Table:
+def _rated(ratings: np.ndarray, config: KeyValues, name: str) -> np.ndarray:
+    """Which cells are no gaps. A common number that may stand for one needs a word from the user."""
+    gaps = pd.to_numeric(missing_words(config), errors="coerce")
+    for gap in () if len(gaps) else _GAPS:
+        if 4 * (ratings == gap).sum() > ratings.size:
+            raise InputError(
+                f"{name} is full of {gap}. If that means not rated, set data.missing={gap}; or else to none."
+            )
+    return ~(np.isnan(ratings) | np.isin(ratings, gaps))
+
+
+def _entries(users: Any, items: Any, ratings: Any, config: KeyValues, name: str, *notes: str) -> Table:
     if config["data.time_column"] == "rows":
         raise InputError("data.time_column=rows does not apply to a matrix, whose entries have no order.")
-    frame = frame.astype({"rating": float})
-    empty = frame["rating"].fillna(0) == 0
-    zeros = [f"left out {empty.sum():,} stored zeros and NaNs"] if empty.any() else []
-    return replace(read_frame(frame[~empty], name), notes=["a row a user, a column an item", *zeros])
-
-
-@contextmanager
-def parsing(file: object, kind: str) -> Iterator[None]:
-    """The libraries raise errors of every type for a damaged file."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"Cannot read {file} as {kind}: {str(error).rstrip('.') or type(error).__name__}.") from error
+    columns = {"user": users, "item": items} | ({"rating": ratings} if "data.min_rating" in config else {})
+    table = read_frame(pd.DataFrame(columns), name)
+    return table._replace(notes=["a row a user, a column an item", *notes], has_gaps=True)
 
 
 def read_market(text: Text, config: KeyValues) -> Table:
-    content = "".join(block for _, block in text.blocks()).lstrip().encode() + b"\n"
-    with parsing(text.name, "Matrix Market"):
-        check_limit(text.name, "rows", scipy.io.mminfo(io.BytesIO(content))[2])
-        matrix = scipy.io.mmread(io.BytesIO(content), spmatrix=False)
-    return read_matrix(matrix, config, text.name)
+    with reading(text.name, " as Matrix Market"):
+        content = io.StringIO("".join(text.blocks()).lstrip() + "\n")
+        return read_matrix(scipy.io.mmread(content, spmatrix=False), config, text.name)
 
 
 def read_npz(file: File, config: KeyValues) -> Table:
-    with reading(file), file.open("rb") as stream, parsing(file, "a sparse matrix from scipy.sparse.save_npz"):
-        with zipfile.ZipFile(stream) as archive:
-            check_archive(file, archive)
-            if "format.npy" not in archive.namelist():
-                raise ValueError(f"it holds the arrays {', '.join(x.removesuffix('.npy') for x in archive.namelist())}")
-            with archive.open("data.npy") as entries:
-                np.lib.format.read_magic(entries)
-                check_limit(file, "rows", math.prod(np.lib.format.read_array_header_1_0(entries)[0]))
+    with opened(file, " as a sparse matrix from scipy.sparse.save_npz") as stream:
+        entries = small_archive(file, stream).open("data.npy")
+        np.lib.format.read_magic(entries)
+        check_limit(file, "rows", math.prod(np.lib.format.read_array_header_1_0(entries)[0]))
         stream.seek(0)
-        matrix = _sound(scipy.sparse.load_npz(stream))
-    return read_matrix(matrix, config, str(file))
-
-
-def _sound(matrix: Any) -> Any:
-    """scipy follows a compressed matrix's pointers unchecked."""
-    if hasattr(matrix, "check_format"):
-        matrix.check_format(full_check=True)
-    return matrix
+        return read_matrix(scipy.sparse.load_npz(stream), config, str(file))
 
 
 def read_matlab(file: File, variable: str, config: KeyValues) -> Table:
     """`variable` may be empty if the file has one array."""
-    with reading(file), file.open("rb") as stream, parsing(file, "a MATLAB file of version 7 or earlier"):
-        listed = scipy.io.whosmat(stream)
-        arrays = {x: (shape, kind) for x, shape, kind in listed if kind not in _NOT_ARRAYS and min(shape) > 1}
-        if variable and variable not in arrays:
-            raise InputError(f"{file} has no matrix {variable!r}. {nearest(variable, arrays)}")
-        if not variable and len(arrays) != 1:
-            advice = f"the matrices {', '.join(arrays)}. Name one with data.file" if arrays else "no matrix"
-            raise InputError(f"{file} holds {advice}.")
-        variable = variable or next(iter(arrays))
-        shape, kind = arrays[variable]
-        if kind not in ("sparse", "logical"):
-            check_limit(file, "bytes when unpacked", 8 * math.prod(shape))
-        matrix = _sound(scipy.io.loadmat(stream, variable_names=[variable], spmatrix=False)[variable])
+    with opened(file, " as a MATLAB file of version 7 or earlier") as stream:
+        names = [
+            name for name, shape, kind in scipy.io.whosmat(stream) if not re.match(_NOT_ARRAYS, kind) and min(shape) > 1
+        ]
+        variable = chosen(file, "matrix", variable, names)
+        if scipy.io.matlab.matfile_version(stream)[0]:
+            # An element begins with its size, and then a sparse one's number of entries.
+            element = dict(scipy.io.matlab.varmats_from_mat(stream))[variable].getbuffer()[128:]
+            head = zlib.decompressobj().decompress(element[8:], 24) if element[0] == _COMPRESSED else element[:24]
+            check_limit(file, "bytes when unpacked", int.from_bytes(head[4:8], "little"))
+            check_limit(file, "rows", int.from_bytes(head[20:24], "little"))
+        matrix = scipy.io.loadmat(stream, variable_names=[variable], spmatrix=False)[variable]
     layout = config["data.layout"]
-    narrow = matrix.shape[1] <= _WIDEST_TABLE and not scipy.sparse.issparse(matrix)
-    if narrow and layout != "matrix" and not looks.matrix(matrix[:200].astype(str).tolist()):
-        layout = "table"
-    if layout == "table" and matrix.ndim == 2 and not scipy.sparse.issparse(matrix):
-        table = read_frame(pd.DataFrame(matrix).convert_dtypes(), str(file))
-    else:
-        table = read_matrix(matrix, config, str(file))
-    return replace(table, notes=[f"the variable {variable!r}", *table.notes])
+    dense = matrix.ndim == 2 and not scipy.sparse.issparse(matrix)
+    narrow = dense and matrix.shape[1] <= _WIDEST_TABLE and not looks.matrix(matrix[:SAMPLE].astype(str).tolist())
+    if (dense and layout == "table") or (narrow and layout == "auto"):
+        return read_frame(pd.DataFrame(matrix).convert_dtypes(), str(file))
+    return read_matrix(matrix, config, str(file))
 
 
-def cells(line: str) -> list[str]:
-    """A line of a dense matrix."""
-    separator = next((mark for mark in "\t;," if mark in line), None)
-    return [cell.strip(' "') for cell in line.split(separator)]
-
-
-def read_dense(text: Text, config: KeyValues) -> Table:
+def read_dense(grid: Grid, config: KeyValues) -> Table:
     """A first row that does not begin with a number names the items, and the first column then names the users."""
-    lines = ((n, line) for first, block in text.blocks() for n, line in enumerate(block.split("\n"), first))
-    rows = ((number, cells(line)) for number, line in lines if line.strip())
-    top = cells(next(line for line in text.sample if line.strip()))
-    labelled = not looks.is_number(top[0]) and len(set(top)) == len(top)
-    items = np.array(next(rows)[1][1:] if labelled else range(len(top)))
-    users = []
-    columns = []
-    ratings = []
-    total = 0
-    for place, (number, row) in enumerate(rows):
-        if len(row) != len(top):
-            raise InputError(f"{text.name}, line {number}: {len(row)} fields, where the first row has {len(top)}.")
-        with parsing(f"{text.name}, line {number},", "a row of numbers"):
-            values = np.array([0 if x in ("", "NA") else x.replace(",", ".") for x in row[labelled:]], float)
-        [filled] = np.nonzero(np.nan_to_num(values))
-        check_limit(text.name, "rows", total := total + len(filled))
-        users.append(np.full(len(filled), row[0] if labelled else place))
-        columns.append(items[filled])
-        ratings.append(values[filled])
-    if not total:
-        raise InputError(f"{text.name} has no entry but 0.")
-    pieces = {"user": users, "item": columns, "rating": ratings}
-    return _entries(pd.DataFrame({role: np.concatenate(x) for role, x in pieces.items()}), config, text.name)
+    start, top = min(grid.filled().items())
+    labelled = int(not looks.is_number(top[0]) and len(set(top)) == len(top))
+    check_limit(grid.name, "rows", len(top) * sum(1 for _ in grid.words()))
+    frame = grid.read(start + labelled, len(top), {i: i for i in range(len(top))})
+    frame = frame[frame.ne("").any(axis=1)]
+    cells = frame.iloc[:, labelled:].stack().droplevel(1).rename("rating")
+    filled = values.matches(cells, "|nan?", *map(re.escape, missing_words(config))) < 0
+    ratings = np.full(len(cells), np.nan)
+    ratings[filled] = values.numbers(cells[filled])
+    ratings = ratings.reshape(len(frame), -1)
+
+    # A first column may count each row's ratings. It then also shows whether 0 is one.
+    rated = _rated(ratings, config, grid.name)
+    choices = rated & (ratings != 0), rated
+    counted = [x for x in choices if np.array_equal(x[:, 1:].sum(axis=1), ratings[:, 0])]
+    skip = len(counted[:1])
+    rows, columns = np.nonzero((counted or choices)[0][:, skip:])
+    users = frame[0].to_numpy()[rows] if labelled else rows
+    items = np.array(top[1 + skip :])[columns] if labelled else columns
+    notes = ["left out the first column, which counts each row's ratings"] if counted else []
+    return _entries(users, items, ratings[rows, columns + skip], config, grid.name, *notes)

@@ -1,79 +1,172 @@
-"""Whether each chosen column looks like its role, and whether a column that was left out looks like one."""
+"""Guess the column of each role from a table's first rows. A guess that could be wrong is a `Doubt` instead."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import filterfalse
 
 import numpy as np
 import pandas as pd
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import KeyValues
 
-from ..split import CHECK, Log
-from . import looks
-from .columns import IDS, has_no_names, has_usual_name, holds_lists
+from . import looks, values
+from .names import IDS, USUAL_NAMES, is_named_as_id, plain_name
 
-_ENOUGH_FOR_RATINGS, _ENOUGH_FOR_REPEATS = 50, 20  # rows
-
-
-def check_roles(sample: pd.DataFrame, name: str, columns: Mapping[str, int], config: KeyValues) -> None:
-    """Refuse an id column that does not look like ids. A column that a key names is taken as it is."""
-    spare = _spare_ids(sample, columns)
-    listed = [i for i in range(sample.shape[1]) if looks.lists(sample.iloc[:, i])]
-    if listed and has_no_names(sample) and not config["data.item_column"] and columns["item"] > columns["user"] + 1:
-        raise InputError(holds_lists(name, listed[0]))
-    for role in (role for role in IDS if not config[f"data.{role}_column"]):
-        place = columns[role]
-        column = sample.iloc[:, place]
-        guessed = not has_usual_name(sample.columns[place], role)
-        if looks.lists(column):
-            raise InputError(holds_lists(name, place))
-        if looks.dates(column):
-            _refuse(name, role, place, "holds dates")
-        if guessed and (spare or sample.shape[1] > 4) and looks.fractions(column):
-            _refuse(name, role, place, "holds fractions")
-        if not (guessed and spare):
-            continue
-        if looks.unix_times(column) and "time" not in columns and any(not looks.ratings(x) for x in spare):
-            _refuse(name, role, place, "looks like Unix times")
-        few = role == "item" and len(sample) >= _ENOUGH_FOR_RATINGS and 1 < column.nunique() <= 11
-        if few and looks.ratings(column) and any(x.astype(str).nunique() > 20 and not looks.times(x) for x in spare):
-            _refuse(name, role, place, "looks like ratings")
+DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
+# These are patterns of plain names.
+_SPLIT = "xlabel|.*split|(sub)?set|part(ition)?|fold|phase|is(train|test|val).*"
+_OF_A_ROLE = "|".join(pattern for patterns in USUAL_NAMES.values() for pattern in patterns)
+_MAY_BE_ID = rf"(?!(|id|index|unnamed\d+|.*(time|date|timestamp)|{'|'.join(DATE_PARTS)}|{_SPLIT}|{_OF_A_ROLE})$).*"
+_OF_MANY_ITEMS = "(cat|genre|brand|session|order|shop|seller|store|tag|author|type|class|group|country|city|device).*"
+_OF_AN_EVENT = "(?!.*(signup|regist|release|publish|birth|join|upload|export)).*"  # and not of a user or an item
+_TIMELY = rf"\d+|{_OF_AN_EVENT}(time.*|date.*|hour.*|at|ts)"
+_FEW = 5  # values, which make a kind and no id
+_ENOUGH_FOR_RATINGS = 50  # rows
 
 
-def check_repeats(log: Log, sample: pd.DataFrame, name: str, columns: Mapping[str, int], config: KeyValues) -> None:
-    """Refuse a guessed item column in which nothing repeats, such as a review's id, if another could be meant."""
-    guessed = not config["data.item_column"] and not has_usual_name(sample.columns[columns["item"]], "item")
-    rivals = not has_no_names(sample) or any(not looks.ratings(x) for x in _spare_ids(sample, columns))
-    enough = len(log.items) >= _ENOUGH_FOR_REPEATS and len(log.users.categories) > 2
-    if guessed and rivals and enough and np.bincount(log.items.codes).max() == 1:
-        _refuse(name, "item", columns["item"], "has no value twice")
+class Doubt(Exception):
+    """Why no column can be taken for a role."""
 
 
-def left_out(sample: pd.DataFrame, columns: Mapping[str, int], config: KeyValues) -> list[str]:
-    """Notes on the columns that have no role."""
-    unread = [i for i in range(sample.shape[1]) if i not in columns.values()]
-    shown = [str(i + 1) if has_no_names(sample) else repr(str(sample.columns[i])[:40]) for i in unread]
-    notes = [f"columns not read: {', '.join(shown[:12])}{', ...' if len(shown) > 12 else ''}"] if unread else []
-    for i, label in zip(unread, shown, strict=True):
-        column = sample.iloc[:, i]
-        timeless = not ({"time", "year"} & set(columns) or config["data.time_column"])
-        if timeless and (looks.dates(column) or looks.unix_times(column)):
-            notes.append(f"{CHECK}column {label} looks like times, and is not read. See data.time_column={i + 1}")
-        as_rating = has_no_names(sample) or has_usual_name(sample.columns[i], "rating")
-        if as_rating and not {"rating", "label", "weight"} & set(columns) and looks.zeros_and_ones(column):
-            notes.append(
-                f"{CHECK}column {label} holds 0 and 1, and every row counts. data.rating_column={i + 1} with "
-                "data.min_rating=1 drops the zeros"
-            )
-    return notes
+class Column(list[str]):
+    """A column's first values, as text."""
+
+    def __init__(self, place: int, cells: pd.Series, unnamed: bool) -> None:
+        super().__init__(cells.astype(object).fillna("").astype(str).str.strip().str[:200])
+        self.place = place
+        self.label = "" if unnamed else str(cells.name)
+        self.name = plain_name(cells.name)
+        self.distinct = len(set(self))
+
+    def __str__(self) -> str:
+        return f"column {self.place + 1}" + (self.label and f" ({self.label[:40]!r})")
 
 
-def _spare_ids(sample: pd.DataFrame, columns: Mapping[str, int]) -> list[pd.Series]:
-    after = range(min(columns[role] for role in IDS), sample.shape[1])
-    return [sample.iloc[:, i] for i in after if i not in columns.values() and looks.ids(sample.iloc[:, i])]
+class Roles:
+    """The method `id`, or else that of a role's name, gives the role's column if it has one.
+
+    The columns before `first` number the rows.
+    """
+
+    def __init__(self, sample: pd.DataFrame, first: int, date_order: str) -> None:
+        self.found: dict[str, Column] = {}
+        self.unnamed = list(map(str, sample)) == list(map(str, range(sample.shape[1])))
+        self.columns = [Column(place, sample.iloc[:, place], self.unnamed) for place in range(sample.shape[1])]
+        self._first = first
+        self._date_order = date_order
+
+    def free(self, name: str = ".*", test: Callable[[Column], object] = bool) -> list[Column]:
+        """The columns with no role yet, with such a name and such values."""
+        taken = [x.place for x in self.found.values()]
+        return [
+            x for x in self.columns[self._first :] if x.place not in taken and re.fullmatch(name, x.name) and test(x)
+        ]
+
+    def named(self, role: str) -> list[Column]:
+        return next(filter(None, map(self.free, USUAL_NAMES[role])), [])
+
+    def spare_ids(self) -> list[Column]:
+        return self.free(test=lambda x: looks.ids(x) and not looks.ratings(x))
+
+    def rating(self) -> Column:
+        return _only(self.free(test=looks.numbers)[:1] if self.unnamed else self.named("rating"))
+
+    def label(self) -> Column | None:
+        named = list(filter(looks.numbers, self.named("label")))
+        return _only(named) if named else None
+
+    def split(self) -> Column | None:
+        if plain := self.named("split") or self.free(test=looks.parts):
+            return _only(plain)
+        if rivals := self.free(_SPLIT, lambda x: x.distinct <= 10):
+            raise Doubt(f"{rivals[0]} may be a split")
+        return None
+
+    def time(self) -> Column | None:
+        """The finest of the columns that could be meant, if the others agree with its order."""
+        timed = self.free(_TIMELY, looks.times)
+        others = timed + self.free(_OF_AN_EVENT, lambda x: looks.dates(x) or looks.unix_times(x))
+        named = self.named("time")
+        parts = {x.name: x for x in self.free("|".join(DATE_PARTS))}
+        by_parts = parts.keys() >= set(DATE_PARTS[:3])
+        meant = list(filterfalse(looks.clocks, named)) or ([] if by_parts else timed or named)
+        if meant:
+            return self._finest(meant, others)
+        if others:
+            raise Doubt(f"{others[0]} looks like times")
+        if by_parts:
+            self.found |= parts
+        # In MovieLens it is the last of four.
+        last_two = [x.place - self._first for x in self.free()] == [2, 3]
+        return self.free()[1] if self.unnamed and last_two else None
+
+    def _finest(self, meant: list[Column], others: list[Column]) -> Column:
+        time = max(meant + others, key=lambda x: (not looks.days(x), x.distinct))
+        if not all(x is time or self._refines(time, x) for x in meant):
+            if len(meant) > 1 or looks.days(meant[0]) > looks.days(time):
+                raise Doubt("several columns hold times, in different orders")
+            time = meant[0]
+        if looks.days(time):
+            if clocks := self.free(_TIMELY, looks.clocks):
+                self.found["clock"] = _only(clocks)
+            elif hours := self.free("hour(min)?"):
+                raise Doubt(f"{time} has only the day, and {hours[0]} has the hour")
+        return time
+
+    def _refines(self, *pair: Column) -> bool:
+        with suppress(InputError):
+            fine, coarse = (values.times(pd.Series(x), self._date_order)[0] for x in pair)
+            return (np.diff(coarse[np.lexsort((coarse, fine))]) >= 0).all()
+        return False
+
+    def id(self, role: str) -> Column:
+        named = self.named(role)
+        if named and "artist" in named[0].name:
+            named += self.free("(track|song).*")
+        candidates = named or (self._by_place(role) if self.unnamed else self._by_elimination(role))
+        listed = self.free(test=looks.lists)
+        if listed and (
+            len(candidates) != 1 or candidates[0] in listed or (self.unnamed and candidates[0] is not self.free()[0])
+        ):
+            raise Doubt(f"it is a table with lists in its fields, as in {listed[0]}, but a row must be one interaction")
+        own = _only(candidates)
+
+        # Only a column that was guessed, and has a rival, must look much like ids.
+        rivals = [x for x in self.spare_ids() if not (named or x is own or looks.times(x))]
+        few = role == "item" and len(own) >= _ENOUGH_FOR_RATINGS and own.distinct > 1 and looks.ratings(own)
+        faults = {
+            "holds dates": looks.dates(own),
+            "holds fractions": not named and (rivals or len(self.columns) > 4) and looks.fractions(own),
+            "looks like Unix times": rivals and looks.unix_times(own) and self.free(test=looks.times) == [own],
+            "looks like ratings": few and any(x.distinct > 20 for x in rivals),
+        }
+        if fault := next(filter(faults.get, faults), None):
+            raise Doubt(f"{own} {fault}")
+        return own
+
+    def _by_place(self, role: str) -> list[Column]:
+        """The next free column. If dates stand in an id's place, the ids are the columns that could be ids."""
+        first = self.free(test=lambda x: not looks.parts(x))[:1]
+        if not any(map(looks.dates, first)):
+            return first
+        could = self.spare_ids() or self.free(test=looks.ids)
+        return could[:1] if role == "user" and len(could) == 2 - ("item" in self.found) else could
+
+    def _by_elimination(self, role: str) -> list[Column]:
+        """If the other id is known: the columns that could be this one, or of those, the one that is called an id."""
+        [other] = set(IDS) - {role}
+        free = self.free(_MAY_BE_ID, looks.ids) if other in self.found or self.named(other) else []
+        # Words with more values than such an id may be the finer thing, as a product's name is beside its category.
+        words = max((x.distinct for x in filterfalse(looks.numbers, free)), default=0)
+        called = [x for x in free if is_named_as_id(x.name)]
+        plain = (
+            len(called) == 1 and max(called[0].distinct, _FEW) >= words and not re.match(_OF_MANY_ITEMS, called[0].name)
+        )
+        return called if plain else free
 
 
-def _refuse(name: str, role: str, place: int, reason: str) -> None:
-    raise InputError(
-        f"Cannot tell which column of {name} is the {role}: column {place + 1} {reason}. Set data.{role}_column."
-    )
+def _only(candidates: list[Column]) -> Column:
+    if len(candidates) != 1:
+        raise Doubt(f"{' and '.join(map(str, candidates))} could each be it" if candidates else "nothing shows it")
+    return candidates[0]

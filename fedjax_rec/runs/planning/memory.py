@@ -49,7 +49,8 @@ class Footprint:
 
     def __str__(self) -> str:
         if self.device > (most := self.limit or _device_memory()):
-            return f"about {self.device / 1e9:,.1f} GB on each device, which has {most / 1e9:,.1f} GB"
+            pool = "" if self.limit else " of it, a share that XLA_CLIENT_MEM_FRACTION sets"
+            return f"about {self.device / 1e9:,.1f} GB on each device, and JAX may use {most / 1e9:,.1f} GB{pool}"
         return (
             f"about {self.host / 1e9:,.1f} GB of memory, and {(self.limit or host_memory()) / 1e9:,.1f} GB can be had"
         )

@@ -302,7 +302,8 @@ class Result(Report):
         remarks = [note.text for note in self._remarks()]
         if self.data.has_held_out:
             legend = f"hr and ndcg rank a held-out item among {self.data.sampled} sampled items; full_, among all."
-            remarks = [*remarks, legend][:_MOST_REMARKS]
+            checks = sum(text.startswith(CHECK) for text in self.data.notes)  # each changes what a score means
+            remarks = [*remarks, legend][: max(checks + 1, _MOST_REMARKS)]
         return table.reset_index(names="metric"), [*self._warnings(), *lines, *remarks]
 
     def _divergence(self) -> str:

@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from fedjax_rec.config import KEYS
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.reports.text import escaped
 
 from .store import Outline
 
@@ -35,7 +36,7 @@ def labels(outline: Outline, settings: Sequence[int], names: Names | None = None
             for key in outline.keys
             if key.startswith("data.") and key != "data.source" and key in keys
         ]
-        found[i] = ", ".join([titles[i], *varied]), outline.names[i] or keys["method"]
+        found[i] = ", ".join([titles[i], *varied]), escaped(outline.names[i]) or keys["method"]
 
     def telling(i: int) -> list[str]:
         keys = outline.settings[i]

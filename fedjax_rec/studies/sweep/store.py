@@ -15,6 +15,7 @@ import pandas as pd
 from fedjax_rec.config import CONFIG, KEYS, Config, unedited
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import Ranks
+from fedjax_rec.reports.text import escaped
 from fedjax_rec.runs.results.files import ROUNDS, SUMMARY, read_ranks, save_result
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.storage import UNREADABLE, Identity, Kind, Output, newest, sweep_record, with_totals
@@ -57,7 +58,7 @@ class Outline:
         return list(dict.fromkeys([*(["name"] if any(self.names) else []), *self.keys, *differing]))
 
     def point(self, setting: int) -> dict[str, Any]:
-        values = self.settings[setting] | {"name": self.names[setting]}
+        values = self.settings[setting] | {"name": escaped(self.names[setting])}
         return {key: ",".join(map(str, x)) if isinstance(x := values.get(key, ""), list) else x for key in self.columns}
 
     def grid(self) -> dict[str, list[Any]]:
