@@ -86,9 +86,8 @@ def by_client(result: Result) -> Figure:
 def distances(paths: Mapping[str, pd.Series], results: Mapping[str, Result], reference: str) -> Figure:
     config = results[reference].config
     leaks = any(result.config["protocol"] == "published" for result in results.values())
-    figure, (far, score) = panels(
-        2, f"{config['method']} on the same random numbers", "published" if leaks else "strict"
-    )
+    title = f"{results[reference].sim.method.name} on the same random numbers"
+    figure, (far, score) = panels(2, plain(title), "published" if leaks else "strict")
     k = as_list(config["eval.k"])[0]
     metric = f"val_hr@{k}"
     for i, (name, result) in enumerate(results.items()):
@@ -96,6 +95,8 @@ def distances(paths: Mapping[str, pd.Series], results: Mapping[str, Result], ref
             far.plot(paths[name], color=f"C{i}", label=plain(name))
         if metric in result.history:
             score.plot(result.history.set_index("round")[metric].dropna(), ".-", color=f"C{i}", label=plain(name))
+    floor = results[reference].baselines["popularity"][f"hr@{k}"]
+    score.axhline(floor, color="grey", linestyle="--", label="popularity, test")
     far.set(ylabel=plain(f"distance of p from '{reference}'"))
     score.set(ylabel=f"validation HR@{k}")
     for axis in figure.axes:

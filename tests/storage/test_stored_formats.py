@@ -125,3 +125,12 @@ def test_recommend_prints_awkward_ids_as_they_are(tmp_path):
     done = command("recommend", tmp_path, "--user", "[bold]", "-k", "6")
     assert all(text in done.stdout.split() for text in (*ids, "[bold],")), done.stderr
     assert fr.load_run(tmp_path).ranks.equals(result.ranks)
+
+
+def test_a_stored_run_keeps_the_values_of_each_client():
+    clients = fr.load_run(STORED / "format-3-skew").clients
+    assert len(clients) == 20 * 4 and set(clients["user"]) == set(map(str, range(20)))
+
+
+def test_a_stored_run_that_started_from_another_keeps_the_epsilon_of_both():
+    assert fr.load_run(STORED / "format-3-started").privacy["epsilon_total"] == 8 * 10_000

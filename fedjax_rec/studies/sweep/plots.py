@@ -35,7 +35,8 @@ def lines(summary: pd.DataFrame, outline: Outline, x: str | None, metric: str) -
     others = [key for key in grid if key != x and (key in outline.keys or key not in implied)]
     for fixed, rows in summary.groupby(others, sort=False) if others else [((), summary)]:
         rows = rows.assign(place=rows[x].map(place)).sort_values("place")
-        label = plain(describe(dict(zip(others, fixed, strict=True))) if others else outline.settings[0]["method"])
+        setting = dict(zip(others, map(_written, fixed), strict=True))
+        label = plain(describe(setting) if others else outline.settings[0]["method"])
         low, high = _interval(rows[metric], rows[f"{metric}_ci"], metric)
         errors = rows[metric] - low, high - rows[metric]
         axis.errorbar(rows["place"], rows[metric], errors, fmt="o" if named else "o-", capsize=3, label=label)
@@ -144,5 +145,9 @@ def _axis(key: str | None, keys: list[str]) -> str:
 
 def _tick(value: object) -> str:
     """A long value, such as a path, keeps its two ends, so that it leaves the axes their room."""
-    text = str(value)
+    text = _written(value)
     return plain(text if len(text) <= 32 else f"{text[:11]}…{text[-20:]}")
+
+
+def _written(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
