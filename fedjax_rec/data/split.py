@@ -180,10 +180,10 @@ def _cold_items(train: ItemLists, test: ItemLists, items: int, always: bool) -> 
     cold = test.items[(np.bincount(train.items, minlength=items) == 0)[test.items]]
     share = len(cold) / len(test.items)
     if always or share >= _MUCH_OF_A_TEST:
-        yield (
-            f"{CHECK if share >= _MUCH_OF_A_TEST else ''}{'all' if share == 1 else f'{share:.1%}'} of the test is on "
-            f"{len(np.unique(cold)):,} cold items, which nobody trains on"
-        )
+        mark = CHECK if share >= _MUCH_OF_A_TEST else ""
+        part = "all" if share == 1 else f"{share:.1%}"
+        count = len(np.unique(cold))
+        yield f"{mark}{part} of the test is on {count:,} cold item{'' if count == 1 else 's'}, which nobody trains on"
 
 
 def _shares(log: Log, config: KeyValues) -> holding_out.Shares:

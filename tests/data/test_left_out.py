@@ -131,11 +131,11 @@ def test_a_run_prints_all_that_changes_what_its_scores_mean(frame, tmp_path):
     cold = pd.DataFrame({"user": frame["user"].unique(), "item": "new", "time": 99})
     saved(cold, tmp_path, "test.csv")
     run = "run", "--method", "popularity", "--data", tmp_path
-    assert "all of the test is on 1 cold items, which nobody trains on" in command(*run).stdout
+    assert "all of the test is on 1 cold item, which nobody trains on" in command(*run).stdout
     saved(pd.concat([cold, frame[:2], frame[:1].assign(user=""), frame[:1].assign(item="")]), tmp_path, "test.csv")
     printed = " ".join(command(*run).stdout.split())
     assert f"2 of the {len(frame)} training pairs are in the test part too" in printed
-    assert all(text in printed for text in ("cold items", "rows with no user", "rows with no item"))
+    assert all(text in printed for text in ("cold item", "rows with no user", "rows with no item"))
 
 
 def test_a_share_that_is_too_small_is_blamed(frame):
