@@ -6,6 +6,7 @@ import re
 import runpy
 import shlex
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ import fedjax_rec as fr
 from fedjax_rec.config.config import Config
 from fedjax_rec.data.sources import opening
 from fedjax_rec.data.sources.synthetic import generate
+from fedjax_rec.vertical.keys import KEYS as VERTICAL_KEYS
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
@@ -43,13 +45,15 @@ def folder(tmp_path, frame, monkeypatch):
 
 @pytest.fixture(params=["tiny", pytest.param("as written", marks=pytest.mark.slow)])
 def size(request, monkeypatch):
-    """A tiny run has at most 200 users, 60 items and 2 rounds."""
+    """A tiny run has at most 200 users, 60 items and 2 rounds. A vertical one has 1,000 rows and 4 epochs."""
     if request.param == "tiny":
         monkeypatch.setattr(
             opening, "generate", lambda users, items, seed: generate(min(users, 200), min(items, 60), seed)
         )
         sized = Config.sized
         monkeypatch.setattr(Config, "sized", lambda x, data: sized(x, data).replace({"rounds": min(x["rounds"], 2)}))
+        for key, value in {"data.rows": 1000, "epochs": 4}.items():
+            monkeypatch.setitem(VERTICAL_KEYS, key, replace(VERTICAL_KEYS[key], default=value))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

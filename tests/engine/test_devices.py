@@ -208,7 +208,7 @@ def test_a_synthetic_client_moves_under_200_kb_on_an_h100():
 
 def test_a_damaged_entry_of_the_cache_is_replaced(tmp_path):
     program = (
-        "from fedjax_rec.engine.machine.cache import *; keep_compiled_programs(); print(jax.jit(lambda x: x + 1)(1))"
+        "from fedjax_rec.engine.machine.cache import *; keep_compiled_programs(0); print(jax.jit(lambda x: x + 1)(1))"
     )
 
     def start():

@@ -68,7 +68,7 @@ def test_a_split_holds_out_the_latest_items_and_training_never_sees_them(keys):
     assert first.train.sizes[:4].tolist() == [8] * 4 and first.test.sizes[:4].tolist() == [1] * 4
     assert not np.array_equal(first.test.items, second.test.items)
     assert_close(*(trained(fr.build("fedmf", data, SMALL), 2).shared for data in (first, second)), 0)
-    assert "4 items are cold" in " ".join(first.notes)
+    assert "4 cold items" in " ".join(first.notes)
     assert ("dropped 1 users" in " ".join(first.notes)) == (keys["data.split"] == "time")
 
 

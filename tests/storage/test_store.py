@@ -206,13 +206,13 @@ class Fragile(fr.methods.FedMF):
 
 @pytest.mark.parametrize("every", [1, 10])
 def test_an_extension_that_diverges_keeps_the_result(tiny, tmp_path, every):
-    keys = SMALL | {"eval.every": every, "checkpoint.every": 1, "server.lr": 101}
+    keys = SMALL | {"eval.every": every, "checkpoint.every": 1}
     first = fr.run(Fragile, tiny, keys, rounds=3, out=tmp_path)
     longer = fr.run(Fragile, out=tmp_path, resume=True, rounds=9)
     for result in (longer, fr.run(Fragile, out=tmp_path, resume=True), fr.load_run(tmp_path, method=Fragile)):
         assert result.status == "diverged" and result.validation["ndcg@10"] >= first.validation["ndcg@10"]
         assert result.test == longer.test and np.isfinite(result.recommend("u01")["score"]).all()
-    assert "Lower server.lr (now 101)." in json.loads((tmp_path / "summary.json").read_text())["notes"][0]
+    assert "Diverged in round 6: p is not finite" in json.loads((tmp_path / "summary.json").read_text())["notes"][0]
 
 
 def test_a_stopped_extension_leaves_no_outdated_result(tiny, tmp_path, monkeypatch):

@@ -47,6 +47,7 @@ def test_a_notebook_shows_a_whole_sweeps_summary_and_a_parts_rows(table, frame):
     assert "&lt;b&gt;" in shown and "<td>13</td>" in shown
 
 
+@pytest.mark.filterwarnings("ignore:Glyph 20013")  # matplotlib's font has no Chinese
 def test_a_settings_name_is_safe_in_every_format(tiny, tmp_path):
     table = fr.sweep(data=tiny, config=KEYS, settings={"ω=1, Δ, Α, é, 中 \x1b[2J": {"method": "fedmf"}}, out=tmp_path)
     report = fr.report(table)

@@ -97,9 +97,9 @@ class Roles:
             raise Doubt(f"{others[0]} looks like times")
         if by_parts:
             self.found |= parts
-        # In MovieLens it is the last of four.
-        last_two = [x.place - self._first for x in self.free()] == [2, 3]
-        return self.free()[1] if self.unnamed and last_two else None
+        # In MovieLens it is the last of four, after a rating or a label.
+        last = [x.place - self._first for x in self.free()] in ([2, 3], [3]) and "split" not in self.found
+        return self.free()[-1] if self.unnamed and last else None
 
     def _finest(self, meant: list[Column], others: list[Column]) -> Column:
         time = max(meant + others, key=lambda x: (not looks.days(x), x.distinct))
