@@ -86,7 +86,7 @@ def by_client(result: Result) -> Figure:
 def distances(paths: Mapping[str, pd.Series], results: Mapping[str, Result], reference: str) -> Figure:
     config = results[reference].config
     leaks = any(result.config["protocol"] == "published" for result in results.values())
-    title = f"{results[reference].sim.method.name} on the same random numbers"
+    title = f"{results[reference].sim.plan.method.name} on the same random numbers"
     figure, (far, score) = panels(2, plain(title), "published" if leaks else "strict")
     k = as_list(config["eval.k"])[0]
     metric = f"val_hr@{k}"

@@ -33,7 +33,7 @@ class Column(list[str]):
     """A column's first values, as text."""
 
     def __init__(self, place: int, cells: pd.Series, unnamed: bool) -> None:
-        super().__init__(cells.astype(object).fillna("").astype(str).str.strip().str[:200])
+        super().__init__(str(x).strip()[:200] for x in cells.to_numpy(object, na_value=""))
         self.place = place
         self.label = "" if unnamed else str(cells.name)
         self.name = plain_name(cells.name)

@@ -114,5 +114,5 @@ def _days(fields: pd.DataFrame, order: str) -> pd.Series:
 def refuse_first(column: pd.Series, bad: np.ndarray, reason: str) -> None:
     if bad.any():
         first = bad.argmax()
-        value = str(column.astype(object).fillna("").iloc[first]).strip()[:80]
+        value = str(column.to_numpy(object, na_value="")[first]).strip()[:80]
         raise InputError(f"{column.index.name} {column.index[first]}: the {column.name} is {value!r}, {reason}")
