@@ -4,7 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fedjax_rec.errors import InputError
 
@@ -59,7 +59,7 @@ def find_files(path: Path, member: str) -> Found:
         return _around(path, list(_listing(path.parent)) if _part(path) else [])
 
 
-def _listing(folder: File) -> Iterator[File]:
+def _listing(folder: Any) -> Iterator[File]:
     """A zip's files may lie in folders."""
     for entry in sorted(folder.iterdir(), key=str):
         if _NO_DATA.match(entry.name):

@@ -1,7 +1,7 @@
 """How large an input may be. MovieLens 32M has 32 million rows in 0.9 GB."""
 
 import zipfile
-from typing import IO
+from typing import IO, Any
 
 from fedjax_rec.errors import InputError
 
@@ -17,7 +17,7 @@ LIMITS = {
 }
 
 
-def check_limit(name: object, what: str, count: int) -> None:
+def check_limit(name: object, what: str, count: Any) -> None:
     if count > LIMITS[what]:
         raise InputError(f"{name} has more than {LIMITS[what]:,} {what}, which is the limit.")
 

@@ -107,7 +107,7 @@ def read_dense(grid: Grid, config: KeyValues) -> Table:
     frame = frame[frame.ne("").any(axis=1)]
     cells = frame.iloc[:, labelled:].stack().droplevel(1).rename("rating")
     filled = values.matches(cells, "|nan?", *map(re.escape, missing_words(config))) < 0
-    ratings = np.full(len(cells), np.nan)
+    ratings: np.ndarray = np.full(len(cells), np.nan)
     ratings[filled] = values.numbers(cells[filled])
     ratings = ratings.reshape(len(frame), -1)
 

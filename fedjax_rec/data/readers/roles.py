@@ -117,7 +117,7 @@ class Roles:
     def _refines(self, *pair: Column) -> bool:
         with suppress(InputError):
             fine, coarse = (values.times(pd.Series(x), self._date_order)[0] for x in pair)
-            return (np.diff(coarse[np.lexsort((coarse, fine))]) >= 0).all()
+            return all(np.diff(coarse[np.lexsort((coarse, fine))]) >= 0)
         return False
 
     def id(self, role: str) -> Column:
