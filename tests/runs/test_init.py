@@ -50,7 +50,7 @@ def test_another_method_takes_what_it_has_and_a_copy_follows_its_source(first, t
     result, _ = first
     started = fr.run("fedapm", tiny, SMALL | {"rounds": 1}, init=result)
     assert any(note.startswith("Started from Q, p of") for note in started.notes())
-    table = result.state.shared["Q"]
+    table = np.asarray(result.state.shared["Q"])
     state = started.sim.init(jax.random.key(0), shared={"Q": table})
     copies = [name for name, x in started.sim.plan.method.parameters().items() if x.copy_of == "Q"]
     assert copies and all((started.sim.private(state)[name] == table).all() for name in copies)
