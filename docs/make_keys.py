@@ -25,7 +25,7 @@ def shown(value):
 
 def meaning(name, key):
     choices = f" ({', '.join(map(shown, key.choices))})" if key.choices else ""
-    return key.meaning + choices + (f"; for {SOURCES[name]}" if name in SOURCES else "")
+    return key.meaning.replace("|", r"\|") + choices + (f"; for {SOURCES[name]}" if name in SOURCES else "")
 
 
 def values_by_method(name, key, configs):

@@ -11,7 +11,18 @@ from fedjax_rec.aggregators import RULES
 from fedjax_rec.attacks import ATTACKS
 
 PAGE = Path(__file__).with_name("reference.md")
-MODULES = fr, fr.methods, fr.models, fr.uploads, fr.aggregators, fr.attacks, fr.privacy, fr.theory, fr.vertical
+MODULES = (
+    fr,
+    fr.methods,
+    fr.tasks,
+    fr.models,
+    fr.uploads,
+    fr.aggregators,
+    fr.attacks,
+    fr.privacy,
+    fr.theory,
+    fr.vertical,
+)
 MARK = "<!-- docs/make_reference.py writes the rest of this page -->\n"
 # The engine makes these parts itself, from keys.
 TRANSFORMS = {
@@ -34,6 +45,9 @@ KEYS = (
 MEMBERS = {
     fr.Dataset: ["fingerprint", "touched", "ages", "summary"],
     fr.Key: [],
+    fr.tasks.Implicit: [],
+    fr.tasks.NextItem: [],
+    fr.tasks.Star: [],
     fr.State: [],
     fr.Simulator: ["init", "round", "observe", "inspect", "scores", "evaluate", "private"],
 }
@@ -47,7 +61,8 @@ def public(module):
 def usage(thing):
     """An example for a built-in method or part, which is chosen by keys and not called."""
     if thing in fr.methods.METHODS.values():
-        return f'sim = fr.build("{thing.name}", data)'
+        data = '"synthetic", {"data.follow": 0.5}' if thing.task.ordered else "data"
+        return f'sim = fr.build("{thing.name}", {data})'
     return f'sim = fr.build("fedmf", data, {KEYS[thing]})'.replace("'", '"') if thing in KEYS else None
 
 

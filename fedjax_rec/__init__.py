@@ -7,7 +7,7 @@ from importlib.metadata import version
 _collecting = gc.isenabled()
 gc.disable()
 try:
-    from fedjax_rec import aggregators, attacks, methods, models, privacy, theory, uploads, vertical
+    from fedjax_rec import aggregators, attacks, methods, models, privacy, tasks, theory, uploads, vertical
     from fedjax_rec.data.dataset import Dataset
     from fedjax_rec.engine.arrays.outer import Outer
     from fedjax_rec.engine.interface.client import Client
@@ -15,6 +15,7 @@ try:
     from fedjax_rec.engine.interface.parameter import Parameter
     from fedjax_rec.engine.interface.probe import Probe
     from fedjax_rec.engine.local.sam import sam_gradient
+    from fedjax_rec.engine.local.tasks import History
     from fedjax_rec.engine.machine.devices import use_all_cores
     from fedjax_rec.engine.rounds.inspection import Inspection
     from fedjax_rec.engine.rounds.state import State
@@ -23,6 +24,7 @@ try:
     from fedjax_rec.errors import InputError
     from fedjax_rec.evaluation.ranking import Ranking
     from fedjax_rec.key import Key
+    from fedjax_rec.methods.sequence import SequenceMethod
     from fedjax_rec.runs.check import check
     from fedjax_rec.runs.export import export
     from fedjax_rec.runs.load_run import load_run
@@ -46,6 +48,7 @@ __all__ = [
     "Client",
     "Dataset",
     "HeldOut",
+    "History",
     "InputError",
     "Inspection",
     "Key",
@@ -55,6 +58,7 @@ __all__ = [
     "Probe",
     "Ranking",
     "Result",
+    "SequenceMethod",
     "Simulator",
     "State",
     "SweepTable",
@@ -76,6 +80,7 @@ __all__ = [
     "sam_gradient",
     "skew",
     "sweep",
+    "tasks",
     "theory",
     "tune",
     "unlearn",

@@ -2,9 +2,11 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from fedjax_rec.errors import InputError
 
@@ -13,6 +15,8 @@ Layer = dict[str, Any]  # the same, where they are merged or changed
 LARGEST_WHOLE = 2**31 - 1
 _SMALLEST = 1.2e-38  # of float32
 _LARGEST = 1e38
+_FULL_RATE_CLIENTS = 500
+_FULL_RATE_ITEMS = 1000
 
 
 @dataclass(frozen=True)
@@ -134,8 +138,18 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+class Sizes(NamedTuple):
+    """What a preset may know of the data."""
+
+    clients: int
+    items: int
+    histories: np.ndarray  # the lengths of the training histories, or of a sample
+
+
 class Scaled(float):
-    """A preset's rate that suits large data. On small data a run lowers it, as `Config.sized` says.
+    """A preset's rate that suits large data. On small data a run lowers it.
+
+    The fewer the items or the clients, the more of the mean loss lies on one row, and the shorter a stable step.
 
     Attributes:
         against: if given, this is a decay or a ratio that rises as far as that key's rate falls.
@@ -147,3 +161,22 @@ class Scaled(float):
         number = super().__new__(cls, value)
         number.against = against
         return number
+
+    def at(self, sizes: Sizes) -> float:
+        share = min(1, sizes.clients / _FULL_RATE_CLIENTS, sizes.items / _FULL_RATE_ITEMS)
+        return self / share if self.against else self * share
+
+
+class FromData(Scaled):
+    """A preset's value that `rule` takes from the data. The number stands for it until the data is known."""
+
+    rule: Callable[[Sizes], float]
+
+    def __new__(cls, value: float, rule: Callable[[Sizes], float] = lambda _: math.nan) -> "FromData":
+        number = float.__new__(cls, value)
+        number.against = None
+        number.rule = rule
+        return number
+
+    def at(self, sizes: Sizes) -> float:
+        return self.rule(sizes)

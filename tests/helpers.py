@@ -17,6 +17,14 @@ from fedjax_rec.methods import METHODS
 SMALL = {"model.dim": 4, "engine.classes": 1}
 
 
+NEXT_ITEM = [name for name, method in METHODS.items() if method.task.ordered]
+
+
+def with_times(method):
+    """The key that `synthetic` needs for this method, if any."""
+    return {"data.follow": 0.5} if method in NEXT_ITEM else {}
+
+
 def small(method):
     """A method's `paper` preset, with several batches and chunks and a partial cohort on the `tiny` data."""
     applies = resolve([{"method": method, "preset": "paper"}]).values
@@ -24,6 +32,7 @@ def small(method):
     keys |= {"private.epochs": 1, "model.layers": "5-3", "model.mlp_dim": 3, "model.init_scale": 0.5}
     keys |= {"table.lr_scale": 0.5, "prox.mu": 0.5, "ease.l2": 3}
     keys |= {"graph.table_scale": 0.5, "rap.table_lr": 2.0} | ({"client.lr": 0.3} if method == "fedrap" else {})
+    keys |= {"sequence.window": 6, "sequence.negatives": 5, "model.blocks": 1}
     keys |= {"private.lr_scale": 3.0} if method == "gpfedrec" else {}
     return {"method": method, "preset": "paper"} | {key: value for key, value in keys.items() if key in applies}
 

@@ -48,7 +48,7 @@ def size(request, monkeypatch):
     """A tiny run has at most 200 users, 60 items and 2 rounds. A vertical one has 1,000 rows and 4 epochs."""
     if request.param == "tiny":
         monkeypatch.setattr(
-            opening, "generate", lambda users, items, seed: generate(min(users, 200), min(items, 60), seed)
+            opening, "generate", lambda users, items, *rest: generate(min(users, 200), min(items, 60), *rest)
         )
         sized = Config.sized
         monkeypatch.setattr(Config, "sized", lambda x, data: sized(x, data).replace({"rounds": min(x["rounds"], 2)}))

@@ -22,17 +22,33 @@ def norm(arrays):
     return np.sqrt(sum((x**2).sum() for x in arrays))
 
 
+def propagated(scorer, x, history):
+    """LightGCN's scores, and their way back."""
+    share = 1 / np.sqrt(len(history))
+    scores, back = scorer(x | {"p": (x["p"] + share * x["Q"][history].sum(axis=0)) / 2})
+
+    def whole_way_back(slope):
+        g = back(slope)
+        g["Q"][history] += share * g["p"] / 2
+        return g | {"p": g["p"] / 2}
+
+    return scores, whole_way_back
+
+
 class Optimizer:
     def __init__(self, kind, rate, decay=0.0):
         self.kind, self.rate, self.decay = kind, rate, decay
         self.m = self.v = self.t = 0
 
     def step(self, x, g):
-        g = g + self.decay * x
+        if self.kind == "adamw":
+            x = x * (1 - self.rate * self.decay)
+        else:
+            g = g + self.decay * x
         if self.kind == "momentum":
             g = self.m = 0.9 * self.m + g
-        if self.kind in ("adam", "rmsprop"):
-            self.t, memory = self.t + 1, 0.9 if self.kind == "adam" else 0
+        if self.kind in ("adam", "adamw", "rmsprop"):
+            self.t, memory = self.t + 1, 0 if self.kind == "rmsprop" else 0.9
             self.m, self.v = memory * self.m + (1 - memory) * g, 0.999 * self.v + 0.001 * g * g
             g = self.m / (1 - memory**self.t) / (np.sqrt(self.v / (1 - 0.999**self.t)) + 1e-8)
         return x - self.rate * g
@@ -67,6 +83,8 @@ class Twin:
 
     def personal(self, x, buffered):
         scorer = SCORERS[self.config.get("model.name")]
+        if self.name == "lightgcn":
+            return propagated(scorer, x, self.history)
         if "D" in x:
             scores, back = scorer(x | {"Q": x["Q"] + x["D"]})
             return scores, lambda slope: back(slope) | {"D": back(slope)["Q"]}
@@ -147,7 +165,7 @@ class Twin:
         x = self.train(x, draws, [self.rates(x, "Q", "W", "p")], self.config["client.epochs"], added=pull)
         return x, self.change(x)
 
-    fedncf = fedsim = fedprox = local = fedmf
+    fedncf = fedsim = fedprox = lightgcn = local = fedmf
 
     def pfedclr(self, x, draws, user):
         x = self.train(x, draws, [self.rates(x, "Q", "W")], self.config["client.epochs"], buffered=False)
@@ -273,6 +291,7 @@ class Twin:
         totals, touched = dict.fromkeys(self.shared, 0), np.zeros((data.items, 1))
         for user in cohort:
             draws = self.draws = Draws(state, data, config, user)
+            self.history = data.train[user]
             x, upload = getattr(self, self.name.replace("-", "_"))(self.shared | self.private[user], draws, user)
             self.measures["loss"].append(self.loss_and_gradients(x, draws.examples, draws.history)[0])
             self.private[user] = {name: x[name] for name in self.private[user]}
@@ -306,6 +325,7 @@ class Twin:
         return {name: x + part.reshape(x.shape) for (name, x), part in zip(totals.items(), parts, strict=True)}
 
     def scores(self, user):
+        self.history = self.data.train[user]
         own = self.copies.get(user, {}) if self.config.get("eval.table") == "local" else {}
         return self.forward(self.shared | own | self.private[user])[0]
 

@@ -27,6 +27,6 @@ class AHum(Targeted):
         def step(_: int, users: Array) -> Array:
             return users - _RATE * dislike(users)
 
-        users = _DEVIATION * jax.random.normal(client.key("a-hum"), (_USERS, *params["p"].shape))
+        users = _DEVIATION * jax.random.normal(client.key("a-hum"), (_USERS, self.query_length(params)))
         users = jax.lax.fori_loop(0, _STEPS, step, users)
         return self.promotion(method, params, users, jnp.full(_USERS, 1 / _USERS)), state

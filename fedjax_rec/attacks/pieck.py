@@ -35,7 +35,7 @@ class PIECK(Targeted):
         count = len(state["popular"])
         moved = jnp.square(Q - state["first"]).sum(axis=1).at[client.ids[0]].set(-1)
         popular = jnp.where(visits == 1, jax.lax.top_k(moved, count)[1], state["popular"])
-        users = jnp.pad(Q[popular.astype(jnp.int32)], [(0, 0), (0, len(params["p"]) - Q.shape[1])])
+        users = jnp.pad(Q[popular.astype(jnp.int32)], [(0, 0), (0, self.query_length(params) - Q.shape[1])])
         weights = jnp.array(_FIFTHS)[np.arange(count) * 5 // count] * 5 / count
         change = self.promotion(method, params, users, weights * (visits > 0))["Q"]
         return {"Q": change}, {

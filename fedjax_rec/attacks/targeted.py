@@ -42,6 +42,10 @@ class Targeted(Attack):
         }
         return params, nothing | jax.tree.map(lambda x: self.config["attack.scale"] * x, changes), state
 
+    def query_length(self, params: Params) -> int:
+        """The length of p. A method that makes p from the history has none stored, and scores Q against it."""
+        return len(params.get("p", params["Q"][0]))
+
     def promotion(self, method: Method, params: Params, users: Array, weights: Array) -> Params:
         """What an honest client would upload for the target with label 1, summed over these `[users, dim]` vectors."""
 

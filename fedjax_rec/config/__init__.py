@@ -1,6 +1,6 @@
 """Layers of settings, merged and checked."""
 
-from .config import Config, as_toml, selection
+from .config import Config, as_toml, reads_order, selection
 from .guarantee import privacy_of
 from .keys import KEYS, OF_FEDERATION
 from .objects import imported

@@ -13,10 +13,11 @@ from flax.traverse_util import unflatten_dict
 
 from fedjax_rec.attacks.attack import fake_clients
 from fedjax_rec.data import DATA_KEYS, Dataset
+from fedjax_rec.data.sources.synthetic import history_lengths
 from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, is_ours, most_rounds, only
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
-from fedjax_rec.key import Keys, KeyValues, Layer, Scaled, as_list
+from fedjax_rec.key import Keys, KeyValues, Layer, Scaled, Sizes, as_list
 from fedjax_rec.methods import METHODS
 from fedjax_rec.models import Dot
 from fedjax_rec.noise.accounting import NOISE_KEYS, noise_scale
@@ -28,8 +29,6 @@ from .owners import Parts, chosen_parts
 from .start import Start
 
 _OUTSIDE_THE_ROUND = {*RUN_KEYS, *DATA_KEYS, *NOISE_KEYS, "privacy.delta", "network.chances"}
-_FULL_RATE_CLIENTS = 500
-_FULL_RATE_ITEMS = 1000
 
 
 @dataclass(frozen=True)
@@ -56,14 +55,14 @@ class Config:
         return replace(self, values=self.values | dict(changes))
 
     def sized(self, data: Dataset | None) -> "Config":
-        """With the preset's `Scaled` rates lowered for small data. `synthetic` has the size of its keys.
-
-        The fewer the items or the clients, the more of the mean loss lies on one row, and the shorter a stable step.
-        """
-        clients, items = self._sizes(None if data and "data.items" in data.config else data)
-        share = min(1, clients / _FULL_RATE_CLIENTS, items / _FULL_RATE_ITEMS)
-        values = {key: x / share if x.against else x * share for key, x in self.scaled.items()}
-        return self.replace({key: float(f"{x:.3g}") for key, x in values.items()})
+        """With the values that the preset takes from the data. `synthetic` has the size of its keys."""
+        if data and "data.items" not in data.config:
+            sizes = Sizes(data.users, data.items, data.train.sizes)
+        else:
+            clients, items = self._sizes(None)
+            sizes = Sizes(clients, items, history_lengths(clients, items, self["data.seed"]))
+        values = {key: float(f"{x.at(sizes):.3g}") for key, x in self.scaled.items()}
+        return self.replace({key: self.keys[key].check(key, x) for key, x in values.items()})
 
     @property
     def idle_rates(self) -> dict[str, str]:
@@ -183,7 +182,7 @@ class Config:
         return chances and chances.of(data)
 
     def data_identity(self, data: Dataset) -> str:
-        return data.identity(with_order=bool(self.values.get("client.half_life")))
+        return data.identity(with_order=reads_order(self.values))
 
     def own_parts(self) -> list[type]:
         return [part for part in self.parts.classes() if not is_ours(part)]
@@ -200,6 +199,11 @@ class Config:
 def selection(values: KeyValues) -> str:
     """The validation metric that picks the best round."""
     return f"{values['eval.select']}@{as_list(values['eval.k'])[0]}"
+
+
+def reads_order(values: KeyValues) -> bool:
+    """Whether a run with these keys depends on the order of each user's items."""
+    return "sequence.window" in values or bool(values.get("client.half_life"))
 
 
 def as_toml(keys: KeyValues) -> str:

@@ -45,6 +45,8 @@ def _public_facts(config: Config, plan: Plan) -> str:
     fakes = fakes_in(plan)
     if fakes and fakes.width and not config["attack.target"]:
         facts.append("which item the attack aims at")
+    if plan.task.ordered:
+        facts.append("the keys that a preset takes from the histories' lengths")
     if not config.gives_last_round or config.start:
         facts.append("the choice of the best round")
     return f"{', '.join(facts[:-1])} and {facts[-1]} lie outside the guarantee."

@@ -4,7 +4,7 @@ from fedjax_rec.aggregators import RULES
 from fedjax_rec.attacks import ATTACKS
 from fedjax_rec.attacks.attack import TARGET
 from fedjax_rec.data import DATA_KEYS
-from fedjax_rec.engine import COHORT, NETWORK, Implicit
+from fedjax_rec.engine import COHORT, NETWORK, Implicit, NextItem
 from fedjax_rec.engine.keys import KEYS as ENGINE_KEYS
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS
 from fedjax_rec.key import Key, keys_of
@@ -71,6 +71,7 @@ KEYS = (
     | {"model.name": MODEL}
     | ENGINE_KEYS
     | Implicit.keys
+    | NextItem.keys
     | factorisation.KEYS
     | OF_FEDERATION
     | {name: key for keys in OF_CHOICES.values() for name, key in keys.items()}

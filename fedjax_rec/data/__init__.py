@@ -3,6 +3,7 @@
 from .dataset import CANDIDATES, NOTHING_HELD_OUT, Dataset, ItemLists
 from .hashing import mix, uniform
 from .keys import DATA_KEYS, OF_ALL_DATA, OF_FILES, OF_SYNTHETIC, OF_TABLES
+from .ordering import check_ordered, timelines, with_validation
 from .readers.text import File, Text, reading
 from .sources.opening import DATAFRAME, MATRIX, SYNTHETIC, open_source
 from .split import CHECK, TEST, TRAIN, VALIDATION

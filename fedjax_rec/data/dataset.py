@@ -56,6 +56,11 @@ class ItemLists:
         """Each pair as user·2³² + item, in rising order."""
         return (self.owners().astype(np.int64) << 32) | self.items
 
+    def __sub__(self, other: Self) -> Self:
+        """Each user's items that are not in their other list."""
+        left = ~np.isin(self.pairs(), other.pairs())
+        return self.from_pairs(self.owners()[left], self.items[left], len(self.sizes))
+
     def of(self, users: np.ndarray) -> tuple[Self, np.ndarray]:
         """The lists of some users, in rising order, and where their entries are in `items`."""
         entries = np.isin(self.owners(), users)

@@ -46,6 +46,13 @@ OF_SYNTHETIC = {
     ),
     "data.whole_catalogue": Key(True, "whether `synthetic` keeps the items that no user drew"),
     "data.items": Key(1000, "items of `synthetic`", least=20),
+    "data.follow": Key(
+        0.0,
+        "gives `synthetic` times: this share of a user's items follow from the item before",
+        most=0.9,
+        traced=False,
+        optional=True,
+    ),
 }
 OF_TABLES = {
     "data.clients": replace(OF_SYNTHETIC["data.clients"], optional=True),

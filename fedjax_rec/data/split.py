@@ -14,6 +14,7 @@ from . import holding_out
 from .dataset import Dataset, ItemLists
 from .hashing import hash_ids, mix
 from .moments import MOMENT_KEYS, moment_text, moments
+from .ordering import order_among, order_by_time, sorted_with_places
 
 TRAIN, VALIDATION, TEST = range(3)
 CHECK = "check: "  # begins a note on something that the user may not have meant, which a run also prints
@@ -150,8 +151,8 @@ def split(log: Log, config: KeyValues) -> Dataset:
     train = ~(test | validation)
     if rule != "none" and "data.items" not in config:  # a generator's user has no file to check
         notes += _cold_items(train_lists, test_lists, len(item_ids), always=rule != "last")
-    whole_order = None if log.times is None else _order(ItemLists.from_pairs(users, items, len(user_ids)), times)
-    in_time = None if whole_order is None else _order_among(users, whole_order, train, train_lists)
+    whole_order = None if log.times is None else order_by_time(ItemLists.from_pairs(users, items, len(user_ids)), times)
+    in_time = None if whole_order is None else order_among(users, whole_order, train, train_lists)
     return Dataset(
         user_ids,
         item_ids,
@@ -198,46 +199,6 @@ def _shares(log: Log, config: KeyValues) -> holding_out.Shares:
     if sum(shares) >= 1:
         raise InputError("data.validation_share and data.test_share leave nothing to train on.")
     return shares
-
-
-def _order(lists: ItemLists, times: np.ndarray) -> np.ndarray | None:
-    """For each entry, how many of its user's entries are earlier. None if no user has two different times."""
-    owners = lists.owners()
-    whole = times.dtype.kind in "iu" or not (times % 1).any()
-    small = whole and float(times.max()) - float(times.min()) < 2**32
-    ranks = (times - times.min()).astype(np.int64) if small else np.unique(times, return_inverse=True)[1]
-    order = np.empty(len(times), np.int32)
-    # A few users at a time, whose keys sort within the cache and leave room for their places.
-    cuts = np.unique(
-        np.append(lists.starts[np.searchsorted(lists.starts, np.arange(0, len(times), 2**15))], len(times))
-    )
-    for start, end in itertools.pairwise(cuts):
-        keys, places = sorted_with_places(
-            ((owners[start:end] - owners[start]).astype(np.int64) << 32) | ranks[start:end]
-        )
-        first_tied = np.maximum.accumulate(np.where(np.diff(keys, prepend=-1) > 0, np.arange(start, end), 0))
-        order[start + places] = first_tied - lists.starts[owners[start:end]]
-    return order if order.any() else None
-
-
-def _order_among(users: np.ndarray, order: np.ndarray, marked: np.ndarray, lists: ItemLists) -> np.ndarray | None:
-    """What `_order` gives for the `marked` entries alone, which are `lists`, from their `order` among all entries."""
-    sizes = np.bincount(users)
-    places = np.repeat(np.cumsum(sizes) - sizes, lists.sizes) + order[marked]
-    at_each_place = np.bincount(places)
-    earlier = (np.cumsum(at_each_place) - at_each_place)[places] - np.repeat(lists.starts[:-1], lists.sizes)
-    return earlier.astype(np.int32) if earlier.any() else None
-
-
-def sorted_with_places(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The keys in order, and where each was. Packed together, they sort without argsort's cache misses."""
-    bits = len(keys).bit_length()
-    if int(keys.max()).bit_length() + bits > 63:
-        order = np.argsort(keys)
-        return keys[order], order
-    packed = (keys << bits) | np.arange(len(keys))
-    packed.sort()
-    return packed >> bits, packed & (2**bits - 1)
 
 
 def _dense_core(users: np.ndarray, items: np.ndarray, subsets: np.ndarray, of_user: int, of_item: int) -> np.ndarray:

@@ -60,9 +60,10 @@ from .keys import (
     WEIGHING,
 )
 from .local.negatives import Samples
+from .local.next_item import NextItem
 from .local.optimizers import Linear, adam, first_step
 from .local.solvers import conjugate_gradients, inverse, spectrum
-from .local.tasks import ClientData, Implicit, Task
+from .local.tasks import ClientData, History, Implicit, Star, Task
 from .machine.devices import (
     AXIS,
     BY_CLIENT,

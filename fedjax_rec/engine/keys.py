@@ -6,6 +6,11 @@ from .local.optimizers import OPTIMIZERS, SERVER_OPTIMIZERS
 
 EVERY_RUN = {
     "protocol": Key("strict", "`published` leaks the held-out items into training", choices=("strict", "published")),
+    "eval.context": Key(
+        "train",
+        "what a client holds at the test: its training items, or its validation items too",
+        choices=("train", "validation"),
+    ),
     "devices": Key(0, "devices to use; 0 is all", most=4096, incidental=True),
     "engine.classes": Key(0, "the most size classes; 0 chooses up to six", most=16, incidental=True),
     "engine.chunk_rows": Key(0, "rows in one vmapped chunk; 0 chooses by the device", incidental=True),
@@ -60,7 +65,15 @@ SERVER_STEP = {
         choices=(*OPTIMIZERS, *SERVER_OPTIMIZERS),
     ),
     "server.lr": Key(1.0, "the server's learning rate; SGD at 1 is plain averaging"),
-    "server.weight_decay": Key(0.0, "this times a shared parameter is added to its gradient"),
+    "server.weight_decay": Key(
+        0.0, "this times a shared parameter is added to its gradient; under `adamw`, to its step"
+    ),
+    "server.anneal": Key(
+        0.0,
+        "rounds over which the server's rate falls along a cosine, to a twentieth; by default it stays",
+        off_at_zero=True,
+        optional=True,
+    ),
     "server.beta1": Key(0.9, "decay of the server's momentum; by default 0.9", most=1, optional=True),
     "server.beta2": Key(
         0.999,

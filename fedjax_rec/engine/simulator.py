@@ -205,6 +205,11 @@ class Simulator:
         if isinstance(data, Dataset) and not isinstance(self.fingerprint, jax.core.Tracer):
             self.check_data(data)
         held_out = HeldOut.of(data, part) if isinstance(data, Dataset) else data
+        if held_out.part == "test" and self.plan.config["eval.context"] == "validation":
+            raise InputError(
+                "Under eval.context=validation the test's clients have other histories, which a pure function cannot "
+                "give them. Use fr.evaluate for the test, or set eval.context=train."
+            )
         return _evaluate(self._paced(), state, held_out, tuple(as_list(k)))
 
     def _paced(self) -> Self:

@@ -28,6 +28,8 @@ class Evaluator:
         """`scorings` is about how many times a user will be scored, in all evaluations that share the program."""
         # The sampled negatives are kept on the devices alone: they take 200 MB for a million users.
         self.part = replace(part, candidates=part.candidates[:, :0].copy())
+        self.scorings = scorings
+        self._sim = sim
         self._items = sim.items
         self._users: list[np.ndarray] = []
         self._held_out: list[np.ndarray] = []
@@ -65,6 +67,10 @@ class Evaluator:
         self.queries.append(Queries(*map(placed, (slots, held_out, padded(part.also_known), candidates))))
         self._users.append(users)
         self._held_out.append(held_out)
+
+    def beside(self, part: EvaluationSet) -> "Evaluator":
+        """One that asks the same clients about other items."""
+        return Evaluator(self._sim, part, self.scorings)
 
     def compile(self, sim: Simulator, state: State) -> None:
         """Compile without running."""

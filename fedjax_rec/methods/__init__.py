@@ -16,11 +16,15 @@ from .fedncf import FedNCF as FedNCF
 from .fedprox import FedProx as FedProx
 from .fedrap import FedRAP as FedRAP
 from .fedrecgel import FedRecGEL as FedRecGEL
+from .fpmc import FPMC as FPMC
 from .gpfedrec import GPFedRec as GPFedRec
+from .gru4rec import GRU4Rec as GRU4Rec
 from .ials import IALS as IALS
+from .lightgcn import LightGCN as LightGCN
 from .local import Local as Local
 from .pfedclr import PFedCLR as PFedCLR
 from .pfedrec import PFedRec as PFedRec
+from .sasrec import SASRec as SASRec
 from .scaffold import Scaffold as Scaffold
 
 _CLASSES = [x for x in list(globals().values()) if isinstance(x, type) and issubclass(x, Method) and x is not Method]

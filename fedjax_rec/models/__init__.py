@@ -3,5 +3,6 @@
 from .buffer import buffer_ratio, calibrated_score
 from .dot import Dot
 from .mlp import MLP, NeuMF
+from .sequences import GRU, DecayedSums, SelfAttention
 
-__all__ = ["MLP", "Dot", "NeuMF", "buffer_ratio", "calibrated_score"]
+__all__ = ["GRU", "MLP", "DecayedSums", "Dot", "NeuMF", "SelfAttention", "buffer_ratio", "calibrated_score"]

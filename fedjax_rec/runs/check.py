@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fedjax_rec.config import ConfigSource, resolve
-from fedjax_rec.data import Dataset, ItemLists
+from fedjax_rec.data import Dataset, ItemLists, check_ordered
 from fedjax_rec.errors import InputError
 
 from .planning import DataSource, MethodSource, gather_layers, loaded
-from .planning.vetting import differences, misspelt_hooks, outcome, padding_fault
+from .planning.vetting import differences, looking_ahead, misspelt_hooks, outcome, padding_fault
 
 _TINY = {"data.clients": 12, "data.items": 400}
 
@@ -19,7 +19,8 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     """Run a method for two rounds on tiny data, and raise `InputError` if its result depends on what it must not.
 
     It looks for a dependence on padding, on how clients are grouped into chunks and devices, and on the held-out
-    items; for NaN; and for a misspelt hook. If all is well, it prints what it checked.
+    items; for a sequence model that looks ahead; for NaN; and for a misspelt hook.
+    If all is well, it prints what it checked.
     The arguments are `fr.run`'s, so it checks your own parts too.
 
     Args:
@@ -42,6 +43,10 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     if resolved.parts.attack and data is None and "attack.share" not in resolved.given:
         resolved = resolved.replace({"attack.share": 0.25})  # or so few clients would have no fake one
     resolved.bind(dataset).check()
+    if resolved.method.task.ordered:
+        check_ordered(dataset, resolved["method"])
+    if ahead := looking_ahead(resolved, dataset):
+        raise InputError(ahead)
     bounds = [int(dataset.train.sizes.max())]
     name = resolved["method"]
     plain = outcome(resolved, dataset, bounds, finite=True)
@@ -60,10 +65,11 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
             f"{name}'s {changed} depends on how clients are grouped into chunks and devices. An aggregator's `add` "
             "must add up, in any order, and pass over uploads of weight 0. Draw random numbers from client.key(name)."
         )
+    causal = " No step looks ahead." if resolved.method.task.ordered else ""
     print(
         f"{name} passed, on two rounds of {dataset.users:,} clients. No hook looks misspelt. Its parameters, loss and "
         "scores are finite. Its result repeats, and does not depend on the held-out items, on padding, or on chunks "
-        "and devices. This does not show that it learns."
+        f"and devices.{causal} This does not show that it learns."
     )
 
 

@@ -18,6 +18,7 @@ from fedjax_rec.config import (
     data_part,
     merged,
     privacy_of,
+    reads_order,
     resolve,
     resolver,
     unedited,
@@ -80,7 +81,7 @@ class Begun:
             data = load_dataset(self.path / DATA)
         except UNREADABLE as error:
             raise InputError(f"{self.path / DATA} is damaged ({error}). {mend}") from error
-        if (found := data.identity(bool(self.identity.keys.get("client.half_life")))) != self.identity.data:
+        if (found := data.identity(reads_order(self.identity.keys))) != self.identity.data:
             raise InputError(f"{self.path / DATA} has fingerprint {found}, not {self.identity.data}. {mend}")
         return data
 

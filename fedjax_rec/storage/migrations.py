@@ -72,9 +72,9 @@ def run_record(record: Record, read_keys: Callable[[], Layer]) -> Record:
 
 
 def sweep_record(record: Record) -> Record:
-    """Format 1 has no names for its settings, and does not say whose code made them."""
-    count = len(record["settings"])
-    return {"code": [{}] * count, "names": [""] * count} | record
+    """Format 1 has no names for its settings, and does not say whose code made them. Format 2 has one context."""
+    settings = [{"eval.context": "train"} | keys for keys in record["settings"]]
+    return {"code": [{}] * len(settings), "names": [""] * len(settings)} | record | {"settings": settings}
 
 
 def tuning_record(record: Record) -> Record:

@@ -24,6 +24,7 @@ from .sweep.table import SweepTable
 
 _LEVEL = 0.05
 _LEAKS = " (leaks)"
+_CONTEXTS = ("train", "validation")
 _SPREADS = {"ci": "the half-width of a 95% interval over seeds", "sd": "the standard deviation over seeds", "none": ""}
 _FORMATS = {"markdown": as_markdown, "csv": as_csv, "latex": as_latex}
 
@@ -62,6 +63,7 @@ def report(
     """One table of methods by data sets. In each column the best is bold, and the second underlined.
 
     Popularity is always a row. A row that leaks the test says so, and does not compete with one that does not.
+    Only the rows of one `eval.context` compete: the commonest.
 
     Args:
         *sources: the folders of runs, sweeps and tunings, or sweeps' tables.
@@ -92,8 +94,10 @@ def report(
         else metrics or list(next(iter(sweep.records.values())).summary["test"])[:4]
     )
     columns: dict[str, dict[str, int]] = {}
+    apart = _other_context(sweep)
     for setting, (data, label) in labels(sweep.outline, sweep.settings(), names).items():
         label += _LEAKS if sweep.outline.settings[setting]["protocol"] == "published" else ""
+        label += f" (context: {apart[setting]})" if setting in apart else ""
         while label in columns.setdefault(data, {}):  # the same keys, and other code
             label += "'"
         columns[data][label] = setting
@@ -140,6 +144,14 @@ def _best_of_each(sweep: Sweep) -> list[str]:
     return [outline.ids[i] for i in winners]
 
 
+def _other_context(sweep: Sweep) -> dict[int, str]:
+    """The settings that are not of the commonest `eval.context`, each with its own. None changes popularity."""
+    settings = sweep.outline.settings
+    contexts = {i: settings[i]["eval.context"] for i in sweep.settings() if settings[i]["method"] != Popularity.name}
+    commonest = max(reversed(_CONTEXTS), key=list(contexts.values()).count)
+    return {i: context for i, context in contexts.items() if context != commonest}
+
+
 @dataclass(frozen=True)
 class _Entry:
     """One row's results in one column."""
@@ -148,10 +160,12 @@ class _Entry:
     by_user: np.ndarray | None  # as a mean over those seeds, if the stored ranks give it
     protocol: str  # empty for popularity, which no protocol changes
     diverged: int = 0
+    in_context: bool = True
 
 
 def _entries(sweep: Sweep, rows: dict[str, int], metric: str) -> dict[str, _Entry]:
     entries = {}
+    apart = _other_context(sweep)
     for label, setting in rows.items():
         runs = sweep.runs(setting, metric)
         keys = sweep.outline.settings[setting]
@@ -161,6 +175,7 @@ def _entries(sweep: Sweep, rows: dict[str, int], metric: str) -> dict[str, _Entr
             by_user=None if by_user is None else by_user.mean(axis=0),
             protocol=keys["protocol"],
             diverged=sum(run.summary["status"] != "ok" for run in sweep.runs(setting).values()),
+            in_context=setting not in apart,
         )
     chosen = [sweep.outline.settings[setting] for setting in rows.values()]
     if Popularity.name in rows or any((x["method"], x["protocol"]) == (Popularity.name, "strict") for x in chosen):
@@ -187,7 +202,7 @@ def _column(entries: dict[str, _Entry], metric: str, digits: int, spread: str) -
     """The cells, and what the tests against the best were paired over."""
     sign = -1 if metric.partition("@")[0] in LOWER_IS_BETTER else 1
     barred = "published" if any(x.protocol == "strict" for x in entries.values()) else None
-    competing = [label for label, x in entries.items() if len(x.by_seed) and x.protocol != barred]
+    competing = [label for label, x in entries.items() if len(x.by_seed) and x.protocol != barred and x.in_context]
     order = sorted(competing, key=lambda label: -sign * entries[label].by_seed.mean())
     tests = {}
     over = set()
@@ -234,6 +249,12 @@ def _explained(sweep: Sweep, spread: str, tested: set[str], best: bool) -> list[
     notes.append("The best is bold, and the second underlined.")
     if len({sweep.outline.settings[i]["protocol"] for i in sweep.settings()}) > 1:
         notes.append("A row that leaks does not compete with those that do not.")
+    if apart := set(_other_context(sweep).values()):
+        [commonest] = set(_CONTEXTS) - apart
+        notes.append(
+            f"A row of the context {apart.pop()} had other input at the test, so it is neither ranked nor tested. "
+            f"To compare it, run it again with eval.context={commonest}."
+        )
     if len(chosen_by := {selection(sweep.outline.settings[i]) for i in sweep.settings()}) > 1:
         notes.append(f"The rows' rounds were chosen by different validation metrics: {', '.join(sorted(chosen_by))}.")
     if tested:

@@ -106,6 +106,8 @@ class Gamma(Probe):
 
     def check(self, method: Method) -> None:
         _need_a_shared_table(method, "Gamma")
+        if method.task.ordered:
+            raise InputError(f"Gamma does not apply to {method.name}: its clients train other rows in each round.")
 
     def client_memory(self, history_rows: int) -> Values:
         unknown = jnp.full((), jnp.nan, float)

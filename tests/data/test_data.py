@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import fedjax_rec as fr
-from fedjax_rec.data.split import sorted_with_places
+from fedjax_rec.data.ordering import sorted_with_places
 
 
 def held_out(data, user):

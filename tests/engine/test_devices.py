@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import SMALL, assert_close, command, every_method, parameters, process, settings, small, trained
+from helpers import NEXT_ITEM, SMALL, assert_close, command, every_method, parameters, process, settings, small, trained
 from packaging.requirements import Requirement
 
 import fedjax_rec as fr
@@ -137,7 +137,8 @@ def x64():
 
 @every_method()
 def test_64_bit_mode_changes_only_rounding(tiny, method, request):
-    sim = fr.build(data=tiny, config=small(method))
+    no_draws = {"model.dropout": 0} if method in NEXT_ITEM else {}  # which would be other numbers
+    sim = fr.build(data=tiny, config=small(method) | no_draws)
     state = sim.init(jax.random.key(0))
     expected = sim.round(state, sim.hyper)
     request.getfixturevalue("x64")

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL, assert_close, every_method, small, trained
+from helpers import NEXT_ITEM, SMALL, assert_close, every_method, small, trained
 
 import fedjax_rec as fr
 
@@ -40,7 +40,8 @@ def test_it_gives_what_the_compiled_round_does(tiny, method):
     after, _ = sim.round(state, {})
     ids = np.asarray(seen.client.ids)
     history = tiny.train[Summed.USER]
-    assert seen.client.real.all() and ids[: len(history)].tolist() == history.tolist()
+    assert seen.client.real.all()
+    assert method in NEXT_ITEM or ids[: len(history)].tolist() == history.tolist()
 
     declared = seen.client.method.parameters()
     for name, stored in sim.private(after).items():

@@ -10,7 +10,7 @@ import jax.export
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, every_method, history_of, settings, small
+from helpers import SMALL, every_method, history_of, settings, small, with_times
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
@@ -95,7 +95,7 @@ def test_a_sample_of_users_is_fixed_and_ranked_as_in_the_whole():
 
 @pytest.mark.parametrize("method", fr.methods.METHODS)
 def test_the_estimate_counts_the_state(method):
-    data = fr.load("synthetic", {"data.clients": 20_000, "data.items": 500})
+    data = fr.load("synthetic", {"data.clients": 20_000, "data.items": 500} | with_times(method))
     sim = fr.build(method, data)
     size = sum(
         np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(sim.init, jax.random.key(0)))

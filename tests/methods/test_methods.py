@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, every_method, mostly_slow, parameters, small, trained, user_scores
+from helpers import NEXT_ITEM, SMALL, assert_close, every_method, mostly_slow, parameters, small, trained, user_scores
 from twin import Twin, flat
 
 import fedjax_rec as fr
@@ -20,11 +20,11 @@ from fedjax_rec.theory import Gamma, Sharpness, Skew
 
 HERE = Path(__file__).parent
 CLOSED_FORM = ["popularity", "ease"]  # their twins are in test_references.py
-SOLVING = ["fcf", "ials"]  # and theirs in test_als.py
-FEDERATED = [name for name, method in METHODS.items() if method.federated]
+SOLVING = ["fcf", "ials"]  # theirs in test_als.py, and those of NEXT_ITEM in test_sequences.py
+FEDERATED = [name for name, method in METHODS.items() if method.federated and name not in NEXT_ITEM]
 GENTLE = {"client.lr": 1.0, "client.epochs": 2, "server.lr": 2.0}
 LAYERS = {"model.layers": "5-3", "model.lr_scale": 0.5, "model.init_scale": 0.5}
-CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLVING} | {
+CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLVING + NEXT_ITEM} | {
     "calibrated-sam, as tuned": {"method": "calibrated-sam"},
     "calibrated-sam, all parts on": {
         "method": "calibrated-sam",
@@ -117,7 +117,7 @@ matches(fr.load(sys.argv[1]), "calibrated-sam, as tuned")
     assert done.returncode == 0, done.stderr
 
 
-@every_method("calibrated-sam", "fedmf", "pfedrec", "fedrap", "fcf", "ease")
+@every_method("calibrated-sam", "fedmf", "pfedrec", "fedrap", "fcf", "ease", "sasrec")
 def test_held_out_items_never_reach_training_under_strict(tiny, other_held_out, method):
     first, second = (trained(fr.build(data=data, config=small(method)), 3) for data in (tiny, other_held_out))
     assert jax.tree.all(jax.tree.map(lambda a, b: np.asarray(a).tobytes() == np.asarray(b).tobytes(), first, second))
@@ -168,6 +168,7 @@ def test_absent_clients_do_not_change(tiny, method):
 @every_method("calibrated-sam", "ease")
 def test_a_sweep_equals_single_runs(tiny, method):
     keys = small(method) | ({"als.shrink": 1, "als.popularity": 0} if method in SOLVING else {})  # not "auto"
+    keys |= {"eval.every": 3}  # so that the last round is the one tested
     rates = [] if method in CLOSED_FORM + SOLVING else [0.01, 0.05]
     together = 2 if method in ("fedrecgel", "fedapm", "ease") else 1  # vmapping is one more compilation
     grid = {"client.lr": rates} if rates else {}
@@ -181,7 +182,7 @@ def test_a_sweep_equals_single_runs(tiny, method):
 
 @every_method("local", "popularity")
 def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_refused(tiny, method):
-    gap = METHODS[method].uploads and METHODS[method].federated
+    gap = METHODS[method].uploads and METHODS[method].federated and method not in NEXT_ITEM
     probes = {Skew(): gap, Gamma(): gap, Sharpness(steps=2, every=3): method not in CLOSED_FORM}
     for probe in (probe for probe, applies in probes.items() if not applies):
         with pytest.raises(fr.InputError, match=f"does not apply to {method}"):
@@ -190,7 +191,8 @@ def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_ref
     state, metrics = measured.round(trained(measured, 2), {})
     rounding = 1e-5 if method in SOLVING else 1e-6  # a solve magnifies it
     assert_close(parameters(measured, state), parameters(plain, trained(plain, 3)), rounding)
-    expected = ["skew_mean", "gamma_median"] * gap + ["eigenvalue_private"] * (method not in CLOSED_FORM)
+    sharpness = "eigenvalue_shared" if method in NEXT_ITEM else "eigenvalue_private"
+    expected = ["skew_mean", "gamma_median"] * gap + [sharpness] * (method not in CLOSED_FORM)
     assert all(np.isfinite(metrics[name]) and (metrics[name] != 0 or method in SOLVING) for name in expected)
 
 
@@ -248,5 +250,9 @@ def test_a_subclass_of_the_default_need_not_upload_its_counts(tiny):
     assert np.corrcoef(prior, np.log(shares / shares.mean() + 0.1))[0, 1] > 0.95
 
 
-def test_a_method_extends_method_or_at_most_fedmf():
-    assert {method.__bases__ for method in METHODS.values()} == {(fr.Method,), (fr.methods.FedMF,)}
+def test_a_method_is_at_most_two_steps_from_the_base():
+    assert {method.__bases__ for method in METHODS.values()} == {
+        (fr.Method,),
+        (fr.methods.FedMF,),
+        (fr.SequenceMethod,),
+    }

@@ -37,7 +37,7 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
     elif source in (DATAFRAME, MATRIX):
         raise InputError(f"This configuration was made from a {source[1:-1]}. Pass the data again.")
     elif source == SYNTHETIC:
-        log = generate(config["data.clients"], config["data.items"], config["data.seed"])
+        log = generate(config["data.clients"], config["data.items"], config["data.seed"], config.get("data.follow"))
     elif source in NAMED:
         path = locate(source)
         member = config["data.file"] or (Path(NAMED[source].path).name if path.suffix == ".zip" else "")

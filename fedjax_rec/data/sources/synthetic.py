@@ -2,24 +2,31 @@
 
 A user's chance of item i is Σₖ θₖ φₖᵢ. The item factors are φₖᵢ ∝ popularityᵢ · exp(5 zₖᵢ) with normal z
 and Zipf popularity. A user's factors θ put 0.7, 0.2 and 0.1 on three of the 16 tastes.
+
+With times, some of a user's items are not drawn so: each is one of three fixed successors of the item before it.
 """
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from ..hashing import uniform
+from ..hashing import mix, uniform
 from ..split import Log
 
 _SHORTEST = 5
 _LONGEST = 500
 _TASTES = 16
 _USERS_AT_ONCE = 16384
-_FACTOR, _POPULARITY, _LENGTH, _MIXTURE, _TASTE, _ITEM = range(6)
+_SAMPLE = 20_000
+_FACTOR, _POPULARITY, _LENGTH, _MIXTURE, _TASTE, _ITEM, _FOLLOWS, _BRANCH, _SUCCESSOR = range(9)
+_SUCCESSORS = 3
 
 
-def generate(clients: int, items: int, seed: int) -> Log:
-    """The log of `clients` users. A user's history does not depend on how many others there are."""
+def generate(clients: int, items: int, seed: int, follow: float | None) -> Log:
+    """The log of `clients` users. A user's history does not depend on how many others there are.
+
+    It has times if `follow` is given, which is the share of the items that are successors.
+    """
     catalogue = np.arange(items)
     affinity = np.exp(5 * scipy.special.ndtri(uniform(seed, _FACTOR, np.arange(_TASTES)[:, None], catalogue)))
     popularity = (np.argsort(uniform(seed, _POPULARITY, catalogue)) + 10.0) ** -0.8
@@ -27,16 +34,16 @@ def generate(clients: int, items: int, seed: int) -> Log:
     # Taste k owns the stretch from k to k + 1 of one increasing table.
     cumulative = np.cumsum(factors / factors.sum(axis=1, keepdims=True))
 
-    pairs = np.concatenate(
-        [
-            _histories(np.arange(start, min(start + _USERS_AT_ONCE, clients)), cumulative, items, seed)
-            for start in range(0, clients, _USERS_AT_ONCE)
-        ]
-    )
+    blocks = [
+        _histories(np.arange(start, min(start + _USERS_AT_ONCE, clients)), cumulative, items, seed, follow)
+        for start in range(0, clients, _USERS_AT_ONCE)
+    ]
+    pairs, times = map(np.concatenate, zip(*blocks, strict=True))
     return Log(
         pd.Categorical.from_codes(pairs >> 32, np.arange(clients).astype(str)),
         pd.Categorical.from_codes(pairs.astype(np.int32), catalogue.astype(str)),
-        notes=("generated; the held-out items are chosen by a seeded hash",),
+        times=None if follow is None else times,
+        notes=("generated; the held-out items are chosen by a seeded hash" if follow is None else "generated",),
     )
 
 
@@ -47,8 +54,10 @@ def history_draws(users: np.ndarray, seed: int) -> np.ndarray:
     )
 
 
-def _histories(users: np.ndarray, cumulative: np.ndarray, items: int, seed: int) -> np.ndarray:
-    """Distinct pairs, as user·2³² + item."""
+def _histories(
+    users: np.ndarray, cumulative: np.ndarray, items: int, seed: int, follow: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct pairs, as user·2³² + item; and with `follow`, the time of each."""
     draws = history_draws(users, seed)
     while True:
         owner = np.repeat(users, draws)
@@ -56,9 +65,32 @@ def _histories(users: np.ndarray, cumulative: np.ndarray, items: int, seed: int)
         favourite = np.searchsorted([0.7, 0.9], uniform(seed, _MIXTURE, owner, turn))
         taste = np.floor(uniform(seed, _TASTE, owner, favourite) * _TASTES)
         place = np.searchsorted(cumulative, taste + uniform(seed, _ITEM, owner, turn))
-        pairs = np.sort((owner << 32) | (place % items))
-        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        if follow is None:
+            pairs = np.sort((owner << 32) | (place % items))
+            pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+            times = np.zeros(0, int)
+        else:
+            chosen = _with_successors(place % items, owner, turn, items, seed, follow)
+            pairs, first = np.unique((owner << 32) | chosen, return_index=True)
+            times = turn[first]
         short = np.bincount((pairs >> 32) - users[0]) < _SHORTEST
         if not short.any():
-            return pairs
+            return pairs, times
         draws[short] *= 2
+
+
+def _with_successors(
+    chosen: np.ndarray, owner: np.ndarray, turn: np.ndarray, items: int, seed: int, share: float
+) -> np.ndarray:
+    waiting = (uniform(seed, _FOLLOWS, owner, turn) < share) & (turn > 0)
+    branch = np.floor(uniform(seed, _BRANCH, owner, turn) * _SUCCESSORS)
+    while waiting.any():
+        ready = np.flatnonzero(waiting & ~np.roll(waiting, 1))
+        chosen[ready] = mix(seed, _SUCCESSOR, chosen[ready - 1], branch[ready]) % np.uint64(items)
+        waiting[ready] = False
+    return chosen
+
+
+def history_lengths(clients: int, items: int, seed: int) -> np.ndarray:
+    """About how long the training histories will be, for a sample of the users."""
+    return np.minimum(history_draws(np.arange(min(clients, _SAMPLE)), seed), items) - 2

@@ -74,6 +74,8 @@ def count_up_to(few: Array, many: Array) -> Array:
 
     if len(few) <= UNROLL_UP_TO:
         return sum((few[i] <= many).astype(jnp.int32) for i in range(len(few)))  # type: ignore[return-value]
+    if len(few) > len(many):
+        return _count_below(few, many + 1)
     if len(few) > COMPARE_UP_TO:
         return search()
     return by_device(cpu=search, accelerator=lambda: (few[None] <= many[:, None]).sum(axis=1, dtype=jnp.int32))

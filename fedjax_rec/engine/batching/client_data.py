@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedjax_rec.data import Dataset
+from fedjax_rec.data import Dataset, timelines
 
 from ..local.tasks import ClientData
 from ..plans.plan import Plan
@@ -25,7 +25,9 @@ class Holdings:
         self._own = {}  # a value for each user
         self._leaks = plan.config["protocol"] == "published"
         self._may_list = lists_free_items(plan)
-        if data.order is not None or plan.config["client.half_life"]:
+        if plan.task.ordered:
+            self._events["timeline"] = timelines(data)
+        elif data.order is not None or plan.config["client.half_life"]:
             self._events["age"] = data.ages()
         if chances is not None:
             self._own["chance"] = chances.astype(np.float32)

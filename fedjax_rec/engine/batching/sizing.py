@@ -33,7 +33,8 @@ def chunk_clients(width: int, plan: Plan, clients: float) -> int:
     share = plan.config["participation"]
     if share < 1 and not plan.config["engine.chunk_rows"]:
         # The cohort's last chunk is half empty. This size balances that waste against the cost of more chunks.
-        chunk = min(chunk, round(math.sqrt(2 * share * clients * budgets().chunk_price / (width * step_cost(storage)))))
+        each = width * step_cost(storage, plan.task.share_in_layers)
+        chunk = min(chunk, round(math.sqrt(2 * share * clients * budgets().chunk_price / each)))
     # XLA's kernels for a batch of one are slower than those for two.
     chunks = math.ceil(clients / max(chunk, 2))
     return math.ceil(clients / chunks)
@@ -47,12 +48,12 @@ def class_bounds(sizes: np.ndarray, plan: Plan, scale: float = 1, rounds: float 
     Each size stands for `scale` times the work.
     """
     values, counts = np.unique(sizes, return_counts=True)
-    scale *= step_cost(plan.storage)
+    scale *= step_cost(plan.storage, plan.task.share_in_layers)
     batch = plan.config["client.batch_size"]
     steps = np.ceil(values * (1 + plan.task.negatives) / batch) if batch else 1.0
     work = np.concatenate([[0], np.cumsum(counts * (steps * plan.config["client.epochs"] + _STEPS_TO_FETCH_A_ROW))])
     # cost[i, j] is that of one class holding values[i], ..., values[j].
-    cost = (work[None, 1:] - work[:-1, None]) * plan.width(values)
+    cost = (work[None, 1:] - work[:-1, None]) * plan.load(values)
     cost[np.tril_indices(len(values), -1)] = np.inf
     best = cost[0]
     bounds = [[int(value)] for value in values]

@@ -36,6 +36,7 @@ class Client:
         ids: `[rows]`, the item of each row. Padding is `items`.
         real: `[rows]`, false for padding. A sum or a mean over rows must leave those out, as `mean` does.
         positive: `[rows]`, whether the row's item is in its history. Those lie within the first `history_rows`.
+            Under a next-item task they are the items of this round's stretch of the history.
         counts: `[rows]`, each row's number of samples.
         weight: its weight in the server's mean.
         server: what is public in this round. `client.server.key(name)` is a key that the whole cohort shares.
@@ -69,11 +70,13 @@ class Client:
         self.real = samples.ids < server.items
         self.counts = samples.counts
         self.positive = samples.positive
-        self.history_rows = data.longest
+        self.history_rows = task.history_rows(data.longest)
         self.weight = weight_of(method.config, samples.positives, data.number >= 0)
         self.optimizers: Params = {}  # the last that trained each parameter
         self._config = method.config
         self._declared = method.parameters()
+        self._task = task
+        self._samples = samples
         self._loss = task.loss(data, samples, stream.branch(PAIRS))
         self._stream = stream
         self._arriving = arriving
@@ -90,10 +93,25 @@ class Client:
     @property
     def age(self) -> Array:
         """`[rows]`: for an item of its history, how many of its training items are later. Other rows have 0."""
+        if self._task.ordered:
+            raise InputError("client.age does not apply to a next-item method, whose rows are in time order already.")
         if "age" not in self.data.events:
-            raise InputError("client.age needs data with times. See data.time_column.")
+            raise InputError("client.age and client.sequence need data with times. See data.time_column.")
         ages = self.data.events["age"][: len(self.ids)]
         return jnp.pad(ages, (0, len(self.ids) - len(ages))) * self.positive
+
+    @property
+    def sequence(self) -> Array:
+        """The numbers of its history's rows, the oldest first. Rows that are not `positive` pad it at the end."""
+        rows = min(self.history_rows, len(self.ids))
+        if self._task.ordered:
+            return jnp.arange(rows)
+        return jnp.argsort(jnp.where(self.positive, -self.age, jnp.inf)[:rows])
+
+    @property
+    def examples(self) -> Array:
+        """How many terms its mean loss has."""
+        return self._loss.examples
 
     @property
     def recency(self) -> Array:
@@ -133,19 +151,29 @@ class Client:
         """What the server will get of an upload, noise aside: clipped, compressed, and 0 if the network loses it."""
         return self._arriving(self, upload) if self._arriving else upload
 
-    def loss(self, params: Params, score: Score | None = None) -> Array:
-        """The mean loss over all of this round's samples, under the method's score or another."""
-        return self.loss_of_scores(self.scores(params, score))
+    def loss(self, params: Params, score: Score | None = None, key: Array | None = None) -> Array:
+        """The mean loss over all of this round's samples, under the method's score or another. `key` is `encode`'s."""
+        return self.loss_of_scores(self.scores(params, score, key))
 
     def loss_of_scores(self, scores: Array) -> Array:
         """The mean loss over all of this round's samples, for these `[rows]` logits."""
         return self._loss(scores, whole_batch(self._loss))
 
-    def scores(self, params: Params, score: Score | None = None) -> Array:
-        """The `[rows]` scores. `history` parameters count on the client's own rows alone."""
+    def scores(self, params: Params, score: Score | None = None, key: Array | None = None) -> Array:
+        """The `[rows]` scores, or under a next-item task `[rows, window]`.
+
+        `history` parameters count on the client's own rows alone.
+        """
         histories = only(self._having(params, "history"), params)
-        own_rows = {name: x * leading(self.positive[: len(x)], x) for name, x in histories.items()}
-        return (score or self.method.score)(params | own_rows)
+        params = params | {name: x * leading(self.positive[: len(x)], x) for name, x in histories.items()}
+        score = score or self.method.score
+        if not self._task.encodes:
+            return score(params)
+        return self._task.scores(lambda query: score(params | {"p": query}), self._encoded(params, key))
+
+    def query(self, params: Params) -> Array:
+        """The p that its history gives, for a method that has an `encode`."""
+        return self._task.query(self._encoded(params, None), self._samples)
 
     def gradient(self, params: Params, names: Sequence[str]) -> Params:
         """The gradient in `names` of the sum of one epoch's batch losses, with no step between them.
@@ -153,10 +181,11 @@ class Client:
         Under SAM, the shared parameters are moved alone for their gradient, and the private ones for theirs.
         """
         batch = summed_batches(self._loss, self._shuffle(self._epochs_so_far), self._config["client.batch_size"])
+        key = self._dropout(self._epochs_so_far, 0)
         self._epochs_so_far += 1
 
         def loss(moving: Params) -> Array:
-            return self._loss(self.scores(params | moving), batch)
+            return self._loss(self.scores(params | moving, key=key), batch)
 
         return separate_sam_gradients(loss, {name: params[name] for name in names}, self._radii(names))
 
@@ -202,8 +231,8 @@ class Client:
             self._epochs_so_far += epochs
         self.optimizers.update(optimizers)
 
-        def objective(x: Params, batch: Array) -> Array:
-            loss = self._loss(self.scores(x, score), batch)
+        def objective(x: Params, batch: Array, step: Array) -> Array:
+            loss = self._loss(self.scores(x, score, self._dropout(first_epoch, step)), batch)
             if penalty:
                 loss += penalty(x)
             if sample_penalty:
@@ -219,6 +248,14 @@ class Client:
     def outer(self, column: Array, vector: Array) -> Array:
         """The `[rows, dim]` product of `[rows]` and `[dim]`. To upload one, `fr.Outer` is faster."""
         return jnp.outer(column, vector)
+
+    def _encoded(self, params: Params, key: Array | None) -> Array:
+        tables = only(self._having(params, "all"), params)
+        return self.method.encode(params, self._task.history(tables, self._samples, self.history_rows), key)
+
+    def _dropout(self, epoch: Array | int, step: Array | int) -> Array | None:
+        """The key of `encode` in one step."""
+        return self.server.stream("dropout", self.user).fold(epoch).fold(step).rng() if self._task.encodes else None
 
     def _having(self, params: Params, *rows: str) -> list[str]:
         """The names among `params` that are declared with such `rows`."""

@@ -13,7 +13,7 @@ from fedjax_rec.key import Keys
 from ..arrays import Params, factored, only
 from ..keys import COPIES, OPTIMIZER, SAM, SERVER_STEP, STEPS, VECTORS, WEIGHING
 from ..local.optimizers import adam_along, chosen_optimizer
-from ..local.tasks import Implicit, Task
+from ..local.tasks import History, Implicit, Task
 from .client import Client
 from .contracts import check_shapes
 from .parameter import Parameters
@@ -35,6 +35,7 @@ class Method:
         name: what results call it.
         keys: a `Key` for each key of its own, beside those of the classes that it extends.
         takes: the names of the built-in keys that it reads. A key that a preset names is taken too.
+        task: what a client trains on: `fr.tasks.Implicit`, `Star` or `NextItem`.
         presets: values of keys, by the preset's name.
         mechanism_presets: changes to a preset under another `privacy.mechanism`, by the mechanism and then the preset.
         space: what `fr.tune` searches by default, if not the learning rates and decays.
@@ -107,6 +108,14 @@ class Method:
             return self.fit(histories)
         fitted = self.fit(scipy.sparse.vstack([train, histories], format="csr"))
         return jax.tree.map(lambda x: x[train.shape[0] :], fitted)
+
+    def encode(self, params: Params, history: History, key: Array | None) -> Array:
+        """What takes the place of p in `score`, under a task that reads the history.
+
+        Under `NextItem` it gives `[steps, ...]`, where a step's query may not depend on later rows. Under `Star`
+        it gives one query. `key` is for dropout, and is None outside training.
+        """
+        raise NotImplementedError
 
     def score(self, params: Params) -> Array:
         """The `[rows]` logits of the item rows in `params`. A row's score may not depend on other rows."""

@@ -22,7 +22,7 @@ _NARROW = 8
 
 
 def descend(
-    objective: Callable[[Params, Array], Array],
+    objective: Callable[[Params, Array, Array], Array],
     params: Params,
     optimizers: Optimizers,
     turns: Sequence[tuple[Sequence[str], Any]],
@@ -33,7 +33,7 @@ def descend(
     """The parameters that have an optimiser, after a step on each batch.
 
     Args:
-        objective: from all parameters and a batch to the loss.
+        objective: from all parameters, a batch and its step's number to the loss.
         turns: the names that step together, each group with its SAM radii.
         tables: the names of the parameters that have rows.
         static: whether loops must have their longest length.
@@ -48,8 +48,8 @@ def descend(
 
     frozen = transpose(params)
 
-    def loss(batch: Array, moved: Params, moving: Params) -> Array:
-        return objective(transpose(frozen | moved | moving), batch)
+    def loss(t: Array, batch: Array, moved: Params, moving: Params) -> Array:
+        return objective(transpose(frozen | moved | moving), batch, t)
 
     @jax.jit
     @jax.named_scope("steps")
@@ -57,7 +57,7 @@ def descend(
         moved, states = map(dict, carry)
         batch = batches.at(t)
         for names, radii in turns:
-            gradient = sam_gradient(partial(loss, batch, moved), only(names, moved), radii)
+            gradient = sam_gradient(partial(loss, t, batch, moved), only(names, moved), radii)
             for name in names:
                 optimizer = optimizers[name]
                 hint = {"rows_last": name in transposed} if isinstance(optimizer, Elementwise) else {}

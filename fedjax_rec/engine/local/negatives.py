@@ -60,7 +60,7 @@ def draw_samples(
     ranks = add_at(jnp.where(positive, -1, items).astype(jnp.int32), row, jnp.where(new, draws - items, 0))
 
     if free_items is None:
-        ids = _items_of_ranks(ranks, avoid, items)[:width]
+        ids = items_of_ranks(ranks, avoid, items)[:width]
     else:
         listed = look_up(free_items, jnp.clip(ranks, 0, items - 1)).astype(jnp.int32)
         ids = jnp.where(ranks < free, listed, items)[:width]
@@ -75,7 +75,7 @@ def draw_samples(
     return Samples(ids=ids, row=row, counts=counts[:width], positives=positives, total=total)
 
 
-def _items_of_ranks(ranks: Array, avoid: Array, items: int) -> Array:
+def items_of_ranks(ranks: Array, avoid: Array, items: int) -> Array:
     """An item is its rank plus the number of avoided items with at most that many free ones below them."""
     below = jnp.where(avoid < items, avoid - jnp.arange(len(avoid), dtype=jnp.int32), items)
     return jnp.minimum(ranks + count_up_to(below, ranks), items)

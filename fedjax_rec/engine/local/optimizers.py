@@ -88,6 +88,7 @@ OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "rmsprop": _rmsprop,
 }
 SERVER_OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
+    "adamw": adam,  # whose weight decay is no part of the gradient
     "fedadam": partial(_adaptive, lambda v, square, b2: b2 * v + (1 - b2) * square),
     "fedyogi": partial(_adaptive, lambda v, square, b2: v - (1 - b2) * square * jnp.sign(v - square)),
     "fedadagrad": partial(_adaptive, lambda v, square, b2: v + square),
@@ -107,7 +108,9 @@ def chosen_optimizer(
         optimizer = choice(rate)
     else:
         optimizer = optax.chain(choice, optax.scale(rate / jnp.where(base_rate == 0, 1, base_rate)))
-    if weight_decay is not None:
+    if choice == "adamw":
+        optimizer = optax.chain(optimizer, optax.add_decayed_weights(-rate * weight_decay))
+    elif weight_decay is not None:
         optimizer = optax.chain(optax.add_decayed_weights(weight_decay), optimizer)
     kind = Linear if choice in ("sgd", "momentum") and weight_decay is None else Elementwise
     return kind(*optax.with_extra_args_support(optimizer)) if isinstance(choice, str) else optimizer

@@ -1,14 +1,19 @@
 """What a client holds, and what it trains on."""
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax import Array
 
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Keys, KeyValues
 
-from ..arrays import Params, Stream
+from ..arrays import Params, Stream, masked
 from .losses import LOSSES, CrossEntropy, Loss
 from .negatives import Samples, draw_samples, history_samples
 
@@ -28,11 +33,30 @@ class ClientData:
         return self.items.shape[-1]
 
 
+class History(NamedTuple):
+    """What a method's `encode` reads: the item rows of one client's history.
+
+    Attributes:
+        rows: `[steps, ...]` for each parameter that has a row for every item. Padding comes last, and is 0.
+        real: `[steps]`, false for padding.
+
+    Examples:
+        >>> def mean_row(history):
+        ...     return history.rows["Q"].sum(axis=0) / history.real.sum()
+    """
+
+    rows: Params
+    real: Array
+
+
 class Task:
     """What a client trains on. This plainest task has the client's history, and samples nothing."""
 
     keys: ClassVar[Keys] = {}
+    encodes: ClassVar[bool] = False  # whether p, in a score, is what the method's `encode` makes of the history
+    ordered: ClassVar[bool] = False  # whether a working set begins with a stretch of the history in time order
     negatives = 0  # for each positive
+    share_in_layers = 1.0  # of a working set's rows, those that pass through a model's layers
 
     def __init__(self, config: KeyValues) -> None:
         self.config = config
@@ -44,6 +68,14 @@ class Task:
         """The most rows that a history of this length can touch. It is the one place that knows."""
         return np.minimum(longest * (1 + self.negatives), self.config["items"])
 
+    def load(self, longest: Any) -> Any:
+        """What a client of a size class with that longest history costs, in rows."""
+        return self.width(longest)
+
+    def history_rows(self, longest: int) -> int:
+        """The first rows of a working set, among which those of the history lie."""
+        return longest
+
     def draw(self, data: ClientData, stream: Stream, width: int) -> Samples:
         """One round's samples, in a working set of at least `self.width` rows."""
         return history_samples(data.items, data.size, self.config["items"], width)
@@ -51,9 +83,35 @@ class Task:
     def loss(self, data: ClientData, samples: Samples, stream: Stream) -> Loss:
         return CrossEntropy(samples, data.longest, 0, 1.0, stream)
 
+    def latest(self, data: ClientData) -> Samples:
+        """The working set from which a client is scored."""
+        return history_samples(data.items, data.size, self.config["items"], data.longest)
+
+    def history(self, tables: Params, samples: Samples, steps: int) -> History:
+        """The first `steps` rows of a working set's `tables`."""
+        real = jnp.arange(steps) < samples.positives
+        return History(masked(real, jax.tree.map(partial(_first_rows, count=steps), tables)), real)
+
+    def scores(self, score: Callable[[Array], Array], queries: Array) -> Array:
+        """What the loss takes, given what `encode` gave. `score` goes from one query to `[rows]`."""
+        return score(queries)
+
+    def query(self, queries: Array, samples: Samples) -> Array:
+        """Of what `encode` gave, the query that scores the catalogue."""
+        return queries
+
+
+def _first_rows(table: Array, count: int) -> Array:
+    """With rows of zeros, if it has fewer."""
+    return jnp.pad(table[:count], [(0, max(count - len(table), 0))] + [(0, 0)] * (table.ndim - 1))
+
 
 class Implicit(Task):
-    """The history's items are positives, against negatives drawn uniformly from the other items."""
+    """The history's items are positives, against negatives drawn uniformly from the other items.
+
+    Examples:
+        >>> fr.Method.task is fr.tasks.Implicit
+    """
 
     keys = {
         "client.negatives": Key(4, "sampled negatives for each positive, drawn once a round", least=1, most=1000),
@@ -82,3 +140,18 @@ class Implicit(Task):
     def loss(self, data: ClientData, samples: Samples, stream: Stream) -> Loss:
         loss = LOSSES[self.config["client.loss"]]
         return loss(samples, data.longest, self.negatives, self.config["client.negative_weight"], stream)
+
+
+class Star(Implicit):
+    """As `Implicit`, but p in a score is the one vector that `encode` makes of the whole history, in no order.
+
+    Examples:
+        >>> class MeanItem(fr.methods.FedMF):
+        ...     task = fr.tasks.Star
+        ...
+        ...     def encode(self, params, history, key):
+        ...         return params["p"] + history.rows["Q"].sum(axis=0) / history.real.sum().clip(1)
+        >>> fr.run(MeanItem, data, {"server.lr": 1}, rounds=2)
+    """
+
+    encodes = True

@@ -31,9 +31,9 @@ def hidden_bytes(storage: Storage) -> int:
     return sum(x.shape[-1] * x.dtype.itemsize for x in _matrices(storage))
 
 
-def step_cost(storage: Storage) -> float:
+def step_cost(storage: Storage, share_in_layers: float) -> float:
     """About what a step on a row costs, in steps on 16 numbers with no layers."""
-    return 1 + hidden_bytes(storage) / 64 + sum(x.size for x in _matrices(storage)) / 400
+    return 1 + share_in_layers * (hidden_bytes(storage) / 64 + sum(x.size for x in _matrices(storage)) / 400)
 
 
 def score_cost(storage: Storage) -> int:

@@ -6,7 +6,10 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+from fedjax_rec.errors import InputError
 
 from ..interface import Aggregator, Method, Population, Settings, UploadTransform
 from ..interface.server_step import server_optimizer
@@ -75,7 +78,11 @@ class Plan:
 
     def width(self, longest: Any) -> Any:
         """The rows of a working set, for histories of up to this length."""
-        return self.task.width(longest * (self.items if self.method.whole_table else 1))
+        return np.full_like(longest, self.items) if self.method.whole_table else self.task.width(longest)
+
+    def load(self, longest: Any) -> Any:
+        """What a client costs in a size class with that longest history, in rows."""
+        return np.maximum(self.width(longest), self.task.load(longest))
 
     def check(self) -> None:
         """Raise `InputError` if the keys do not go together, or a parameter cannot be made."""
@@ -83,4 +90,6 @@ class Plan:
         for owner in (self.task, self.method, self.aggregator, *self.transforms, *self.populations):
             owner.check()  # type: ignore[attr-defined]
         storage.check(self.method.name)
+        if self.task.ordered and (names := [name for name, kind in storage.items() if kind.history_only]):
+            raise InputError(f"{names[0]!r} has `history` rows, but a next-item client holds other ones in each round.")
         server_optimizer(self.config)

@@ -21,7 +21,7 @@ from ..interface import AFFINE, Method
 from ..plans.plan import Plan
 from ..rounds.state import ClientState
 from . import blocks
-from .scorer import Queries, Scorer
+from .scorer import Queries, Scorer, reads_history
 
 
 def is_affine(plan: Plan) -> bool:
@@ -69,9 +69,9 @@ class AffineScorer:
         return queries, offsets[:, None], blocks.Lists(self._histories, starts, sizes)
 
     def _queries(self, group: SizeClass, own: ClientState, chosen: Array) -> tuple[Array, Array]:
-        """For each client of a size class. If that takes a method's `personalise`, only for the `chosen`."""
+        """For each client of a size class. If that takes work on its history, only for the `chosen`."""
         queries = jax.jit(jax.vmap(partial(self._query, group, own)))
-        if type(self._scorer.round.method).personalise is Method.personalise:
+        if not reads_history(self._scorer.round.plan):
             return queries(jnp.arange(group.slots))
         one = jax.tree.map(
             lambda x: jnp.zeros(x.shape[1:], x.dtype), queries.eval_shape(group.data.number[: group.chunk])

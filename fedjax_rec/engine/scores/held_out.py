@@ -36,12 +36,13 @@ class HeldOut:
     items: np.ndarray
     also_known: np.ndarray
     candidates: np.ndarray
+    part: str = struct.field(pytree_node=False, default="validation")
 
     @classmethod
     def of(cls, data: Dataset, part: str = "validation") -> Self:
         users = np.arange(data.users)
         lists = (x.padded(users, max(x.sizes.max(), 1), data.items) for x in data.held_out(part))
-        return cls(next(lists), next(lists), candidates(data, part, users))
+        return cls(next(lists), next(lists), candidates(data, part, users), part)
 
 
 def held_out_metrics(

@@ -13,7 +13,6 @@ from fedjax_rec.errors import InputError
 from ..arrays import Params, largest, only, put, take
 from ..batching.size_classes import SizeClass, of_users
 from ..interface import Method, check_names
-from ..local.negatives import history_samples
 from ..machine.devices import AXIS
 from ..machine.hardware import budgets
 from ..plans.costs import score_cost
@@ -38,6 +37,11 @@ def rows_at_once(plan: Plan) -> int:
     return max(budgets().scores_at_once // score_cost(plan.storage) // plan.items, 1)
 
 
+def reads_history(plan: Plan) -> bool:
+    """Whether a client works on its history when it is scored."""
+    return plan.task.encodes or plan.makers.method.personalise is not Method.personalise
+
+
 class Scorer:
     """One state, on one device."""
 
@@ -51,19 +55,13 @@ class Scorer:
 
     def params(self, group: SizeClass, own: ClientState, slot: Array) -> Params:
         """What one client scores the catalogue with."""
-        stored = only(self._storage.own, own.private)
-        params = self.round.download(take(group.data.number, slot))
-        params = params | {name: self._storage[name].whole(x, slot, self.items) for name, x in stored.items()}
-        if type(self._method).personalise is Method.personalise:
-            return params
-        personal = self._personalised(group, stored, slot)
-        check_names(f"The result of {self._method.name}'s personalise", personal, allowed=params)
-        return params | personal
+        return self._stored(group, own, slot) | self._personal(group, own, slot)
 
     def catalogue(self, group: SizeClass, own: ClientState, slot: Array) -> Array:
         """One client's `[items]` scores. They leave out `history` rows, whose items are never ranked."""
         method = self._method
-        params = self.params(group, own, slot)
+        personal = self._personal(group, own, slot)
+        params = self._stored(group, own, slot) | personal
         scores = method.score(params)
         if jnp.shape(scores) != (self.items,):
             raise InputError(f"{method.name}'s score must give one number a row, not the shape {jnp.shape(scores)}.")
@@ -76,18 +74,31 @@ class Scorer:
         copy, last_round = take((own.copy, own.last_round), slot)
         old = self.round.plan.old_tables
         began_with = {name: x[0] if old == 1 else x[last_round % old] for name, x in self.state.old_tables.items()}
-        rows = self.round.download(user, copy.ids) | self._storage.gather(stored, slot, copy.ids)
+        rows = self.round.download(user, copy.ids) | self._storage.gather(stored, slot, copy.ids) | personal
         local = method.score(params | copy.params | began_with)
         local = local.at[copy.ids].set(method.score(rows | copy.params), mode="drop")
         # A client that never took part, or whose table is gone, has only the server's.
         has_copy = (last_round >= 0) & (self.state.round - last_round <= old if began_with else True)
         return jnp.where(has_copy, local, scores)
 
-    def _personalised(self, group: SizeClass, stored: Params, slot: Array) -> Params:
+    def _stored(self, group: SizeClass, own: ClientState, slot: Array) -> Params:
+        stored = only(self._storage.own, own.private)
+        params = self.round.download(take(group.data.number, slot))
+        return params | {name: self._storage[name].whole(x, slot, self.items) for name, x in stored.items()}
+
+    def _personal(self, group: SizeClass, own: ClientState, slot: Array) -> Params:
+        """What a client makes of its history when it is scored: by `personalise`, and then by `encode`."""
+        plan = self.round.plan
+        if not reads_history(plan):
+            return {}
         data = take(group.data, slot)
-        samples = history_samples(data.items, data.size, self.items, data.longest)
-        params = self.round.download(data.number, data.items) | self._storage.gather(stored, slot, data.items)
-        return self._method.personalise(params, self.round.client(data, samples))
+        samples = plan.task.latest(data)
+        client = self.round.client(data, samples)
+        private = self._storage.gather(only(self._storage.own, own.private), slot, samples.ids)
+        params = self.round.download(data.number, samples.ids) | private
+        personal = self._method.personalise(params, client)
+        check_names(f"The result of {self._method.name}'s personalise", personal, allowed=params)
+        return personal | {"p": client.query(params | personal)} if plan.task.encodes else personal
 
     def ahead(self, group: SizeClass, own: ClientState, asked: Queries) -> tuple[Array, Array]:
         """How many candidates, and how many items in all, come before each of one client's held-out items."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
-from fedjax_rec.data.sources.synthetic import history_draws
+from fedjax_rec.data.sources.synthetic import history_lengths
 from fedjax_rec.engine import (
     Method,
     bytes_of,
@@ -27,7 +27,6 @@ from fedjax_rec.engine.batching.client_data import lists_free_items
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
-_SAMPLE = 20_000
 _PROGRAM = 0.7e9  # Python, JAX and the compiler
 _PROGRAM_A_CLASS = 0.16e9
 _HOST_BYTES_A_PAIR = 75  # at the peak of the split
@@ -75,10 +74,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     storage = plan.storage
     clients = plan.clients
     items = plan.items
-    if data is None:
-        sizes = np.minimum(history_draws(np.arange(min(clients, _SAMPLE)), config["data.seed"]), items) - 2
-    else:
-        sizes = data.train.sizes
+    sizes = data.train.sizes if data else history_lengths(clients, items, config["data.seed"])
     scale = clients / len(sizes) * (1 + config.values.get("attack.share", 0))
     bounds = np.array(class_bounds(sizes, plan, scale, config["rounds"]))
     padded = bounds[np.searchsorted(bounds, sizes)]
@@ -106,7 +102,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
 
     evaluated = min(config["eval.users"] or clients, clients)
     candidates = 2 * evaluated * config["data.candidates"] * np.min_scalar_type(items).itemsize
-    lists = 4 * history_rows * (2 if config["protocol"] == "published" else 1)
+    lists = 4 * history_rows * (1 + (config["protocol"] == "published") + plan.task.ordered)
     if lists_free_items(plan):
         lists += clients * items * np.min_scalar_type(items).itemsize
     if config.method.fit is not Method.fit:

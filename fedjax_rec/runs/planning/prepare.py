@@ -17,6 +17,7 @@ from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.key import KeyValues, Layer
 
+from .context import evaluator_of_test
 from .memory import check_generator_memory, check_memory
 from .refusals import check_new_run
 from .vetting import warn_of_mistakes
@@ -68,14 +69,15 @@ def evaluate(
         sim: the simulator that made the state.
         state: what `sim.init` or `sim.round` gave.
         data: the data set that `sim` was built from.
-        part: `validation` or `test`.
+        part: `validation`, or `test`, which follows `eval.context`.
         k: the cut-off, or several.
 
     Examples:
         >>> fr.evaluate(sim, state, data, k=[5, 10])["ndcg@5"]
     """
     sim.check_data(data)
-    return Evaluator(sim, EvaluationSet.of(data, part))(sim, state).means(k)
+    make = evaluator_of_test if part == "test" else Evaluator
+    return make(sim, EvaluationSet.of(data, part))(sim, state).means(k)
 
 
 def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, keys: KeyValues) -> list[Layer]:

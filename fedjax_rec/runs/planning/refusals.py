@@ -6,7 +6,7 @@ import numpy as np
 
 from fedjax_rec.attacks.attack import fakes_in
 from fedjax_rec.config import OF_FEDERATION, Config
-from fedjax_rec.data import Dataset
+from fedjax_rec.data import Dataset, check_ordered
 from fedjax_rec.engine import Plan, first_step
 from fedjax_rec.errors import InputError
 
@@ -18,6 +18,8 @@ def check_new_run(config: Config, data: Dataset | None) -> None:
         raise InputError("init applies to a single run: to `run` and `skew`.")
     _check_centralised(config)
     plan.check()
+    if plan.task.ordered and (data or "data.follow" not in config.values):
+        check_ordered(data, config["method"])
     for probe in config.probes:
         probe.check(plan.method)
     _check_attack(config, plan)

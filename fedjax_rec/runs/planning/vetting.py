@@ -4,14 +4,16 @@ import difflib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import Params, Simulator, is_ours, jit_by_work
+from fedjax_rec.engine import History, Params, Simulator, is_ours, jit_by_work, masked, only, shapes_of
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import names_in
 
@@ -21,7 +23,9 @@ PADDING = (
 )
 _ROUNDS = 2
 _TOLERANCE = 0.01
+_ROUNDING = 1e-4
 _CLIENTS = 8
+_CUTS = 8
 _vetted: set[Any] = set()
 
 
@@ -75,13 +79,13 @@ def _check_finite(method: str, found: Params) -> None:
         )
 
 
-def differences(a: Params, b: Params) -> str:
+def differences(a: Params, b: Params, tolerance: float = _TOLERANCE) -> str:
     """The names of the parameters that differ by more than rounding."""
 
     def far(x: np.ndarray, y: np.ndarray) -> bool:
         x = np.nan_to_num(x, nan=1e30)
         y = np.nan_to_num(y, nan=1e30)
-        return bool(np.linalg.norm(x - y) > _TOLERANCE * np.linalg.norm(x) + 1e-7 * np.sqrt(x.size))
+        return bool(np.linalg.norm(x - y) > tolerance * np.linalg.norm(x) + 1e-7 * np.sqrt(x.size))
 
     return ", ".join(name for name in a if any(map(far, jax.tree.leaves(a[name]), jax.tree.leaves(b[name]))))
 
@@ -90,6 +94,42 @@ def padding_fault(config: Config, data: Dataset) -> str | None:
     longest = int(data.train.sizes.max())
     changed = differences(outcome(config, data, [longest]), outcome(config, data, [2 * longest + 1]))
     return f"{config['method']}: {PADDING} It shows in {changed}." if changed else None
+
+
+def looking_ahead(config: Config, data: Dataset) -> str | None:
+    """Whether a next-item method's query at a step changes with later rows, or with their being padding."""
+    plan = config.bind(data)
+    if not plan.task.ordered:
+        return None
+    steps = plan.config["sequence.window"]
+    cuts = np.unique(np.linspace(1, steps, min(steps, _CUTS)).astype(int))
+
+    def queries(key: jax.Array | None, cut: jax.Array) -> jax.Array:
+        params = _random_like(shapes_of(only(plan.storage.own, plan.storage), steps))
+        real = jnp.arange(steps) < cut
+        tables = {name: x for name, x in params.items() if plan.storage[name].declared.rows == "all"}
+        return plan.method.encode(params, History(masked(real, tables), real), key)
+
+    def in_and_out_of_training() -> list[jax.Array]:
+        return [jax.vmap(partial(queries, key))(jnp.asarray(cuts)) for key in (None, jax.random.key(0))]
+
+    for found in jax.device_get(jit_by_work(in_and_out_of_training, 0)()):
+        if found.shape[1:2] != (steps,):
+            return f"{config['method']}'s encode must give a query for each of {steps} steps, not {found.shape[1:]}."
+        for cut, shorter in zip(cuts, found, strict=True):
+            if differences({"query": shorter[:cut]}, {"query": found[-1, :cut]}, _ROUNDING):
+                return (
+                    f"{config['method']} looks ahead: the queries of its first {cut} steps change with the rows after "
+                    "them. So it sees the item that it should predict, and depends on padding. Mask attention "
+                    "causally, and take no mean, norm or reversal over all steps."
+                )
+    return None
+
+
+def _random_like(shapes: Params) -> Params:
+    """No weight is 0, as one might be at the start, where it would hide a path."""
+    rng = np.random.default_rng(0)
+    return jax.tree.map(lambda x: jnp.asarray(0.3 * rng.standard_normal(x.shape), x.dtype), shapes)
 
 
 def warn_of_mistakes(config: Config, data: Dataset) -> None:
@@ -101,6 +141,7 @@ def warn_of_mistakes(config: Config, data: Dataset) -> None:
     users = np.sort(np.argsort(data.train.sizes, kind="stable")[:_CLIENTS])
     few = data.of(users)
     with suppress(Exception):  # the code may need the whole data. Any real error comes again in the run itself
+        warnings.append(looking_ahead(config, few))
         warnings.append(padding_fault(config.replace({"participation": 1.0}), few))
     for warning in filter(None, warnings):
         logging.getLogger("fedjax_rec").warning(warning)

@@ -238,6 +238,8 @@ class Result(Report):
         for text in data.notes:
             if text.startswith(CHECK):
                 yield of_setting(f"Check the data: {text.removeprefix(CHECK)}.")
+        if self.config["eval.context"] == "validation" and data.has_held_out:
+            yield of_setting("With eval.context=validation, a client also holds its validation items at the test.")
         if self.resolved.start:
             yield of_setting(self.resolved.start.note)
         if self.by_client.pieces and (kept := self._values_kept()):

@@ -24,6 +24,7 @@ from fedjax_rec.key import as_list
 from fedjax_rec.storage import with_totals
 from fedjax_rec.storage.environment import environment
 
+from ..planning.context import evaluator_of_test
 from ..results.clipping import clipping
 from ..results.divergence import Divergence
 from ..results.result import Result
@@ -52,14 +53,14 @@ class Evaluators:
         if data.has_held_out:
             self.validate = Evaluator(sim, EvaluationSet.of(data, "validation", self._sample), self._scorings)
 
-    def exposure(self, beside: Evaluator, rank: Callable[[Evaluator], Ranks], k: CutOffs) -> dict[str, float]:
+    def exposure(self, usual: Evaluator, rank: Callable[[Evaluator], Ranks], k: CutOffs) -> dict[str, float]:
         """ER@K, under a targeted attack: the share of users who do not have the target, and get it in their top K."""
         if self.target is None:
             return {}
-        if beside not in self._exposures:
-            part = EvaluationSet.exposure(self.data, beside.part, self.target)
-            self._exposures[beside] = Evaluator(self._sim, part, self._scorings)
-        ranks = rank(self._exposures[beside])
+        if usual not in self._exposures:
+            part = EvaluationSet.exposure(self.data, usual.part, self.target)
+            self._exposures[usual] = usual.beside(part)
+        ranks = rank(self._exposures[usual])
         return {f"er@{cut}": float((ranks.full <= cut).mean()) if ranks.finite else math.nan for cut in as_list(k)}
 
     @cached_property
@@ -68,7 +69,7 @@ class Evaluators:
         return_freed_memory()
         part = EvaluationSet.of(self.data, "test", self._sample)
         popularity = part.popularity()  # first, so that its work does not meet two copies of the candidates
-        return Evaluator(self._sim, part, self._scorings), popularity
+        return evaluator_of_test(self._sim, part, self._scorings), popularity
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fedjax_rec.config import KEYS, Config, data_part, inherited, same_preset
+from fedjax_rec.config import KEYS, Config, data_part, inherited, reads_order, same_preset
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
 from fedjax_rec.runs.training.journal import log
@@ -95,7 +95,7 @@ def _differences(
 
     def reading(identity: Identity) -> str:
         own: Layer = {key: x for key, x in data_part(completed(identity.keys, ())).items() if x != KEYS[key].default}
-        return str([sorted(own.items()), bool(identity.keys.get("client.half_life"))])
+        return str([sorted(own.items()), reads_order(identity.keys)])
 
     fingerprints = {reading(old): old.data for old in before}
     for new in now:

@@ -22,7 +22,8 @@ def save_reports(table: SweepTable, output: Output) -> None:
     sweep = table.sweep
     summary = sweep.summary()
     few = len(summary) <= _ALL_PAIRS_UP_TO
-    arena = {i: (sweep.evaluation_set(i), sweep.outline.settings[i]["protocol"]) for i in summary.index}
+    settings = sweep.outline.settings
+    arena = {i: (sweep.evaluation_set(i), settings[i]["protocol"], settings[i]["eval.context"]) for i in summary.index}
     pairs = [(a, b) for a, b in itertools.combinations(summary.index, 2) if arena[a] == arena[b]]
     pairs = [pair for pair in pairs if few or summary["best"][list(pair)].any()]
     texts = {

@@ -22,7 +22,7 @@ from fedjax_rec.storage import UNREADABLE, Identity, Kind, Output, newest, sweep
 
 SWEEP = Kind("a sweep", "sweep.json", 3)
 TUNING = Kind("a tuning", "tune.json", 2)
-_TELLING = ("method", "data.source", "protocol", "eval.select")
+_TELLING = ("method", "data.source", "protocol", "eval.select", "eval.context")
 
 RunId = tuple[int, int]  # the setting's place in the grid, and the seed
 
@@ -71,6 +71,8 @@ class Outline:
 
         def word(name: str, identity: Identity) -> str:
             keys = {k: x for k, x in identity.keys.items() if k != "seed" and not (k in KEYS and KEYS[k].incidental)}
+            if keys["eval.context"] == "train":  # as in the settings that were stored before that key
+                del keys["eval.context"]
             code = identity.code.get("contents") or identity.code.get("digests") or None
             text = json.dumps([name, keys, identity.data, code], sort_keys=True)
             return "s" + hashlib.sha256(text.encode()).hexdigest()[:11]
