@@ -30,11 +30,13 @@ nav:
       - notebooks/6-privacy.md
       - notebooks/7-unlearning.md
       - notebooks/8-attacks-and-defences.md
+      - notebooks/9-next-item.md
   - How to:
       - Read your data: data.md
       - Run, resume and recommend: running.md
       - Sweep a grid: sweeps.md
       - Write a paper: paper.md
+      - Predict the next item: sequences.md
       - Add your own method: extending.md
       - Debug it: debugging.md
       - Attack and defend: robustness.md
