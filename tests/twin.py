@@ -148,7 +148,7 @@ class Twin:
         return {name: x[name] - u for name, u in self.shared.items()}
 
     def clipped(self, upload):
-        if not upload:
+        if not upload or "privacy.clip" not in self.config:
             return upload
         along = self.shared["Q"].mean(axis=0) / np.linalg.norm(self.shared["Q"].mean(axis=0))
         upload = upload | {
@@ -314,6 +314,8 @@ class Twin:
         return {name: np.mean(values) for name, values in self.measures.items()}
 
     def noisy(self, totals, state, cohort):
+        if "privacy.mechanism" not in self.config:  # a centralised reference
+            return totals
         ends = np.cumsum([x.size for x in totals.values()])
         key, scale = round_streams(state.seed, state.round).noise.rng(), self.config.get("privacy.noise", 0)
         if self.config["privacy.mechanism"] == "laplace":
