@@ -15,6 +15,7 @@ _ROUNDS_OF_A_TRIAL = 20
 _SEEDS = 5
 _OTHER_PASSES = 2  # over all clients' padded arrays: the start, evaluations and copies, counted in rounds
 _USUAL_ROW_BYTES = 128  # that the budget of rows was measured with
+_BYTES_OF_A_STEP = 64  # of a longer row, each so many more cost one more step
 _STEPS_TO_FETCH_A_ROW = 8  # what drawing, gathering and uploading a row costs, in steps on it
 
 
@@ -48,7 +49,8 @@ def class_bounds(sizes: np.ndarray, plan: Plan, scale: float = 1, rounds: float 
     Each size stands for `scale` times the work.
     """
     values, counts = np.unique(sizes, return_counts=True)
-    scale *= step_cost(plan.storage, plan.task.share_in_layers)
+    long_rows = max(row_bytes(plan.storage) - _USUAL_ROW_BYTES, 0) / _BYTES_OF_A_STEP
+    scale *= step_cost(plan.storage, plan.task.share_in_layers) + long_rows
     batch = plan.config["client.batch_size"]
     steps = np.ceil(values * (1 + plan.task.negatives) / batch) if batch else 1.0
     work = np.concatenate([[0], np.cumsum(counts * (steps * plan.config["client.epochs"] + _STEPS_TO_FETCH_A_ROW))])
