@@ -102,7 +102,10 @@ def test_the_estimate_counts_the_state(method):
     )
     config = resolve([dict(data.config), {"method": method}])
     one_more_run = memory.estimate(config, data, 3).host - memory.estimate(config, data, 2).host
-    assert 2 * size < one_more_run < 2 * size + 60e6 or (config.parts.aggregator.keeps_uploads and one_more_run > size)
+    scratch = 150e6 if with_times(method) else 60e6  # a chunk's work, which holds each client's layers
+    assert 2 * size < one_more_run < 2 * size + scratch or (
+        config.parts.aggregator.keeps_uploads and one_more_run > size
+    )
 
 
 def test_what_cannot_fit_is_refused_with_settings_that_do(monkeypatch):

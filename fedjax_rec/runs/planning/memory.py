@@ -84,9 +84,8 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
 
     chunks = {width: chunk_clients(width, plan, clients) for width in map(int, np.unique(widths))}
     block = max(width * chunk for width, chunk in chunks.items())
-    scratch = 16.0 * (
-        block * (row_bytes(storage) + hidden_bytes(storage)) + max(chunks.values()) * dense_bytes(storage)
-    )
+    a_row = row_bytes(storage) + plan.task.share_in_layers * hidden_bytes(storage)
+    scratch = 16.0 * (block * a_row + max(chunks.values()) * dense_bytes(storage))
     sharded = clients * (8 + bytes_of(storage.private, items, history_rows / clients))
     copies = 4 * working_rows + clients * bytes_of(storage.shared, working_rows / clients)
     replicated = (5 + 3 * config["network.delay"]) * bytes_of(storage.shared, items)
