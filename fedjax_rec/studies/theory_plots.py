@@ -95,8 +95,8 @@ def distances(paths: Mapping[str, pd.Series], results: Mapping[str, Result], ref
             far.plot(paths[name], color=f"C{i}", label=plain(name))
         if metric in result.history:
             score.plot(result.history.set_index("round")[metric].dropna(), ".-", color=f"C{i}", label=plain(name))
-    floor = results[reference].baselines["popularity"][f"hr@{k}"]
-    score.axhline(floor, color="grey", linestyle="--", label="popularity, test")
+    if (floor := results[reference].baselines["popularity"].get(f"hr@{k}")) is not None:
+        score.axhline(floor, color="grey", linestyle="--", label="popularity, test")
     far.set(ylabel=plain(f"distance of p from '{reference}'"))
     score.set(ylabel=f"validation HR@{k}")
     for axis in figure.axes:

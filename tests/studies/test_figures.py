@@ -57,3 +57,10 @@ def test_a_settings_name_is_safe_in_every_format(tiny, tmp_path):
     ]
     assert not any("\x1b" in text for text in (*files, *map(report.text, ("csv", "markdown", "latex"))))
     assert r"$\omega$=1, $\Delta$, A, é, {[}U+4E2D] \textbackslash{}x1b" in report.text("latex")
+
+
+def test_counterfactuals_are_drawn_when_nothing_is_held_out(frame):
+    keys = {"data.split": "none", "model.dim": 4, "rounds": 2}
+    runs = fr.counterfactuals("fedmf", frame, keys, variants={"a": {}, "b": {"client.lr": 0.5}})
+    far, score = runs.plot("a").axes
+    assert [line.get_label() for line in far.lines] == ["b"] and not score.lines
