@@ -39,22 +39,27 @@ def python_of(peer):
     return folder / "bin" / "python"
 
 
+def lines_of(peer, script, arrays, variant, rounds):
+    """Run a peer's script on a file of these arrays. Each line of JSON that it prints is a row."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "data.npz")
+        np.savez(path, **arrays)
+        network = LOOPBACK_ONLY if peer == "flower" else []
+        words = [*network, python_of(peer), HERE / script, variant, path, str(rounds)]
+        lines = subprocess.check_output(words, text=True, env=os.environ | QUIET).splitlines()
+    return pd.DataFrame(json.loads(line) for line in lines if line.startswith('{"seconds"'))
+
+
 def rounds_of(peer, method, name, rounds):
     """A row for each round: its seconds, the clients' mean loss, and the validation HR@10."""
     data = fr.load(name)
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "data.npz")
-        np.savez(
-            path,
-            items=data.items,
-            train=data.train.items,
-            train_starts=data.train.starts,
-            avoid=data.touched.items,
-            avoid_starts=data.touched.starts,
-            held_out=data.validation.items,
-            candidates=EvaluationSet.of(data, "validation").candidates,
-        )
-        script = HERE / f"{peer}_peer{'_gel' if method == 'fedrecgel' else ''}.py"
-        words = [*(LOOPBACK_ONLY if peer == "flower" else []), python_of(peer), script, method, path, str(rounds)]
-        lines = subprocess.check_output(words, text=True, env=os.environ | QUIET).splitlines()
-    return pd.DataFrame(json.loads(line) for line in lines if line.startswith('{"seconds"'))
+    arrays = {
+        "items": data.items,
+        "train": data.train.items,
+        "train_starts": data.train.starts,
+        "avoid": data.touched.items,
+        "avoid_starts": data.touched.starts,
+        "held_out": data.validation.items,
+        "candidates": EvaluationSet.of(data, "validation").candidates,
+    }
+    return lines_of(peer, f"{peer}_peer{'_gel' if method == 'fedrecgel' else ''}.py", arrays, method, rounds)

@@ -1,6 +1,6 @@
 """SASRec trained centrally in PyTorch: the model, the stretches and the loss of `sasrec`, on batches of users.
 
-    python sasrec_peer.py DATA.npz own|shared EPOCHS
+    python sasrec_peer.py own|shared DATA.npz EPOCHS
 
 A softmax has negatives of each user's `own`, as ours has, or one set that the batch has `shared`.
 It prints a line of JSON for each epoch.
@@ -67,7 +67,7 @@ def summed_loss(model, stretch, items, softmax, negatives):
     return (logits.logsumexp(2) - own.diagonal(dim1=1, dim2=2))[has_target].sum()
 
 
-def main(path, softmax, epochs):
+def main(softmax, path, epochs):
     data = {name: x if x.ndim else x.item() for name, x in np.load(path).items()}
     torch.manual_seed(0)
     rng = np.random.default_rng(0)

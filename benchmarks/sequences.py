@@ -5,16 +5,10 @@
 Each run is saved under runs/sequences as it ends, so the same command continues after an interruption.
 """
 
-import json
-import statistics
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-import numpy as np
 from measure import command, print_machine, print_table
-from peers import HERE, python_of
+from peers import lines_of
 
 import fedjax_rec as fr
 from fedjax_rec.data import timelines
@@ -75,20 +69,16 @@ def costs():
 
 
 def central_epochs(data, config, softmax, epochs):
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "data.npz")
-        np.savez(
-            path,
-            items=data.items,
-            starts=data.train.starts,
-            timelines=timelines(data),
-            batch=config["participation"] * data.users,
-            rate=config["server.lr"],
-            **{name: config[f"model.{name}"] for name in ("dim", "blocks", "dropout")},
-            **{name: config[f"sequence.{name}"] for name in ("window", "negatives")},
-        )
-        words = [python_of("torch"), HERE / "sasrec_peer.py", path, softmax, str(epochs)]
-        return [json.loads(line) for line in subprocess.check_output(words, text=True).splitlines()]
+    arrays = {
+        "items": data.items,
+        "starts": data.train.starts,
+        "timelines": timelines(data),
+        "batch": config["participation"] * data.users,
+        "rate": config["server.lr"],
+        **{name: config[f"model.{name}"] for name in ("dim", "blocks", "dropout")},
+        **{name: config[f"sequence.{name}"] for name in ("window", "negatives")},
+    }
+    return lines_of("torch", "sasrec_peer.py", arrays, softmax, epochs)
 
 
 def speed():
@@ -100,7 +90,7 @@ def speed():
         ours = command("run", {"method": "sasrec", "data": name, "rounds": 2 * a_pass, "eval.users": 100})
         row = [name, f"{ours.round_s * a_pass:.1f} s"]
         for softmax in ("own", "shared"):
-            seconds = statistics.median(x["seconds"] for x in central_epochs(data, config, softmax, 2))
+            seconds = central_epochs(data, config, softmax, 2)["seconds"].median()
             row.append(f"{seconds:.1f} s, {ours.round_s * a_pass / seconds:.2f}×")
         rows.append(row)
     print_table(["Data", "Our pass", "PyTorch, each user's own negatives", "One set for a batch"], rows)

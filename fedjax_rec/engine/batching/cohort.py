@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -32,3 +32,11 @@ def for_chunks(
     order = put(jnp.full(room, count, jnp.int32), places, jnp.arange(count, dtype=jnp.int32)).reshape(-1, chunk)
     trips = len(order) if static else largest((queue[-1] + chunk - 1) // chunk)
     return jax.lax.fori_loop(0, trips, lambda i, carry: visit(order[i], carry), carry)
+
+
+def of_chosen(work: Callable[[Array], Any], chosen: Array, chunk: int) -> Any:
+    """`[len(chosen), ...]`: what `work(slot)` gives at each chosen position, and zeros at the others."""
+    many = jax.jit(jax.vmap(work))  # traced once, for its shapes and for the loop
+    shapes = many.eval_shape(jnp.zeros(chunk, jnp.int32))
+    zeros = jax.tree.map(lambda x: jnp.zeros((len(chosen), *x.shape[1:]), x.dtype), shapes)
+    return for_chunks(chosen, chunk, lambda slots, found: put(found, slots, many(slots)), zeros)

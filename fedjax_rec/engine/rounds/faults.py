@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import Params, Stream, dense, for_each, masked, only, put
-from ..batching.cohort import for_chunks
+from ..arrays import Params, Stream, dense, masked, only
+from ..batching.cohort import of_chosen
 from ..batching.size_classes import SizeClass
 from ..plans.plan import Plan
 from .clients import begin_turn, finish_turn
@@ -29,10 +29,7 @@ def faults(plan: Plan, classes: Sequence[SizeClass], state: State) -> list[dict[
     found = []
     for group, chosen, own in zip(classes, cohorts(round), state.clients, strict=True):
         streams = round.server.streams.clients.fold(group.data.number)
-        flags = jax.jit(jax.vmap(partial(_flags, round, group, streams, own.private)))
-        shapes = flags.eval_shape(group.data.number[: group.chunk])
-        none = for_each(group.slots, jax.tree.map(lambda _: jnp.array(False), shapes))
-        found.append(for_chunks(chosen, group.chunk, lambda slots, x: put(x, slots, flags(slots)), none))  # noqa: B023
+        found.append(of_chosen(partial(_flags, round, group, streams, own.private), chosen, group.chunk))
     return found
 
 

@@ -14,8 +14,7 @@ from jax import Array
 from fedjax_rec.models.dot import is_dot
 
 from ..arrays import Params, only, put, take
-from ..arrays.blocks import for_each
-from ..batching.cohort import for_chunks
+from ..batching.cohort import of_chosen
 from ..batching.size_classes import SizeClass
 from ..interface import AFFINE, Method
 from ..plans.plan import Plan
@@ -70,15 +69,10 @@ class AffineScorer:
 
     def _queries(self, group: SizeClass, own: ClientState, chosen: Array) -> tuple[Array, Array]:
         """For each client of a size class. If that takes work on its history, only for the `chosen`."""
-        queries = jax.jit(jax.vmap(partial(self._query, group, own)))
-        if not reads_history(self._scorer.round.plan):
-            return queries(jnp.arange(group.slots))
-        one = jax.tree.map(
-            lambda x: jnp.zeros(x.shape[1:], x.dtype), queries.eval_shape(group.data.number[: group.chunk])
-        )
-        return for_chunks(
-            chosen, group.chunk, lambda slots, x: put(x, slots, queries(slots)), for_each(group.slots, one)
-        )
+        query = partial(self._query, group, own)
+        if reads_history(self._scorer.round.plan):
+            return of_chosen(query, chosen, group.chunk)
+        return jax.vmap(query)(jnp.arange(group.slots))
 
     def _query(self, group: SizeClass, own: ClientState, slot: Array) -> tuple[Array, Array]:
         """The score's slope in a row of the table, and its value at a row of zeros."""

@@ -14,6 +14,7 @@ from jax import Array
 from fedjax_rec.aggregators.mean import Mean
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import ClientState, Params, Plan, Simulator, State, class_bounds, jit_by_work, row_bytes
+from fedjax_rec.engine.rounds.faults import not_finite
 
 _ROUNDS = 50
 # With the server still, nothing that happens between it and a client matters.
@@ -71,5 +72,5 @@ def _train_clients(sim: Simulator, state: State) -> State:
 
 
 def _if_finite(new: ClientState, old: ClientState) -> ClientState:
-    finite = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(new)]).all()
+    finite = not_finite(new) == 0
     return jax.tree.map(lambda a, b: jnp.where(finite, a, b), new, old)

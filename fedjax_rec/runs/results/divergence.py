@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from fedjax_rec.config import KEYS, Config
 from fedjax_rec.data import Dataset
+from fedjax_rec.engine import only
 from fedjax_rec.key import Scaled
 
 _STAGES = {
@@ -58,7 +59,7 @@ def _rates(config: Config, data: Dataset) -> str:
     """The learning rates that are above the preset's, or else all of them."""
     preset = config.method.presets[config["preset"]]
     scaled = {key: x for key, x in preset.items() if isinstance(x, Scaled)}
-    preset = preset | {key: replace(config, scaled=scaled).sized(data)[key] for key in scaled}
+    preset = preset | only(scaled, replace(config, scaled=scaled).sized(data).values)
     rates = [
         key for key, x in config.values.items() if key.endswith((".lr", "lr_scale")) and isinstance(x, float) and x
     ]

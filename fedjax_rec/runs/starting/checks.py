@@ -16,12 +16,12 @@ def start_from(earlier: Earlier, config: Config, data: Dataset) -> Start:
     matched = Matched(earlier, config.bind(data), data)
     if not matched.names:
         raise InputError(f"init is a run of {earlier.keys['method']}, which has no parameter of {config['method']}'s.")
-    trained_on = _trained_on(earlier, leaks_anyway=config["protocol"] == "published")
-    _check_held_out(trained_on, data)
+    trained_on = _trained_on(earlier, leaks_anyway=False)
+    _check_held_out(_trained_on(earlier, leaks_anyway=True) if config["protocol"] == "published" else trained_on, data)
     known = (matched.users >= 0).sum()
     note = f"Started from {', '.join(matched.names)} of {earlier.keys['method']} at its round {earlier.round}"
     note += f", which had {known:,} of these {data.users:,} users." if known < data.users else "."
-    return Start(note=note, privacy=earlier.privacy, trained_on=_trained_on(earlier, False), parameters=matched)
+    return Start(note=note, privacy=earlier.privacy, trained_on=trained_on, parameters=matched)
 
 
 def _check_items(earlier: Dataset, data: Dataset) -> None:

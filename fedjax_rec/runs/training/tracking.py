@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
@@ -16,6 +15,7 @@ from fedjax_rec.attacks.attack import attack_target, fakes_in
 from fedjax_rec.config import Config, privacy_of
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Simulator, State, only, return_freed_memory
+from fedjax_rec.engine.rounds.faults import not_finite
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import CutOffs, Ranks
@@ -34,7 +34,7 @@ from .journal import Progress
 from .programs import Seen
 
 Callback = Callable[[dict[str, float]], Any]  # gets each round's row of the rows. True stops the run
-_finite = jax.jit(lambda tree: jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all())
+_finite = jax.jit(lambda tree: not_finite(tree) == 0)
 
 
 class Evaluators:
