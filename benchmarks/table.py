@@ -24,8 +24,9 @@ RECENT = {
 }
 PAPERS = {method: {"method": method, "preset": "paper"} for method in ("pfedclr", "pfedrec", "fedmf")}
 BASELINES = plain("scaffold", "fedrap", "gpfedrec")
-FROM_THE_HISTORY = ("sasrec", "gru4rec", "fpmc", "lightgcn")  # in sequences.py
-GRADIENT = plain(*(x for x in fr.methods.METHODS if x not in ("fcf", "ials", *BASELINES, *FROM_THE_HISTORY)))
+# In sequences.py and features.py.
+ELSEWHERE = ("sasrec", "gru4rec", "fpmc", "lightgcn", "fedfm", "ifedrec", "content", "fedrec")
+GRADIENT = plain(*(x for x in fr.methods.METHODS if x not in ("fcf", "ials", *BASELINES, *ELSEWHERE)))
 GRADIENT["calibrated-sam, no noise"] = {"privacy.noise": 0}
 SAMPLED = {"data": ["ml-100k"], "eval.select": ["ndcg"]}  # the sampled metric that these methods were tuned for
 ALL_FOUR = ["full_ndcg@10", "full_hr@10", "ndcg@10", "hr@10"]

@@ -16,7 +16,7 @@ SOURCES = {
     **dict.fromkeys(data.OF_TABLES | vertical.OF_TABLES, "files and DataFrames"),
     **dict.fromkeys(data.OF_FILES, "files"),
 }
-del SOURCES["data.clients"]  # it applies to all
+del SOURCES["data.clients"], SOURCES["data.encoding"]  # they apply to all
 
 
 def shown(value):

@@ -9,6 +9,7 @@ gc.disable()
 try:
     from fedjax_rec import aggregators, attacks, methods, models, privacy, tasks, theory, uploads, vertical
     from fedjax_rec.data.dataset import Dataset
+    from fedjax_rec.engine.arrays.features import Features
     from fedjax_rec.engine.arrays.outer import Outer
     from fedjax_rec.engine.interface.client import Client
     from fedjax_rec.engine.interface.method import Method
@@ -47,6 +48,7 @@ __version__ = version("fedjax-rec")
 __all__ = [
     "Client",
     "Dataset",
+    "Features",
     "HeldOut",
     "History",
     "InputError",

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fedjax_rec as fr
 from fedjax_rec.cli.main import execute
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.methods import METHODS
@@ -20,9 +22,38 @@ SMALL = {"model.dim": 4, "engine.classes": 1}
 NEXT_ITEM = [name for name, method in METHODS.items() if method.task.ordered]
 
 
-def with_times(method):
-    """The key that `synthetic` needs for this method, if any."""
-    return {"data.follow": 0.5} if method in NEXT_ITEM else {}
+WITH_FEATURES = ["content", "fedfm", "ifedrec"]
+
+# For the `tiny` data: lists, numbers with a gap, and categories. The last item has nothing.
+ITEMS = pd.DataFrame(
+    {
+        "item": [f"i{i:02}" for i in range(29)],
+        "tags": ["|".join(f"t{i * k % 7}" for k in range(1, 2 + i % 3)) for i in range(29)],
+        "year": [np.nan if i == 4 else 1990.0 + i * i % 23 for i in range(29)],
+    }
+)
+USERS = pd.DataFrame(
+    {"user": [f"u{i:02}" for i in range(13)], "group": list("abcabcaabbacc"), "age": np.arange(13) * 7 % 40 + 18}
+)
+FEATURES = {"data.item_features": ITEMS, "data.user_features": USERS}
+
+
+def needs(method):
+    """The keys that `synthetic` needs for this method, if any."""
+    if method in WITH_FEATURES:
+        return dict.fromkeys(FEATURES, "synthetic")
+    return {"data.follow": 0.5} if method in NEXT_ITEM else {"data.feedback": "ratings"} if method == "fedrec" else {}
+
+
+def rated(data):
+    """With ratings from 1 to 5 that follow from the pair alone."""
+    ratings = 1 + (data.touched.owners() * 3 + data.touched.items**2) % 5
+    return replace(data, ratings=ratings.astype(np.float32), config={**data.config, "data.feedback": "ratings"})
+
+
+def suited(data, method):
+    """The `tiny` data, or one with its ids, with what this method needs."""
+    return fr.load(data, FEATURES) if method in WITH_FEATURES else rated(data) if method == "fedrec" else data
 
 
 def small(method):
@@ -33,6 +64,8 @@ def small(method):
     keys |= {"table.lr_scale": 0.5, "prox.mu": 0.5, "ease.l2": 3}
     keys |= {"graph.table_scale": 0.5, "rap.table_lr": 2.0} | ({"client.lr": 0.3} if method == "fedrap" else {})
     keys |= {"sequence.window": 6, "sequence.negatives": 5, "model.blocks": 1}
+    keys |= {"ifedrec.pull": 0.4, "fedrec.predict_from": 1, "fedrec.steps": 2}
+    keys |= {"client.lr": 0.2} if method == "fedrec" else {}
     keys |= {"private.lr_scale": 3.0} if method == "gpfedrec" else {}
     return {"method": method, "preset": "paper"} | {key: value for key, value in keys.items() if key in applies}
 

@@ -29,12 +29,15 @@ def _sampled_items(stream, history, size, avoid, negatives, items):
 class Draws:
     """One client's examples in one round: (item, label) for `bce`, (positive, negative) for `bpr`."""
 
-    def __init__(self, state, data, config, user):
+    def __init__(self, state, data, config, user, hidden=()):
         self.stream = round_streams(state.seed, state.round, config["client.resample"]).clients.fold(user)
         self.epochs = 0
         self.history, negatives = data.train[user], config["client.negatives"]
         avoid = data.touched if config["protocol"] == "published" else data.train
-        lists = (part.padded(np.array([user]), data.items, data.items)[0] for part in (data.train, avoid))
+        lists = (
+            np.append(x, [data.items] * (data.items - len(x))) for x in (self.history, np.union1d(avoid[user], hidden))
+        )
+        lists = (x.astype(np.int32) for x in lists)
         items, total = _sampled_items(self.stream, next(lists), len(self.history), next(lists), negatives, data.items)
         self.items = np.asarray(items)[:total]
         drawn = self.items[len(self.history) :]

@@ -102,7 +102,8 @@ class FakeClients(Population):
         if not self.width:
             return given
         target = np.full((len(given.number), 1), attack_target(data, self.config), np.int32)
-        return replace(given, size=np.minimum(given.size, 1), items=target)
+        events = {name: np.zeros_like(x[:, :1]) for name, x in given.events.items()}
+        return replace(given, size=np.minimum(given.size, 1), items=target, events=events)
 
     def chosen(self, numbers: Array, chances: Array | None) -> Array:
         size = jnp.round(self.config["participation"] * self.count())

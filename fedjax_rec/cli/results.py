@@ -29,19 +29,20 @@ def _new_file(path: Path | None) -> Output:
 def report_command(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="The --out of runs, sweeps and tunings.")],
     format: Annotated[str, Option(metavar="markdown|csv|latex", help="How the table is printed.")] = "markdown",
-    metrics: Annotated[str | None, Option(metavar="A,B", help="Default: HR and NDCG, sampled and full.")] = None,
+    metrics: Annotated[str | None, Option(metavar="A,B", help="Default: the first four, such as HR and NDCG.")] = None,
     digits: Annotated[int, Option(metavar="N", help="After the point.")] = 4,
     best: Annotated[bool, Option("--best", help="Show only each method's best grid point on validation.")] = False,
     spread: Annotated[str, Option(metavar="ci|sd|none", help="What ± means: a 95% interval, or the deviation.")] = "ci",
     figure: Annotated[Path | None, Option(metavar="FILE", help="A new .png, .pdf or .svg for the curves.")] = None,
     against: Annotated[str, Option(metavar="rounds|seconds|bytes", help="The figure's horizontal axis.")] = "rounds",
     name: Annotated[list[str] | None, Option(metavar="DATA=TITLE", help="A data set's title; may be repeated.")] = None,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="A feature of the users: a column for each group.")] = None,
 ) -> None:
     """Print one table of methods by data sets, and draw their curves."""
     if not all("=" in pair for pair in name or ()):
         raise InputError("--name takes DATA=TITLE, such as ml-100k=MovieLens.")
     names = dict(pair.split("=", 1) for pair in name or ())
-    table = report(*folders, metrics=metrics, digits=digits, best=best, spread=spread, names=names)
+    table = report(*folders, metrics=metrics, digits=digits, best=best, spread=spread, names=names, by=by)
     output = _new_file(figure)
     text = table.text(format)
     if figure:
@@ -56,7 +57,9 @@ def recommend_command(
     folder: Annotated[Path, Argument(metavar="DIR", help="The --out of a finished run.")],
     user: Annotated[str | None, Option(metavar="ID", help="A user of the data.")] = None,
     everyone: Annotated[bool, Option("--all", help="Every user of the data.")] = False,
-    items: Annotated[str | None, Option(metavar="A,B,C", help="The items of someone new, the oldest first.")] = None,
+    items: Annotated[
+        str | None, Option(metavar="A,B,C", help="The items of someone new, the oldest first; on ratings as A=4,B=2.")
+    ] = None,
     k: Annotated[int, Option("-k", help="How many items.")] = 10,
     out: Annotated[Path | None, Option(metavar="FILE", help="A new .csv, .xlsx, .parquet or .jsonl file.")] = None,
     method: options.MethodName = None,
@@ -69,7 +72,8 @@ def recommend_command(
     start_jax(None, {}, None)
     result = load_run(folder, method=method, config={k: imported(k, x) for k, x in options.given_keys(pairs).items()})
     own = None if items is None else [x.strip() for x in next(csv.reader([items], skipinitialspace=True), [])]
-    best = result.recommend(user, k, items=own)
+    rated = own and result.data.ratings is not None and all("=" in x for x in own)
+    best = result.recommend(user, k, items=dict(x.rsplit("=", 1) for x in own or ()) if rated else own)
     if out:
         output.write(out.name, partial(write_lists, best, out.name))
     else:

@@ -2,7 +2,7 @@
 
 from .config import Config, as_toml, reads_order, selection
 from .guarantee import privacy_of
-from .keys import KEYS, OF_FEDERATION
+from .keys import AUDIT_KEYS, KEYS, OF_FEDERATION
 from .objects import imported
 from .resolver import (
     ConfigSource,

@@ -16,9 +16,11 @@ from fedjax_rec.data import DATA_KEYS, Dataset
 from fedjax_rec.data.sources.synthetic import history_lengths
 from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, is_ours, most_rounds, only
 from fedjax_rec.errors import InputError
+from fedjax_rec.evaluation.metrics import RATING_METRICS, direction
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
 from fedjax_rec.key import Keys, KeyValues, Layer, Scaled, Sizes, as_list
 from fedjax_rec.methods import METHODS
+from fedjax_rec.methods.on_ratings import ON_RATINGS
 from fedjax_rec.models import Dot
 from fedjax_rec.noise.accounting import NOISE_KEYS, noise_scale
 from fedjax_rec.storage import Identity, code
@@ -27,6 +29,8 @@ from .keys import RUN_KEYS
 from .objects import OPTIMIZER_KEYS
 from .owners import Parts, chosen_parts
 from .start import Start
+
+Facts = tuple[tuple[str, Any], ...]
 
 _OUTSIDE_THE_ROUND = {*RUN_KEYS, *DATA_KEYS, *NOISE_KEYS, "privacy.delta", "network.chances"}
 
@@ -45,7 +49,7 @@ class Config:
     given: frozenset[str] = field(compare=False)  # the keys that the user changed
     scaled: dict[str, Scaled] = field(default_factory=dict, compare=False)  # the values that `sized` may change
     start: Start | None = field(default=None, compare=False)  # what the key `init` stands for
-    _plans: dict[tuple[int, int], Plan] = field(default_factory=dict, compare=False, init=False)
+    _plans: dict[tuple[int, int, Facts], Plan] = field(default_factory=dict, compare=False, init=False)
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key] if key in self.values else self.fixed[key]
@@ -79,6 +83,10 @@ class Config:
     def selection(self) -> str:
         return selection(self.values)
 
+    def merit(self, validation: KeyValues) -> float:
+        """The metric that picks the best round, with the sign that makes more better."""
+        return direction(self.selection) * validation[self.selection]
+
     @property
     def extra_metrics(self) -> list[Metric]:
         asked = as_list(self.objects.get("eval.metrics") or self["eval.metrics"])
@@ -108,16 +116,27 @@ class Config:
 
     def bind(self, data: Dataset | None) -> Plan:
         """The run on that data, or on `synthetic` of the size of its keys. Each size's plan is made once."""
-        sizes = self._sizes(data)
+        sizes = *self._sizes(data), self._facts(data)
         if sizes not in self._plans:
             self._plans[sizes] = self._with_noise(self._plan(*sizes))
         return self._plans[sizes]
 
+    def _facts(self, data: Dataset | None) -> Facts:
+        """What a method may know of the data beside its sizes. Before `synthetic` is made, they are stand-ins."""
+        facts: Layer = {"holds_out_items": self["data.split"] == "new-items"}
+        for role in ("item", "user"):
+            encoded = getattr(data, f"encoded_{role}s", None)
+            named = self.values.get(f"data.{role}_features", "none") != "none"
+            facts[f"{role}_features"] = len(encoded.names) if encoded else int(named and not data)
+        if self["data.feedback"] == "ratings":
+            facts["lowest_rating"], facts["highest_rating"] = data.rating_range if data else (1.0, 5.0)
+        return tuple(facts.items())
+
     def _sizes(self, data: Dataset | None) -> tuple[int, int]:
         return (data.users, data.items) if data else (self["data.clients"], self["data.items"])
 
-    def _plan(self, clients: int, items: int) -> Plan:
-        settings = self._settings()
+    def _plan(self, clients: int, items: int, facts: Facts) -> Plan:
+        settings = self._settings() | dict(facts)
         traced = [name for name in self._may_vary() if settings[name] != 0 or not self.keys[name].off_at_zero]
         transforms, aggregator, attack = self.parts
         populations = (Population, fake_clients(attack)) if attack else (Population,)  # type: ignore[arg-type]
@@ -182,13 +201,13 @@ class Config:
         return chances and chances.of(data)
 
     def data_identity(self, data: Dataset) -> str:
-        return data.identity(with_order=reads_order(self.values))
+        return data.identity({"ratings", *self.bind(data).reads, *(["order"] if reads_order(self.values) else [])})
 
     def own_parts(self) -> list[type]:
         return [part for part in self.parts.classes() if not is_ours(part)]
 
     def identity(self, fingerprint: str | None = None) -> Identity:
-        own = None if self.method in METHODS.values() else self.method
+        own = None if self.method in (*METHODS.values(), *ON_RATINGS.values()) else self.method
         described = code.describe(own, self.model, self.probes, self.own_parts(), self.objects)
         return Identity(self.values, described, fingerprint)
 
@@ -198,7 +217,8 @@ class Config:
 
 def selection(values: KeyValues) -> str:
     """The validation metric that picks the best round."""
-    return f"{values['eval.select']}@{as_list(values['eval.k'])[0]}"
+    name = values["eval.select"]
+    return name if name in RATING_METRICS else f"{name}@{as_list(values['eval.k'])[0]}"
 
 
 def reads_order(values: KeyValues) -> bool:

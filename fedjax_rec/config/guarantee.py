@@ -47,6 +47,12 @@ def _public_facts(config: Config, plan: Plan) -> str:
         facts.append("which item the attack aims at")
     if plan.task.ordered:
         facts.append("the keys that a preset takes from the histories' lengths")
+    if plan.hides_new_items:
+        facts.append("which items nobody trains on")
+    if "user_features" in plan.reads:
+        facts.append("the categories and scales of the users' features")
+    if plan.task.rated:
+        facts.append("the range of the ratings")
     if not config.gives_last_round or config.start:
         facts.append("the choice of the best round")
     return f"{', '.join(facts[:-1])} and {facts[-1]} lie outside the guarantee."

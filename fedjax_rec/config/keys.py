@@ -4,11 +4,13 @@ from fedjax_rec.aggregators import RULES
 from fedjax_rec.attacks import ATTACKS
 from fedjax_rec.attacks.attack import TARGET
 from fedjax_rec.data import DATA_KEYS
-from fedjax_rec.engine import COHORT, NETWORK, Implicit, NextItem
+from fedjax_rec.engine import COHORT, NETWORK, Decoys, Implicit, NextItem
 from fedjax_rec.engine.keys import KEYS as ENGINE_KEYS
+from fedjax_rec.evaluation.metrics import RATING_METRICS
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS
 from fedjax_rec.key import Key, keys_of
 from fedjax_rec.methods import METHODS, factorisation
+from fedjax_rec.methods.on_ratings import ON_RATINGS
 from fedjax_rec.models.choice import MODEL, MODELS
 from fedjax_rec.noise.mechanisms import Gaussian
 from fedjax_rec.theory.schedules import AGGREGATION_KEYS, CALIBRATION_KEYS
@@ -20,6 +22,13 @@ METRICS = Key(
     choices=("none", "all", *EXTRA_METRICS),
     several=True,
 )
+AUDIT_KEYS = {
+    "audit.rounds": Key(
+        5, "for `audit`: the rounds in a row that its second attack sees", least=1, most=1000, optional=True
+    ),
+    "audit.feature": Key("", "for `audit`: a column of the users' features to guess from an upload", optional=True),
+}
+
 # The round reads none of these.
 RUN_KEYS = {
     "method": Key("calibrated-sam", "the method's name"),
@@ -30,8 +39,8 @@ RUN_KEYS = {
     "eval.k": Key(10, "the cut-off of the metrics, or several between commas", least=1, several=True),
     "eval.select": Key(
         "full_ndcg",
-        "the validation metric that picks the best round, at the first cut-off",
-        choices=("hr", "ndcg", "full_hr", "full_ndcg", "mrr", "full_mrr"),
+        "the validation metric that picks the best round, at the first cut-off; on ratings by default `rmse`",
+        choices=("hr", "ndcg", "full_hr", "full_ndcg", "mrr", "full_mrr", *RATING_METRICS),
     ),
     "eval.patience": Key(0, "stop after this many validations with no better score; 0 never stops"),
     "eval.metrics": METRICS,
@@ -45,6 +54,7 @@ RUN_KEYS = {
     ),
     "checkpoint.every": Key(0, "rounds between checkpoints; 0 saves as often as takes 5% of the time", incidental=True),
     "memory.gb": Key(0.0, "the memory that a run may need, in GB; 0 asks the machine", traced=False, incidental=True),
+    **AUDIT_KEYS,
 }
 # These choose the parts of a federated method that uploads.
 PART_KEYS = {
@@ -72,9 +82,10 @@ KEYS = (
     | ENGINE_KEYS
     | Implicit.keys
     | NextItem.keys
+    | Decoys.keys
     | factorisation.KEYS
     | OF_FEDERATION
     | {name: key for keys in OF_CHOICES.values() for name, key in keys.items()}
 )
-KEYS |= {name: key for name, key in keys_of(*METHODS.values()).items() if name not in KEYS}
+KEYS |= {name: key for name, key in keys_of(*ON_RATINGS.values(), *METHODS.values()).items() if name not in KEYS}
 KEYS |= AGGREGATION_KEYS | CALIBRATION_KEYS

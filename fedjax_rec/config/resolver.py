@@ -7,13 +7,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedjax_rec.data import DATAFRAME, MATRIX, OF_ALL_DATA, OF_FILES, OF_SYNTHETIC, OF_TABLES, SYNTHETIC
+from fedjax_rec.data import (
+    DATAFRAME,
+    FEATURE_KEYS,
+    MATRIX,
+    OF_ALL_DATA,
+    OF_FILES,
+    OF_SYNTHETIC,
+    OF_TABLES,
+    SYNTHETIC,
+    feature_source,
+)
 from fedjax_rec.data.moments import MOMENT_KEYS
-from fedjax_rec.engine import COHORT, FunctionProbe, Implicit, Method, Probe, only
+from fedjax_rec.engine import COHORT, FunctionProbe, Implicit, Method, Probe, only, without
 from fedjax_rec.engine.keys import KEYS as ENGINE_KEYS
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.evaluation.metrics import RATING_METRICS
 from fedjax_rec.key import Key, Keys, KeyValues, Layer, Scaled, defaults, keys_of
 from fedjax_rec.methods import METHODS
+from fedjax_rec.methods.on_ratings import on_ratings
 from fedjax_rec.models.choice import check_model, chosen_model, label, make_model
 from fedjax_rec.noise.accounting import NOISE_KEYS, check_noise
 from fedjax_rec.storage import migrations
@@ -51,7 +63,7 @@ def as_layer(source: ConfigSource) -> Layer:
         source = read_toml(Path(source))
     layer: Layer = {}
     for key, value in source.items():
-        if isinstance(value, Mapping) and key not in (*SECTIONS, "network.chances"):
+        if isinstance(value, Mapping) and key not in (*SECTIONS, *FEATURE_KEYS, "network.chances"):
             layer |= as_layer({f"{key}.{inner}": x for inner, x in value.items()})
         else:
             layer[full_name(key)] = value
@@ -64,13 +76,14 @@ def full_name(key: object) -> str:
 
 def resolve(layers: Sequence[Layer]) -> Config:
     """Check the layers, of which a later one overrides an earlier, and fill in the preset and the defaults."""
-    method = find_method(value_of("method", merged(layers)))
+    named = find_method(value_of("method", merged(layers)))
+    method = on_ratings(named) if _checked("data.feedback", merged(layers)) == "ratings" else named
     layers = [migrations.completed(layer, keys_of(method)) for layer in layers]
     if not method.federated:
         layers = [migrations.without_defaults(layer, OF_FEDERATION) for layer in layers]
     written = merged(list(filter(migrations.is_written, layers)))
     given = _overlaid(layers)
-    preset = _preset(method, given)
+    preset = _preset(method, given) | _suiting_the_data(given)
     chosen = preset | given
 
     # Who takes part in the run, and so which keys it has.
@@ -88,7 +101,7 @@ def resolve(layers: Sequence[Layer]) -> Config:
     # Their values.
     objects = _objects(chosen, declared)
     plain = _overlaid([defaults(keys), only(keys, preset), given])
-    values = {"method": method_label(method)} | resolve_data(data_part(given))
+    values = {"method": method_label(named)} | resolve_data(data_part(given))
     for name, value in plain.items():
         if name.startswith("data.") or name in ("method", "probes"):
             continue
@@ -136,6 +149,18 @@ def _preset(method: type[Method], given: Layer) -> Layer:
     if value_of("client.loss", preset | given) != value_of("client.loss", preset):
         preset.pop("client.negative_weight", None)  # it means another thing in each loss
     return preset
+
+
+def _suiting_the_data(given: Layer) -> Layer:
+    """The defaults that follow from the data's keys."""
+    keys = {}
+    if value_of("data.feedback", given) == "ratings":
+        keys["eval.select"] = "rmse"
+    elif (chosen := _checked("eval.select", given)) in RATING_METRICS:
+        raise InputError(f"eval.select={chosen} needs data.feedback=ratings.")
+    if value_of("data.split", given) == "new-items":
+        keys["eval.items"] = "new"
+    return keys
 
 
 def _overlaid(layers: Sequence[Layer]) -> Layer:
@@ -207,7 +232,9 @@ def data_keys_of(source: object) -> Keys:
 def resolve_data(given: Layer) -> Layer:
     source = given.get("data.source", SYNTHETIC)
     keys = data_keys_of(source)
-    checked = {name: _find_key(name, keys, f"loading {source}", {}).check(name, x) for name, x in given.items()}
+    checked = {name: feature_source(name, x) for name, x in only(FEATURE_KEYS, given).items()}
+    for name, value in without(FEATURE_KEYS, given).items():
+        checked[name] = _find_key(name, keys, f"loading {source}", {}).check(name, value)
     rule = value_of("data.split", checked)
     if rule != "time" and (timed := checked.keys() & set(MOMENT_KEYS)):
         raise InputError(f"{min(timed)} applies only if data.split is time.")

@@ -29,12 +29,13 @@ _KEYS = {
     "sam.rho_shared, or sam.rho_private": "rho",
 }
 _METHODS = {
-    "fedmf, which is FedAvg on matrix factorisation": "fedavg fedrec",
+    "fedmf, which is FedAvg on matrix factorisation": "fedavg",
     "fedmf with client.epochs=1": "fedsgd",
     "fedmf with server.optimizer=fedadam, fedyogi or fedadagrad": "fedadam fedyogi fedadagrad fedopt",
     "fedmf with server.optimizer=momentum": "fedavgm",
     "fedmf with a server.rule: median, trimmed-mean or krum": "fedmedian fedtrimmedavg krum multikrum",
     "fedncf, or fedrecgel for NeuMF": "ncf neumf",
+    "fedfm": "fm lightfm",
     "central-mf": "mf bpr bprmf",
     "ials": "als wrmf wmf",
     "popularity": "pop mostpop toppop",

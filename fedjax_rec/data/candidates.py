@@ -7,17 +7,25 @@ import pandas as pd
 
 from .dataset import CANDIDATES, Dataset, ItemLists
 from .hashing import uniform
+from .new_items import places_in, within
 from .split import VALIDATION, Log
 
 _USERS_AT_ONCE = 2048
 
 
-def candidates(data: Dataset, part: str, users: np.ndarray) -> np.ndarray:
+def candidates(data: Dataset, part: str, users: np.ndarray, pool: np.ndarray | None = None) -> np.ndarray:
     """`[users, data.sampled]` distinct items that each user never touched, drawn uniformly; or the data's own.
 
     A user with fewer untouched items gets all of them, and then `data.items` as padding.
     Validation and test have separate draws, and a user's draw depends on no other user's.
+    With a `pool`, they are drawn from those items alone.
     """
+    if pool is not None:
+        touched = within(data.touched, pool)
+        nothing = ItemLists.empty(data.users)
+        renumbered = replace(touched, items=places_in(pool, touched.items))
+        among = Dataset(data.user_ids, pool, renumbered, nothing, nothing, data.seed, sampled=data.sampled)
+        return np.append(pool, data.items)[candidates(among, part, users)]
     if part in data.candidates:
         given = data.candidates[part]
         return given.padded(users, max(given.sizes.max(), 1), data.items)

@@ -3,7 +3,7 @@
 import hashlib
 import html
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,7 +14,10 @@ import scipy
 
 from fedjax_rec.errors import InputError
 
+from .features.table import Encoded, Features
+
 CANDIDATES = 99
+BESIDE_THE_SPLIT = ("order", "ratings", "item_features", "user_features")
 NOTHING_HELD_OUT = "data.split=none holds nothing out, so there are no metrics. Choose another split for this."
 
 
@@ -94,6 +97,8 @@ class Dataset:
         validation: each user's validation items, in the same form.
         test: each user's test items, in the same form.
         notes: how the source was read, and what was merged or dropped.
+        item_features: if it has any. `encoded_items` has them as a model gets them: `sparse`, `numbers` and `names`.
+        user_features: likewise, with `encoded_users`.
 
     Examples:
         >>> data.item_ids[data.train[0]], data.fingerprint
@@ -111,6 +116,9 @@ class Dataset:
     sampled: int = CANDIDATES  # the negatives that are drawn for a held-out item
     order: np.ndarray | None = None  # for each of `train.items`, how many of its user's training items are earlier
     whole_order: np.ndarray | None = None  # the same for `touched`
+    ratings: np.ndarray | None = None  # for each of `touched.items`
+    item_features: Features | None = None
+    user_features: Features | None = None
 
     @property
     def users(self) -> int:
@@ -137,11 +145,42 @@ class Dataset:
     def unsplit(self) -> "Dataset":
         """The same users and items, with each user's whole history to train on."""
         nothing = ItemLists.empty(self.users)
-        return Dataset(self.user_ids, self.item_ids, self.touched, nothing, nothing, self.seed, order=self.whole_order)
+        return replace(
+            self, train=self.touched, validation=nothing, test=nothing, candidates={}, order=self.whole_order
+        )
+
+    def ratings_of(self, lists: ItemLists) -> np.ndarray:
+        """Under `data.feedback=ratings`, the rating of each of `lists.items`, as in `data.ratings_of(data.train)`."""
+        return self.ratings_at(lists.pairs())
+
+    def ratings_at(self, pairs: np.ndarray) -> np.ndarray:
+        if self.ratings is None:
+            raise InputError("This data has no ratings. Load it with data.feedback=ratings.")
+        return self.ratings[np.searchsorted(self.touched.pairs(), pairs)]
+
+    @cached_property
+    def rating_range(self) -> tuple[float, float]:
+        """The lowest and the highest training rating."""
+        ratings = self.ratings_of(self.train)
+        return float(ratings.min()), float(ratings.max())
+
+    @cached_property
+    def new_items(self) -> np.ndarray:
+        """`[items]`, true for those that nobody trains on."""
+        return np.bincount(self.train.items, minlength=self.items) == 0
+
+    @cached_property
+    def encoded_items(self) -> Encoded | None:
+        return self.item_features and self.item_features.encoded(~self.new_items)
+
+    @cached_property
+    def encoded_users(self) -> Encoded | None:
+        return self.user_features and self.user_features.encoded(self.train.sizes > 0)
 
     def of(self, users: np.ndarray) -> "Dataset":
         """Some of the users, in rising order, with the same catalogue and the same split."""
         train, trained = self.train.of(users)
+        touched = self.touched.of(users)[1]
         return replace(
             self,
             user_ids=self.user_ids[users],
@@ -150,7 +189,9 @@ class Dataset:
             test=self.test.of(users)[0],
             candidates={part: lists.of(users)[0] for part, lists in self.candidates.items()},
             order=None if self.order is None else self.order[trained],
-            whole_order=None if self.whole_order is None else self.whole_order[self.touched.of(users)[1]],
+            whole_order=None if self.whole_order is None else self.whole_order[touched],
+            ratings=None if self.ratings is None else self.ratings[touched],
+            user_features=self.user_features and self.user_features.of(users),
         )
 
     @cached_property
@@ -165,11 +206,16 @@ class Dataset:
             digest.update(part.items.astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 
-    def identity(self, with_order: bool) -> str:
-        """The fingerprint, with a hash of the order for a run that reads it."""
-        if not with_order or self.order is None:
-            return self.fingerprint
-        return f"{self.fingerprint}, order {hashlib.sha256(self.order.astype('<i4').tobytes()).hexdigest()[:16]}"
+    def identity(self, reads: Collection[str]) -> str:
+        """The fingerprint, with a hash of each thing that a run `reads` beside the split."""
+        hashes = {name: self._hash_of(name) for name in BESIDE_THE_SPLIT if name in reads}
+        return ", ".join([self.fingerprint, *(f"{name} {x}" for name, x in hashes.items() if x)])
+
+    def _hash_of(self, name: str) -> str | None:
+        thing = getattr(self, name)
+        if isinstance(thing, np.ndarray):
+            return hashlib.sha256(thing.astype("<i4" if name == "order" else "<f4").tobytes()).hexdigest()[:16]
+        return thing and thing.digest
 
     def ages(self) -> np.ndarray:
         """For each of `train.items`, how many of its user's training items are later. Ties share their mean."""
@@ -197,7 +243,8 @@ class Dataset:
 
     def summary(self) -> dict[str, Any]:
         """The `data` object of `summary.json`."""
-        return {name: getattr(self, name) for name in ("users", "items", "interactions", "fingerprint")}
+        facts = {name: getattr(self, name) for name in ("users", "items", "interactions", "fingerprint")}
+        return facts if self.ratings is None else facts | {"ratings": self._hash_of("ratings")}
 
     def _repr_html_(self) -> str:
         sizes = self.train.sizes
@@ -215,3 +262,8 @@ class Dataset:
             f"Dataset({self.users:,} users, {self.items:,} items, "
             f"{self.interactions:,} interactions, fingerprint {self.fingerprint})"
         )
+
+
+def reads_of(identity: str | None) -> list[str]:
+    """What a run with this `Dataset.identity` reads beside the split."""
+    return [name for name in BESIDE_THE_SPLIT if f", {name} " in (identity or "")]

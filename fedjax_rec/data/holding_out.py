@@ -5,7 +5,7 @@ Pairs are sorted by user. `ties` is a seeded hash of each pair, which orders tho
 
 import numpy as np
 
-SPLITS = ("last", "time", "ratio", "none")
+SPLITS = ("last", "time", "ratio", "new-items", "none")
 Shares = tuple[float, float]  # of the validation and the test part
 
 
@@ -25,3 +25,10 @@ def by_ratio(users: np.ndarray, times: np.ndarray, ties: np.ndarray, shares: Sha
     test = np.clip(np.round(sizes * shares[1]), 1, sizes - 2)
     both = test + np.clip(np.round(sizes * shares[0]), 1, sizes - 1 - test)
     return (later >= test[users]) & (later < both[users]), later < test[users]
+
+
+def by_item(hashes: np.ndarray, shares: Shares) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the items, from a seeded hash of each. No interaction has a say. Every part gets at least one."""
+    place = np.argsort(np.argsort(hashes))
+    validation, test = (max(round(len(hashes) * share), 1) for share in shares)
+    return (place >= test) & (place < test + validation), place < test

@@ -10,6 +10,16 @@ from .holding_out import SPLITS
 from .readers.values import DATE_ORDERS
 
 _SHARE: dict[str, Any] = {"positive": True, "most": 1, "traced": False}
+_SOURCES = "a file, `none`, or with generated data `synthetic`. In Python, a DataFrame, a mapping or a matrix too"
+_COLUMNS = "between commas, each as NAME or NAME:KIND. A kind is id, number, vector, category, flag or list"
+
+OF_FEATURES = {
+    "data.item_features": Key("", f"the items' features: {_SOURCES}", optional=True),
+    "data.user_features": Key("", f"the users' features: {_SOURCES}", optional=True),
+    "data.item_feature_columns": Key("", f"the columns to read of the items' features, {_COLUMNS}", optional=True),
+    "data.user_feature_columns": Key("", f"the columns to read of the users' features, {_COLUMNS}", optional=True),
+}
+_ENCODING = Key("utf-8", "the text encoding of the data's files, and of those of features")
 OF_ALL_DATA = {
     "data.source": Key("synthetic", "`synthetic`, a name or a path; the same as `--data`"),
     "data.seed": Key(0, "seed of the split, the candidates and the generator"),
@@ -19,13 +29,15 @@ OF_ALL_DATA = {
     "data.min_item_interactions": Key(1, "items with fewer distinct users are dropped", least=1),
     "data.split": Key(
         "last",
-        "hold out each user's last items, all after one time, a share of each user's, or nothing",
+        "hold out each user's last items, all after one time, a share of each user's, whole items, or nothing",
         choices=SPLITS,
     ),
     "data.validation_share": Key(
-        0.1, "under `time` or `ratio`, the share of the interactions for validation", **_SHARE
+        0.1,
+        "under `time` or `ratio` the share of the interactions for validation; under `new-items`, of the items",
+        **_SHARE,
     ),
-    "data.test_share": Key(0.1, "under `time` or `ratio`, the share of the interactions for the test", **_SHARE),
+    "data.test_share": Key(0.1, "the same for the test", **_SHARE),
     "data.validation_from": Key(
         "", "under `time`, the first moment of validation, in place of its share", optional=True
     ),
@@ -39,6 +51,11 @@ OF_ALL_DATA = {
     "data.candidates": Key(
         CANDIDATES, "sampled negatives that a held-out item is ranked against", least=1, most=10_000
     ),
+    "data.feedback": Key(
+        "implicit", "whether a client has only its items, or a rating of each", choices=("implicit", "ratings")
+    ),
+    "data.encoding": replace(_ENCODING, optional=True),
+    **OF_FEATURES,
 }
 OF_SYNTHETIC = {
     "data.clients": Key(
@@ -59,7 +76,7 @@ OF_TABLES = {
     "data.min_rating": Key(0.0, "rows with a lower rating are dropped", least=-1e38, traced=False, optional=True),
     "data.user_column": Key("", "the column of users: its name, or its number from 1"),
     "data.item_column": Key("", "the column of items: its name, or its number from 1"),
-    "data.rating_column": Key("", "the column that `data.min_rating` reads: its name or its number"),
+    "data.rating_column": Key("", "the column of ratings: its name or its number"),
     "data.time_column": Key(
         "", "the column of times: its name, its number, `none`, or `rows` if the rows are in time order"
     ),
@@ -78,6 +95,6 @@ OF_FILES = {
         choices=("auto", "table", "lists", "matrix"),
     ),
     "data.separator": Key("", "what stands between a file's fields: any text, `tab` or `space`"),
-    "data.encoding": Key("utf-8", "the file's text encoding"),
+    "data.encoding": _ENCODING,
 }
 DATA_KEYS = OF_ALL_DATA | OF_TABLES | OF_FILES | OF_SYNTHETIC

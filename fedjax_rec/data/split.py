@@ -20,6 +20,7 @@ TRAIN, VALIDATION, TEST = range(3)
 CHECK = "check: "  # begins a note on something that the user may not have meant, which a run also prints
 _PART_NAMES = {TRAIN: "training", VALIDATION: "validation", TEST: "test"}
 _MUCH_OF_A_TEST = 0.05
+_NEW_ITEMS = 7  # the hash that picks them
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Log:
     candidates: Mapping[int, "Log"] = field(default_factory=dict)  # a part's own, as (user, candidate) pairs
     one_clock: bool = True  # whether the times of different users can be compared
     time_unit: str | None = None  # as `datetime64` names it, if the times were dates
+    ratings: np.ndarray | None = None
 
 
 def split(log: Log, config: KeyValues) -> Dataset:
@@ -68,6 +70,7 @@ def split(log: Log, config: KeyValues) -> Dataset:
     if log.subsets is not None and rule != "none":
         subsets = np.maximum.reduceat(log.subsets[order], first)
         notes += _overlaps(np.minimum.reduceat(log.subsets[order], first), subsets)
+    ratings = None if log.ratings is None else _merged_ratings(log, order, first, subsets)
     pairs = pairs[first]
     users = (pairs >> item_bits).astype(np.int32)
     items = (pairs & (2**item_bits - 1)).astype(np.int32)
@@ -80,6 +83,13 @@ def split(log: Log, config: KeyValues) -> Dataset:
         later = times >= cuts[0]
         keep = _past_core(users, items, ~later, min_interactions, min_item_interactions)
         held_out = int(later.sum())
+    elif rule == "new-items":
+        new = holding_out.by_item(mix(seed, _NEW_ITEMS, hash_ids(item_ids)), shares)
+        subsets = np.select([x[items] for x in new], [VALIDATION, TEST], TRAIN)
+        if (subsets != TRAIN).all():
+            raise InputError(f"data.split=new-items leaves none of the {len(item_ids)} items to train on.")
+        keep = _past_core(users, items, subsets == TRAIN, min_interactions, min_item_interactions)
+        keep |= (subsets != TRAIN) & (np.bincount(users, keep) > 0)[users]
     else:
         keep = _dense_core(users, items, subsets, min_interactions, min_item_interactions)
     large, wanted, known = (
@@ -91,13 +101,15 @@ def split(log: Log, config: KeyValues) -> Dataset:
         wanted[pd.Index(item_ids).get_indexer(of_kept)] = True
     if added := (wanted & ~known).sum():
         notes.append(f"{added:,} items are only candidates; they join the catalogue")
+    if rule == "new-items":  # so that the catalogue does not depend on who has them
+        wanted |= new[0] | new[1]
     if config.get("data.whole_catalogue") and min_item_interactions == 1:
         wanted[:] = True
     if not (large.all() and wanted.all() and keep.all()):
         rare = f" or that fewer than {min_item_interactions} had" if min_item_interactions > 1 else ""
         notes.append(
             f"dropped {(~large).sum():,} users with fewer than {min_interactions} items"
-            f"{'' if by_the_past else ' or none'} to train on, "
+            f"{'' if by_the_past or rule == 'new-items' else ' or none'} to train on, "
             f"{(known & ~wanted).sum():,} items that only they had{rare}, and {(~keep).sum():,} interactions with them"
         )
         user_ids = user_ids[large]
@@ -106,6 +118,7 @@ def split(log: Log, config: KeyValues) -> Dataset:
         items = (np.cumsum(wanted, dtype=np.int32) - 1)[items[keep]]
         times = times[keep]
         subsets = subsets[keep]
+        ratings = None if ratings is None else ratings[keep]
 
     ties = mix(mix(seed, hash_ids(user_ids))[users], hash_ids(item_ids)[items])
     if rule == "time":
@@ -115,6 +128,7 @@ def split(log: Log, config: KeyValues) -> Dataset:
             warm = np.bincount(users, times < cuts[0]) > 0
             items = items[warm[users]]
             times = times[warm[users]]
+            ratings = None if ratings is None else ratings[warm[users]]
             user_ids = user_ids[warm]
             users = (np.cumsum(warm, dtype=np.int32) - 1)[users[warm[users]]]
         test = times >= cuts[1]
@@ -127,6 +141,9 @@ def split(log: Log, config: KeyValues) -> Dataset:
         )
     elif rule == "none":
         validation = test = np.zeros(len(users), bool)
+    elif rule == "new-items":
+        validation = subsets == VALIDATION
+        test = subsets == TEST
     elif rule == "ratio":
         validation, test = holding_out.by_ratio(users, times, ties, shares)
     else:
@@ -149,7 +166,14 @@ def split(log: Log, config: KeyValues) -> Dataset:
         for part in (~(test | validation), validation, test)
     )
     train = ~(test | validation)
-    if rule != "none" and "data.items" not in config:  # a generator's user has no file to check
+    if ratings is not None and np.ptp(ratings[train]) == 0:
+        raise InputError(
+            f"Every training rating is {ratings[train][0]:g}, so data.feedback=ratings has nothing to predict. "
+            "Name another column in data.rating_column."
+        )
+    if rule == "new-items":
+        notes.append(f"held out {new[0].sum():,} whole items for validation, and {new[1].sum():,} for the test")
+    elif rule != "none" and "data.items" not in config:  # a generator's user has no file to check
         notes += _cold_items(train_lists, test_lists, len(item_ids), always=rule != "last")
     whole_order = None if log.times is None else order_by_time(ItemLists.from_pairs(users, items, len(user_ids)), times)
     in_time = None if whole_order is None else order_among(users, whole_order, train, train_lists)
@@ -163,7 +187,21 @@ def split(log: Log, config: KeyValues) -> Dataset:
         tuple(notes),
         order=in_time,
         whole_order=whole_order,
+        ratings=ratings,
     )
+
+
+def _merged_ratings(log: Log, order: np.ndarray, first: np.ndarray, subsets: np.ndarray) -> np.ndarray:
+    """A repeated pair has the mean rating of its earliest rows, in the part that it is kept in."""
+    pair = np.repeat(np.arange(len(first)), np.diff(first, append=len(order)))
+    counted = np.ones(len(order), bool)
+    if log.subsets is not None and subsets.any():
+        counted = log.subsets[order] == subsets[pair]
+    if log.times is not None:
+        times = np.where(counted, log.times[order], log.times.max())
+        counted &= times == np.minimum.reduceat(times, first)[pair]
+    ratings = np.where(counted, np.asarray(log.ratings)[order], 0)
+    return (np.bincount(pair, ratings) / np.bincount(pair, counted)).astype(np.float32)
 
 
 def _overlaps(earliest: np.ndarray, latest: np.ndarray) -> Iterator[str]:
@@ -190,12 +228,14 @@ def _cold_items(train: ItemLists, test: ItemLists, items: int, always: bool) -> 
 def _shares(log: Log, config: KeyValues) -> holding_out.Shares:
     rule = config["data.split"]
     shares = (config["data.validation_share"], config["data.test_share"])
-    if rule in ("time", "ratio") and log.subsets is not None:
+    if rule in ("time", "ratio", "new-items") and log.subsets is not None:
         raise InputError(f"data.split={rule} does not apply to data that is already split. See data.split_column.")
     if rule == "time" and (log.times is None or not log.one_clock):
         raise InputError("data.split=time needs times, and this data has none. See data.time_column.")
     if rule in ("last", "none") and shares != (0.1, 0.1):
-        raise InputError("data.validation_share and data.test_share apply only if data.split is time or ratio.")
+        raise InputError(
+            "data.validation_share and data.test_share apply only if data.split is time, ratio or new-items."
+        )
     if sum(shares) >= 1:
         raise InputError("data.validation_share and data.test_share leave nothing to train on.")
     return shares

@@ -1,6 +1,7 @@
 """The compiled round. It knows no method by name."""
 
 from .arrays import (
+    Features,
     Outer,
     Params,
     Stream,
@@ -17,6 +18,7 @@ from .arrays import (
     scaled,
     scaled_rows,
     take,
+    without,
 )
 from .batching.sizing import chunk_clients, class_bounds
 from .interface import (
@@ -62,6 +64,7 @@ from .keys import (
 from .local.negatives import Samples
 from .local.next_item import NextItem
 from .local.optimizers import Linear, adam, first_step
+from .local.ratings import Decoys, Ratings, rating_scale
 from .local.solvers import conjugate_gradients, inverse, spectrum
 from .local.tasks import ClientData, History, Implicit, Star, Task
 from .machine.devices import (
@@ -83,6 +86,7 @@ from .machine.hardware import (
 )
 from .machine.host import host_memory, peak_memory, return_freed_memory
 from .plans.costs import bytes_of, dense_bytes, hidden_bytes, row_bytes, score_cost
+from .plans.given import given_of
 from .plans.plan import Makers, Plan
 from .plans.storage import Storage, shapes_of
 from .rounds.norms import NORM, QUANTILES

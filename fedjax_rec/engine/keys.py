@@ -11,6 +11,11 @@ EVERY_RUN = {
         "what a client holds at the test: its training items, or its validation items too",
         choices=("train", "validation"),
     ),
+    "eval.items": Key(
+        "all",
+        "what is ranked: the catalogue, or the evaluated part's own items that nobody trains on",
+        choices=("all", "new"),
+    ),
     "devices": Key(0, "devices to use; 0 is all", most=4096, incidental=True),
     "engine.classes": Key(0, "the most size classes; 0 chooses up to six", most=16, incidental=True),
     "engine.chunk_rows": Key(0, "rows in one vmapped chunk; 0 chooses by the device", incidental=True),

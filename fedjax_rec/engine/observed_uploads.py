@@ -45,7 +45,7 @@ _take = jax.jit(take)
 
 @jax.jit
 def _uploads(sim: Simulator, state: State, group: SizeClass, private: Params) -> Params:
-    round = Round(sim.plan.at(sim.hyper, state.round), state)
+    round = Round(sim.plan.at(sim.hyper, state.round, sim.given), state)
     server = round.server
 
     def one(slot: Array) -> Params:

@@ -27,6 +27,7 @@ from .machine.devices import BY_CLIENT, EVERYWHERE, make_mesh, on_several_cpus, 
 from .machine.hardware import jit_by_work
 from .machine.lapack import loop_over_batches
 from .machine.pacing import pace_compiled_calls
+from .plans.given import given_of
 from .plans.plan import Plan
 from .rounds.inspection import Inspection, inspect, turns_of
 from .rounds.round import run_round
@@ -58,6 +59,7 @@ class Simulator:
     hyper: Hyper
     classes: tuple[SizeClass, ...]
     fingerprint: Array  # of the data. As a leaf, it lets other data of the same shape share a compilation
+    given: Params  # the features, and which items are new, if the plan reads them
     plan: Plan = struct.field(pytree_node=False)
     probes: tuple[Probe, ...] = struct.field(pytree_node=False)
     mesh: Mesh = struct.field(pytree_node=False)
@@ -84,6 +86,7 @@ class Simulator:
             hyper={name: _scalar(x, mesh) for name, x in plan.numbers.items()},
             classes=batch_clients(data, plan, mesh, fitted(plan, data, trained_on), bounds, chances, members, room),
             fingerprint=place(_words(data.fingerprint), mesh, EVERYWHERE),
+            given=jax.tree.map(lambda x: place(x, mesh, EVERYWHERE), given_of(plan.reads, data, trained_on)),
             plan=plan,
             probes=probes,
             mesh=mesh,
@@ -142,8 +145,8 @@ class Simulator:
         placed = self.placed(hyper or {})
         with jax.debug_nans(False), jax.debug_infs(False):  # other clients and padding are no part of this one's update
             turns, population = jax.device_get(jit_by_work(_turns, 0)(self._paced(), state, placed, jnp.int32(user)))
-        server, numbers = jax.device_get((replace(state, clients=()), placed))
-        plan = self.plan.at(jax.tree.map(jnp.asarray, numbers), jnp.asarray(server.round))
+        server, numbers, given = jax.device_get((replace(state, clients=()), placed, self.given))
+        plan = self.plan.at(*jax.tree.map(jnp.asarray, (numbers, server.round, given)))
         return inspect(plan, server, turns, population, int(user))
 
     def private(self, state: State, names: Sequence[str] | None = None) -> Params:
@@ -204,7 +207,10 @@ class Simulator:
         """
         if isinstance(data, Dataset) and not isinstance(self.fingerprint, jax.core.Tracer):
             self.check_data(data)
-        held_out = HeldOut.of(data, part) if isinstance(data, Dataset) else data
+        ranked = self.plan.config["eval.items"]
+        held_out = HeldOut.of(data, part, ranked) if isinstance(data, Dataset) else data
+        if (held_out.pool is None) != (ranked == "all"):
+            raise InputError(f"This simulator has eval.items={ranked}. Pass fr.HeldOut.of(data, part, {ranked!r}).")
         if held_out.part == "test" and self.plan.config["eval.context"] == "validation":
             raise InputError(
                 "Under eval.context=validation the test's clients have other histories, which a pure function cannot "
@@ -220,16 +226,16 @@ class Simulator:
     def on_devices(self, work: Callable[..., Any], specs: Any, out_specs: Any, hyper: Hyper, *arguments: Any) -> Any:
         """`work(plan, classes, *arguments)` on each device, with its shard of the clients. A state comes first."""
 
-        def shard(classes: tuple[SizeClass, ...], hyper: Hyper, *arguments: Any) -> Any:
+        def shard(classes: tuple[SizeClass, ...], hyper: Hyper, given: Params, *arguments: Any) -> Any:
             round = arguments[0].round if isinstance(arguments[0], State) else 0
             # By default a GPU or a TPU rounds a product's factors to a few digits, which reorders top-10 lists.
             with jax.default_matmul_precision("highest"):
-                return work(self.plan.at(hyper, round), classes, *arguments)
+                return work(self.plan.at(hyper, round, given), classes, *arguments)
 
         # Without check_vma, a gradient for a replicated input stays on its device and is not summed over all.
-        specs = BY_CLIENT, EVERYWHERE, *specs
+        specs = BY_CLIENT, EVERYWHERE, EVERYWHERE, *specs
         mapped = jax.shard_map(shard, mesh=self.mesh, in_specs=specs, out_specs=out_specs, check_vma=False)
-        return mapped(self.classes, hyper, *arguments)
+        return mapped(self.classes, hyper, self.given, *arguments)
 
     def __repr__(self) -> str:
         return (
@@ -275,6 +281,6 @@ def _scores(sim: Simulator, state: State, users: Array) -> Array:
 @partial(jax.jit, static_argnames="k")
 def _evaluate(sim: Simulator, state: State, held_out: HeldOut, k: tuple[int, ...]) -> Params:
     def metrics(plan: Plan, classes: tuple[SizeClass, ...], state: State, held_out: HeldOut) -> Params:
-        return held_out_metrics(Scorer(plan, state), classes, held_out, k)
+        return held_out_metrics(Scorer(plan, state, held_out.pool), classes, held_out, k)
 
     return sim.on_devices(metrics, [STATE_SPEC, EVERYWHERE], EVERYWHERE, sim.hyper, state, held_out)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedjax_rec.data import Dataset, ItemLists, mix
 from fedjax_rec.data.candidates import candidates
+from fedjax_rec.data.new_items import new_pool, within
 from fedjax_rec.errors import InputError
 
 from .metrics import Ranks
@@ -14,8 +15,8 @@ from .metrics import Ranks
 _SAMPLE = 2
 
 
-def evaluated_users(data: Dataset, part: str, sample: int) -> np.ndarray:
-    users = np.flatnonzero(data.held_out(part)[0].sizes)
+def evaluated_users(data: Dataset, part: str, sample: int, ranked: str = "all") -> np.ndarray:
+    users = np.flatnonzero(within(data.held_out(part)[0], new_pool(data, part, ranked)).sizes)
     return np.sort(users[np.argsort(mix(data.seed, _SAMPLE, users))[:sample]]) if 0 < sample < len(users) else users
 
 
@@ -29,12 +30,15 @@ class EvaluationSet:
     also_known: ItemLists  # left out of the whole-catalogue ranking, beside the training items
     candidates: np.ndarray  # [users, sampled]
     sample: int = 0  # the most users that were asked for; 0 is all
+    pool: np.ndarray | None = None  # the items that are ranked, unless all are
 
     @classmethod
-    def of(cls, data: Dataset, part: str, sample: int = 0) -> Self:
-        """`sample` is the number of users, chosen by the data's seed; 0 takes all."""
-        users = evaluated_users(data, part, sample)
-        return cls(data, users, *data.held_out(part), candidates(data, part, users), sample)
+    def of(cls, data: Dataset, part: str, sample: int = 0, ranked: str = "all") -> Self:
+        """`sample` is the number of users, chosen by the data's seed; 0 takes all. `ranked` is `eval.items`."""
+        users = evaluated_users(data, part, sample, ranked)
+        pool = new_pool(data, part, ranked)
+        held_out, also_known = (within(lists, pool) for lists in data.held_out(part))
+        return cls(data, users, held_out, also_known, candidates(data, part, users, pool), sample, pool)
 
     @classmethod
     def everyone(cls, data: Dataset) -> Self:
@@ -59,6 +63,7 @@ class EvaluationSet:
         """`[users, k]`, the commonest items that each user does not have."""
         data = self.data
         order = np.argsort(-np.bincount(data.train.items, minlength=data.items), kind="stable")
+        order = order if self.pool is None else self.pool
         known = data.train | self.also_known
         lists = np.full((len(self.users), k), data.items)
         for row, user in zip(lists, self.users, strict=True):
@@ -76,8 +81,9 @@ class EvaluationSet:
         items = self.held_out.items[asked]
         targets = counts[items]
 
-        full = data.items - np.searchsorted(np.sort(counts), targets)
-        for part in (data.train, self.also_known, self.held_out):
+        rivals = np.sort(counts if self.pool is None else counts[self.pool])
+        full = len(rivals) - np.searchsorted(rivals, targets)
+        for part in (within(data.train, self.pool), self.also_known, self.held_out):
             ordered = np.sort((part.owners().astype(np.int64) << 32) | counts[part.items])
             full -= part.starts[users + 1] - np.searchsorted(ordered, (users.astype(np.int64) << 32) | targets)
 

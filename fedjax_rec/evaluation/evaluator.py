@@ -1,7 +1,7 @@
 """An evaluation set laid out on a simulator's devices, so that a state can be ranked on it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,19 @@ from jax.experimental.multihost_utils import process_allgather
 from optax import tree
 
 from fedjax_rec.data.dataset import ItemLists
-from fedjax_rec.engine import BY_CLIENT, STATE_SPEC, Plan, Simulator, State, budgets, jit_by_work, place, score_cost
+from fedjax_rec.data.new_items import places_in
+from fedjax_rec.engine import (
+    BY_CLIENT,
+    EVERYWHERE,
+    STATE_SPEC,
+    Plan,
+    Simulator,
+    State,
+    budgets,
+    jit_by_work,
+    place,
+    score_cost,
+)
 from fedjax_rec.engine.arrays import for_each, largest, put, take
 from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
 from fedjax_rec.engine.scores.affine import AffineScorer, is_affine
@@ -31,12 +43,14 @@ class Evaluator:
         self.scorings = scorings
         self._sim = sim
         self._items = sim.items
+        self._pool = None if part.pool is None else place(part.pool, sim.mesh, EVERYWHERE)
         self._users: list[np.ndarray] = []
         self._held_out: list[np.ndarray] = []
         self.queries: list[Queries] = []
         work = scorings * sim.items * score_cost(sim.plan.storage)
         self._list = jit_by_work(list_queries, work, "k")
         self._count = jit_by_work(rank_queries, work)
+        self._predict = jit_by_work(predict_queries, work)
         numbers = process_allgather([group.data.number for group in of_users(sim.classes)], tiled=True)
         shards = [x.reshape(sim.mesh.size, -1) for x in numbers]
         if is_affine(sim.plan):
@@ -64,7 +78,8 @@ class Evaluator:
 
         held_out = padded(part.held_out)
         candidates = part.candidates[np.searchsorted(part.users, users)]
-        self.queries.append(Queries(*map(placed, (slots, held_out, padded(part.also_known), candidates))))
+        lists = (places_in(part.pool, x) for x in (held_out, padded(part.also_known), candidates))
+        self.queries.append(Queries(*map(placed, (slots, *lists))))
         self._users.append(users)
         self._held_out.append(held_out)
 
@@ -74,42 +89,60 @@ class Evaluator:
 
     def compile(self, sim: Simulator, state: State) -> None:
         """Compile without running."""
-        self._count.lower(sim, state, self.queries).compile()
+        self._count.lower(sim, state, self.queries, self._pool).compile()
 
     def __call__(self, sim: Simulator, state: State) -> Ranks:
-        counts = process_allgather(self._count(sim, state, self.queries), tiled=True)
-        columns = []
-        for users, held_out, (sampled, full) in zip(self._users, self._held_out, counts, strict=True):
-            real = held_out < self._items
-            owners = np.broadcast_to(users[:, None], real.shape)
-            columns.append([x.reshape(real.shape)[real] for x in (owners, held_out, sampled, full)])
-        return Ranks.from_counts(*map(np.concatenate, zip(*columns, strict=True)))
+        counts = process_allgather(self._count(sim, state, self.queries, self._pool), tiled=True)
+        sampled, full = map(self._of_held_out, zip(*counts, strict=True))
+        owners = [
+            np.broadcast_to(users[:, None], x.shape) for users, x in zip(self._users, self._held_out, strict=True)
+        ]
+        predictions = None
+        if sim.plan.task.rated:
+            predicted = self._predict(sim, state, self.queries, self._pool)
+            predictions = self._of_held_out(process_allgather(predicted, tiled=True))
+        ranks = Ranks.from_counts(
+            self._of_held_out(owners), self._of_held_out(self._held_out), sampled, full, predictions
+        )
+        return ranks if predictions is None else ranks.with_ratings(self.part.data)
+
+    def _of_held_out(self, answers: Sequence[np.ndarray]) -> np.ndarray:
+        """One entry for each held-out item, from arrays that are laid out as the queries are."""
+        pairs = zip(answers, self._held_out, strict=True)
+        return np.concatenate([x.reshape(held_out.shape)[held_out < self._items] for x, held_out in pairs])
 
     def top(self, sim: Simulator, state: State, k: int) -> tuple[np.ndarray, np.ndarray]:
         """`[users, k]`: each user's best new items, and their scores. Padding is the catalogue's size."""
-        found = process_allgather(self._list(sim, state, self.queries, k=min(k, self._items)), tiled=True)
+        ranked = np.arange(self._items) if self.part.pool is None else self.part.pool
+        found = process_allgather(self._list(sim, state, self.queries, self._pool, k=min(k, len(ranked))), tiled=True)
         users = np.concatenate(self._users)
         rows = np.argsort(users)[(users < 0).sum() :]
         scores, items = (
             np.concatenate([x.reshape(-1, x.shape[-1]) for x in part])[rows] for part in zip(*found, strict=True)
         )
-        return np.where(scores > -np.inf, items, self._items), scores
+        return np.where(scores > -np.inf, ranked.take(items, mode="clip"), self._items), scores
 
 
-def list_queries(sim: Simulator, state: State, queries: list[Queries], k: int) -> list[tuple[Array, Array]]:
-    return _for_queries("best", sim, state, queries, k=k)
+def list_queries(sim: Simulator, state: State, queries: list[Queries], pool: Array | None, k: int) -> list[Any]:
+    return _for_queries("best", sim, state, queries, pool, k=k)
+
+
+def predict_queries(sim: Simulator, state: State, queries: list[Queries], pool: Array | None) -> list[Array]:
+    return _for_queries("predicted", sim, state, queries, pool)
 
 
 @jax.jit
-def rank_queries(sim: Simulator, state: State, queries: list[Queries]) -> list[tuple[Array, Array]]:
-    return _for_queries("ahead", sim, state, queries)
+def rank_queries(sim: Simulator, state: State, queries: list[Queries], pool: Array | None = None) -> list[Any]:
+    return _for_queries("ahead", sim, state, queries, pool)
 
 
-def _for_queries(question: str, sim: Simulator, state: State, queries: list[Queries], **options: Any) -> list[Any]:
+def _for_queries(
+    question: str, sim: Simulator, state: State, queries: list[Queries], pool: Array | None, **options: Any
+) -> list[Any]:
     """`queries` has those of each size class, or under an affine score of all together, as `[chunks, chunk, ...]`."""
 
-    def answers(plan: Plan, classes: tuple[SizeClass, ...], state: State, queries: list[Queries]) -> list[Any]:
-        scorer = Scorer(plan, state)
+    def answers(plan: Plan, classes: tuple[SizeClass, ...], state: State, queries: list[Queries], pool: Any) -> Any:
+        scorer = Scorer(plan, state, pool)
         if is_affine(plan):
             [asked] = queries
             answer = getattr(AffineScorer(scorer, of_users(classes), asked.slots), question)
@@ -119,7 +152,7 @@ def _for_queries(question: str, sim: Simulator, state: State, queries: list[Quer
             for group, own, asked in zip(classes, state.clients, queries, strict=False)
         ]
 
-    return sim.on_devices(answers, [STATE_SPEC, BY_CLIENT], BY_CLIENT, sim.hyper, state, queries)
+    return sim.on_devices(answers, [STATE_SPEC, BY_CLIENT, EVERYWHERE], BY_CLIENT, sim.hyper, state, queries, pool)
 
 
 def _by_chunk(answer: Callable[[Queries], Any], asked: Queries) -> Any:

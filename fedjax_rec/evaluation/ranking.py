@@ -14,7 +14,6 @@ from fedjax_rec.key import as_list
 from .metrics import CutOffs, Ranks
 
 HEAD = 0.2  # the share of the catalogue, by training interactions, that is its head
-LOWER_IS_BETTER = ("gini",)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.nn.initializers import normal, zeros
 
@@ -115,3 +116,10 @@ def server_step(method: Method, shared: Params, aggregate: Params, item_step: Ca
 def penalty(method: Method, interactions: Array, others: int) -> Array:
     pairs = method.config["als.alpha"] * others if method.config["als.count_pairs"] else 0
     return method.config["als.l2"] + method.config["als.l2_count"] * (jnp.maximum(interactions, 0) + pairs)
+
+
+def triangle_places(length: int) -> np.ndarray:
+    """`[length, length]`: where each entry of a symmetric matrix is in the list of its upper triangle."""
+    places = np.zeros((length, length), np.int32)
+    places[np.triu_indices(length)] = np.arange(length * (length + 1) // 2)
+    return np.maximum(places, places.T)

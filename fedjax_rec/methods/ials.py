@@ -93,13 +93,11 @@ class IALS(Method):
 
     def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
         (values, V) = spectrum(sums["G"])
-        dim = Q.shape[1]
-        places = np.zeros((dim, dim), np.int32)
-        places[np.triu_indices(dim)] = np.arange(dim * (dim + 1) // 2)
+        places = als.triangle_places(Q.shape[1])
 
         def step(item: tuple[Array, Array, Array, Array]) -> Array:
             q, triangle, b, count = item
-            A = triangle[np.maximum(places, places.T)]
+            A = triangle[places]
             diagonal = self.config["als.alpha"] * values + als.penalty(self, count, self.config["clients"])
             residual = b - A @ q - V @ (diagonal * (q @ V))
             return conjugate_gradients(lambda x: A @ x, residual, V, diagonal, values, self.config["als.steps"])

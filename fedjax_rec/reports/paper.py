@@ -8,7 +8,7 @@ import pandas as pd
 
 from .tables import latex_row, latex_table, latex_text, markdown_table, markdown_text, to_csv
 
-_WORDS = {"hr": "HR", "ndcg": "NDCG", "mrr": "MRR", "er": "ER"}
+_WORDS = {"hr": "HR", "ndcg": "NDCG", "mrr": "MRR", "er": "ER", "rmse": "RMSE", "mae": "MAE"}
 
 
 @dataclass(frozen=True)

@@ -36,3 +36,15 @@ def holm(p_values: ArrayLike) -> np.ndarray:
     order = np.argsort(p)[: np.isfinite(p).sum()]
     p[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)), 1)
     return p
+
+
+def gap_test(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:
+    """The difference of two independent samples' means, and Welch's two-sided p-value for a true one of 0."""
+    gap = float(ours.mean() - theirs.mean()) if len(theirs) else np.nan
+    if min(len(ours), len(theirs)) < 2:
+        return {"gap": gap, "p": np.nan}
+    variances = np.array([x.var(ddof=1) / len(x) for x in (ours, theirs)])
+    if not variances.any():
+        return {"gap": gap, "p": float(gap == 0)}
+    freedom = variances.sum() ** 2 / (variances**2 / [len(ours) - 1, len(theirs) - 1]).sum()
+    return {"gap": gap, "p": float(2 * scipy.special.stdtr(freedom, -abs(gap) / np.sqrt(variances.sum())))}

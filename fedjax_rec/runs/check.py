@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fedjax_rec.config import ConfigSource, resolve
-from fedjax_rec.data import Dataset, ItemLists, check_ordered
+from fedjax_rec.config import Config, ConfigSource, resolve
+from fedjax_rec.data import FEATURE_KEYS, Dataset, ItemLists, check_ordered
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import Layer
 
 from .planning import DataSource, MethodSource, gather_layers, loaded
 from .planning.vetting import differences, looking_ahead, misspelt_hooks, outcome, padding_fault
@@ -32,7 +33,8 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     Examples:
         >>> fr.check(fr.methods.FedMF)
     """
-    resolved = resolve([{} if data is not None else _TINY, *gather_layers(method, data, config, keys)])
+    layers = gather_layers(method, data, config, keys)
+    resolved = resolve(layers if data is not None else [_TINY | _needs(resolve(layers)), *layers])
     if fault := " ".join(misspelt_hooks(resolved)):
         raise InputError(fault)
     resolved, dataset = loaded(resolved, data, new=False)
@@ -73,12 +75,22 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     )
 
 
+def _needs(config: Config) -> Layer:
+    """The keys that give the tiny data all that a method might read."""
+    return dict.fromkeys(FEATURE_KEYS, "synthetic") | ({"data.feedback": "ratings"} if config.method.task.rated else {})
+
+
 def _with_other_held_out(data: Dataset) -> Dataset:
-    """Each user holds out two other items that are not in their history."""
+    """Each user holds out two other items that are not in their history, with ratings out of all range."""
     rng = np.random.default_rng(0)
     users = np.arange(data.users)
     other = np.array(
         [rng.permutation(np.setdiff1d(np.arange(data.items), data.train[user]))[:2] for user in range(data.users)]
     )
     validation, test = (ItemLists.from_pairs(users, column, data.users) for column in other.T)
-    return replace(data, validation=validation, test=test, candidates={})
+    changed = replace(data, validation=validation, test=test, candidates={}, whole_order=None)
+    if data.ratings is None:
+        return changed
+    ratings = np.full(len(changed.touched.items), 2 * np.abs(data.ratings).max())
+    ratings[np.isin(changed.touched.pairs(), data.train.pairs())] = data.ratings_of(data.train)
+    return replace(changed, ratings=ratings)

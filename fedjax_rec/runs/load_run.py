@@ -10,14 +10,13 @@ import pandas as pd
 
 from fedjax_rec.config import ConfigSource
 from fedjax_rec.errors import InputError
-from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.storage import UNREADABLE, newest
 from fedjax_rec.storage.migrations import epsilon_checked
 
 from .planning import MethodSource, gather_layers, make_simulator
 from .results.by_client import ByClient
 from .results.divergence import Divergence
-from .results.files import ROUNDS, SUMMARY, read_ranks
+from .results.files import ROUNDS, SUMMARY, read_ranks, stored_ranks
 from .results.result import Result, with_nan
 from .resume import Begun
 from .training.journal import good_checkpoints, holding
@@ -53,10 +52,7 @@ def load_run(
     try:
         summary = json.loads((begun.path / SUMMARY).read_bytes())
         rows = pd.read_csv(newest(begun.path / ROUNDS))
-        columns = read_ranks(begun.path, {"user": data.user_ids, "item": data.item_ids})
-        users = columns["user_number"]
-        items = columns["item_number"]
-        ranks = Ranks(users, items, columns["rank"].astype(float), columns["full_rank"].astype(float))
+        ranks = stored_ranks(read_ranks(begun.path, {"user": data.user_ids, "item": data.item_ids}))
         stored = {name: summary[name] for name in ("status", "best_round", "privacy", "bytes", "timing", "environment")}
         stored |= {name: with_nan(summary[name]) for name in ("test", "standard_error", "validation", "baselines")}
     except UNREADABLE as error:
@@ -76,7 +72,7 @@ def load_run(
         chosen=summary.get("chosen", {}),
         sim=replace(sim, hyper=sim.placed(summary.get("chosen", {}))),
         state=state,
-        test_ranks=ranks if len(users) else None,
+        test_ranks=ranks if len(ranks.users) else None,
         popularity_ranks=None,
         resolved=resolved,
         by_client=ByClient.restored(checkpoint.arrays if checkpoint else {}),

@@ -18,13 +18,12 @@ from fedjax_rec.config import (
     data_part,
     merged,
     privacy_of,
-    reads_order,
     resolve,
     resolver,
     unedited,
     value_of,
 )
-from fedjax_rec.data import Dataset
+from fedjax_rec.data import Dataset, reads_of
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
 from fedjax_rec.storage import UNREADABLE, Identity, Kind, load_dataset, run_record
@@ -81,7 +80,7 @@ class Begun:
             data = load_dataset(self.path / DATA)
         except UNREADABLE as error:
             raise InputError(f"{self.path / DATA} is damaged ({error}). {mend}") from error
-        if (found := data.identity(reads_order(self.identity.keys))) != self.identity.data:
+        if (found := data.identity(reads_of(self.identity.data))) != self.identity.data:
             raise InputError(f"{self.path / DATA} has fingerprint {found}, not {self.identity.data}. {mend}")
         return data
 

@@ -10,7 +10,7 @@ from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.storage import Folder, Output
 
 from .folder import RunFolder
-from .planning import DataSource, MethodSource, gather_layers, open_data
+from .planning import DataSource, MethodSource, check_no_audit, gather_layers, open_data
 from .results.by_client import CLIENTS
 from .results.files import save_result
 from .results.result import Result
@@ -78,6 +78,7 @@ def run_in(
     """`reports` are the files that the caller makes from the result, which an extension outdates."""
     folder = RunFolder(output, resume, reports)
     config = folder.resolve(layers)
+    check_no_audit(config)
     config, data = folder.load(config, layers, source)
     sim = folder.plan(config, data)
     with round_bar(config["rounds"], progress) as on_rounds:

@@ -2,23 +2,32 @@
 
 import json
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
+import scipy
 
 from fedjax_rec.data import CANDIDATES, Dataset, ItemLists
+from fedjax_rec.data.features.table import DENSE, Column, Features
 
 from . import migrations
 
 _PARTS = ("train", "validation", "test")
-_ORDERS = ("order", "whole_order")
+_BY_PAIR = ("order", "whole_order", "ratings")
+_FEATURES = ("item_features", "user_features")
 
 
 def save_dataset(data: Dataset, file: BinaryIO) -> None:
     lists = {part: getattr(data, part) for part in _PARTS} | {f"{p}_candidates": x for p, x in data.candidates.items()}
     arrays = {f"{name}_{field}": getattr(x, field) for name, x in lists.items() for field in ("starts", "items")}
-    arrays |= {name: x for name in _ORDERS if (x := getattr(data, name)) is not None}
+    arrays |= {name: x for name in _BY_PAIR if (x := getattr(data, name)) is not None}
     facts = {"users": data.user_ids.tolist(), "items": data.item_ids.tolist(), "seed": data.seed, "notes": data.notes}
+    for name in _FEATURES:
+        if features := getattr(data, name):
+            columns = [[x.name, x.kind, x.labels] for x in features.columns]
+            facts[name] = {"columns": columns, "further": features.further}
+            for i, column in enumerate(features.columns):
+                arrays |= {f"{name}_{i}_{field}": x for field, x in column.arrays().items()}
     arrays["facts"] = np.frombuffer(
         json.dumps(facts | {"config": dict(data.config), "sampled": data.sampled}).encode(), np.uint8
     )
@@ -28,7 +37,8 @@ def save_dataset(data: Dataset, file: BinaryIO) -> None:
 def load_dataset(path: Path) -> Dataset:
     with np.load(path) as arrays:
         facts = json.loads(arrays["facts"].tobytes())
-        order, whole_order = map(arrays.get, _ORDERS)
+        others: dict[str, Any] = {name: arrays.get(name) for name in _BY_PAIR}
+        others |= {name: _features(arrays, name, facts[name]) for name in _FEATURES if name in facts}
         names = [name.removesuffix("_starts") for name in arrays if name.endswith("_starts")]
         lists = {name: ItemLists(arrays[f"{name}_starts"], arrays[f"{name}_items"]) for name in names}
     data = Dataset(
@@ -36,11 +46,21 @@ def load_dataset(path: Path) -> Dataset:
         np.array(facts["items"], object),
         **{part: lists.pop(part) for part in _PARTS},
         sampled=facts.get("sampled", CANDIDATES),
-        order=order,
-        whole_order=whole_order,
+        **others,
         seed=facts["seed"],
         notes=tuple(facts["notes"]),
         config=facts["config"],
         candidates={name.removesuffix("_candidates"): given for name, given in lists.items()},
     )
     return migrations.with_whole_order(data)
+
+
+def _features(arrays: Any, prefix: str, facts: dict[str, Any]) -> Features:
+    columns = []
+    for i, (name, kind, labels) in enumerate(facts["columns"]):
+        values = arrays[f"{prefix}_{i}_values"]
+        if kind not in DENSE:
+            ends = arrays[f"{prefix}_{i}_ends"]
+            values = scipy.sparse.csr_array((values, arrays[f"{prefix}_{i}_codes"], ends), (len(ends) - 1, len(labels)))
+        columns.append(Column(name, kind, values, tuple(labels)))
+    return Features(tuple(columns), tuple(facts["further"]))

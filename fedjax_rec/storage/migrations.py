@@ -24,6 +24,8 @@ _ALWAYS_WRITTEN = {
 }
 Record = dict[str, Any]  # the JSON file that says what a folder holds
 IMPLIED_OF_DATA = ("data.minimums_count", "data.whole_catalogue")
+# A setting that was stored before one of these keys had its default.
+LATER_KEYS = ("eval.context", "eval.items", "data.feedback")
 ORBAX_FOLDERS = "arrays", "arrays.orbax-checkpoint-tmp"  # of a checkpoint of format 1
 CHECKSUMS = "checksums.json"  # beside the arrays of a checkpoint, up to format 2
 _OF_ONE_RUN = ("Diverged", "Stopped early", "Validation chose")

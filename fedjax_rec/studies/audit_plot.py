@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fedjax_rec.evaluation.metrics import baseline_of
 from fedjax_rec.noise.accounting import NOISE_KEYS
 from fedjax_rec.reports.figures import legend_above, panels, plain
 
 from .sweep.grid import describe
-from .sweep.runs import Sweep
+from .sweep.runs import Sweep, floor_column
 
 
 def accuracy_and_leakage(table: pd.DataFrame, runs: Sweep) -> Figure:
@@ -31,10 +32,12 @@ def accuracy_and_leakage(table: pd.DataFrame, runs: Sweep) -> Figure:
         axes[0].plot(means[metric], "o-", color=colour, label=name)
         for axis, kind in zip(axes[1:], ("auc", "tpr"), strict=True):
             axis.plot(means[kind], "o-", color=colour, label=f"{hidden}the upload alone")
+            if f"{kind}_rounds" in means:
+                axis.plot(means[f"{kind}_rounds"], "^-.", color=colour, label=f"{hidden}several rounds")
             axis.plot(means[f"{kind}_both"], "x:", color=colour, label=f"{hidden}with popularity")
             axis.plot(means[f"{kind}_popularity"], "_--", color="grey", label=f"{hidden}popularity alone")
-    for i, floor in enumerate(runs.summary()[f"popularity_{metric}"].unique()):
-        axes[0].axhline(floor, color="grey", linestyle="--", label=None if i else "popularity")
+    for i, floor in enumerate(runs.summary()[floor_column(metric)].unique()):
+        axes[0].axhline(floor, color="grey", linestyle="--", label=None if i else baseline_of(metric))
     names = [f"{e:,g}" if e < np.inf else f"none\nnoise {-noise:g}" if noise else "none" for e, noise in ticks]
     labels = f"test {metric}", "AUC (0.5 is chance)", "history found at 1% false positives"
     for axis, label, limits in zip(axes, labels, ((0, None), (0.45, 1.02), (0, 1.02)), strict=True):

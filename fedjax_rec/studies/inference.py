@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
+MEASURES = ("auc", "tpr", "precision")
 FALSE_POSITIVE_RATE = 0.01
 _PAIRS_TO_LEARN_FROM = 200_000
 _NEWTON_STEPS = 12
@@ -23,7 +24,7 @@ def upload_features(rows: np.ndarray, counts: Sequence[np.ndarray] = ()) -> np.n
     along = _squashed(along)
     length = _squashed(np.linalg.norm(rows, axis=1))
     own = [_squashed(np.nan_to_num(np.asarray(x, float), posinf=0, neginf=0)) for x in counts]
-    return np.column_stack([np.outer(along, signs), np.abs(along), length, *own]).astype(np.float32)
+    return np.column_stack([np.outer(along, signs), np.abs(along), length, rows.any(axis=1), *own]).astype(np.float32)
 
 
 def _squashed(x: np.ndarray) -> np.ndarray:
@@ -32,13 +33,13 @@ def _squashed(x: np.ndarray) -> np.ndarray:
 
 
 def attack(features: np.ndarray, history: np.ndarray, counts: np.ndarray) -> dict[str, float]:
-    """The mean over clients of the AUC and of the true-positive rate, from the upload, popularity, and both.
+    """The mean over clients of each of the `MEASURES`, from the upload, popularity, and both.
 
     `features` is `[clients, items, clues]`, `history` is `[clients, items]` and true where a client has an item,
     and `counts` is each item's number of users. Each half of the clients is attacked by a rule learnt on the
     other half, and with popularity counted without it.
     """
-    results: dict[str, list[tuple[float, float]]] = {"": [], "_popularity": [], "_both": []}
+    results: dict[str, list[tuple[float, ...]]] = {"": [], "_popularity": [], "_both": []}
     for victims, known in (np.s_[0::2, 1::2], np.s_[1::2, 0::2]):
         # The rule is learnt on a client as it will be used: with a count that leaves that client out.
         others = counts - history[victims].sum(axis=0)
@@ -51,9 +52,9 @@ def attack(features: np.ndarray, history: np.ndarray, counts: np.ndarray) -> dic
             both[1] @ _learn(both[0], history[known]),
         )
         for found, score in zip(results.values(), scores, strict=True):
-            found += map(roc, score, history[victims])
+            found += ((*roc(*pair), precision(*pair)) for pair in zip(score, history[victims], strict=True))
     means = {name: np.mean(found, axis=0) for name, found in results.items()}
-    return {f"{kind}{name}": float(mean[i]) for name, mean in means.items() for i, kind in enumerate(("auc", "tpr"))}
+    return {f"{kind}{name}": float(mean[i]) for name, mean in means.items() for i, kind in enumerate(MEASURES)}
 
 
 def _learn(features: np.ndarray, history: np.ndarray) -> np.ndarray:
@@ -77,3 +78,10 @@ def roc(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     _, level = np.unique(-scores, return_inverse=True)
     true, false = (np.append(0, np.cumsum(np.bincount(level, side)) / side.sum()) for side in (labels, ~labels))
     return float(np.trapezoid(true, false)), float(np.interp(FALSE_POSITIVE_RATE, false, true))
+
+
+def precision(scores: np.ndarray, labels: np.ndarray) -> float:
+    """The share that is right of as many guesses as the history has items. Ties are broken at random."""
+    _, level = np.unique(-scores, return_inverse=True)
+    guesses, right = (np.append(0, np.cumsum(np.bincount(level, side))) for side in (None, labels))
+    return float(np.interp(labels.sum(), guesses, right) / labels.sum())

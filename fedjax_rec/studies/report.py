@@ -9,16 +9,18 @@ import pandas as pd
 
 from fedjax_rec.config import selection
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.evaluation.ranking import LOWER_IS_BETTER
-from fedjax_rec.key import Key, as_list
+from fedjax_rec.evaluation.groups import Groups, feature_groups
+from fedjax_rec.evaluation.metrics import Ranks, baseline_of, direction
+from fedjax_rec.key import Key, KeyValues, as_list
 from fedjax_rec.methods import Popularity
 from fedjax_rec.noise.accounting import epsilon_text
 from fedjax_rec.reports import Figure, Report, TableAndNotes, holm, mean_and_margin, paired_test, with_margin
 from fedjax_rec.reports.paper import Cell, as_csv, as_latex, as_markdown, header_of, plain_table
+from fedjax_rec.runs.results.by_group import group_table
 from fedjax_rec.storage import Folder
 
 from .sweep.labels import Names, labels
-from .sweep.runs import Sweep
+from .sweep.runs import Sweep, floor_of
 from .sweep.sweep import load_sweep
 from .sweep.table import SweepTable
 
@@ -26,6 +28,7 @@ _LEVEL = 0.05
 _LEAKS = " (leaks)"
 _CONTEXTS = ("train", "validation")
 _SPREADS = {"ci": "the half-width of a 95% interval over seeds", "sd": "the standard deviation over seeds", "none": ""}
+_OF_THE_GAP = "p is the smallest of Welch's tests of a group against all other users, after Holm's correction."
 _FORMATS = {"markdown": as_markdown, "csv": as_csv, "latex": as_latex}
 
 
@@ -59,19 +62,21 @@ def report(
     best: bool = False,
     spread: str = "ci",
     names: Names | None = None,
+    by: str | None = None,
 ) -> PaperTable:
     """One table of methods by data sets. In each column the best is bold, and the second underlined.
 
-    Popularity is always a row. A row that leaks the test says so, and does not compete with one that does not.
-    Only the rows of one `eval.context` compete: the commonest.
+    Popularity is always a row, and on ratings so are the biases. A row that leaks the test says so, and does not
+    compete with one that does not. Only the rows of one `eval.context` compete: the commonest.
 
     Args:
         *sources: the folders of runs, sweeps and tunings, or sweeps' tables.
-        metrics: the test metrics to show. By default HR and NDCG, sampled and full.
+        metrics: the test metrics to show. By default the first four, such as HR and NDCG, sampled and full.
         digits: after the point.
         best: give each name or method one row: on each data set, the point of its grid that validated best.
         spread: what ± means: `ci`, `sd` or `none`.
         names: titles for data sets, such as `{"u.data": "ML-100K"}`.
+        by: a feature of the users. Each of its groups gets a column, and so does the test of their gap.
 
     Returns:
         A report with `text(form)`, for `markdown`, `csv` or `latex`, and `plot(against)`.
@@ -106,8 +111,11 @@ def report(
     epsilons = table.summary()["epsilon_total"]
     for data, rows in columns.items():
         for metric in map(sweep.metric, shown):
-            cells[data, header_of(metric)], over = _column(_entries(sweep, rows, metric), metric, digits, spread)
-            tested |= over
+            for heading, members in _headings(sweep, rows, metric, by).items():
+                cells[data, heading], over = _column(_entries(sweep, rows, metric, members), metric, digits, spread)
+                tested |= over
+            if by:
+                cells[data, f"{header_of(metric)}, p of the gap"] = _gaps(sweep, rows, metric, by)
         if epsilons[list(rows.values())].notna().any():
             cells[data, "ε"] = {
                 label: Cell(epsilon_text(epsilons[i]), epsilons[i], protocol=sweep.outline.settings[i]["protocol"])
@@ -118,7 +126,31 @@ def report(
     frame = pd.DataFrame(
         {key: [column.get(label, Cell("")) for label in order] for key, column in cells.items()}, order
     )
-    return PaperTable(frame, [*_explained(sweep, spread, tested, best), *sweep.notes()], table, names)
+    notes = [*_explained(sweep, spread, tested, best), *([_OF_THE_GAP] if by else []), *sweep.notes()]
+    return PaperTable(frame, notes, table, names)
+
+
+def _groups(sweep: Sweep, rows: dict[str, int], by: str) -> Groups:
+    """The rows of a column share their test's users, so any run that has the feature will do."""
+    traits = [run.traits for setting in rows.values() for run in sweep.runs(setting).values()]
+    return feature_groups(max(traits, key=lambda own: (by in own, len(own))), by)
+
+
+def _headings(sweep: Sweep, rows: dict[str, int], metric: str, by: str | None) -> dict[str, np.ndarray | None]:
+    """A metric's columns, each with the mask of its users unless it has all."""
+    if not by:
+        return {header_of(metric): None}
+    return {f"{header_of(metric)}, {by}={label}": members for label, members in _groups(sweep, rows, by)}
+
+
+def _gaps(sweep: Sweep, rows: dict[str, int], metric: str, by: str) -> dict[str, Cell]:
+    cells = {}
+    for label, setting in rows.items():
+        keys = sweep.outline.settings[setting]
+        if runs := [run.ranks for run in sweep.runs(setting, metric).values()]:
+            p = group_table(runs, keys["eval.k"], metric, _groups(sweep, rows, by))["p"].min()
+            cells[label] = Cell("none" if np.isnan(p) else f"{p:.2g}", p, protocol=keys["protocol"])
+    return cells
 
 
 def _check_splits(sweep: Sweep) -> None:
@@ -139,7 +171,7 @@ def _best_of_each(sweep: Sweep) -> list[str]:
     summary = sweep.summary()
     named = labels(sweep.outline, sweep.settings())
     groups = [(named[i][0], outline.names[i] or outline.settings[i]["method"], sweep.contest(i)) for i in summary.index]
-    scores = summary["validation"].where(summary["diverged"] == 0).fillna(-np.inf)
+    scores = sweep.merits(summary).where(summary["diverged"] == 0).fillna(-np.inf)
     winners = scores.groupby(list(map(str, groups)), sort=False).idxmax()
     return [outline.ids[i] for i in winners]
 
@@ -158,49 +190,61 @@ class _Entry:
 
     by_seed: pd.Series  # without the seeds that diverged
     by_user: np.ndarray | None  # as a mean over those seeds, if the stored ranks give it
-    protocol: str  # empty for popularity, which no protocol changes
+    protocol: str  # empty for a baseline, which no protocol changes
     diverged: int = 0
     in_context: bool = True
 
 
-def _entries(sweep: Sweep, rows: dict[str, int], metric: str) -> dict[str, _Entry]:
+def _entries(sweep: Sweep, rows: dict[str, int], metric: str, members: np.ndarray | None) -> dict[str, _Entry]:
     entries = {}
     apart = _other_context(sweep)
     for label, setting in rows.items():
         runs = sweep.runs(setting, metric)
         keys = sweep.outline.settings[setting]
-        by_user = sweep.by_user(setting, list(runs), metric) if runs else None
+        by_user = {seed: _by_user(run.ranks, keys, metric, members) for seed, run in runs.items()}
+        known = [x for x in by_user.values() if x is not None]
+        means = {seed: run.summary["test"][metric] for seed, run in runs.items()}
         entries[label] = _Entry(
-            by_seed=pd.Series({seed: run.summary["test"][metric] for seed, run in runs.items()}, dtype=float),
-            by_user=None if by_user is None else by_user.mean(axis=0),
+            by_seed=pd.Series(
+                means if members is None else dict(zip(runs, map(np.mean, known), strict=True)), dtype=float
+            ),
+            by_user=np.mean(known, axis=0) if known else None,
             protocol=keys["protocol"],
             diverged=sum(run.summary["status"] != "ok" for run in sweep.runs(setting).values()),
             in_context=setting not in apart,
         )
     chosen = [sweep.outline.settings[setting] for setting in rows.values()]
-    if Popularity.name in rows or any((x["method"], x["protocol"]) == (Popularity.name, "strict") for x in chosen):
+    baseline = baseline_of(metric)
+    if baseline in rows or any((x["method"], x["protocol"]) == (baseline, "strict") for x in chosen):
         return entries
-    return entries | _popularity(sweep, rows, metric)
+    return entries | _baseline(sweep, rows, metric, members)
 
 
-def _popularity(sweep: Sweep, rows: dict[str, int], metric: str) -> dict[str, _Entry]:
-    """Every run holds popularity's result in its own test."""
+def _by_user(ranks: Ranks, keys: KeyValues, metric: str, members: np.ndarray | None) -> np.ndarray | None:
+    if members is None:
+        return ranks.per_user(keys["eval.k"]).get(metric)
+    return ranks.of_groups([members], keys["eval.k"], metric)[0]
+
+
+def _baseline(sweep: Sweep, rows: dict[str, int], metric: str, members: np.ndarray | None) -> dict[str, _Entry]:
+    """Every run holds the baselines' results in its own test."""
     known = [
-        (run, sweep.outline.settings[setting]["eval.k"])
+        (run, sweep.outline.settings[setting])
         for setting in rows.values()
         for run in sweep.runs(setting).values()
-        if run.summary["baselines"]["popularity"].get(metric) is not None
+        if floor_of(run.summary, metric) is not None and (members is None or run.popularity)
     ]
     if not known:
         return {}
-    run, k = max(known, key=lambda pair: pair[0].popularity is not None)
-    by_seed = pd.Series([run.summary["baselines"]["popularity"][metric]], dtype=float)
-    return {Popularity.name: _Entry(by_seed, run.popularity.per_user(k).get(metric) if run.popularity else None, "")}
+    run, keys = max(known, key=lambda pair: pair[0].popularity is not None)
+    by_user = _by_user(run.popularity, keys, metric, members) if run.popularity else None
+    mean = floor_of(run.summary, metric) if members is None or by_user is None else by_user.mean()
+    return {baseline_of(metric): _Entry(pd.Series([mean], dtype=float), by_user, "")}
 
 
 def _column(entries: dict[str, _Entry], metric: str, digits: int, spread: str) -> tuple[dict[str, Cell], set[str]]:
     """The cells, and what the tests against the best were paired over."""
-    sign = -1 if metric.partition("@")[0] in LOWER_IS_BETTER else 1
+    sign = direction(metric)
     barred = "published" if any(x.protocol == "strict" for x in entries.values()) else None
     competing = [label for label, x in entries.items() if len(x.by_seed) and x.protocol != barred and x.in_context]
     order = sorted(competing, key=lambda label: -sign * entries[label].by_seed.mean())
@@ -234,7 +278,7 @@ def _column(entries: dict[str, _Entry], metric: str, digits: int, spread: str) -
 def _differences(a: _Entry, b: _Entry) -> tuple[np.ndarray, str]:
     if a.by_user is not None and b.by_user is not None:
         return a.by_user - b.by_user, "users"
-    first, second = (x.by_seed if x.protocol else x.by_seed.iloc[0] for x in (a, b))  # popularity has no seed
+    first, second = (x.by_seed if x.protocol else x.by_seed.iloc[0] for x in (a, b))  # a baseline has no seed
     return (first - second).dropna().to_numpy(), "seeds"
 
 

@@ -34,6 +34,8 @@ def _gap(view: View) -> tuple[Array, Array]:
 def _need_a_shared_table(method: Method, measure: str) -> None:
     if not method.federated:
         raise InputError(f"{measure} does not apply to {method.name}: it is centralised, so no client has a copy.")
+    if any(x.trained for x in method.parameters().values() if x.derived):
+        raise InputError(f"{measure} does not apply to {method.name}: its clients train rows that the server derives.")
     if not Storage(method).tables:
         raise InputError(
             f"{measure} does not apply to {method.name}: it shares no item table, "

@@ -1,7 +1,6 @@
 """From each party's columns to arrays, and from those to the fixed slots that the parties are batched in."""
 
 import hashlib
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -12,14 +11,13 @@ import pandas as pd
 from jax import Array
 
 from fedjax_rec.data import TEST, TRAIN, VALIDATION, uniform
+from fedjax_rec.data.features.encoding import as_numbers, as_text, names_an_id, standardised
 from fedjax_rec.data.readers import values
 from fedjax_rec.errors import InputError
 
 from .tables import PartyTable
 
-_GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 _YES = ("true", "yes", "y", "t")
-_ID = re.compile(r"(^|[^A-Za-z])(id|Id|ID)$|[a-z](Id|ID)$")
 _SPLIT = 9
 
 
@@ -58,14 +56,8 @@ class Samples:
         return {name: digest(own.codes, own.numbers.astype("<f2"), *common) for name, own in self.parties.items()}
 
 
-def _text(column: pd.Series) -> pd.Series:
-    """Stripped text, with every gap as the empty string."""
-    text = column.astype(str).fillna("").str.strip()
-    return text.mask(text.str.lower().isin(_GAPS), "")
-
-
 def _labels(column: pd.Series, where: str) -> np.ndarray:
-    text = _text(column).str.lower()
+    text = as_text(column).str.lower()
     if (text == "").any():
         raise InputError(f"{where} {text.index[(text == '').argmax()]}: the label is missing.")
     numbers = values.readings(text.rename("label").rename_axis(where))
@@ -83,43 +75,21 @@ def _features(table: PartyTable, columns: list[str], training: np.ndarray) -> Fe
     taken = 0
     for name in columns:
         column = table.frame[name]
-        found = None if name in table.categorical or _ID.search(name) else _numbers(column, table.where)
+        categorical = name in table.categorical or names_an_id(name)
+        found = None if categorical else as_numbers(column, table.where, "name the column in data.categorical")
         if found is None:
             text = column.astype(str).fillna("").str.strip()
             place = pd.Index(text[training].unique()).get_indexer(text)
             codes.append(np.where(place < 0, 0, taken + 1 + place))
             taken += place.max() + 1
             continue
-        seen = found[training & ~np.isnan(found)]
-        numbers.append(np.nan_to_num((found - seen.mean()) / (seen.std() or 1)) if len(seen) else np.zeros(len(found)))
+        numbers.append(standardised(found, training))
         numbers += [np.isnan(found)] * bool(np.isnan(found[training]).any())
-    # An outlier far from the training rows would make a step overflow.
-    return Features(
-        _side_by_side(codes, len(training), np.int32), _side_by_side(numbers, len(training), np.float32).clip(-10, 10)
-    )
+    return Features(_side_by_side(codes, len(training), np.int32), _side_by_side(numbers, len(training), np.float32))
 
 
 def _side_by_side(columns: list[np.ndarray], rows: int, kind: type) -> np.ndarray:
     return np.ascontiguousarray(np.array(columns, kind).reshape(-1, rows).T)
-
-
-def _numbers(column: pd.Series, where: str) -> np.ndarray | None:
-    """The column's numbers with NaN for gaps, or None if it holds categories."""
-    text = _text(column)
-    filled = (text != "").to_numpy()
-    if isinstance(column.dtype, pd.CategoricalDtype) or not filled.any():
-        return None
-    found = np.full(len(text), np.nan)
-    found[filled] = values.readings(text[filled].rename(repr(column.name)).rename_axis(where))
-    odd = filled & ~np.isfinite(found)
-    if odd.sum() > filled.sum() / 2:
-        return None
-    if odd.any():
-        raise InputError(
-            f"{where} {text.index[odd.argmax()]}: {column.name!r} is {text.iloc[odd.argmax()][:80]!r}, in a column of "
-            "numbers. Mend it, or name the column in data.categorical."
-        )
-    return found
 
 
 class Rows(NamedTuple):

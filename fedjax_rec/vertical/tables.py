@@ -12,6 +12,7 @@ import pandas as pd
 import scipy
 
 from fedjax_rec.data import DATAFRAME, SYNTHETIC, File, Text, reading, uniform
+from fedjax_rec.data.features import movielens
 from fedjax_rec.data.readers.delimited import delimited
 from fedjax_rec.data.readers.header import find_table
 from fedjax_rec.data.readers.table import Columns, Table
@@ -20,8 +21,6 @@ from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import Keys, KeyValues
 
 from .keys import OF_FILES, OF_SYNTHETIC, OF_TABLES, by_party
-
-_GENRES = [f"genre {i}" for i in range(19)]
 
 
 @dataclass(frozen=True)
@@ -77,10 +76,6 @@ def _generate(rows: int, seed: int) -> PartyTable:
     return PartyTable("synthetic, row", frame, "label", parties, "shop", ("region",))
 
 
-def _delimited(file: File, encoding: str, keys: KeyValues) -> Table:
-    return find_table(delimited(Text(file, encoding), keys), keys)
-
-
 def _filled_rows(table: Table, columns: Columns) -> pd.DataFrame:
     frame = table.read(columns).apply(lambda column: column.str.strip())
     return frame[(frame != "").any(axis=1)]
@@ -89,25 +84,19 @@ def _filled_rows(table: Table, columns: Columns) -> pd.DataFrame:
 def _movielens(folder: File) -> PartyTable:
     """Whether a rating is 4 or more."""
 
-    def read(name: str, separator: str, names: list[str]) -> pd.DataFrame:
+    def read(name: str) -> pd.DataFrame:
         if not (folder / name).is_file():
             raise InputError(f"{folder} has no {name}. A folder must be ML-100K's, with u.data, u.user and u.item.")
-        keys = {"data.separator": separator, "data.user_column": "", "data.item_column": ""}
-        table = _delimited(folder / name, "latin-1", keys)
-        if table.sample.shape[1] != len(names):
-            raise InputError(f"{table.name} has {table.sample.shape[1]} columns, where ML-100K's has {len(names)}.")
-        return _filled_rows(table, {column: i for i, column in enumerate(names)})
+        return movielens.read_columns(folder / name)
 
-    frame = read("u.data", "tab", ["user_id", "item_id", "stars", "when"])
-    users = read("u.user", "|", ["user_id", "age", "gender", "occupation", "zip"])
-    items = read("u.item", "|", ["item_id", "title", "released", "video", "address", *_GENRES])
+    frame, users, items = map(read, ("u.data", "u.user", "u.item"))
     for key, more in (("user_id", users), ("item_id", items.assign(year=items["released"].str[-4:]))):
         frame = frame.join(more.drop_duplicates(key).set_index(key), on=key)
     stars = pd.to_numeric(frame["stars"], errors="coerce")
     parties = {
         "platform": ["user_id", "item_id"],
         "demographics": ["age", "gender", "occupation"],
-        "catalogue": ["year", *_GENRES],
+        "catalogue": ["year", *movielens.GENRES],
     }
     return PartyTable(
         f"{folder / 'u.data'}, line",
@@ -140,7 +129,7 @@ def _users_table(config: KeyValues, frame: pd.DataFrame | None) -> PartyTable:
     if frame is None:
         # The header is the row that names the label.
         keys = {"data.separator": config["data.separator"], "data.user_column": label, "data.item_column": label}
-        table = _delimited(Path(name), config["data.encoding"], keys)
+        table = find_table(delimited(Text(Path(name), config["data.encoding"]), keys), keys)
     labels = list(map(str, table.sample.columns if frame is None else frame.columns))
     for column in (*columns, *config["data.categorical"]):
         if labels.count(column) != 1:

@@ -12,7 +12,19 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import NEXT_ITEM, SMALL, assert_close, command, every_method, parameters, process, settings, small, trained
+from helpers import (
+    NEXT_ITEM,
+    SMALL,
+    assert_close,
+    command,
+    every_method,
+    parameters,
+    process,
+    settings,
+    small,
+    suited,
+    trained,
+)
 from packaging.requirements import Requirement
 
 import fedjax_rec as fr
@@ -137,6 +149,7 @@ def x64():
 
 @every_method()
 def test_64_bit_mode_changes_only_rounding(tiny, method, request):
+    tiny = suited(tiny, method)
     no_draws = {"model.dropout": 0} if method in NEXT_ITEM else {}  # which would be other numbers
     sim = fr.build(data=tiny, config=small(method) | no_draws)
     state = sim.init(jax.random.key(0))

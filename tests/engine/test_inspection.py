@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import NEXT_ITEM, SMALL, assert_close, every_method, small, trained
+from helpers import NEXT_ITEM, SMALL, assert_close, every_method, small, suited, trained
 
 import fedjax_rec as fr
 
@@ -30,6 +30,7 @@ class Summed(fr.aggregators.Mean):
 
 @every_method("calibrated-sam", "fedmf")
 def test_it_gives_what_the_compiled_round_does(tiny, method):
+    tiny = suited(tiny, method)
     keys = small(method) | {"engine.classes": 2}
     keys |= {"participation": 1.0} if "participation" in keys else {}
     uploads = fr.methods.METHODS[method].uploads and fr.methods.METHODS[method].federated and method != "gpfedrec"

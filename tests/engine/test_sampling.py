@@ -8,6 +8,7 @@ from fedjax_rec.engine.arrays.indexing import running_sum
 from fedjax_rec.engine.arrays.random import Stream, in_cohort, permute
 from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS
 from fedjax_rec.engine.local.negatives import draw_samples
+from fedjax_rec.engine.local.urn import Urn
 
 ROOT = Stream(jnp.uint32(1), jnp.uint32(2))
 STREAMS = ROOT.fold(jnp.arange(20_000))
@@ -90,3 +91,17 @@ def test_a_list_of_the_free_items_gives_the_samples_that_a_search_does():
         for x in (None, free)
     )
     jax.tree.map(np.testing.assert_array_equal, searched, listed)
+
+
+def test_an_urn_draws_by_tickets_and_never_the_history():
+    tickets = np.array([3, 0, 1, 5, 2, 0, 4, 1])
+    history = jnp.array([0, 4, 8])
+
+    def counts(seed):
+        stream = Stream(seed, jnp.uint32(7)).fold(0)
+        samples = draw_samples(stream, history, jnp.int32(2), None, 5, 8, 8, urn=Urn.of(jnp.array(tickets), 20))
+        return jnp.zeros(8).at[samples.ids].add(samples.counts * ~samples.positive, mode="drop")
+
+    shares = jax.jit(jax.vmap(counts))(jnp.arange(4000, dtype=jnp.uint32)).mean(axis=0) / 10
+    tickets[[0, 4]] = 0
+    assert np.array_equal(shares == 0, tickets == 0) and np.abs(shares - tickets / tickets.sum()).max() < 0.01

@@ -10,7 +10,7 @@ import jax.export
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, every_method, history_of, settings, small, with_times
+from helpers import NEXT_ITEM, SMALL, every_method, history_of, needs, settings, small, suited
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
@@ -48,6 +48,7 @@ def test_two_processes_with_unequal_cores_match_one(tmp_path):
 
 @every_method("calibrated-sam", "fedmf", "fedrecgel")
 def test_the_round_lowers_for_cuda_and_tpu(tiny, method):
+    tiny = suited(tiny, method)
     sim = fr.build(data=tiny, config=small(method))
     leaves, tree = jax.tree.flatten((sim, sim.init(jax.random.key(0))))
 
@@ -95,14 +96,14 @@ def test_a_sample_of_users_is_fixed_and_ranked_as_in_the_whole():
 
 @pytest.mark.parametrize("method", fr.methods.METHODS)
 def test_the_estimate_counts_the_state(method):
-    data = fr.load("synthetic", {"data.clients": 20_000, "data.items": 500} | with_times(method))
+    data = fr.load("synthetic", {"data.clients": 20_000, "data.items": 500} | needs(method))
     sim = fr.build(method, data)
     size = sum(
         np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(sim.init, jax.random.key(0)))
     )
     config = resolve([dict(data.config), {"method": method}])
     one_more_run = memory.estimate(config, data, 3).host - memory.estimate(config, data, 2).host
-    scratch = 150e6 if with_times(method) else 60e6  # a chunk's work, which holds each client's layers
+    scratch = 150e6 if method in NEXT_ITEM else 60e6  # a chunk's work, which holds each client's layers
     assert 2 * size < one_more_run < 2 * size + scratch or (
         config.parts.aggregator.keeps_uploads and one_more_run > size
     )

@@ -10,7 +10,18 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import NEXT_ITEM, SMALL, assert_close, every_method, mostly_slow, parameters, small, trained, user_scores
+from helpers import (
+    NEXT_ITEM,
+    SMALL,
+    assert_close,
+    every_method,
+    mostly_slow,
+    parameters,
+    small,
+    suited,
+    trained,
+    user_scores,
+)
 from twin import Twin, flat
 
 import fedjax_rec as fr
@@ -19,12 +30,13 @@ from fedjax_rec.methods import METHODS
 from fedjax_rec.theory import Gamma, Sharpness, Skew
 
 HERE = Path(__file__).parent
-CLOSED_FORM = ["popularity", "ease"]  # their twins are in test_references.py
+CLOSED_FORM = ["popularity", "ease", "content"]  # their twins are in test_references.py
+APART = ["fedfm", "ifedrec", "fedrec"]  # theirs in test_features.py and test_ratings.py
 SOLVING = ["fcf", "ials"]  # theirs in test_als.py, and those of NEXT_ITEM in test_sequences.py
 FEDERATED = [name for name, method in METHODS.items() if method.federated and name not in NEXT_ITEM]
 GENTLE = {"client.lr": 1.0, "client.epochs": 2, "server.lr": 2.0}
 LAYERS = {"model.layers": "5-3", "model.lr_scale": 0.5, "model.init_scale": 0.5}
-CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLVING + NEXT_ITEM} | {
+CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLVING + NEXT_ITEM + APART} | {
     "calibrated-sam, as tuned": {"method": "calibrated-sam"},
     "calibrated-sam, all parts on": {
         "method": "calibrated-sam",
@@ -117,9 +129,10 @@ matches(fr.load(sys.argv[1]), "calibrated-sam, as tuned")
     assert done.returncode == 0, done.stderr
 
 
-@every_method("calibrated-sam", "fedmf", "pfedrec", "fedrap", "fcf", "ease", "sasrec")
+@every_method("calibrated-sam", "fedmf", "pfedrec", "fedrap", "fcf", "ease", "sasrec", "fedfm")
 def test_held_out_items_never_reach_training_under_strict(tiny, other_held_out, method):
-    first, second = (trained(fr.build(data=data, config=small(method)), 3) for data in (tiny, other_held_out))
+    pair = suited(tiny, method), suited(other_held_out, method)
+    first, second = (trained(fr.build(data=data, config=small(method)), 3) for data in pair)
     assert jax.tree.all(jax.tree.map(lambda a, b: np.asarray(a).tobytes() == np.asarray(b).tobytes(), first, second))
 
 
@@ -130,6 +143,7 @@ def test_held_out_items_reach_training_under_published(tiny, other_held_out):
 
 @every_method("calibrated-sam")
 def test_is_traced_once_whatever_the_numbers(tiny, method):
+    tiny = suited(tiny, method)
     calls = []
 
     class Counted(METHODS[method]):
@@ -159,6 +173,7 @@ def test_passes_the_check(method):
 
 @pytest.mark.parametrize("method", mostly_slow(FEDERATED, "fedapm", "scaffold"))
 def test_absent_clients_do_not_change(tiny, method):
+    tiny = suited(tiny, method)
     sim = fr.build(data=tiny, config=small(method) | {"participation": 0.3})
     before, after = (flat(sim.private(trained(sim, rounds))) for rounds in (0, 1))
     changed = [(before[name] != after[name]).reshape(tiny.users, -1).any(axis=1) for name in before]
@@ -167,6 +182,7 @@ def test_absent_clients_do_not_change(tiny, method):
 
 @every_method("calibrated-sam", "ease")
 def test_a_sweep_equals_single_runs(tiny, method):
+    tiny = suited(tiny, method)
     keys = small(method) | ({"als.shrink": 1, "als.popularity": 0} if method in SOLVING else {})  # not "auto"
     keys |= {"eval.every": 3}  # so that the last round is the one tested
     rates = [] if method in CLOSED_FORM + SOLVING else [0.01, 0.05]
@@ -182,7 +198,8 @@ def test_a_sweep_equals_single_runs(tiny, method):
 
 @every_method("local", "popularity")
 def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_refused(tiny, method):
-    gap = METHODS[method].uploads and METHODS[method].federated and method not in NEXT_ITEM
+    tiny = suited(tiny, method)
+    gap = METHODS[method].uploads and METHODS[method].federated and method not in [*NEXT_ITEM, "fedfm"]
     probes = {Skew(): gap, Gamma(): gap, Sharpness(steps=2, every=3): method not in CLOSED_FORM}
     for probe in (probe for probe, applies in probes.items() if not applies):
         with pytest.raises(fr.InputError, match=f"does not apply to {method}"):
@@ -198,6 +215,7 @@ def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_ref
 
 @every_method("calibrated-sam", "fedapm", "ease")
 def test_a_saved_run_opens_whole_and_recommends_alike(tiny, tmp_path, method):
+    tiny = suited(tiny, method)
     result = fr.run(data=tiny, config=small(method) | {"eval.every": 2}, rounds=3, out=tmp_path)
     loaded = fr.load_run(tmp_path)
     assert loaded.summary() == result.summary() and loaded.config == result.config

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import every_method, with_times
+from helpers import NEXT_ITEM, every_method, needs
 
 import fedjax_rec as fr
 from fedjax_rec.config import resolve
@@ -12,8 +12,8 @@ from fedjax_rec.config import resolve
 @every_method()
 @pytest.mark.parametrize(("users", "items"), [(30, 1000), (500, 20), (300, 200)])
 def test_no_method_diverges_on_small_data(method, users, items):
-    brief = {"rounds": 30} if with_times(method) else {}  # Adam's rate does not depend on the size
-    result = fr.run(method, config={"data.clients": users, "data.items": items} | with_times(method) | brief)
+    brief = {"rounds": 30} if method in NEXT_ITEM else {}  # Adam's rate does not depend on the size
+    result = fr.run(method, config={"data.clients": users, "data.items": items} | needs(method) | brief)
     assert result.status == "ok" and result.history["loss"].iloc[-1] < 1.5 * result.history["loss"].iloc[0]
 
 

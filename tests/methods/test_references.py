@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import assert_close, user_scores
+from helpers import ITEMS, assert_close, user_scores
 
 import fedjax_rec as fr
 
@@ -25,3 +25,14 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others(clients, items):
             others.T @ others + 3 * np.eye(data.items - 1), others.T @ X[:, item]
         )
     assert_close(np.stack([user_scores(result.sim, result.state, user) for user in range(data.users)]), expected, 1e-4)
+
+
+def test_content_is_the_cosine_of_tf_idf_vectors(tiny):
+    result = fr.run("content", tiny, {"data.item_features": ITEMS[["item", "tags"]]})
+    X = ITEMS["tags"].str.get_dummies("|").reindex(range(30), fill_value=0).to_numpy(float)
+    X = X * (np.log(30 / X.sum(axis=0)) + 1)
+    X /= np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-9)
+    profiles = tiny.train.matrix(30) @ X
+    expected = profiles @ X.T / np.linalg.norm(profiles, axis=1, keepdims=True)
+    assert not tiny.new_items.any()
+    assert_close(result.sim.scores(result.state, np.arange(13)), expected)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL, assert_close, small, trained
+from helpers import SMALL, assert_close, small, suited, trained
 from scipy import stats
 
 import fedjax_rec as fr
@@ -57,6 +57,7 @@ UPLOADING = [
 
 @pytest.mark.parametrize(("method", "mechanism"), UPLOADING)
 def test_no_upload_exceeds_the_clip_and_noise_covers_every_coordinate(tiny, method, mechanism):
+    tiny = suited(tiny, method)
     sim = fr.build(data=tiny, config=small(method) | {"privacy.mechanism": mechanism})
     state, order = trained(sim, 1), 1 if mechanism == "laplace" else 2
     free, clipped = (sent(sim, state, {"privacy.clip": clip}) for clip in (0, 1e-3))

@@ -43,3 +43,38 @@ def test_under_a_central_mechanism_only_the_sum_is_read():
 def test_a_method_with_no_upload_is_refused(method):
     with pytest.raises(fr.InputError, match=f"does not apply to {method}"):
         fr.privacy.audit(method)
+
+
+def test_fresh_decoys_hide_much_in_one_round_and_nothing_over_several():
+    keys = SMALL | {"data.clients": 80, "data.items": 600, "data.feedback": "ratings", "rounds": 1, "client.decoys": 3}
+    fresh = fr.privacy.audit("fedrec", config=keys).table.iloc[0]
+    assert fresh["precision_rounds"] > 0.97 > fresh["precision"] > 0.25
+
+
+@pytest.mark.slow
+def test_decoys_that_stay_the_same_show_no_more_over_several_rounds():
+    keys = SMALL | {"data.clients": 80, "data.items": 600, "data.feedback": "ratings", "rounds": 1, "client.decoys": 3}
+    fixed = fr.privacy.audit("fedrec", config=keys | {"client.resample": False}).table.iloc[0]
+    assert fixed["precision_rounds"] < fixed["precision"] + 0.1
+
+
+@pytest.mark.slow
+def test_an_upload_gives_a_users_feature_away_unless_it_has_noise():
+    keys = SMALL | {"data.clients": 300, "data.items": 100, "data.user_features": "synthetic", "rounds": 1}
+    keys |= {"audit.feature": "region", "audit.rounds": 1, "privacy.clip": 1}
+    bare, noisy = fr.privacy.audit("fedfm", config=keys, grid={"privacy.noise": [0, 10]}).table.to_dict("records")
+    assert bare["feature_accuracy"] > 0.95 and bare["feature_accuracy_no_upload"] < 0.35
+    assert noisy["feature_auc"] < 0.6
+
+
+@pytest.mark.parametrize(
+    ("call", "keys", "message"),
+    [
+        (fr.privacy.audit, {"audit.feature": "age"}, "data.user_features"),
+        (fr.privacy.audit, {"audit.feature": "ages", "data.user_features": "synthetic"}, "Did you mean 'age'"),
+        (fr.run, {"audit.rounds": 2}, "applies to `audit` alone"),
+    ],
+)
+def test_the_audits_keys_are_checked_before_any_run(call, keys, message):
+    with pytest.raises(fr.InputError, match=message):
+        call(config=keys)

@@ -13,7 +13,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
 from . import looks, values
-from .names import IDS, has_usual_name, untyped
+from .names import IDS, has_usual_name, reads_ratings, untyped
 from .roles import Doubt, Roles
 from .table import Table
 
@@ -32,8 +32,8 @@ def read_columns(table: Table, config: KeyValues, first: int) -> tuple[pd.DataFr
         raise InputError(f"{table.name} has no rows of data.")
     if len(roles.columns) < 2:
         raise InputError(f"{table.name} does not look like a table: {shape}. Set data.separator, or data.layout=lists.")
-    if config["data.rating_column"] and "data.min_rating" not in config:
-        raise InputError("data.rating_column is used only by data.min_rating: feedback is otherwise implicit.")
+    if config["data.rating_column"] and not reads_ratings(config):
+        raise InputError("data.rating_column is used only by data.min_rating, or with data.feedback=ratings.")
 
     given = {role: name for role in _ROLES if (name := config.get(f"data.{role}_column"))}
     for role, name in given.items():
@@ -41,14 +41,14 @@ def read_columns(table: Table, config: KeyValues, first: int) -> tuple[pd.DataFr
         columns = columns or [x for x in roles.columns if name == str(x.place + 1)]
         if len(columns) == 1 and all(x is not columns[0] for x in found.values()):
             found[role] = columns[0]
-        elif role in IDS or name not in ("none", "rows"):
+        elif role in (*IDS, "rating") or name not in ("none", "rows"):
             raise InputError(
                 f"data.{role}_column={name!r} is not the name, or the number from 1, of one column of {table.name} "
                 f"that has no other role: {shape}."
             )
     doubts = {}
     for role in _ROLES:
-        to_guess = role not in given and (role != "rating" or "data.min_rating" in config)
+        to_guess = role not in given and (role != "rating" or reads_ratings(config))
         try:
             if to_guess and (column := roles.id(role) if role in IDS else getattr(roles, role)()):
                 found[role] = column

@@ -18,7 +18,7 @@ from .folders import find_files
 from .frames import read_table
 from .header import find_table
 from .lists import looks_like_lists, read_lists
-from .names import has_header
+from .names import has_header, reads_ratings
 from .ncf import read_candidates, with_text_ids
 from .records import read_json, read_parquet
 from .sheets import read_sheet
@@ -44,7 +44,8 @@ def read_path(path: Path, config: KeyValues) -> Log:
     candidates = {
         part: read_candidates(Text(x, config["data.encoding"]), logs.get(part)) for part, x in found.candidates.items()
     }
-    log = Log(users, items, times, tuple(notes), subsets, candidates)
+    ratings = [log.ratings for log in logs.values() if log.ratings is not None]
+    log = Log(users, items, times, tuple(notes), subsets, candidates, ratings=np.hstack(ratings) if ratings else None)
     return with_text_ids(log, found.ids) if found.ids else log
 
 
@@ -60,7 +61,7 @@ def _logs(subsets: dict[int, File], config: KeyValues) -> Iterator[Log]:
                 # NCF's columns are fixed, and its own reader drops the training rows that are rated 0.
                 layout = "table"
                 index = 0
-                rated = part == TRAIN and any(row[2:] for row in source.rows) and "data.min_rating" not in config
+                rated = part == TRAIN and any(row[2:] for row in source.rows) and not reads_ratings(config)
                 keys = {"data.label_column": "3" if rated else "none", **config}
             elif layout == "auto":
                 layout = _layout_of(source, config)

@@ -17,6 +17,7 @@ from .roles import DATE_PARTS
 from .table import Table
 
 _SPACES = " \t\n\xa0\u2007\u202f\u3000\ufeff"  # round an id. A quoted carriage return is part of one
+_LARGEST_RATING = 1e9
 
 
 def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
@@ -44,7 +45,7 @@ def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
     if "label" in frame:
         zeros = _zeros(frame["label"], named=bool(config.get("data.label_column")))
         frame = without(zeros, "rows labelled 0. data.label_column=none keeps them")
-    if "rating" in frame:
+    if "data.min_rating" in config:
         low = values.numbers(frame["rating"]) < config["data.min_rating"]
         frame = without(low, f"rows with a rating below {config['data.min_rating']:g}", "")
 
@@ -58,6 +59,7 @@ def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
         subsets,
         one_clock=table.one_clock,
         time_unit=unit,
+        ratings=_ratings(frame["rating"]) if config["data.feedback"] == "ratings" else None,
     )
 
 
@@ -68,11 +70,11 @@ def missing_words(config: KeyValues) -> list[str]:
 def _with_ids(frame: pd.DataFrame) -> pd.DataFrame:
     """Hashing the ids is most of the time of reading a file, so each column takes a core."""
     with ThreadPoolExecutor() as pool:
-        user, item = pool.map(_ids, map(frame.get, IDS))
+        user, item = pool.map(text_ids, map(frame.get, IDS))
     return frame.assign(user=user, item=item)
 
 
-def _ids(column: pd.Series) -> pd.Categorical:
+def text_ids(column: pd.Series) -> pd.Categorical:
     """As text, with no category unused. An empty cell is the id ''."""
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         column = column.map(str, na_action="ignore")  # or 1 and True would be one id
@@ -85,6 +87,12 @@ def _ids(column: pd.Series) -> pd.Categorical:
     text = distinct.astype(str).str.strip(_SPACES).where(distinct.notna(), "")
     values.refuse_first(column, text.str.contains("\0", regex=False)[codes], "which holds a NUL character.")
     return pd.Categorical(text)[codes]
+
+
+def _ratings(column: pd.Series) -> np.ndarray:
+    ratings = values.numbers(column).astype(float)
+    values.refuse_first(column, np.abs(ratings) > _LARGEST_RATING, "which is too large for a rating.")
+    return ratings
 
 
 def _zeros(labels: pd.Series, named: bool) -> np.ndarray:

@@ -16,7 +16,7 @@ _MOST_COLUMNS = 1000
 Row = list[str]
 
 
-def find_table(grid: Grid, config: KeyValues) -> Table:
+def find_table(grid: Grid, config: KeyValues, most_columns: int = _MOST_COLUMNS) -> Table:
     rows = grid.filled()
     header = next((i for i in rows if is_header(rows[i], config)), None)
     typical = _typical(list(rows.values()))
@@ -33,9 +33,9 @@ def find_table(grid: Grid, config: KeyValues) -> Table:
     top = rows[first if header is None else header]
     data = [rows[i] for i in rows if i >= start]
     width = max(i + 1 for row in (top, *data) for i, field in enumerate(row[: len(top)]) if field)
-    if width > _MOST_COLUMNS:
+    if width > most_columns:
         raise InputError(
-            f"{grid.name} has more than {_MOST_COLUMNS:,} columns. A row must be one interaction, or else set "
+            f"{grid.name} has more than {most_columns:,} columns. In a log a row must be one interaction, or else set "
             "data.layout to matrix or lists."
         )
     cells = len(top) if len(typical) < width or any(typical[width:]) else len(typical)  # with any empty ones at the end

@@ -14,6 +14,9 @@ LIMITS = {
     "cells": 20_000_000,
     "rows in a sheet": 2**20,
     "characters in a JSON array": 2**28,
+    # Of a table of features.
+    "feature values": 200_000_000,
+    "listed features for one id": 10_000,
 }
 
 

@@ -52,6 +52,8 @@ def looks_like_lists(grid: Grid) -> bool:
 
 
 def read_lists(grid: Grid, config: KeyValues) -> Table:
+    if config["data.feedback"] == "ratings":
+        raise InputError(f"data.feedback=ratings needs a column of ratings, and {grid.name} has a line a user.")
     if config["data.separator"]:
         raise InputError(f"data.separator does not apply to {grid.name}, which has a line a user.")
     for total in accumulate(map(len, grid.words())):

@@ -16,6 +16,7 @@ from fedjax_rec.key import KeyValues
 from . import looks, values
 from .frames import missing_words
 from .limits import check_limit, small_archive
+from .names import reads_ratings
 from .records import read_frame
 from .table import Grid, Table, chosen
 from .text import SAMPLE, File, Text, opened, reading
@@ -33,13 +34,18 @@ def read_matrix(matrix: Any, config: KeyValues, name: str = "the matrix") -> Tab
     if getattr(matrix, "format", "") == "dia":  # its conversion takes memory for every row
         check_limit(name, "rows", max(matrix.shape))
     check_limit(name, "rows", matrix.size if scipy.sparse.issparse(matrix) else np.count_nonzero(matrix))
+    entries = sparse_entries(matrix, name)
+    rated = _rated(entries.data, config, name) & (entries.data != 0)
+    return _entries(entries.row[rated], entries.col[rated], entries.data[rated], config, name)
+
+
+def sparse_entries(matrix: Any, name: str) -> "scipy.sparse.coo_array":
     with reading(name):
         if hasattr(matrix, "check_format"):  # scipy follows a compressed matrix's pointers unchecked
             matrix.check_format(full_check=True)
         entries = scipy.sparse.coo_array(matrix, dtype=float, copy=True)
         entries.sum_duplicates()
-    rated = _rated(entries.data, config, name) & (entries.data != 0)
-    return _entries(entries.row[rated], entries.col[rated], entries.data[rated], config, name)
+    return entries
 
 
 def _rated(ratings: np.ndarray, config: KeyValues, name: str) -> np.ndarray:
@@ -56,7 +62,7 @@ def _rated(ratings: np.ndarray, config: KeyValues, name: str) -> np.ndarray:
 def _entries(users: Any, items: Any, ratings: Any, config: KeyValues, name: str, *notes: str) -> Table:
     if config["data.time_column"] == "rows":
         raise InputError("data.time_column=rows does not apply to a matrix, whose entries have no order.")
-    columns = {"user": users, "item": items} | ({"rating": ratings} if "data.min_rating" in config else {})
+    columns = {"user": users, "item": items} | ({"rating": ratings} if reads_ratings(config) else {})
     table = read_frame(pd.DataFrame(columns), name)
     return table._replace(notes=["a row a user, a column an item", *notes], has_gaps=True)
 
@@ -68,12 +74,16 @@ def read_market(text: Text, config: KeyValues) -> Table:
 
 
 def read_npz(file: File, config: KeyValues) -> Table:
+    return read_matrix(sparse_matrix(file), config, str(file))
+
+
+def sparse_matrix(file: File) -> Any:
     with opened(file, " as a sparse matrix from scipy.sparse.save_npz") as stream:
         entries = small_archive(file, stream).open("data.npy")
         np.lib.format.read_magic(entries)
         check_limit(file, "rows", math.prod(np.lib.format.read_array_header_1_0(entries)[0]))
         stream.seek(0)
-        return read_matrix(scipy.sparse.load_npz(stream), config, str(file))
+        return scipy.sparse.load_npz(stream)
 
 
 def read_matlab(file: File, variable: str, config: KeyValues) -> Table:

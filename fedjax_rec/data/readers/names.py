@@ -47,3 +47,7 @@ def is_header(row: Sequence[str], config: KeyValues) -> bool:
 
 def has_header(rows: Sequence[Sequence[str]], config: KeyValues) -> bool:
     return any(is_header(row, config) for row in list(filter(any, rows))[:_HEADER_WITHIN])
+
+
+def reads_ratings(config: KeyValues) -> bool:
+    return "data.min_rating" in config or config["data.feedback"] == "ratings"

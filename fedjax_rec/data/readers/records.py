@@ -57,14 +57,20 @@ def read_parquet(file: File) -> Table:
         return _numbered(frame, columns, f"{file}, row")
 
     with opened(file, " as Parquet") as stream:
-        source = pq.ParquetFile(stream)
-        groups = map(source.metadata.row_group, range(source.num_row_groups))
-        check_limit(file, "bytes when unpacked", sum(group.total_byte_size for group in groups))
-        check_limit(file, "rows", source.metadata.num_rows)
+        source = parquet_file(file, stream)
         flat = [x.name for x in source.schema_arrow if not x.type.num_fields]
         rows = next(source.iter_batches(SAMPLE, columns=flat), source.schema_arrow.empty_table())
         sample = rows.to_pandas(**_AS_STORED).reindex(columns=source.schema_arrow.names)
     return Table(str(file), sample, read, ["Parquet"])
+
+
+def parquet_file(file: File, stream: Any) -> pq.ParquetFile:
+    """Once it is known to be within the limits."""
+    source = pq.ParquetFile(stream)
+    groups = map(source.metadata.row_group, range(source.num_row_groups))
+    check_limit(file, "bytes when unpacked", sum(group.total_byte_size for group in groups))
+    check_limit(file, "rows", source.metadata.num_rows)
+    return source
 
 
 def read_frame(frame: pd.DataFrame, name: str = "the DataFrame") -> Table:

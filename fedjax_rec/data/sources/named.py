@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
@@ -31,6 +31,7 @@ class Named:
     url: str = ""
     checksum: str = ""
     terms: str = ""
+    features: dict[str, str] = field(default_factory=dict)  # the files beside it, for `item` and `user`
 
 
 NAMED = {
@@ -39,12 +40,14 @@ NAMED = {
         f"{_GROUPLENS}/movielens/ml-100k.zip",
         "sha256:50d2a982c66986937beb9ffb3aa76efe955bf3d5c6b761f4e3a7cd717c6a3229",
         _MOVIELENS,
+        {"item": "u.item", "user": "u.user"},
     ),
     "ml-1m": Named(
         "ml-1m/ratings.dat",
         f"{_GROUPLENS}/movielens/ml-1m.zip",
         "sha256:a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20",
         _MOVIELENS,
+        {"item": "movies.dat", "user": "users.dat"},
     ),
     "lastfm-2k": Named("lastfm-2k/user_artists.dat", *_LASTFM),
     "lastfm-2k-tags": Named("lastfm-2k/user_taggedartists.dat", *_LASTFM),

@@ -13,6 +13,7 @@ from fedjax_rec.errors import InputError
 
 from ..candidates import with_given_candidates
 from ..dataset import Dataset
+from ..features.attaching import with_features
 from ..hashing import hash_ids, mix
 from ..readers.files import read_path
 from ..readers.frames import read_table
@@ -21,7 +22,7 @@ from ..readers.matrices import read_matrix
 from ..readers.records import read_frame
 from ..split import split
 from .named import NAMED, locate
-from .synthetic import generate
+from .synthetic import generate, with_ratings
 
 SYNTHETIC = "synthetic"
 DATAFRAME = "<DataFrame>"
@@ -38,6 +39,8 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
         raise InputError(f"This configuration was made from a {source[1:-1]}. Pass the data again.")
     elif source == SYNTHETIC:
         log = generate(config["data.clients"], config["data.items"], config["data.seed"], config.get("data.follow"))
+        if config["data.feedback"] == "ratings":
+            log = with_ratings(log, config["data.seed"])
     elif source in NAMED:
         path = locate(source)
         member = config["data.file"] or (Path(NAMED[source].path).name if path.suffix == ".zip" else "")
@@ -57,6 +60,7 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
     keys = {key: value for key, value in config.items() if key.startswith("data.")}
     data = replace(split(log, config), sampled=config["data.candidates"])
     data = replace(with_given_candidates(data, log), config=keys | {"data.source": source})
+    data = with_features(data, config)
     return sampled(data, config["data.clients"]) if source != SYNTHETIC and "data.clients" in config else data
 
 

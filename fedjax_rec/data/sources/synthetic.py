@@ -4,11 +4,15 @@ A user's chance of item i is Σₖ θₖ φₖᵢ. The item factors are φₖᵢ
 and Zipf popularity. A user's factors θ put 0.7, 0.2 and 0.1 on three of the 16 tastes.
 
 With times, some of a user's items are not drawn so: each is one of three fixed successors of the item before it.
+Features tell of the z and of a user's first taste. A rating is two biases, a product of two vectors, and noise.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import scipy
+from numpy.typing import ArrayLike
 
 from ..hashing import mix, uniform
 from ..split import Log
@@ -20,6 +24,9 @@ _USERS_AT_ONCE = 16384
 _SAMPLE = 20_000
 _FACTOR, _POPULARITY, _LENGTH, _MIXTURE, _TASTE, _ITEM, _FOLLOWS, _BRANCH, _SUCCESSOR = range(9)
 _SUCCESSORS = 3
+_TAG, _AGE, _ITEM_VECTOR, _USER_VECTOR, _RATING = range(9, 14)
+_TAGS = 3  # of an item
+_RATING_RANK = 2
 
 
 def generate(clients: int, items: int, seed: int, follow: float | None) -> Log:
@@ -28,7 +35,7 @@ def generate(clients: int, items: int, seed: int, follow: float | None) -> Log:
     It has times if `follow` is given, which is the share of the items that are successors.
     """
     catalogue = np.arange(items)
-    affinity = np.exp(5 * scipy.special.ndtri(uniform(seed, _FACTOR, np.arange(_TASTES)[:, None], catalogue)))
+    affinity = np.exp(5 * _item_factors(catalogue, seed))
     popularity = (np.argsort(uniform(seed, _POPULARITY, catalogue)) + 10.0) ** -0.8
     factors = popularity * affinity / affinity.sum(axis=0)
     # Taste k owns the stretch from k to k + 1 of one increasing table.
@@ -94,3 +101,42 @@ def _with_successors(
 def history_lengths(clients: int, items: int, seed: int) -> np.ndarray:
     """About how long the training histories will be, for a sample of the users."""
     return np.minimum(history_draws(np.arange(min(clients, _SAMPLE)), seed), items) - 2
+
+
+def _normal(*words: ArrayLike) -> np.ndarray:
+    return scipy.special.ndtri(uniform(*words))
+
+
+def _item_factors(items: np.ndarray, seed: int) -> np.ndarray:
+    """`[tastes, items]`, the z."""
+    return _normal(seed, _FACTOR, np.arange(_TASTES)[:, None], items)
+
+
+def item_features(items: np.ndarray, seed: int) -> pd.DataFrame:
+    """An item's tags are the tastes that it suits best, as judged with some noise."""
+    seeming = _item_factors(items, seed) + 0.5 * _normal(seed, _TAG, np.arange(_TASTES)[:, None], items)
+    tags = [[f"taste {k}" for k in best] for best in np.argsort(-seeming, axis=0)[:_TAGS].T]
+    return pd.DataFrame({"item": items, "tags": tags})
+
+
+def user_features(users: np.ndarray, seed: int) -> pd.DataFrame:
+    """A user's region follows from their first taste. Their age tells nothing."""
+    taste = np.floor(uniform(seed, _TASTE, users, 0) * _TASTES).astype(int)
+    region = np.array(["north", "east", "south", "west"])[taste % 4]
+    return pd.DataFrame({"user": users, "region": region, "age": np.floor(18 + 50 * uniform(seed, _AGE, users))})
+
+
+def with_ratings(log: Log, seed: int) -> Log:
+    """Whole stars from 1 to 5."""
+    users = log.users.codes
+    items = log.items.codes
+
+    def numbers(k: int) -> tuple[np.ndarray, np.ndarray]:
+        of_users = _normal(seed, _USER_VECTOR, k, np.arange(len(log.users.categories)))
+        of_items = _normal(seed, _ITEM_VECTOR, k, np.arange(len(log.items.categories)))
+        return of_users[users], of_items[items]
+
+    stars = 3.3 + 0.4 * np.add(*numbers(0)) + 0.4 * _normal(seed, _RATING, users, items)
+    for k in range(1, 1 + _RATING_RANK):
+        stars += 0.5 * np.multiply(*numbers(k))
+    return replace(log, ratings=np.round(stars).clip(1, 5))

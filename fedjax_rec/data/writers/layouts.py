@@ -36,7 +36,8 @@ def as_ncf(data: Dataset) -> dict[str, str]:
     files = _id_lists(data, numbers)
     for part, name in _PARTS.items():
         lists = getattr(data, part)
-        rows = {"user": lists.owners(), "item": numbers[lists.items], "rating": 1, "time": _times(data, part)}
+        ratings = 1 if data.ratings is None else data.ratings_of(lists)
+        rows = {"user": lists.owners(), "item": numbers[lists.items], "rating": ratings, "time": _times(data, part)}
         files[f"{name}.rating"] = pd.DataFrame(rows).to_csv(sep="\t", header=False, index=False, lineterminator="\n")
         if part != "train":
             users = np.flatnonzero(lists.sizes)
@@ -70,6 +71,9 @@ def as_recbole(data: Dataset) -> dict[str, str]:
         lists = getattr(data, part)
         rows = pd.DataFrame({"user": users[lists.owners()], "item": items[lists.items]})
         header = "user_id:token\titem_id:token"
+        if data.ratings is not None:
+            rows["rating"] = data.ratings_of(lists)
+            header = f"{header}\trating:float"
         if data.order is not None:
             rows["time"] = _times(data, part)
             header = f"{header}\ttimestamp:float"

@@ -1,6 +1,7 @@
 """Operations on padded arrays, in the forms that XLA runs fastest."""
 
-from .blocks import Params, add_rows, for_each, leading, masked, only, put, take
+from .blocks import Params, add_rows, for_each, leading, masked, only, put, take, without
+from .features import Features, FeatureTable
 from .indexing import add_at, count_up_to, look_up, roomy, running_count, running_sum
 from .loops import largest
 from .outer import Outer, Shifted, call, dense, factored, is_outer, scaled, scaled_rows

@@ -1,6 +1,6 @@
 """Index, set and mask the leaves of a pytree, where some of the indices are padding."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import chex
@@ -14,6 +14,10 @@ Params = dict[str, Any]  # a pytree for each name
 def only(names: Iterable[str], params: Params) -> Params:
     """Those of `params` that have one of these names."""
     return {name: params[name] for name in names if name in params}
+
+
+def without(names: Container[str], params: Params) -> Params:
+    return {name: x for name, x in params.items() if name not in names}
 
 
 def take(tree: Any, index: Any) -> Any:

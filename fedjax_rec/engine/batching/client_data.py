@@ -13,7 +13,11 @@ _ITEMS_FOR_EACH_OF_A_HISTORY = 32  # with more, fetching a client's list costs m
 
 def lists_free_items(plan: Plan) -> bool:
     """Whether the data is so small that a client may hold a list of all the items that can be its negatives."""
-    return bool(plan.task.negatives) and plan.clients * plan.items <= _MOST_LISTED
+    return (
+        bool(plan.task.negatives)
+        and not (plan.hides_new_items or plan.task.rated)
+        and plan.clients * plan.items <= _MOST_LISTED
+    )
 
 
 class Holdings:
@@ -29,6 +33,8 @@ class Holdings:
             self._events["timeline"] = timelines(data)
         elif data.order is not None or plan.config["client.half_life"]:
             self._events["age"] = data.ages()
+        if plan.task.rated:
+            self._events["rating"] = data.ratings_of(data.train)
         if chances is not None:
             self._own["chance"] = chances.astype(np.float32)
 

@@ -13,6 +13,7 @@ from ..arrays import Params, Stream, leading, masked, only
 from ..local.descent import Optimizers, descend
 from ..local.minibatches import minibatches, summed_batches, whole_batch
 from ..local.negatives import Samples
+from ..local.ratings import ratings_by_row
 from ..local.sam import separate_sam_gradients
 from ..local.tasks import ClientData, Task
 from .server import Server, may_be_on, weight_of
@@ -101,6 +102,13 @@ class Client:
         return jnp.pad(ages, (0, len(self.ids) - len(ages))) * self.positive
 
     @property
+    def ratings(self) -> Array:
+        """`[rows]`: its training rating of each item of its history, as in the data. Other rows have 0."""
+        if "rating" not in self.data.events:
+            raise InputError("client.ratings needs data.feedback=ratings.")
+        return ratings_by_row(self.data, self._samples)
+
+    @property
     def sequence(self) -> Array:
         """The numbers of its history's rows, the oldest first. Rows that are not `positive` pad it at the end."""
         rows = min(self.history_rows, len(self.ids))
@@ -142,6 +150,10 @@ class Client:
     def row_keys(self, name: str) -> Array:
         """`[rows]` keys for `jax.vmap`, each of which depends on the row's item and not on its place."""
         return jax.vmap(Stream.rng)(self.server.stream(name, self.user).fold(self.ids))
+
+    def row_uniform(self, name: str) -> Array:
+        """`[rows]` uniform numbers between 0 and 1, likewise. They cost far less than a key for each row."""
+        return self.server.stream(name, self.user).uniform(self.ids)
 
     def mean(self, rows: Array) -> Array:
         """The mean of `[rows, ...]` over all numbers of the real rows."""
@@ -250,7 +262,8 @@ class Client:
         return jnp.outer(column, vector)
 
     def _encoded(self, params: Params, key: Array | None) -> Array:
-        tables = only(self._having(params, "all"), params)
+        of_items = [name for name, x in self._declared.items() if x.given in ("item_features", "new_items")]
+        tables = only([*self._having(params, "all"), *of_items], params)
         return self.method.encode(params, self._task.history(tables, self._samples, self.history_rows), key)
 
     def _dropout(self, epoch: Array | int, step: Array | int) -> Array | None:
@@ -259,7 +272,7 @@ class Client:
 
     def _having(self, params: Params, *rows: str) -> list[str]:
         """The names among `params` that are declared with such `rows`."""
-        return [name for name, x in only(params, self._declared).items() if x.rows in rows]
+        return [name for name, x in only(params, self._declared).items() if x.rows in rows and not x.given]
 
     def _shuffle(self, epoch: Array | int) -> Stream:
         """What orders the examples in an epoch."""

@@ -35,7 +35,7 @@ class Method:
         name: what results call it.
         keys: a `Key` for each key of its own, beside those of the classes that it extends.
         takes: the names of the built-in keys that it reads. A key that a preset names is taken too.
-        task: what a client trains on: `fr.tasks.Implicit`, `Star` or `NextItem`.
+        task: what a client trains on: `fr.tasks.Implicit`, `Star`, `NextItem` or `Ratings`.
         presets: values of keys, by the preset's name.
         mechanism_presets: changes to a preset under another `privacy.mechanism`, by the mechanism and then the preset.
         space: what `fr.tune` searches by default, if not the learning rates and decays.
@@ -159,10 +159,13 @@ class Method:
 
     def messages(self) -> Parameters:
         """The shape of each part of an upload. By default a client sends a change to each shared parameter."""
-        return {name: x for name, x in self.parameters().items() if x.shared and not x.per_client}
+        return {name: x for name, x in self.parameters().items() if x.shared and x.sent and not x.per_client}
 
     def broadcast(self, shared: Params) -> Params:
-        """What the server sends to every client, computed once a round: the shared parameters, and perhaps more."""
+        """What the server sends to every client, computed once a round: the shared parameters, and perhaps more.
+
+        Here and in `server_update`, `shared` also has the whole of each parameter that is `given`.
+        """
         return shared
 
     def download(self, sent: Params, record: Params) -> Params:

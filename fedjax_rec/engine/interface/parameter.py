@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from jax import Array
+from jax.nn.initializers import zeros
 from optax import tree
 
 
@@ -24,12 +25,16 @@ class Parameter:
         common: whether all clients start with the same value.
         per_client: with `shared`, the server holds one for each client, as `[clients, ...]`.
         over_cohort: its message's mean is over all who were chosen, and a lost upload counts as 0.
+        given: it is data, which is never trained, billed or checkpointed. `item_features` and `user_features` arrive
+            as `fr.Features`. `new_items` is `[rows]`, true for an item that nobody trains on.
+        derived: a shared one that `broadcast` computes in each round, and that the server does not store.
+        sent: False for a shared one that stays on the server.
 
     Examples:
         >>> table = fr.Parameter(jax.nn.initializers.normal(0.1), (16,), shared=True, rows="all")
     """
 
-    init: Callable[[Array, tuple[int, ...]], Any]
+    init: Callable[[Array, tuple[int, ...]], Any] = zeros
     shape: tuple[int, ...] = ()
     shared: bool = False
     rows: Literal["all", "history"] | None = None
@@ -38,6 +43,13 @@ class Parameter:
     common: bool = False
     per_client: bool = False
     over_cohort: bool = False
+    given: Literal["item_features", "user_features", "new_items"] | None = None
+    derived: bool = False
+    sent: bool = True
+
+    def __post_init__(self) -> None:
+        if self.given:
+            object.__setattr__(self, "trained", False)
 
 
 Parameters = dict[str, Parameter]

@@ -1,6 +1,8 @@
 """One client's samples for a round, and the working set of item rows that they touch."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import chex
 import jax
@@ -9,6 +11,7 @@ from flax import struct
 from jax import Array
 
 from ..arrays import Stream, add_at, count_up_to, look_up, roomy, running_count, running_sum
+from .urn import Urn
 
 
 @struct.dataclass
@@ -37,11 +40,13 @@ def draw_samples(
     items: int,
     width: int,
     free_items: Array | None = None,
+    urn: Urn | None = None,
 ) -> Samples:
     """Draw `negatives` items for each positive, uniformly and with replacement from those not in `avoid`.
 
     `history` and `avoid` are sorted and padded with `items`. Without `avoid`, negatives avoid the history.
     `free_items` may list all the other items, which is faster and gives the same samples.
+    With an `urn`, an item's chance follows its tickets.
     """
     chex.assert_rank([history, positives], [1, 0])
     if avoid is None:
@@ -49,17 +54,25 @@ def draw_samples(
         free = items - positives
     else:
         free = items - (avoid < items).sum()
+    tickets = urn and urn.without(avoid)
+    if tickets:
+        free = tickets.tickets
     drawn = jnp.where(free > 0, positives * negatives, 0)
     draws, new = _ordered_draws(stream, roomy(len(history) * negatives), drawn, free)
+    if tickets:
+        draws = tickets.items(jnp.maximum(draws, 0))
+        new = jnp.diff(draws, prepend=-1) != 0
 
-    # A draw is a rank among the free items. Each distinct one gets a row, after the positives' rows.
+    # A draw is a rank among the free items, or an urn's item. Each distinct one gets a row, after the positives' rows.
     positive = jnp.arange(roomy(width)) < positives
     row = positives - 1 + running_count(new)
     row = jnp.where(jnp.arange(len(draws)) < drawn, row, len(positive))
     counts = add_at(positive.astype(jnp.float32), row, jnp.ones(len(row), jnp.float32))
     ranks = add_at(jnp.where(positive, -1, items).astype(jnp.int32), row, jnp.where(new, draws - items, 0))
 
-    if free_items is None:
+    if tickets:
+        ids = ranks[:width]
+    elif free_items is None:
         ids = items_of_ranks(ranks, avoid, items)[:width]
     else:
         listed = look_up(free_items, jnp.clip(ranks, 0, items - 1)).astype(jnp.int32)
@@ -73,6 +86,14 @@ def draw_samples(
     row = jnp.where(sample < total, row, width)
     chex.assert_shape([ids, counts[:width]], (width,))
     return Samples(ids=ids, row=row, counts=counts[:width], positives=positives, total=total)
+
+
+def other_items(avoid: Array, items: int, urn: Urn | None) -> tuple[Array, Callable[[Array], Array]]:
+    """How many items are not in `avoid`, and the way from their ranks, in order, to them. An urn counts tickets."""
+    if urn is None:
+        return items - (avoid < items).sum(dtype=jnp.int32), partial(items_of_ranks, avoid=avoid, items=items)
+    tickets = urn.without(avoid)
+    return tickets.tickets, tickets.items
 
 
 def items_of_ranks(ranks: Array, avoid: Array, items: int) -> Array:

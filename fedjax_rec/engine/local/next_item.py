@@ -13,8 +13,9 @@ from fedjax_rec.key import Key, KeyValues
 
 from ..arrays import Params, Stream, look_up, take
 from .losses import Loss
-from .negatives import Samples, items_of_ranks
+from .negatives import Samples, other_items
 from .tasks import ClientData, History, Implicit, Task
+from .urn import Urn
 
 _DEAR_PADDING = 2**30  # padded histories of so many items in all are as bad as twice the work
 _EXCLUDED = -1e30
@@ -58,7 +59,7 @@ class NextItem(Task):
         return min(longest, self.window + 1)
 
     @jax.named_scope("sampling")
-    def draw(self, data: ClientData, stream: Stream, width: int) -> Samples:
+    def draw(self, data: ClientData, stream: Stream, width: int, urn: Urn | None = None) -> Samples:
         count = self.config["sequence.negatives"]
         length = jnp.minimum(data.size, self.window + 1)
         start = data.size - length
@@ -66,7 +67,7 @@ class NextItem(Task):
             # Starts past the last possible one count as that, or the newest items would seldom be trained on.
             start = jnp.minimum((stream.uniform(count) * data.size).astype(jnp.int32), start)
         own = self._stretch(data, start, length, width)
-        negatives, weights = _stratified(stream, data.own.get("avoid", data.items), count, self.config["items"])
+        negatives, weights = _stratified(stream, data.own.get("avoid", data.items), count, self.config["items"], urn)
 
         place = jnp.arange(width, dtype=jnp.int32) - length
         drawn = (place >= 0) & (place < count) & (length > 0)
@@ -103,18 +104,18 @@ class NextItem(Task):
         return Samples(ids=ids, row=row, counts=real.astype(jnp.float32), positives=length, total=length)
 
 
-def _stratified(stream: Stream, avoid: Array, count: int, items: int) -> tuple[Array, Array]:
+def _stratified(stream: Stream, avoid: Array, count: int, items: int, urn: Urn | None) -> tuple[Array, Array]:
     """One item from each of `count` equal runs of the items not in `avoid`, and how many items each stands for.
 
     So no item comes twice, and a small catalogue comes whole. A run that is empty gives padding.
     """
-    free = items - (avoid < items).sum(dtype=jnp.int32)
+    free, items_of = other_items(avoid, items, urn)
     run = jnp.arange(count, dtype=jnp.int32)
     shortest, longer = jnp.divmod(free, count)
     lengths = shortest + (run < longer)
     offsets = jnp.minimum((stream.uniform(run) * lengths).astype(jnp.int32), lengths - 1)
     ranks = jnp.where(lengths > 0, run * shortest + jnp.minimum(run, longer) + offsets, items)
-    return items_of_ranks(ranks, avoid, items), lengths.astype(jnp.float32)
+    return items_of(ranks), lengths.astype(jnp.float32)
 
 
 class NextItemSoftmax(Loss):

@@ -16,6 +16,7 @@ from fedjax_rec.key import Key, Keys, KeyValues
 from ..arrays import Params, Stream, masked
 from .losses import LOSSES, CrossEntropy, Loss
 from .negatives import Samples, draw_samples, history_samples
+from .urn import Urn
 
 
 @struct.dataclass
@@ -37,7 +38,8 @@ class History(NamedTuple):
     """What a method's `encode` reads: the item rows of one client's history.
 
     Attributes:
-        rows: `[steps, ...]` for each parameter that has a row for every item. Padding comes last, and is 0.
+        rows: `[steps, ...]` for each parameter that has a row for every item, and for their features.
+            Padding comes last, and is 0.
         real: `[steps]`, false for padding.
 
     Examples:
@@ -55,6 +57,7 @@ class Task:
     keys: ClassVar[Keys] = {}
     encodes: ClassVar[bool] = False  # whether p, in a score, is what the method's `encode` makes of the history
     ordered: ClassVar[bool] = False  # whether a working set begins with a stretch of the history in time order
+    rated: ClassVar[bool] = False  # whether it needs `data.feedback=ratings`, and a score is a predicted rating
     negatives = 0  # for each positive
     share_in_layers = 1.0  # of a working set's rows, those that pass through a model's layers
 
@@ -76,7 +79,7 @@ class Task:
         """The first rows of a working set, among which those of the history lie."""
         return longest
 
-    def draw(self, data: ClientData, stream: Stream, width: int) -> Samples:
+    def draw(self, data: ClientData, stream: Stream, width: int, urn: Urn | None = None) -> Samples:
         """One round's samples, in a working set of at least `self.width` rows."""
         return history_samples(data.items, data.size, self.config["items"], width)
 
@@ -132,10 +135,11 @@ class Implicit(Task):
         if self.config["client.loss"] == "bpr" and self.config["client.negative_weight"] != 1:
             raise InputError("client.negative_weight does not apply to client.loss=bpr. Set it to 1.")
 
-    def draw(self, data: ClientData, stream: Stream, width: int) -> Samples:
+    def draw(self, data: ClientData, stream: Stream, width: int, urn: Urn | None = None) -> Samples:
         avoid = data.own.get("avoid")
         free = data.own.get("free")
-        return draw_samples(stream, data.items, data.size, avoid, self.negatives, self.config["items"], width, free)
+        items = self.config["items"]
+        return draw_samples(stream, data.items, data.size, avoid, self.negatives, items, width, free, urn)
 
     def loss(self, data: ClientData, samples: Samples, stream: Stream) -> Loss:
         loss = LOSSES[self.config["client.loss"]]

@@ -16,8 +16,8 @@ def row_bytes(storage: Storage) -> int:
 
 
 def dense_bytes(storage: Storage) -> int:
-    """All that has no rows."""
-    return sum(kind.unit_bytes for kind in storage.values() if not kind.by_item)
+    """All that a client has and that has no rows."""
+    return sum(kind.unit_bytes for name, kind in storage.items() if not kind.by_item and name not in storage.unsent)
 
 
 def _matrices(storage: Storage) -> list[Any]:

@@ -11,9 +11,11 @@ from jax import Array
 
 from fedjax_rec.errors import InputError
 
+from ..arrays import Params, only, without
 from ..interface import Aggregator, Method, Population, Settings, UploadTransform
 from ..interface.server_step import server_optimizer
 from ..local.tasks import Task
+from .given import ITEM_FEATURES, NEW_ITEMS, USER_FEATURES
 from .storage import Storage
 
 
@@ -38,12 +40,13 @@ class Plan:
     schedules: tuple[tuple[str, Callable[[Any], Any]], ...]
     old_tables: int  # how many of the server's past tables the clients' copies need; 0 if no copy is scored
     numbers: Mapping[str, Any] = field(compare=False)  # the values of the traced keys
+    given: Params = field(compare=False, default_factory=dict)  # inside a program, those that it `reads`
 
-    def at(self, hyper: Mapping[str, Any], round: Array | int = 0) -> Self:
+    def at(self, hyper: Mapping[str, Any], round: Array | int = 0, given: Params | None = None) -> Self:
         """The plan with these numbers, and with each schedule's value in that round."""
         scheduled = {name: jnp.asarray(schedule(round), float) for name, schedule in self.schedules}
         whole = {"clients": jnp.asarray(hyper["clients"], jnp.int32)} if "clients" in hyper else {}
-        return replace(self, numbers={**hyper, **scheduled, **whole, "round": round})
+        return replace(self, numbers={**hyper, **scheduled, **whole, "round": round}, given=given or self.given)
 
     @cached_property
     def config(self) -> Settings:
@@ -76,6 +79,40 @@ class Plan:
     def storage(self) -> Storage:
         return Storage(self.method, self.transforms, self.populations)
 
+    @cached_property
+    def hides_new_items(self) -> bool:
+        """Whether items that nobody trains on are no negatives either, as if they were yet to appear."""
+        return self.config["holds_out_items"] or ITEM_FEATURES in self.storage.given.values()
+
+    @cached_property
+    def reads(self) -> set[str]:
+        """Which of the `GIVEN` its program takes."""
+        return {*self.storage.given.values(), *([NEW_ITEMS] if self.hides_new_items else [])}
+
+    def with_given(self, shared: Params) -> Params:
+        """With the whole of each parameter that is `given`."""
+        return shared | {name: self.given[source] for name, source in self.storage.given.items()}
+
+    def broadcast(self, shared: Params) -> Params:
+        """What travels to every client."""
+        storage = self.storage
+        sent = self.method.broadcast(self.with_given(only(storage.shared, shared)))
+        if missing := [name for name in storage.derived if name not in sent]:
+            raise InputError(f"{self.method.name}'s {missing[0]!r} is derived, so its broadcast must compute it.")
+        return without(storage.unsent, sent)
+
+    def check_data(self) -> None:
+        """Raise `InputError` if the data lacks what the method needs."""
+        name = self.method.name
+        for features in (ITEM_FEATURES, USER_FEATURES):
+            if features in self.reads and not self.config[features]:
+                raise InputError(
+                    f"{name} needs {features.replace('_', ' ')}, and this data has none to train on. "
+                    f"Name a file of them in data.{features}. For the data `synthetic`, set it to synthetic."
+                )
+        if self.task.rated and "lowest_rating" not in self.config:
+            raise InputError(f"{name} trains on ratings. Set data.feedback=ratings.")
+
     def width(self, longest: Any) -> Any:
         """The rows of a working set, for histories of up to this length."""
         return np.full_like(longest, self.items) if self.method.whole_table else self.task.width(longest)
@@ -87,6 +124,7 @@ class Plan:
     def check(self) -> None:
         """Raise `InputError` if the keys do not go together, or a parameter cannot be made."""
         storage = self.storage
+        self.check_data()
         for owner in (self.task, self.method, self.aggregator, *self.transforms, *self.populations):
             owner.check()  # type: ignore[attr-defined]
         storage.check(self.method.name)

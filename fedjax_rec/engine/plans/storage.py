@@ -16,6 +16,7 @@ from fedjax_rec.errors import InputError
 from ..arrays import Params, Stream, for_each, put, take
 from ..interface import Method, Parameter, Part
 from ..local.tasks import ClientData
+from .given import GIVEN
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,10 @@ def _kinds(owner: object, declared: Any, prefix: str = "", **flags: bool) -> dic
                 f"{subject}'s {name!r} is impossible: rows is None, 'all' or, if it is private, 'history'; "
                 "and only a shared parameter is per_client."
             )
+        if x.given not in (None, *GIVEN):
+            raise InputError(f"{subject}'s {name!r} is given {x.given!r}, but can be given only {', '.join(GIVEN)}.")
+        if (x.derived or not x.sent) and kind not in (SharedDense, SharedTable):
+            raise InputError(f"{subject}'s {name!r} is derived or not sent, so it must be shared and not per_client.")
         kinds[prefix + name] = kind(prefix + name, x)
     return kinds
 
@@ -201,7 +206,9 @@ class Storage(dict[str, Any]):
     """The kind of each parameter of a method and of its upload transforms, by name."""
 
     def __init__(self, method: Method, transforms: Sequence[Part] = (), populations: Sequence[Part] = ()) -> None:
-        super().__init__(_kinds(method, method.parameters()))
+        kinds = _kinds(method, method.parameters())
+        super().__init__({name: kind for name, kind in kinds.items() if not kind.declared.given})
+        self.given = {name: kind.declared.given for name, kind in kinds.items() if kind.declared.given}
         self.own = list(self)  # the method's
         messages = method.messages()
         self.messages = _kinds(method, messages, shared=True)
@@ -212,10 +219,13 @@ class Storage(dict[str, Any]):
         for transform in transforms:
             self.update(kinds_of(transform))
         self.of_populations = list(map(kinds_of, populations))  # what only their own clients have
-        self.shared = {name: kind for name, kind in self.items() if kind.shared and not kind.per_client}
+        common = {name: kind for name, kind in self.items() if kind.shared and not kind.per_client}
+        self.shared = {name: kind for name, kind in common.items() if not kind.declared.derived}
+        self.derived = [name for name in common if name not in self.shared]
+        self.unsent = {*self.given, *(name for name, kind in common.items() if not kind.declared.sent)}
         self.records = {name: kind for name, kind in self.items() if kind.per_client}
         self.private = {name: kind for name, kind in self.items() if not kind.shared}
-        self.tables = [name for name, kind in self.shared.items() if kind.by_item]
+        self.tables = [name for name, kind in common.items() if kind.by_item and name not in self.unsent]
         self.sent_tables = tuple(name for name, kind in self.messages.items() if kind.by_item)
 
     def __missing__(self, name: str) -> SharedDense:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from ..arrays import Params, Stream, call, dense, masked, only, scaled_rows, take
+from ..arrays import Params, Stream, call, dense, masked, only, scaled_rows, take, without
 from ..batching.size_classes import SizeClass
 from ..interface import Client, Upload, UploadTransform, check_shapes, pair, with_measures
 from ..local.negatives import Samples
@@ -82,7 +82,8 @@ def finish_turn(round: Round, turn: Turn) -> tuple[Trained, Outcome]:
     check_shapes("After the transforms, the upload", upload.values, expected)
     measures = {} if guest else _measures(client, params, measured)
     trained = Trained(client, given, params, statistics | values)
-    return trained, Outcome(turn.samples, stored | dense(params), _as_it_arrives(upload, client), measures)
+    learnt = stored | dense(without(round.storage.given, params))
+    return trained, Outcome(turn.samples, learnt, _as_it_arrives(upload, client), measures)
 
 
 def _transformed(chain: list[UploadTransform], values: Params, stored: Params, client: Client) -> tuple[Upload, Params]:

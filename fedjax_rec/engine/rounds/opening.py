@@ -14,7 +14,9 @@ from ..batching.size_classes import SizeClass
 from ..interface import SAMPLES, Aggregator, Client, Server, Settings, cohort_size, weight_of
 from ..local.negatives import Samples, with_extra_rows, with_other_rows
 from ..local.tasks import ClientData
+from ..local.urn import Urn
 from ..machine.devices import AXIS
+from ..plans.given import NEW_ITEMS, for_client
 from ..plans.plan import Plan
 from ..plans.storage import shapes_of
 from .state import State, round_streams
@@ -50,8 +52,9 @@ class Round:
         )
         self.transforms = [self._part(type(transform), self.server) for transform in plan.transforms]
         self.populations = [self._part(make, self.server) for make in plan.makers.populations]
-        self.sent = self.broadcast(state.shared)
-        self._sent_lately = jax.vmap(self.broadcast)(state.with_past()) if state.past else None
+        self.sent = plan.broadcast(state.shared)
+        self.urn = Urn.of(~plan.given[NEW_ITEMS], plan.items) if plan.hides_new_items else None
+        self._sent_lately = jax.vmap(plan.broadcast)(state.with_past()) if state.past else None
 
     def aggregator(self) -> Aggregator:
         """One that holds single uploads is told the most clients and rows that it will be given."""
@@ -70,7 +73,7 @@ class Round:
 
     def samples(self, group: SizeClass, data: ClientData, stream: Stream) -> Samples:
         """The task's samples, in a working set with any other rows that the method asks for."""
-        samples = self.plan.task.draw(data, stream.branch(SAMPLES), group.width)
+        samples = self.plan.task.draw(data, stream.branch(SAMPLES), group.width, self.urn)
         if self.method.whole_table:
             return with_other_rows(samples)
         extra = jnp.asarray(self.method.extra_rows(self.client(data, samples, stream)), jnp.int32)
@@ -83,19 +86,20 @@ class Round:
         """The rows of a working set, with the method's extra ones."""
         return self.populations[group.population].width or len(self.sample_shapes(group).ids)
 
-    def broadcast(self, shared: Params) -> Params:
-        return self.method.broadcast(only(self.storage.shared, shared))
-
     def download(self, user: Array, ids: Array | None = None, shared: Params | None = None) -> Params:
         """What one client receives of the round's broadcast, or of that of other `shared` parameters.
 
         Its tables hold the rows `ids`, or else all.
         """
-        sent = self.sent if shared is None else self.broadcast(shared)
+        sent = self.sent if shared is None else self.plan.broadcast(shared)
         records = only(self.storage.records, shared or self.state.shared)
         if ids is None:
-            return self.method.download(sent, take(records, user))
-        return self.method.download(self.storage.gather(sent, None, ids), self.storage.gather(records, user, ids))
+            received = self.method.download(sent, take(records, user))
+        else:
+            received = self.method.download(
+                self.storage.gather(sent, None, ids), self.storage.gather(records, user, ids)
+            )
+        return received | self._given(user, ids)
 
     def late_download(self, user: Array, ids: Array) -> Params:
         """Under `network.delay`, a client trains on the broadcast of one of the last rounds."""
@@ -106,7 +110,11 @@ class Round:
             name: take(x, (lag, ids) if name in self.storage.tables else lag) for name, x in self._sent_lately.items()
         }
         records = only(self.storage.records, self.state.shared)
-        return self.method.download(sent, self.storage.gather(records, user, ids))
+        return self.method.download(sent, self.storage.gather(records, user, ids)) | self._given(user, ids)
+
+    def _given(self, user: Array, ids: Array | None) -> Params:
+        whole = self.plan.given
+        return {name: for_client(source, whole[source], user, ids) for name, source in self.storage.given.items()}
 
     def _part(self, make: Callable[[Settings], Any], server: Server) -> Any:
         part = make(Settings(self.plan.config, self.plan.model, server))

@@ -16,7 +16,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from optax import tree
 
-from ..arrays import Params, add_rows, call, only, put
+from ..arrays import Params, add_rows, call, only, put, without
 from ..batching.cohort import for_chunks
 from ..batching.size_classes import SizeClass
 from ..interface import Aggregator, Probe, check_alike, check_shapes, pair, with_measures
@@ -71,8 +71,9 @@ def _server_step(round: Round, collected: Collected) -> tuple[Params, Any]:
     """The server's new parameters and state. If no upload arrived, they stay."""
     name = round.method.name
     before = round.state.shared, round.state.optimizer
-    result = round.method.server_update(*before, collected.aggregate)
-    stepped = pair(f"{name}'s server_update", result, "the shared parameters and the server's state")
+    result = round.method.server_update(round.plan.with_given(before[0]), before[1], collected.aggregate)
+    shared, optimizer = pair(f"{name}'s server_update", result, "the shared parameters and the server's state")
+    stepped = without(round.storage.given, shared) if isinstance(shared, dict) else shared, optimizer
     check_shapes(f"What {name}'s server_update returns as its parameters", stepped[0], before[0])
     check_alike(f"{name}'s server state", stepped[1], before[1])
     after = tree.where(collected.arrived > 0, stepped, before)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from ..arrays import Params, for_each, only
+from ..arrays import Params, for_each, only, without
 from ..batching.size_classes import SizeClass
 from ..interface import Probe
 from ..plans.plan import Plan
@@ -62,5 +62,5 @@ def initial_state(
 
 def _blank_copy(round: Round, group: SizeClass, shared: Params, with_samples: bool) -> LocalCopy:
     samples = tree.zeros_like(round.sample_shapes(group))
-    params = tree.zeros_like(round.storage.gather(shared, None, samples.ids))
+    params = tree.zeros_like(round.storage.gather(without(round.storage.unsent, shared), None, samples.ids))
     return LocalCopy(ids=samples.ids, params=params, samples=samples if with_samples else None)

@@ -25,7 +25,7 @@ from .scorer import Queries, Scorer, reads_history
 
 def is_affine(plan: Plan) -> bool:
     method = plan.method
-    tables = {name for name in plan.storage.own if plan.storage[name].declared.rows == "all"}
+    tables = {name for name in plan.storage.own if plan.storage[name].declared.rows == "all"} - plan.storage.unsent
     return (
         type(method).score in AFFINE
         and type(method).download is Method.download
@@ -42,13 +42,15 @@ class AffineScorer:
         self._scorer = scorer
         self._storage = scorer.round.storage
         self._table = _side_by_side(only(self._storage.tables, scorer.round.sent))
+        if scorer.pool is not None:
+            self._table = self._table[scorer.pool]
         firsts = list(accumulate((group.slots for group in classes), initial=0))
         asked = jnp.split(put(jnp.zeros(firsts[-1], bool), slots, True), firsts[1:-1])
         by_class = []
         stored = 0
         for group, own, chosen in zip(classes, scorer.state.clients, asked, strict=False):
             starts = stored + group.data.longest * jnp.arange(group.slots)
-            by_class.append((self._queries(group, own, chosen), starts, group.data.size))
+            by_class.append((self._queries(group, own, chosen), starts, group.data.size * (scorer.pool is None)))
             stored += group.data.items.size
         self._clients = jax.tree.map(lambda *xs: jnp.concatenate(xs), *by_class)
         self._histories = jnp.concatenate([group.data.items.ravel() for group in classes])
@@ -57,6 +59,10 @@ class AffineScorer:
         queries, offsets, history = self._chunk(asked)
         queries += 0 * offsets  # an offset changes no rank, unless it is not finite
         return blocks.count_ahead(self._table, queries, asked.held_out, history, asked.also_known, asked.candidates)
+
+    def predicted(self, asked: Queries) -> Array:
+        queries, offsets, _ = self._chunk(asked)
+        return self._scorer.as_ratings(jnp.einsum("cid,cd->ci", take(self._table, asked.held_out), queries) + offsets)
 
     def best(self, asked: Queries, k: int) -> tuple[Array, Array]:
         queries, offsets, history = self._chunk(asked)

@@ -1,5 +1,6 @@
 """Evaluation inside a compiled program. A run does it on the host, where it keeps each user's ranks."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -9,8 +10,9 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from fedjax_rec.data import Dataset
+from fedjax_rec.data import Dataset, ItemLists
 from fedjax_rec.data.candidates import candidates
+from fedjax_rec.data.new_items import new_pool, places_in, within
 
 from ..arrays import take
 from ..batching.size_classes import SizeClass, of_users
@@ -28,6 +30,8 @@ class HeldOut:
         items: `[users, most]`, each user's held-out items. Padding is the catalogue's size.
         also_known: `[users, most]`, the items beside the training items that are not ranked.
         candidates: `[users, candidates]`, the sampled negatives.
+        pool: under `eval.items=new`, the items that are ranked. The three lists then have places in it.
+        ratings: `[users, most]`, those of `items`, if the data has ratings.
 
     Examples:
         >>> jax.jit(lambda sim, state, part: sim.evaluate(state, part))(sim, state, fr.HeldOut.of(data))
@@ -36,13 +40,28 @@ class HeldOut:
     items: np.ndarray
     also_known: np.ndarray
     candidates: np.ndarray
+    pool: np.ndarray | None = None
+    ratings: np.ndarray | None = None
     part: str = struct.field(pytree_node=False, default="validation")
 
     @classmethod
-    def of(cls, data: Dataset, part: str = "validation") -> Self:
+    def of(cls, data: Dataset, part: str = "validation", ranked: str = "all") -> Self:
+        """`ranked` is the value of `eval.items`."""
         users = np.arange(data.users)
-        lists = (x.padded(users, max(x.sizes.max(), 1), data.items) for x in data.held_out(part))
-        return cls(next(lists), next(lists), candidates(data, part, users), part)
+        pool = new_pool(data, part, ranked)
+        held_out, also_known = (within(lists, pool) for lists in data.held_out(part))
+
+        def padded(lists: ItemLists, values: np.ndarray | None = None) -> np.ndarray:
+            return lists.padded(users, max(lists.sizes.max(), 1), data.items, values)
+
+        return cls(
+            items=places_in(pool, padded(held_out)),
+            also_known=places_in(pool, padded(also_known)),
+            candidates=places_in(pool, candidates(data, part, users, pool)),
+            pool=pool,
+            ratings=None if data.ratings is None else padded(held_out, data.ratings_of(held_out)),
+            part=part,
+        )
 
 
 def held_out_metrics(
@@ -52,14 +71,18 @@ def held_out_metrics(
 
     def one(group: SizeClass, own: ClientState, slot: Array) -> dict[str, Array]:
         user = group.data.number[slot]
-        mine = take(part, user)
-        sampled, full = scorer.ahead(group, own, Queries(slot, mine.items, mine.also_known, mine.candidates))
-        real = (mine.items < scorer.items) & (user >= 0)
+        mine = take(replace(part, pool=None), user)
+        asked = Queries(slot, mine.items, mine.also_known, mine.candidates)
+        sampled, full = scorer.ahead(group, own, asked)
+        real = (mine.items < scorer.ranked) & (user >= 0)
         spoilt = jnp.where((real & jnp.isinf(full)).any(), jnp.nan, 0)
         sampled = jnp.where(real, sampled, jnp.inf) + 1
         # A user's held-out items queue behind each other.
         full = jnp.sort(jnp.where(real, full, jnp.inf)) + 1 + jnp.arange(len(real))
         metrics = gains(sampled, full, jnp.maximum(real.sum(), 1), len(real), cuts, jnp)
+        if mine.ratings is not None and scorer.round.plan.task.rated:
+            errors = jnp.where(real, scorer.predicted(group, own, asked) - mine.ratings, 0)
+            metrics |= {"rmse": errors**2, "mae": jnp.abs(errors), "pairs": real}
         return {name: x.sum() + spoilt for name, x in metrics.items()} | {"users": real.any()}
 
     by_class = [
@@ -68,4 +91,6 @@ def held_out_metrics(
     ]
     sums = jax.lax.psum(jax.tree.map(lambda *xs: sum(x.sum() for x in xs), *by_class), AXIS)
     users = sums.pop("users")
-    return {name: x / users for name, x in sums.items()}
+    pairs = sums.pop("pairs", None)
+    means = {name: x / users for name, x in sums.items()}
+    return means if pairs is None else means | {"rmse": jnp.sqrt(sums["rmse"] / pairs), "mae": sums["mae"] / pairs}

@@ -43,14 +43,16 @@ def reads_history(plan: Plan) -> bool:
 
 
 class Scorer:
-    """One state, on one device."""
+    """One state, on one device. With a `pool`, those items alone are ranked, and `Queries` have places in it."""
 
-    def __init__(self, plan: Plan, state: State) -> None:
+    def __init__(self, plan: Plan, state: State, pool: Array | None = None) -> None:
         self.round = Round(plan, state)
         self._method = plan.method
         self._storage = plan.storage
         self.state = state
         self.items = plan.items
+        self.pool = pool
+        self.ranked = plan.items if pool is None else len(pool)
         self.chunk = rows_at_once(plan)
 
     def params(self, group: SizeClass, own: ClientState, slot: Array) -> Params:
@@ -102,14 +104,28 @@ class Scorer:
 
     def ahead(self, group: SizeClass, own: ClientState, asked: Queries) -> tuple[Array, Array]:
         """How many candidates, and how many items in all, come before each of one client's held-out items."""
-        known = jnp.concatenate([take(group.data.items, asked.slots), asked.also_known])
-        turns = largest((asked.held_out < self.items).sum())
-        return count_ahead(self.catalogue(group, own, asked.slots), asked.held_out, known, asked.candidates, turns)
+        scores, known = self._ranking(group, own, asked)
+        turns = largest((asked.held_out < self.ranked).sum())
+        return count_ahead(scores, asked.held_out, known, asked.candidates, turns)
+
+    def predicted(self, group: SizeClass, own: ClientState, asked: Queries) -> Array:
+        """One client's ratings of its held-out items."""
+        return self.as_ratings(take(self._ranking(group, own, asked)[0], asked.held_out))
+
+    def as_ratings(self, scores: Array) -> Array:
+        config = self._method.config
+        return jnp.clip(scores, config["lowest_rating"], config["highest_rating"])
 
     def best(self, group: SizeClass, own: ClientState, asked: Queries, k: int) -> Any:
         """The scores and the numbers of one client's `k` best items that are not known."""
-        known = jnp.concatenate([take(group.data.items, asked.slots), asked.also_known])
-        return tuple(jax.lax.top_k(put(self.catalogue(group, own, asked.slots), known, -jnp.inf), k))
+        return tuple(jax.lax.top_k(put(*self._ranking(group, own, asked), -jnp.inf), k))
+
+    def _ranking(self, group: SizeClass, own: ClientState, asked: Queries) -> tuple[Array, Array]:
+        """The scores of the ranked items, and those of them that do not compete. No training item is in a pool."""
+        scores = self.catalogue(group, own, asked.slots)
+        if self.pool is not None:
+            return scores[self.pool], asked.also_known
+        return scores, jnp.concatenate([take(group.data.items, asked.slots), asked.also_known])
 
     def of_numbers(self, classes: tuple[SizeClass, ...], users: Array) -> Array:
         """`[users, items]`, on every device."""

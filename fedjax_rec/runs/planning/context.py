@@ -37,7 +37,9 @@ class EvaluatorInContext(Evaluator):
     """It takes a run's own simulator and state, and ranks for the clients of the `context`."""
 
     def __init__(self, context: Context, part: EvaluationSet, scorings: float = math.inf) -> None:
-        super().__init__(context.sim, replace(part, also_known=part.also_known - context.data.train), scorings)
+        # A ranking of the catalogue leaves out the history by itself, and one of a pool does not.
+        also_known = part.also_known - context.data.train if part.pool is None else part.also_known
+        super().__init__(context.sim, replace(part, also_known=also_known), scorings)
         self.part = replace(self.part, also_known=part.also_known)
         self.context = context
 

@@ -18,6 +18,7 @@ from fedjax_rec.engine import (
     chunk_clients,
     class_bounds,
     dense_bytes,
+    given_of,
     hidden_bytes,
     host_memory,
     only,
@@ -101,18 +102,19 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
 
     evaluated = min(config["eval.users"] or clients, clients)
     candidates = 2 * evaluated * config["data.candidates"] * np.min_scalar_type(items).itemsize
-    lists = 4 * history_rows * (1 + (config["protocol"] == "published") + plan.task.ordered)
+    lists = 4 * history_rows * (1 + (config["protocol"] == "published") + plan.task.ordered + plan.task.rated)
     if lists_free_items(plan):
         lists += clients * items * np.min_scalar_type(items).itemsize
     if config.method.fit is not Method.fit:
         lists += _COPIES_IN_A_FIT * sharded
+    given = sum(x.nbytes for x in jax.tree.leaves(given_of(plan.reads, data))) if data else 0
     devices = config["devices"] or jax.device_count()
     # The state of the best round is kept beside the one in training, but without what only probes need.
     states = 2 if config["rounds"] > config["eval.every"] or runs > 1 else 1
     sharded = states * (sharded + (copies if plan.old_tables else 0))
     if config.probes:
         sharded += 16 * working_rows + (0 if plan.old_tables else copies)
-    device = (runs * sharded + lists + candidates) / devices + runs * (2 * replicated + scratch)
+    device = (runs * sharded + lists + candidates) / devices + given + runs * (2 * replicated + scratch)
     limit = config["memory.gb"] * 1e9
     pairs = float((sizes + 2).sum()) * scale
     saving = saved * (sharded + 2 * replicated)
@@ -126,6 +128,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
 
 def check_memory(config: Config, data: Dataset | None, saved: bool = False, extra: float = 0) -> None:
     """`extra` is the bytes that the caller needs on the host beside the run."""
+    config.bind(data).check_data()
     config.bind(data).storage.check(config.method.name)  # the estimate needs each parameter's shape
 
     def need(change: KeyValues, saved: bool = saved) -> Footprint:

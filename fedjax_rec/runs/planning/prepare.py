@@ -8,10 +8,19 @@ import pandas as pd
 import scipy
 
 from fedjax_rec.config import Config, ConfigSource, as_layer, data_part, imported, merged, resolve, resolve_data
-from fedjax_rec.data import DATAFRAME, MATRIX, SYNTHETIC, Dataset, open_source
+from fedjax_rec.data import (
+    DATAFRAME,
+    MATRIX,
+    OF_FEATURES,
+    SYNTHETIC,
+    Dataset,
+    follows_from_keys,
+    open_source,
+    with_features,
+)
 from fedjax_rec.data.sources.opening import sampled
 from fedjax_rec.engine import Method, Simulator, State, class_bounds
-from fedjax_rec.engine.arrays.blocks import only
+from fedjax_rec.engine.arrays.blocks import only, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
@@ -63,7 +72,7 @@ def build(method: MethodSource = None, data: DataSource = None, config: ConfigSo
 def evaluate(
     sim: Simulator, state: State, data: Dataset, part: str = "validation", k: int | Sequence[int] = 10
 ) -> dict[str, float]:
-    """The ranking metrics of a state, as Python numbers.
+    """The metrics of a state, as Python numbers.
 
     Args:
         sim: the simulator that made the state.
@@ -77,7 +86,7 @@ def evaluate(
     """
     sim.check_data(data)
     make = evaluator_of_test if part == "test" else Evaluator
-    return make(sim, EvaluationSet.of(data, part))(sim, state).means(k)
+    return make(sim, EvaluationSet.of(data, part, ranked=sim.plan.config["eval.items"]))(sim, state).means(k)
 
 
 def gather_layers(method: MethodSource, data: DataSource, config: ConfigSource, keys: KeyValues) -> list[Layer]:
@@ -108,10 +117,13 @@ def open_data(config: KeyValues, source: DataSource) -> Dataset:
     if isinstance(source, Dataset):
         own = resolve_data(dict(source.config))
         asked = data_part(config)
-        if not source.config or own == asked:
+        if own == asked or not (source.config or asked.keys() & OF_FEATURES.keys()):
             return source
         if "data.clients" not in own and own | only(["data.clients"], asked) == asked:
             return sampled(source, asked["data.clients"])
+        of_features = {*OF_FEATURES, *([] if "data.encoding" in own else ["data.encoding"])}
+        if without(of_features, own) == without(of_features, asked):
+            return with_features(source, asked)
     if config["data.source"] == SYNTHETIC:
         check_generator_memory(config)
     return open_source(config, None if isinstance(source, str | os.PathLike | Dataset) else source)
@@ -124,7 +136,7 @@ def prepare(layers: Sequence[Layer], source: DataSource) -> tuple[Config, Datase
 
 def loaded(config: Config, source: DataSource, saved: bool = False, new: bool = True) -> tuple[Config, Dataset]:
     """The data, and the configuration that suits it. What cannot run, or cannot fit in memory, is refused."""
-    generated = config["data.source"] == SYNTHETIC
+    generated = follows_from_keys(config.values)
     if generated:
         check_memory(config, None, saved)
     data = open_data(config.values, source)

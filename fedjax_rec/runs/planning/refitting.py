@@ -30,6 +30,7 @@ def clients_alone(
         plan,
         makers=makers._replace(aggregator=makers.method.aggregator or Mean, populations=makers.populations[:1]),
         clients=data.users,
+        items=data.items,
         compiled=tuple((name, ALONE.get(name, x)) for name, x in plan.compiled),
         schedules=tuple((name, x) for name, x in plan.schedules if name not in ALONE),
         old_tables=min(plan.old_tables, 1),

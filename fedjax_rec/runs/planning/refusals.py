@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from fedjax_rec.attacks.attack import fakes_in
-from fedjax_rec.config import OF_FEDERATION, Config
+from fedjax_rec.config import AUDIT_KEYS, OF_FEDERATION, Config
 from fedjax_rec.data import Dataset, check_ordered
+from fedjax_rec.data.new_items import new_pool
 from fedjax_rec.engine import Plan, first_step
 from fedjax_rec.errors import InputError
 
@@ -25,8 +26,23 @@ def check_new_run(config: Config, data: Dataset | None) -> None:
     _check_attack(config, plan)
     _check_tracked_uploads(config, plan)
     _check_rates(config)
+    if config["eval.items"] == "new":
+        _check_new_items(config, data)
     if config["data.split"] == "none":
         _check_needs_no_validation(config)
+
+
+def check_no_audit(config: Config) -> None:
+    if names := config.values.keys() & AUDIT_KEYS.keys():
+        raise InputError(f"{min(names)} applies to `audit` alone.")
+
+
+def _check_new_items(config: Config, data: Dataset | None) -> None:
+    if (attack := config.parts.attack) and attack.width:
+        raise InputError("A targeted attack's exposure is measured in the whole catalogue. Set eval.items=all.")
+    if data:
+        for part in ("validation", "test"):
+            new_pool(data, part, "new")
 
 
 def _check_centralised(config: Config) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import History, Params, Simulator, is_ours, jit_by_work, masked, only, shapes_of
+from fedjax_rec.engine.plans.given import USER_FEATURES, for_client, given_of
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import names_in
 
@@ -104,10 +105,15 @@ def looking_ahead(config: Config, data: Dataset) -> str | None:
     steps = plan.config["sequence.window"]
     cuts = np.unique(np.linspace(1, steps, min(steps, _CUTS)).astype(int))
 
+    given = jax.tree.map(jnp.asarray, given_of(plan.reads, data))
+
     def queries(key: jax.Array | None, cut: jax.Array) -> jax.Array:
         params = _random_like(shapes_of(only(plan.storage.own, plan.storage), steps))
         real = jnp.arange(steps) < cut
         tables = {name: x for name, x in params.items() if plan.storage[name].declared.rows == "all"}
+        for name, source in plan.storage.given.items():
+            params[name] = for_client(source, given[source], jnp.int32(0), jnp.arange(steps) % data.items)
+        tables |= {name: params[name] for name, source in plan.storage.given.items() if source != USER_FEATURES}
         return plan.method.encode(params, History(masked(real, tables), real), key)
 
     def in_and_out_of_training() -> list[jax.Array]:

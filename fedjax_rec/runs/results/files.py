@@ -1,6 +1,8 @@
 """The files that hold a finished run's result."""
 
+import json
 import zipfile
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -8,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.evaluation.groups import Trait
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.storage import Output, rank_numbers
 
@@ -47,14 +50,29 @@ def rank_columns(result: Result) -> dict[str, np.ndarray]:
     columns = {name: x.to_numpy(object if name in ("user", "item") else None) for name, x in result.ranks.items()}
     columns |= {"user_number": ranks.users.astype(np.int32), "item_number": ranks.items.astype(np.int32)}
     if result.test_ranks and (floor := result.popularity_ranks):
-        places = pd.Index(_pairs(floor)).get_indexer(_pairs(ranks))
+        places = pd.Index(floor.pairs()).get_indexer(ranks.pairs())
         columns["popularity_rank"] = floor.sampled[places].astype(np.int32)
         columns["popularity_full_rank"] = floor.full[places].astype(np.int32)
+        if floor.predictions is not None:
+            columns["biases_prediction"] = floor.predictions[places]
+    if traits := result.traits:
+        labels = json.dumps({name: trait.labels for name, trait in traits.items()})
+        columns["trait_labels"] = np.frombuffer(labels.encode(), np.uint8)
+        columns["traits"] = np.stack([trait.values for trait in traits.values()], axis=1)
     return columns
 
 
-def _pairs(ranks: Ranks) -> np.ndarray:
-    return (ranks.users.astype(np.int64) << 32) | ranks.items
+def stored_ranks(columns: Mapping[str, np.ndarray]) -> Ranks:
+    """From `rank_columns`."""
+    numbers = columns["user_number"], columns["item_number"]
+    ranks = columns["rank"].astype(float), columns["full_rank"].astype(float)
+    return Ranks(*numbers, *ranks, predictions=columns.get("prediction"), ratings=columns.get("rating"))
+
+
+def stored_traits(columns: Mapping[str, np.ndarray]) -> dict[str, Trait]:
+    """The evaluated users' features, by which a sweep can group them without the data."""
+    labels = json.loads(columns["trait_labels"].tobytes()) if "traits" in columns else {}
+    return {name: Trait(columns["traits"][:, i], tuple(labels[name])) for i, name in enumerate(labels)}
 
 
 def read_ranks(folder: Path, ids: dict[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:

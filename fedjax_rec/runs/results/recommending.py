@@ -4,8 +4,8 @@ Training never saw a user's held-out items, which are their newest. So before a 
 private parameters anew from its whole history, while the server's stand still. A newcomer does the same.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import jax
@@ -14,10 +14,11 @@ import pandas as pd
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset, ItemLists
-from fedjax_rec.engine import Method, Params, Simulator, State, only
+from fedjax_rec.engine import Method, Params, Plan, Simulator, State, only
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
+from fedjax_rec.key import Key
 
 from ..planning.refitting import clients_alone, refitted
 
@@ -36,7 +37,7 @@ class Recommender:
         if number == self.data.users or self.data.user_ids[number] != user:
             raise InputError(f"No user {user!r} in the data, or they have fewer than data.min_interactions items.")
         # A fit on the host costs as much for one user as for all.
-        for_all = self._fits or not self.data.has_held_out or "_everyone" in vars(self)
+        for_all = self._fits or self._is_as_trained or "_everyone" in vars(self)
         sim, state = self._everyone if for_all else self._refitted(np.array([number]))
         return self._best(sim.scores(state, number), self.data.touched[number], k)
 
@@ -51,22 +52,56 @@ class Recommender:
     def for_newcomer(self, items: Iterable[object], k: int) -> pd.DataFrame:
         """`items` has the oldest first."""
         ids = list(dict.fromkeys(map(str, items)))
-        numbers = pd.Index(self.data.item_ids).get_indexer(ids)
+        numbers = pd.Index(self._whole.item_ids).get_indexer(ids)
         if unknown := [x for x, number in zip(ids, numbers, strict=True) if number < 0]:
             raise InputError(f"No item {', '.join(map(repr, unknown[:10]))} in the data.")
         if not ids:
             raise InputError("Name at least one item.")
-        history = ItemLists.from_pairs(np.zeros(len(ids), int), np.sort(numbers), 1)
-        order = None if self.data.order is None and self.data.whole_order is None else np.argsort(numbers)
         nothing = ItemLists.empty(1)
-        alone = Dataset(np.array([""], object), self.data.item_ids, history, nothing, nothing, order=order)
-        sim = clients_alone(self.config.bind(self.data), alone, self.data, _roomy(len(ids)))
+        alone = Dataset(
+            user_ids=np.array([""], object),
+            item_ids=self._whole.item_ids,
+            train=ItemLists.from_pairs(np.zeros(len(ids), int), np.sort(numbers), 1),
+            validation=nothing,
+            test=nothing,
+            order=None if self.data.order is None and self.data.whole_order is None else np.argsort(numbers),
+            ratings=self._own_ratings(items, ids)[np.argsort(numbers)] if self._plan.task.rated else None,
+        )
+        sim = clients_alone(self._plan, alone, self.data, _roomy(len(ids)))
         storage = sim.plan.storage
         # What the server would hold for the newcomer starts as the parameter that it is a copy of.
         sources = {name: kind.declared.copy_of for name, kind in storage.records.items() if kind.declared.copy_of}
-        records = {name: self.state.shared[source][None] for name, source in sources.items()}
-        state = self._fitted(sim, only(storage.shared, self.state.shared) | records)
+        records = {name: self._shared[source][None] for name, source in sources.items()}
+        state = self._fitted(sim, only(storage.shared, self._shared) | records)
         return self._best(sim.scores(state, 0), numbers, k)
+
+    def _own_ratings(self, items: Iterable[object], ids: list[str]) -> np.ndarray:
+        if not isinstance(items, Mapping):
+            raise InputError("This run is on ratings, so give each item's: as {'50': 4}, or --items 50=4.")
+        lowest, highest = self.data.rating_range
+        key = Key(0.0, least=lowest, most=highest)
+        ratings = {str(item): key.check(f"The rating of {item!r}", x) for item, x in items.items()}
+        return np.array([ratings[x] for x in ids], np.float32)
+
+    @property
+    def _plan(self) -> Plan:
+        return self.config.bind(self.data)
+
+    @property
+    def _is_as_trained(self) -> bool:
+        return not self.data.has_held_out and self._whole.items == self.data.items
+
+    @cached_property
+    def _shared(self) -> Params:
+        """The server's parameters, with rows of zeros for the items that only their features name."""
+        more = self._whole.items - self.data.items
+
+        def longer(name: str, x: jax.Array) -> np.ndarray:
+            axis = int(self._plan.storage[name].per_client)
+            return np.pad(x, [(0, more * (i == axis)) for i in range(x.ndim)])
+
+        shared = self.state.shared
+        return {name: longer(name, x) if self._plan.storage[name].by_item else x for name, x in shared.items()}
 
     @property
     def _fits(self) -> bool:
@@ -74,26 +109,28 @@ class Recommender:
 
     @cached_property
     def _whole(self) -> Dataset:
-        return self.data.unsplit()
+        features = self.data.item_features
+        further = features.further if features and "item_features" in self._plan.reads and not self._fits else ()
+        return replace(self.data.unsplit(), item_ids=np.append(self.data.item_ids, np.array(further, object)))
 
     @cached_property
     def _everyone(self) -> tuple[Simulator, State]:
-        return self._refitted(None) if self.data.has_held_out else (self.sim, self.state)
+        return (self.sim, self.state) if self._is_as_trained else self._refitted(None)
 
     def _refitted(self, members: np.ndarray | None) -> tuple[Simulator, State]:
         """Those users or all, after they have trained on their whole histories."""
         bounds = [] if members is None else _roomy(self._whole.train.sizes[members].max())
-        sim = clients_alone(self.config.bind(self.data), self._whole, self.data, bounds, members)
-        return sim, self._fitted(sim, self.state.shared)
+        sim = clients_alone(self._plan, self._whole, self.data, bounds, members)
+        return sim, self._fitted(sim, self._shared)
 
     def _fitted(self, sim: Simulator, shared: Params) -> State:
         return refitted(sim, shared, jax.random.key(self.config["seed"]))
 
     def _best(self, scores: jax.Array, known: np.ndarray, k: int) -> pd.DataFrame:
         own = np.asarray(scores)[0]
-        new = np.setdiff1d(np.arange(self.data.items), known)
+        new = np.setdiff1d(np.arange(self._whole.items), known)
         best = new[np.argsort(-own[new], kind="stable")[:k]]
-        return pd.DataFrame({"item": self.data.item_ids[best], "score": own[best]})
+        return pd.DataFrame({"item": self._whole.item_ids[best], "score": own[best]})
 
 
 def _roomy(history: int) -> list[int]:

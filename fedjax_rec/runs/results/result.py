@@ -13,17 +13,19 @@ from rich.filesize import decimal
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import CHECK, NOTHING_HELD_OUT, Dataset
+from fedjax_rec.data.new_items import new_pool, within
 from fedjax_rec.engine import Simulator, State
-from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.evaluation.activity import activity_groups
+from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import evaluated_users
+from fedjax_rec.evaluation.groups import Trait, activity_groups, feature_groups, traits_of
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.key import Key
+from fedjax_rec.key import Key, as_list
 from fedjax_rec.noise.accounting import brief_statement
 from fedjax_rec.reports import Figure, Report, TableAndNotes, with_margin
 from fedjax_rec.storage import SUMMARY_FORMAT, devices_in_words
 
 from .by_client import ByClient
+from .by_group import group_table
 from .clipping import describe_clipping
 from .divergence import Divergence, describe_divergence
 from .recommending import Recommender
@@ -69,7 +71,7 @@ class Result(Report):
         test: each test metric. They are NaN if the run diverged before it had a best round.
         standard_error: of each test metric, over users.
         validation: each validation metric.
-        baselines: popularity's test metrics, under that name.
+        baselines: the test metrics of `popularity`, and on ratings those of `biases`.
         chosen: the value that validation gave each key that was `auto`.
         privacy: `epsilon_per_round`, `epsilon_total`, and the guarantee's terms.
         bytes: what a client and a round upload and download.
@@ -100,7 +102,7 @@ class Result(Report):
     sim: Simulator
     state: State | None
     test_ranks: Ranks | None
-    popularity_ranks: Ranks | None  # its ranks in the test, unless the result was loaded
+    popularity_ranks: Ranks | None  # its ranks in the test, with the biases' predictions; unless it was loaded
     resolved: Config
     by_client: ByClient
     divergence: Divergence | None
@@ -117,7 +119,15 @@ class Result(Report):
         """The users of the test."""
         if not self.data.has_held_out:
             return np.zeros(0, int)
-        return evaluated_users(self.data, "test", self.config["eval.users"])
+        return evaluated_users(self.data, "test", self.config["eval.users"], self.config["eval.items"])
+
+    @cached_property
+    def _pool(self) -> np.ndarray | None:
+        return new_pool(self.data, "test", self.config["eval.items"]) if self.data.has_held_out else None
+
+    @cached_property
+    def traits(self) -> dict[str, Trait]:
+        return traits_of(self.data, self._evaluated)
 
     @cached_property
     def _recommender(self) -> Recommender:
@@ -127,11 +137,15 @@ class Result(Report):
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
-        """A row for each test item, with the length of its user's training history and its two ranks, from 1."""
+        """A row for each test item, with the length of its user's training history and its two ranks, from 1.
+
+        On ratings it also has the `rating` and the `prediction`.
+        """
         ranks = self.test_ranks or NO_RANKS
         ids = {"user": self.data.user_ids[ranks.users], "item": self.data.item_ids[ranks.items]}
         numbers = {"history": self.data.train.sizes[ranks.users], "rank": ranks.sampled, "full_rank": ranks.full}
-        return pd.DataFrame(ids | {name: column.astype(np.int32) for name, column in numbers.items()})
+        table = pd.DataFrame(ids | {name: column.astype(np.int32) for name, column in numbers.items()})
+        return table if ranks.ratings is None else table.assign(rating=ranks.ratings, prediction=ranks.predictions)
 
     def recommend(
         self, user: str | int | None = None, k: int = 10, *, items: Iterable[object] | None = None
@@ -139,8 +153,9 @@ class Result(Report):
         """The `k` best-scored items that a user has never touched, with their scores.
 
         Give a `user` of the data, or the `items` of someone new, the oldest first. With neither, it gives every
-        user's list, with the columns user, rank, item and score.
+        user's list, with the columns user, rank, item and score. On ratings, `items` maps each item to its rating.
         A list follows the user's whole history, the held-out items too. The server's parameters stay as trained.
+        A method that reads item features also ranks the items that have features and no interaction.
         """
         k = Key(1, least=1).check("k", k)
         if isinstance(items, str) or (user is not None and items is not None):
@@ -153,15 +168,31 @@ class Result(Report):
         self, metric: str | None = None, groups: int = 4, bounds: Sequence[float] | None = None
     ) -> pd.DataFrame:
         """A test metric by the length of the training history, in about equal `groups` or up to each of `bounds`."""
+        ranks = self._tested()
+        metric = metric or next(iter(self.test))
+        masks, rows = zip(*activity_groups(self.data.train.sizes[self._evaluated], groups, bounds), strict=True)
+        return pd.DataFrame(rows).assign(
+            **{metric: [x.mean() for x in ranks.of_groups(masks, self.config["eval.k"], metric)]}
+        )
+
+    def by_group(
+        self, column: str, metric: str | None = None, groups: int = 4, bounds: Sequence[float] | None = None
+    ) -> pd.DataFrame:
+        """A test metric by a feature of the users. A number is cut into about equal `groups`, or at `bounds`.
+
+        `_ci` is the half-width of a 95% interval over the group's users. `gap` is its difference from all other users,
+        and `p` is Welch's test of that gap, after Holm's correction if there are more than two groups.
+        """
+        ranks = self._tested()
+        found = feature_groups(self.traits, column, groups, bounds)
+        return group_table([ranks], self.config["eval.k"], metric or next(iter(self.test)), found)
+
+    def _tested(self) -> Ranks:
         if not self.data.has_held_out:
             raise InputError(NOTHING_HELD_OUT)
         if self.test_ranks is None:
             raise InputError("This run diverged before its first validation, so it has no test.")
-        values = self.test_ranks.per_user(self.config["eval.k"])
-        if (metric := metric or next(iter(values))) not in values:
-            raise InputError(f"{metric!r} has no value for each user. {nearest(metric, values)}")
-        found = activity_groups(self.data.train.sizes[self._evaluated], groups, bounds)
-        return pd.DataFrame([row | {metric: values[metric][members].mean()} for members, row in found])
+        return self.test_ranks
 
     def plot(self) -> Figure:
         """The learning curve: validation metrics and training loss by round."""
@@ -203,11 +234,11 @@ class Result(Report):
         return f"{name} on {data.users:,} users and {data.items:,} items: {end}"
 
     def table(self) -> pd.DataFrame:
-        """The test metrics beside popularity's, as text."""
+        """The test metrics beside the baselines', as text."""
         ours = [with_margin(self.test[name], self.standard_error[name]) for name in self.test]
-        popularity = [f"{value:.4f}" for value in self.baselines["popularity"].values()]
         columns = {self.config["method"]: ours}
-        columns.setdefault("popularity", popularity)
+        for baseline, values in self.baselines.items():
+            columns.setdefault(baseline, [f"{values[name]:.4f}" if name in values else "" for name in self.test])
         return pd.DataFrame(columns, index=list(self.test))
 
     def notes(self) -> list[str]:
@@ -240,6 +271,16 @@ class Result(Report):
                 yield of_setting(f"Check the data: {text.removeprefix(CHECK)}.")
         if self.config["eval.context"] == "validation" and data.has_held_out:
             yield of_setting("With eval.context=validation, a client also holds its validation items at the test.")
+        if (pool := self._pool) is not None:
+            k = as_list(self.config["eval.k"])[0]
+            yield of_setting(
+                f"With eval.items=new, only the test's {len(pool):,} new items are ranked. "
+                f"By chance, full_hr@{k} is about {min(k / len(pool), 1):.2g}; popularity ties them all, and so misses."
+            )
+        if "user_features" in self.resolved.bind(data).reads and self.privacy["epsilon_total"] is None:
+            yield of_setting(
+                "A user's features are never sent as such, but an upload without noise can give them away."
+            )
         if self.resolved.start:
             yield of_setting(self.resolved.start.note)
         if self.by_client.pieces and (kept := self._values_kept()):
@@ -249,20 +290,24 @@ class Result(Report):
         for transform in self.resolved.bind(data).transforms:
             if remark := transform.note():
                 yield of_setting(remark)
-        if len(self._evaluated) < np.count_nonzero(data.test.sizes):
+        if len(self._evaluated) < np.count_nonzero(within(data.test, self._pool).sizes):
             yield of_setting(f"Evaluated on a fixed sample of {len(self._evaluated):,} of the {data.users:,} users.")
         if self.status == "ok" and len(self.history) < self.config["rounds"]:
             yield Note("run", f"Stopped early, after round {len(self.history)}.")
-        if "test" in data.candidates:
-            yield of_setting("The sampled metrics use the candidates in the data's own files.")
-        elif short := (data.items - data.touched.sizes[self._evaluated] < data.sampled).sum():
-            yield of_setting(
-                f"{short:,} users have fewer than {data.sampled} untouched items, and so fewer candidates."
-            )
+        yield from map(of_setting, self._candidates())
         if any(name.startswith("er@") for name in self.test):
             yield of_setting("The exposure er is that of the last round, since the best may come before the attack.")
         if self.chosen:
             yield Note("run", f"Validation chose {' and '.join(f'{key}={x:g}' for key, x in self.chosen.items())}.")
+
+    def _candidates(self) -> Iterator[str]:
+        data = self.data
+        pool = self._pool
+        untouched = (data.items if pool is None else len(pool)) - within(data.touched, pool).sizes[self._evaluated]
+        if "test" in data.candidates and pool is None:
+            yield "The sampled metrics use the candidates in the data's own files."
+        elif short := (untouched < data.sampled).sum():
+            yield f"{short:,} users have fewer than {data.sampled} untouched items, and so fewer candidates."
 
     def _values_kept(self) -> list[str]:
         """The ways in which `clients` has less than the history summarises."""
@@ -290,7 +335,7 @@ class Result(Report):
     def as_text(self) -> TableAndNotes:
         table = self.table()
         validation = [f"{self.validation[name]:.4f}" if name in self.validation else "" for name in table.index]
-        table = table.set_axis(["test ± s.e.", "popularity's test"][: table.shape[1]], axis=1)
+        table = table.set_axis(["test ± s.e.", "popularity's test", "biases' test"][: table.shape[1]], axis=1)
         table.insert(0, "validation", validation)
         source = os.path.basename(self.config["data.source"])
         lines = [

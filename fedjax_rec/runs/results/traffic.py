@@ -1,12 +1,14 @@
 """The bytes that a method sends and keeps."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 from rich.filesize import decimal
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import Plan, Size, bytes_of, cohort_size, shapes_of
+from fedjax_rec.engine import Params, Plan, Size, bytes_of, cohort_size, given_of, shapes_of
 
 Traffic = dict[str, int | None]
 _NAMES = ("upload_per_client", "download_per_client", "upload_per_round", "download_per_round", "private_per_client")
@@ -24,7 +26,7 @@ def traffic(config: Config, data: Dataset) -> Traffic:
     if config["eval.table"] == "local":
         private += bytes_of(plan.storage.shared, data.items)
     up = round(_upload_bytes(plan))
-    down = _download_bytes(plan)
+    down = _download_bytes(plan, data)
     cohort = int(cohort_size(np.float32(config["participation"]), data.users))
     return dict(zip(_NAMES, (up, down, up * cohort, down * cohort, round(private)), strict=True))
 
@@ -41,10 +43,12 @@ def _upload_bytes(plan: Plan) -> float:
     return total + indices
 
 
-def _download_bytes(plan: Plan) -> int:
-    method = plan.method
+def _download_bytes(plan: Plan, data: Dataset) -> int:
+    def download(shared: Params, record: Params, given: Params) -> Params:
+        return plan.method.download(replace(plan, given=given).broadcast(shared), record)
+
     shapes = (shapes_of(kinds, plan.items) for kinds in (plan.storage.shared, plan.storage.records))
-    received = jax.eval_shape(lambda shared, record: method.download(method.broadcast(shared), record), *shapes)
+    received = jax.eval_shape(download, *shapes, given_of(plan.reads, data))
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(received))
 
 

@@ -13,6 +13,7 @@ from .parameters import Matched
 
 def start_from(earlier: Earlier, config: Config, data: Dataset) -> Start:
     _check_items(earlier.data, data)
+    _check_features(earlier.data, data, config.bind(data).reads)
     matched = Matched(earlier, config.bind(data), data)
     if not matched.names:
         raise InputError(f"init is a run of {earlier.keys['method']}, which has no parameter of {config['method']}'s.")
@@ -31,6 +32,14 @@ def _check_items(earlier: Dataset, data: Dataset) -> None:
             differences.append(f"only {side} has {len(extra):,}, such as {extra[0]!r}")
     if differences:
         raise InputError(f"init has other items: {'; '.join(differences)}.")
+
+
+def _check_features(earlier: Dataset, data: Dataset, reads: set[str]) -> None:
+    """A table with a row for each feature means nothing for other features, even if they are as many."""
+    for role in ("item", "user"):
+        before, now = (getattr(x, f"encoded_{role}s") for x in (earlier, data))
+        if f"{role}_features" in reads and before and now and before.names != now.names:
+            raise InputError(f"init has other {role} features, or other categories of them among its training rows.")
 
 
 def _trained_on(earlier: Earlier, leaks_anyway: bool) -> Dataset:

@@ -31,7 +31,9 @@ def round_bar(total: int, show: bool | None) -> Iterator[OnRounds]:
         shown: dict[str, float] = {}
 
         def on_rounds(count: int, row: dict[str, float]) -> None:
-            shown.update({name: x for name, x in row.items() if name == "loss" or name.startswith("val_hr@")})
+            shown.update(
+                {name: x for name, x in row.items() if name in ("loss", "val_rmse") or name.startswith("val_hr@")}
+            )
             bar.update(task, advance=count, description="  ".join(f"{name} {x:.3f}" for name, x in shown.items()))
 
         yield on_rounds

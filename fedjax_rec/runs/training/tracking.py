@@ -16,9 +16,10 @@ from fedjax_rec.config import Config, privacy_of
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Simulator, State, only, return_freed_memory
 from fedjax_rec.engine.rounds.faults import not_finite
+from fedjax_rec.evaluation.biases import with_biases
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
-from fedjax_rec.evaluation.metrics import CutOffs, Ranks
+from fedjax_rec.evaluation.metrics import CutOffs, Ranks, baseline_of, direction
 from fedjax_rec.evaluation.ranking import measured
 from fedjax_rec.key import as_list
 from fedjax_rec.storage import with_totals
@@ -44,6 +45,7 @@ class Evaluators:
         self.data = data
         self._sim = sim
         self._sample = configs[0]["eval.users"]
+        self._ranked = configs[0]["eval.items"]
         evaluations = sum(config["rounds"] // config["eval.every"] + 1 for config in configs)
         self._scorings = evaluations * min(self._sample or sim.plan.clients, sim.plan.clients)
         self._exposures: dict[Evaluator, Evaluator] = {}
@@ -51,7 +53,8 @@ class Evaluators:
         self.target = attack_target(data, configs[0].values) if attack and attack.width else None
         self.validate: Evaluator | None = None
         if data.has_held_out:
-            self.validate = Evaluator(sim, EvaluationSet.of(data, "validation", self._sample), self._scorings)
+            part = EvaluationSet.of(data, "validation", self._sample, self._ranked)
+            self.validate = Evaluator(sim, part, self._scorings)
 
     def exposure(self, usual: Evaluator, rank: Callable[[Evaluator], Ranks], k: CutOffs) -> dict[str, float]:
         """ER@K, under a targeted attack: the share of users who do not have the target, and get it in their top K."""
@@ -65,10 +68,12 @@ class Evaluators:
 
     @cached_property
     def test(self) -> tuple[Evaluator, Ranks]:
-        """The test's evaluator, and popularity's ranks in it."""
+        """The test's evaluator, and the baselines in it: popularity's ranks, and the biases' predictions."""
         return_freed_memory()
-        part = EvaluationSet.of(self.data, "test", self._sample)
+        part = EvaluationSet.of(self.data, "test", self._sample, self._ranked)
         popularity = part.popularity()  # first, so that its work does not meet two copies of the candidates
+        if self.data.ratings is not None:
+            popularity = with_biases(popularity, self.data)
         return evaluator_of_test(self._sim, part, self._scorings), popularity
 
 
@@ -139,7 +144,7 @@ class Tracker:
         config = self._config
         if progress.diverged or not config["eval.patience"]:
             return False
-        scores = pd.DataFrame(progress.rows)[f"val_{config.selection}"]
+        scores = direction(config.selection) * pd.DataFrame(progress.rows)[f"val_{config.selection}"]
         waited = progress.rounds - max(int(scores.idxmax()) + 1, self._patience_from)
         return waited >= config["eval.patience"] * config["eval.every"]
 
@@ -158,7 +163,7 @@ class Tracker:
         if config.gives_last_round:
             better = round > (progress.best_round or 0)
         else:
-            better = progress.best is None or scores[config.selection] > progress.validation[config.selection]
+            better = progress.best is None or config.merit(scores) > config.merit(progress.validation)
         if better:
             progress.best = None  # freed before its successor is made
             progress.best = copied(state) if will_be_donated else state
@@ -194,7 +199,7 @@ class Tracker:
             for value in config.keys[name].auto:
                 sim = replace(self.sim, hyper=self.sim.placed({name: value}))
                 scores = self._scores(self._evaluators.validate, sim, progress.best)[1]
-                if scores.get(config.selection, 0) > progress.validation[config.selection]:
+                if scores and config.merit(scores) > config.merit(progress.validation):
                     self.chosen[name] = value
                     worse = 0
                     self.sim = sim
@@ -213,6 +218,9 @@ class Tracker:
         privacy = privacy_of(config, self._plan, self.most_rounds, progress.stopped and len(rows) < config["rounds"])
         each = self._bytes["upload_per_client"]
         arrived = {"upload_per_round": round(each * rows["arrived"].mean())} if each and "arrived" in rows else {}
+        baselines: dict[str, dict[str, float]] = {"popularity": {}}
+        for metric, value in test.floor.items():
+            baselines.setdefault(baseline_of(metric), {})[metric] = value
         return Result(
             status="ok" if sound else "diverged",
             config=config.values,
@@ -222,7 +230,7 @@ class Tracker:
             test=test.metrics or dict.fromkeys(test.floor, math.nan),
             standard_error=test.errors or dict.fromkeys(test.floor, math.nan),
             validation=test.validation,
-            baselines={"popularity": test.floor},
+            baselines=baselines,
             chosen=self.chosen,
             privacy=privacy | {"clipping": clipping(config.values, rows)},
             bytes=self._bytes | arrived,

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fedjax_rec.config import KEYS, Config, data_part, inherited, reads_order, same_preset
+from fedjax_rec.config import KEYS, Config, data_part, inherited, same_preset
+from fedjax_rec.data import FEATURE_KEYS, reads_of
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
 from fedjax_rec.runs.training.journal import log
@@ -14,7 +15,7 @@ from fedjax_rec.storage.migrations import IMPLIED_OF_DATA
 from .grid import Design
 from .store import Outline
 
-_FREE = ("seed", "data.source")  # the fingerprint covers the source
+_FREE = ("seed", "data.source", *FEATURE_KEYS)  # the data's identity covers its sources
 _OF_ANY_METHOD = ("protocol", "eval.select", "eval.k", "eval.users", *IMPLIED_OF_DATA)
 
 
@@ -95,7 +96,7 @@ def _differences(
 
     def reading(identity: Identity) -> str:
         own: Layer = {key: x for key, x in data_part(completed(identity.keys, ())).items() if x != KEYS[key].default}
-        return str([sorted(own.items()), reads_order(identity.keys)])
+        return str([sorted(own.items()), reads_of(identity.data)])
 
     fingerprints = {reading(old): old.data for old in before}
     for new in now:

@@ -9,12 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.evaluation.metrics import baseline_of
 from fedjax_rec.reports import mean_and_margin
 from fedjax_rec.reports.figures import legend_below, log_axis, panels, plain
 from fedjax_rec.reports.paper import header_of
 
 from .grid import describe
 from .labels import Incomparable
+from .runs import floor_column
 from .store import Outline
 
 _SHARES = ("hr", "ndcg", "mrr", "er", "coverage", "gini")  # metrics between 0 and 1
@@ -40,9 +42,9 @@ def lines(summary: pd.DataFrame, outline: Outline, x: str | None, metric: str) -
         low, high = _interval(rows[metric], rows[f"{metric}_ci"], metric)
         errors = rows[metric] - low, high - rows[metric]
         axis.errorbar(rows["place"], rows[metric], errors, fmt="o" if named else "o-", capsize=3, label=label)
-    floor = summary.assign(place=summary[x].map(place)).groupby("place")[f"popularity_{metric}"]
+    floor = summary.assign(place=summary[x].map(place)).groupby("place")[floor_column(metric)]
     if (floor.nunique() == 1).all():
-        axis.plot(floor.first(), "_" if named else "_--", color="grey", markersize=12, label="popularity")
+        axis.plot(floor.first(), "_" if named else "_--", color="grey", markersize=12, label=baseline_of(metric))
     axis.set_xticks(list(place.values()), list(map(_tick, values)))
     if named and sum(len(str(value)) for value in values) > 50:
         axis.tick_params("x", labelrotation=30)
@@ -60,7 +62,7 @@ def heatmap(summary: pd.DataFrame, outline: Outline, x: str | None, y: str | Non
         raise Incomparable(
             f"A cell of {x} by {y} would hold several data sets, protocols or metrics. Select rows first."
         )
-    chosen = summary.sort_values("validation", ascending=False).drop_duplicates([x, y])
+    chosen = summary.sort_values("merit", ascending=False).drop_duplicates([x, y])
     cells = chosen.pivot(index=y, columns=x, values=metric).reindex(index=grid[y], columns=grid[x]).to_numpy(float)
     title = f"Test {metric}, mean over seeds" + ("; other keys chosen on validation" if len(grid) > 2 else "")
     figure, [axis] = panels(1, title, outline.protocol())
@@ -87,7 +89,7 @@ class Curves(NamedTuple):
     """One data set's panel."""
 
     by_label: dict[str, list[pd.DataFrame]]  # the curve of each seed that did not diverge
-    popularity: float | None  # its test score
+    floor: float | None  # the baseline's test score
 
 
 def curves(by_data: dict[str, Curves], against: str, metric: str, protocol: str) -> Figure:
@@ -102,8 +104,8 @@ def curves(by_data: dict[str, Curves], against: str, metric: str, protocol: str)
         for label, seeds in panel.by_label.items():
             shown = " " + plain(label)  # a legend hides a label that begins with _
             _curve(axis, seeds, column, metric, shown, styles[label])
-        if panel.popularity is not None:
-            axis.axhline(panel.popularity, color="grey", linestyle="--", label="popularity, test")
+        if panel.floor is not None:
+            axis.axhline(panel.floor, color="grey", linestyle="--", label=f"{baseline_of(metric)}, test")
         if against == "rounds":
             axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         elif any(curve[column].max() > 0 for seeds in panel.by_label.values() for curve in seeds):

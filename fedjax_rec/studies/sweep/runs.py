@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config import selection
+from fedjax_rec.config import selection, value_of
 from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.evaluation.metrics import baseline_of, direction
 from fedjax_rec.noise.accounting import WEAK_EPSILON
 from fedjax_rec.reports import mean_and_margin
 from fedjax_rec.storage import devices_in_words, note_kinds
@@ -44,18 +45,22 @@ class Sweep:
             first = next(iter(runs.values())).summary
             row = self.outline.point(setting) | {"seeds": len(finished), "diverged": len(runs) - len(finished)}
             row["validation"] = mean_and_margin([_selection(config, run) for run in finished])[0]
-            for metric, popularity in first["baselines"]["popularity"].items():
+            for metric in first["test"]:
                 row[metric], row[f"{metric}_ci"] = mean_and_margin([run["test"][metric] for run in finished])
-                row[f"popularity_{metric}"] = popularity
+                row[floor_column(metric)] = floor_of(first, metric)
             for key in ("epsilon_per_round", "epsilon_total"):
                 row[key] = max(
                     (x for r in runs.values() if (x := r.summary["privacy"][key]) is not None), default=np.nan
                 )
             rows[setting] = row
         summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("setting")
-        sound = summary[summary["diverged"] == 0]
-        winners = sound["validation"].groupby(sound.index.map(self.contest)).idxmax()
+        merits = self.merits(summary)[summary["diverged"] == 0]
+        winners = merits.groupby(merits.index.map(self.contest)).idxmax()
         return summary.assign(best=summary.index.isin(winners))
+
+    def merits(self, summary: pd.DataFrame) -> pd.Series:
+        """A summary's validation scores, with the sign that makes more better."""
+        return summary["validation"] * [direction(selection(self.outline.settings[i])) for i in summary.index]
 
     def notes(self) -> list[str]:
         """What holds for the runs, each said once. The ε of each is a column."""
@@ -96,8 +101,10 @@ class Sweep:
         return {seed: r for seed, r in runs.items() if metric is None or seed in sound}
 
     def evaluation_set(self, setting: int) -> tuple[str, int]:
-        run = next(iter(self.runs(setting).values()))
-        return run.summary["data"]["fingerprint"], self.outline.settings[setting]["eval.users"]
+        data = next(iter(self.runs(setting).values())).summary["data"]
+        keys = self.outline.settings[setting]
+        split = data["fingerprint"] + (f" with the ratings {data['ratings']}" if "ratings" in data else "")
+        return split + (" on new items" if value_of("eval.items", keys) == "new" else ""), keys["eval.users"]
 
     def contest(self, setting: int) -> str:
         """Settings may be compared by their validation scores only if this is the same."""
@@ -141,6 +148,16 @@ class Sweep:
         evaluated = summary.get("evaluated_users", len(record.activity))
         row |= {"protocol": summary["protocol"], "evaluated_users": evaluated, "round_s": summary["timing"]["round_s"]}
         return row | {"device": summary["environment"]["device"], "setting_id": outline.ids[run[0]]}
+
+
+def floor_column(metric: str) -> str:
+    """The column of a summary that has the baseline's value."""
+    return f"{baseline_of(metric)}_{metric}"
+
+
+def floor_of(summary: Mapping[str, Any], metric: str) -> float | None:
+    """The baseline's value in one run."""
+    return summary["baselines"].get(baseline_of(metric), {}).get(metric)
 
 
 def _selection(config: Mapping[str, Any], summary: Mapping[str, Any]) -> float:

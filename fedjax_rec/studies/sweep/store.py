@@ -12,17 +12,19 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config import CONFIG, KEYS, Config, unedited
+from fedjax_rec.config import CONFIG, KEYS, Config, unedited, value_of
 from fedjax_rec.errors import InputError
+from fedjax_rec.evaluation.groups import Trait
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.reports.text import escaped
-from fedjax_rec.runs.results.files import ROUNDS, SUMMARY, read_ranks, save_result
+from fedjax_rec.runs.results.files import ROUNDS, SUMMARY, read_ranks, save_result, stored_ranks, stored_traits
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.storage import UNREADABLE, Identity, Kind, Output, newest, sweep_record, with_totals
+from fedjax_rec.storage.migrations import LATER_KEYS
 
 SWEEP = Kind("a sweep", "sweep.json", 3)
 TUNING = Kind("a tuning", "tune.json", 2)
-_TELLING = ("method", "data.source", "protocol", "eval.select", "eval.context")
+_TELLING = ("method", "data.source", "protocol", "eval.select", "eval.context", "eval.items")
 
 RunId = tuple[int, int]  # the setting's place in the grid, and the seed
 
@@ -54,7 +56,7 @@ class Outline:
     @cached_property
     def columns(self) -> list[str]:
         """What tells the settings apart in a table."""
-        differing = [key for key in _TELLING if len({str(setting.get(key)) for setting in self.settings}) > 1]
+        differing = [key for key in _TELLING if len({str(value_of(key, setting)) for setting in self.settings}) > 1]
         return list(dict.fromkeys([*(["name"] if any(self.names) else []), *self.keys, *differing]))
 
     def point(self, setting: int) -> dict[str, Any]:
@@ -71,8 +73,7 @@ class Outline:
 
         def word(name: str, identity: Identity) -> str:
             keys = {k: x for k, x in identity.keys.items() if k != "seed" and not (k in KEYS and KEYS[k].incidental)}
-            if keys["eval.context"] == "train":  # as in the settings that were stored before that key
-                del keys["eval.context"]
+            keys = {k: x for k, x in keys.items() if k not in LATER_KEYS or x != KEYS[k].default}
             code = identity.code.get("contents") or identity.code.get("digests") or None
             text = json.dumps([name, keys, identity.data, code], sort_keys=True)
             return "s" + hashlib.sha256(text.encode()).hexdigest()[:11]
@@ -102,18 +103,20 @@ class Record:
     ranks: Ranks
     activity: np.ndarray
     curve: pd.DataFrame  # the validated rounds
-    popularity: Ranks | None  # in the same test. Format 2 does not store them
+    popularity: Ranks | None  # in the same test, with the biases' predictions. Format 2 does not store them
+    traits: dict[str, Trait]  # of the evaluated users
 
     @classmethod
     def of(cls, summary: dict[str, Any], columns: Mapping[str, Any], rows: pd.DataFrame) -> Self:
-        users = columns["user_number"]
-        ranks = Ranks(users, np.empty(0), columns["rank"], columns["full_rank"])
+        ranks = stored_ranks(columns)
         rows = with_totals(rows, summary["timing"]["round_s"], summary.get("bytes", {}).get("upload_per_client"))
         curve = rows.filter(regex="^(round|seconds|bytes_uploaded|val_.*)$").dropna(thresh=4)
         popularity = None
         if "popularity_rank" in columns:
             popularity = replace(ranks, sampled=columns["popularity_rank"], full=columns["popularity_full_rank"])
-        return cls(summary, ranks, columns["history"][np.diff(users, prepend=-1) != 0], curve, popularity)
+            popularity = replace(popularity, predictions=columns.get("biases_prediction"))
+        activity = columns["history"][np.diff(ranks.users, prepend=-1) != 0]
+        return cls(summary, ranks, activity, curve, popularity, stored_traits(columns))
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -11,8 +11,8 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.config import Config, ConfigSource, seed_list
-from fedjax_rec.data import NOTHING_HELD_OUT, SYNTHETIC, Dataset
-from fedjax_rec.engine import Plan, Simulator, budgets, make_mesh
+from fedjax_rec.data import NOTHING_HELD_OUT, SYNTHETIC, Dataset, follows_from_keys
+from fedjax_rec.engine import Simulator, budgets, make_mesh
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 from fedjax_rec.runs.planning import (
@@ -21,6 +21,7 @@ from fedjax_rec.runs.planning import (
     check_generator_memory,
     check_memory,
     check_new_run,
+    check_no_audit,
     estimate,
     gather_layers,
     open_data,
@@ -47,7 +48,7 @@ class Inspection(NamedTuple):
 
     name: str
     measure: Callable[[Result], dict[str, Any]]
-    bytes: Callable[[Plan], float]  # the memory that it takes
+    bytes: Callable[[Config, Dataset | None], float]  # the memory that it takes. It refuses what it cannot measure
 
 
 def sweep(
@@ -190,11 +191,13 @@ def _open_files(configs: Sequence[Config], source: DataSource, inspection: Inspe
     for config in configs:
         keys = data_keys(config)
         make_mesh(config["devices"])
-        if config["data.source"] != SYNTHETIC and keys not in files:
+        if not inspection:
+            check_no_audit(config)
+        if not follows_from_keys(config.values) and keys not in files:
             files[keys] = open_data(config.values, source)
         if config.values.get("client.half_life"):
             (files.get(keys) or open_data(config.values | {"data.clients": 1}, None)).ages()
-        check_memory(config, files.get(keys), extra=inspection.bytes(config.bind(files.get(keys))) if inspection else 0)
+        check_memory(config, files.get(keys), extra=inspection.bytes(config, files.get(keys)) if inspection else 0)
         if config["data.source"] == SYNTHETIC:
             check_generator_memory(config.values)
     return files

@@ -11,13 +11,15 @@ import pandas as pd
 
 from fedjax_rec.config import selection
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.evaluation.activity import activity_groups
+from fedjax_rec.evaluation.groups import activity_groups, feature_groups
+from fedjax_rec.evaluation.metrics import baseline_of
 from fedjax_rec.noise.accounting import epsilon_text
 from fedjax_rec.reports import Figure, TableAndNotes, mean_and_margin, paired_test, to_latex, to_markdown, with_margin
 from fedjax_rec.reports.report import as_html
+from fedjax_rec.runs.results.by_group import group_table
 
 from .labels import Names, labels
-from .runs import Setting, Sweep
+from .runs import Setting, Sweep, floor_column, floor_of
 
 
 class SweepTable(pd.DataFrame):
@@ -64,7 +66,7 @@ class SweepTable(pd.DataFrame):
     def summary(self) -> pd.DataFrame:
         """A row for each setting: means over seeds, with `_ci`, the half-width of their 95% intervals.
 
-        `best` marks the highest mean validation score among the settings that share data, protocol and
+        `best` marks the best mean validation score among the settings that share data, protocol and
         metric, and never diverged.
         """
         return self.sweep.summary()
@@ -107,11 +109,27 @@ class SweepTable(pd.DataFrame):
         rows = []
         for setting in sweep.settings():
             if runs := sweep.runs(setting, metric):
-                if (scores := sweep.by_user(setting, list(runs), metric)) is None:
-                    raise InputError(f"{metric} has no value for each user.")
+                k = sweep.outline.settings[setting]["eval.k"]
                 for members, row in activity_groups(next(iter(runs.values())).activity, groups, bounds):
-                    mean, margin = mean_and_margin(scores[:, members].mean(axis=1))
+                    means = [run.ranks.of_groups([members], k, metric)[0].mean() for run in runs.values()]
+                    mean, margin = mean_and_margin(means)
                     rows.append(sweep.outline.point(setting) | row | {metric: mean, f"{metric}_ci": margin})
+        return pd.DataFrame(rows)
+
+    def by_group(
+        self, column: str, metric: str | None = None, groups: int = 4, bounds: Sequence[float] | None = None
+    ) -> pd.DataFrame:
+        """As `Result.by_group`, for each setting. A user's value is their mean over the seeds."""
+        sweep = self.sweep
+        metric = sweep.metric(metric)
+        rows = []
+        for setting in sweep.settings():
+            if runs := list(sweep.runs(setting, metric).values()):
+                found = feature_groups(runs[0].traits, column, groups, bounds)
+                table = group_table(
+                    [run.ranks for run in runs], sweep.outline.settings[setting]["eval.k"], metric, found
+                )
+                rows += [sweep.outline.point(setting) | row for row in table.to_dict("records")]
         return pd.DataFrame(rows)
 
     def report(self, form: str = "markdown") -> str:
@@ -134,9 +152,8 @@ class SweepTable(pd.DataFrame):
 
         sweep = self.sweep
         summary = sweep.summary()
-        return heatmap(
-            summary.assign(contest=summary.index.map(sweep.contest)), sweep.outline, x, y, sweep.metric(metric)
-        )
+        summary = summary.assign(contest=summary.index.map(sweep.contest), merit=sweep.merits(summary))
+        return heatmap(summary, sweep.outline, x, y, sweep.metric(metric))
 
     def plot_curves(self, against: str = "rounds", metric: str | None = None, names: Names | None = None) -> Figure:
         """Each setting's validation metric against `rounds`, `seconds` or `bytes`, with a panel for each data set.
@@ -152,7 +169,7 @@ class SweepTable(pd.DataFrame):
         by_data: dict[str, Curves] = {}
         for setting, (data, label) in labels(sweep.outline, sweep.settings(), names).items():
             summary = next(iter(sweep.runs(setting).values())).summary
-            panel = by_data.setdefault(data, Curves({}, summary["baselines"]["popularity"].get(metric)))
+            panel = by_data.setdefault(data, Curves({}, floor_of(summary, metric)))
             if metric in summary["test"]:
                 panel.by_label[label] = [record.curve for record in sweep.runs(setting, metric).values()]
         return curves(by_data, against, metric, sweep.outline.protocol())
@@ -174,7 +191,7 @@ class SweepTable(pd.DataFrame):
         metrics = [name for name in summary if f"{name}_ci" in summary]
         for metric in metrics:
             text[metric] = list(map(with_margin, summary[metric], summary[f"{metric}_ci"]))
-        text[f"popularity {metrics[0]}"] = summary[f"popularity_{metrics[0]}"].map("{:.4f}".format)
+        text[f"{baseline_of(metrics[0])} {metrics[0]}"] = summary[floor_column(metrics[0])].map("{:.4f}".format)
         if summary["epsilon_total"].notna().any():
             text["ε a round"], text["ε in all"] = (
                 summary[x].map(epsilon_text) for x in ("epsilon_per_round", "epsilon_total")

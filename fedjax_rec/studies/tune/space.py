@@ -89,7 +89,9 @@ def parse_space(space: Any, layers: list[Layer]) -> Space:
 
 
 def _axis(key: str, given: Any, layers: list[Layer]) -> Range | Choices:
-    if key in ("seed", "method", "protocol", "eval.select", "eval.k", "eval.users") or key.startswith("data."):
+    if key in ("seed", "method", "protocol", "eval.select", "eval.k", "eval.users", "eval.items") or key.startswith(
+        "data."
+    ):
         raise InputError(f"{key} cannot be tuned: trials must share the method, the data and the metric.")
 
     def checked(values: Iterable[Any]) -> list[Any]:

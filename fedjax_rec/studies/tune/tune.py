@@ -9,9 +9,10 @@ import jax
 import pandas as pd
 
 from fedjax_rec.config import CONFIG, KEYS, Config, ConfigSource, inherited, merged, resolve, same_preset
-from fedjax_rec.data import NOTHING_HELD_OUT, Dataset
+from fedjax_rec.data import FEATURE_KEYS, NOTHING_HELD_OUT, Dataset
 from fedjax_rec.engine import only
 from fedjax_rec.errors import InputError
+from fedjax_rec.evaluation.metrics import direction
 from fedjax_rec.key import LARGEST_WHOLE, Key, Layer
 from fedjax_rec.reports import Report, TableAndNotes, to_csv
 from fedjax_rec.runs.planning import (
@@ -34,6 +35,7 @@ from ..sweep.sweep import run_sweep
 from ..sweep.table import SweepTable
 from .space import Choices, Space, default_space, parse_space
 
+_NO_SCORE = -1e30  # below that of any trial that finishes
 _SEARCH_HAS_NO_EPSILON = (
     "The search has no ε: its trials share their noise, and the raw validation items chose the winner."
 )
@@ -157,7 +159,7 @@ def tune(
         table = study.table()
         if not len(sound := table[table["status"] == "ok"]):
             raise InputError(_why_no_winner(table))
-        number = sound["trial"][sound[f"val_{base.selection}"].idxmax()]
+        number = sound["trial"][(direction(base.selection) * sound[f"val_{base.selection}"]).idxmax()]
         [winner] = [trial for trial in study.finished() if trial.number == number]
         values = study.values(winner) or {}
         design = Design([*layers, values, {"seed": record["test_seed"]}])
@@ -183,7 +185,9 @@ def _record(base: Config, data: Dataset, space: Space, stored: dict[str, Any] | 
 
 
 def _check_resumable(output: Output, stored: dict[str, Any], record: dict[str, Any]) -> None:
-    difference = Identity(**stored["identity"]).difference(Identity(**record["identity"]), KEYS, ["data.source"])
+    difference = Identity(**stored["identity"]).difference(
+        Identity(**record["identity"]), KEYS, ["data.source", *FEATURE_KEYS]
+    )
     if difference or stored["space"] != record["space"]:
         difference = difference or f"its space is {describe(stored['space'])}, not {describe(record['space'])}"
         raise InputError(f"Cannot resume the tuning in {output.path}: {difference}.")
@@ -219,7 +223,7 @@ class _Trials:
             check_new_run(config, self._data)
             check_memory(config, self._data)
         except InputError as error:  # values that are each allowed, but not together
-            return 0.0, {"status": "refused", "reason": str(error)}, False
+            return _NO_SCORE, {"status": "refused", "reason": str(error)}, False
         if self._last is None or len(compile_groups([self._last[0], config])) > 1:
             cover = covering([config, *(config.replace(end) for end in self._ends)])
             sim = make_simulator(cover, self._data, runs=self._seeds)
@@ -229,7 +233,7 @@ class _Trials:
 
         def judge(row: dict[str, float]) -> bool:
             if (score := row.get(f"val_{config.selection}")) is not None:
-                trial.report(score, row["round"])
+                trial.report(direction(config.selection) * score, row["round"])
                 poor.extend([1] if row["round"] < config["rounds"] and trial.should_prune() else [])
             return bool(poor)
 
@@ -238,7 +242,7 @@ class _Trials:
         facts = {"status": "diverged" if progress.diverged else "pruned" if poor else "ok"}
         found = {"rounds_run": len(progress.rows), "best_round": progress.best_round} | run.chosen
         scores = {f"val_{name}": x for name, x in progress.validation.items()}
-        return 0.0 if progress.diverged else progress.validation[config.selection], facts | found | scores, bool(poor)
+        return _NO_SCORE if progress.diverged else config.merit(progress.validation), facts | found | scores, bool(poor)
 
 
 def _warnings(space: Space, values: Layer, facts: dict[str, Any], config: Config) -> list[str]:

@@ -1,0 +1,93 @@
+"""The features of a data set's items or users: as they were read, and as a model gets them."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy
+
+from .encoding import standardised
+
+DENSE = ("number", "vector")
+KINDS = (*DENSE, "category", "flag", "list")
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A `DENSE` kind has an array with NaN for gaps. Any other has a sparse matrix, with a column for each label."""
+
+    name: str
+    kind: str
+    values: Any  # [rows, width]
+    labels: tuple[str, ...] = ()
+
+    def filled(self) -> np.ndarray:
+        return ~np.isnan(self.values[:, 0]) if self.kind in DENSE else np.diff(self.values.indptr) > 0
+
+    def of(self, rows: np.ndarray) -> Self:
+        """Row -1 is a gap."""
+        if self.kind in DENSE:
+            return replace(self, values=np.where(rows[:, None] >= 0, self.values[rows], np.nan))
+        gap = scipy.sparse.csr_array((1, self.values.shape[1]), dtype=np.float32)
+        return replace(self, values=scipy.sparse.vstack([self.values, gap], format="csr")[rows])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        values = self.values
+        if self.kind in DENSE:
+            return {"values": values}
+        return {"values": values.data, "codes": values.indices, "ends": values.indptr}
+
+
+class Encoded(NamedTuple):
+    """`[rows, features]` in two blocks. The sparse features come first."""
+
+    sparse: "scipy.sparse.csr_array"
+    numbers: np.ndarray
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """A row for each item or user of the data, and then one for each of the `further` ids, which the data lacks."""
+
+    columns: tuple[Column, ...]
+    further: tuple[str, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        return self.columns[0].values.shape[0]
+
+    def of(self, rows: np.ndarray) -> Self:
+        return type(self)(tuple(column.of(rows) for column in self.columns))
+
+    @cached_property
+    def digest(self) -> str:
+        described = [[x.name, x.kind, x.labels] for x in self.columns]
+        digest = hashlib.sha256(json.dumps([described, self.further]).encode())
+        for column in self.columns:
+            for array in column.arrays().values():
+                digest.update(np.nan_to_num(array, nan=np.inf).astype("<f8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def encoded(self, training: np.ndarray) -> Encoded:
+        """`training` marks the rows that set the scales. A label that none of those has is left out."""
+        training = np.pad(training, (0, self.rows - len(training)))
+        sparse = [scipy.sparse.csr_array((self.rows, 0), dtype=np.float32)]
+        names: list[str] = []
+        numbers = [np.zeros((self.rows, 0), np.float32)]
+        number_names: list[str] = []
+        for column in self.columns:
+            if column.kind in DENSE:
+                width = column.values.shape[1]
+                numbers.append(standardised(column.values, training).astype(np.float32))
+                number_names += [column.name] if width == 1 else [f"{column.name} {i}" for i in range(width)]
+            else:
+                seen = np.unique(column.values[np.flatnonzero(training)].indices)
+                block = column.values[:, seen]
+                sparse.append(block / float(np.abs(block[np.flatnonzero(training)].data).max(initial=0) or 1))
+                names += [f"{column.name}={column.labels[i]}" for i in seen]
+        matrix = scipy.sparse.hstack(sparse, format="csr", dtype=np.float32).sorted_indices()
+        return Encoded(matrix, np.hstack(numbers), (*names, *number_names))

@@ -1,0 +1,40 @@
+"""The data that every device has whole: features, and which items are new. It is an argument of the program."""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from fedjax_rec.data import Dataset
+from fedjax_rec.data.features.table import Encoded
+
+from ..arrays import FeatureTable, Params, take
+
+ITEM_FEATURES, USER_FEATURES, NEW_ITEMS = GIVEN = "item_features", "user_features", "new_items"
+
+
+def given_of(names: set[str], data: Dataset, trained_on: Dataset | None = None) -> Params:
+    """On the host. Scales, categories and what is new are those of the data that the server was `trained_on`."""
+    source = trained_on or data
+    given: Params = {}
+    if NEW_ITEMS in names:
+        given[NEW_ITEMS] = np.pad(source.new_items, (0, data.items - source.items), constant_values=True)
+    if ITEM_FEATURES in names and source.encoded_items:
+        given[ITEM_FEATURES] = FeatureTable.of(source.encoded_items, data.items)
+    if USER_FEATURES in names and (users := source.encoded_users):
+        given[USER_FEATURES] = FeatureTable.of(users if data.user_features else _of_nobody(users), data.users)
+    return given
+
+
+def _of_nobody(users: Encoded) -> Encoded:
+    """Someone new has no features."""
+    return users._replace(sparse=0 * users.sparse[:1], numbers=np.zeros_like(users.numbers[:1]))
+
+
+def for_client(name: str, whole: Any, user: Array, ids: Array | None) -> Any:
+    """What a client has of one of the `GIVEN`: its own features, and the rows `ids` of the items', or else all."""
+    if name == USER_FEATURES:
+        return whole.rows(user)
+    if ids is None:
+        return whole
+    return whole.rows(ids) if name == ITEM_FEATURES else take(whole, ids)
