@@ -25,7 +25,7 @@ NEW = {
     "amazon": ATTRIBUTES | {"data.split": "new-items", "eval.k": 20},
 }
 RATINGS = {"data.feedback": "ratings", "data.split": "ratio", "data.time_column": "none"}
-TURNS = 3
+TURNS = 2
 
 
 def plain(*methods):
@@ -84,7 +84,7 @@ def speed():
             tags = ["|".join(map(str, rng.choice(1000, 20, replace=False))) for _ in ids]
             pd.DataFrame({"item": ids, "tags": tags}).to_csv(file := Path(scratch, "tags.csv"), index=False)
             for dim, epochs in ((64, 1), (16, 5)):
-                keys = data | {"model.dim": dim, "client.epochs": epochs, "client.loss": "bce", "engine.classes": 4}
+                keys = data | {"model.dim": dim, "client.epochs": epochs, "client.loss": "bce", "engine.classes": 3}
                 keys |= {"client.lr": 1, "server.optimizer": "adam", "server.lr": 0.02, "rounds": 10, "eval.users": 100}
                 pair = {"method": "fedmf"}, {"method": "fedfm", "data.item_features": file}
                 turns = [[command("run", keys | x, cache=scratch).round_s for x in pair] for _ in range(TURNS)]

@@ -76,7 +76,7 @@ def full_name(key: object) -> str:
 
 def resolve(layers: Sequence[Layer]) -> Config:
     """Check the layers, of which a later one overrides an earlier, and fill in the preset and the defaults."""
-    named = find_method(value_of("method", merged(layers)))
+    named: Any = find_method(value_of("method", merged(layers)))
     method = on_ratings(named) if _checked("data.feedback", merged(layers)) == "ratings" else named
     layers = [migrations.completed(layer, keys_of(method)) for layer in layers]
     if not method.federated:

@@ -171,11 +171,11 @@ class Dataset:
 
     @cached_property
     def encoded_items(self) -> Encoded | None:
-        return self.item_features and self.item_features.encoded(~self.new_items)
+        return self.item_features.encoded(~self.new_items) if self.item_features else None
 
     @cached_property
     def encoded_users(self) -> Encoded | None:
-        return self.user_features and self.user_features.encoded(self.train.sizes > 0)
+        return self.user_features.encoded(self.train.sizes > 0) if self.user_features else None
 
     def of(self, users: np.ndarray) -> "Dataset":
         """Some of the users, in rising order, with the same catalogue and the same split."""

@@ -84,7 +84,8 @@ class FedFM(FedMF):
 
     @affine
     def score(self, params: Params) -> Array:
-        return (params["Q"] + params.get("G", 0)) @ (params["p"] + self._from_features(params))
+        vector = params["p"] + self._from_features(params)
+        return sum(table @ vector for table in only("QG", params).values())
 
     @factored
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:

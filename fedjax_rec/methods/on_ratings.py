@@ -1,6 +1,7 @@
 """Under `data.feedback=ratings`, a method's name may stand for another class."""
 
 from functools import cache
+from typing import Any
 
 from fedjax_rec.engine import Implicit, Method, Ratings, is_ours
 from fedjax_rec.errors import InputError
@@ -18,7 +19,7 @@ class RatedMethod(Method):
 
 
 @cache  # so that equal plans stay equal
-def on_ratings(method: type[Method]) -> type[Method]:
+def on_ratings(method: Any) -> type[Method]:
     """A user's subclass of `Method` or of `FedMF` keeps its own code, and gets the rest from the class for ratings."""
     if method.task.rated:
         return method

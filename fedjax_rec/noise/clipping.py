@@ -20,8 +20,7 @@ def clip_l1(upload: Tree, bound: ArrayLike) -> tuple[Tree, Array]:
     Examples:
         >>> clipped, norm = fr.privacy.clip_l1({"Q": jnp.ones((7, 4))}, 1.0)
     """
-    # As a product it is several times as fast on a CPU as a reduction.
-    norms = (jnp.vdot(jnp.abs(leaf), jnp.ones_like(leaf), precision="highest") for leaf in jax.tree.leaves(upload))
+    norms = (_total(jnp.abs(leaf)) for leaf in jax.tree.leaves(upload))
     return _scaled(upload, sum(norms, jnp.zeros(())), bound)
 
 
@@ -35,8 +34,15 @@ def clip_l2(upload: Tree, bound: ArrayLike) -> tuple[Tree, Array]:
     Examples:
         >>> clipped, norm = fr.privacy.clip_l2({"Q": jnp.ones((7, 4))}, 1.0)
     """
-    square = sum((jnp.vdot(leaf, leaf, precision="highest") for leaf in jax.tree.leaves(upload)), jnp.zeros(()))
+    square = sum((_total(leaf * leaf) for leaf in jax.tree.leaves(upload)), jnp.zeros(()))
     return _scaled(upload, jnp.sqrt(jnp.where(square == 0, 1, square)) * (square != 0), bound)
+
+
+def _total(x: Array) -> Array:
+    """On a CPU, products are several times as fast as a reduction. Flattening a table first stops vectorisation."""
+    for length in reversed(x.shape):
+        x = jnp.matmul(x, jnp.ones(length, x.dtype), precision="highest")
+    return x
 
 
 def shrinkage(norm: Array, bound: ArrayLike) -> Array:

@@ -41,12 +41,12 @@ def load_dataset(path: Path) -> Dataset:
         others |= {name: _features(arrays, name, facts[name]) for name in _FEATURES if name in facts}
         names = [name.removesuffix("_starts") for name in arrays if name.endswith("_starts")]
         lists = {name: ItemLists(arrays[f"{name}_starts"], arrays[f"{name}_items"]) for name in names}
+    others |= {part: lists.pop(part) for part in _PARTS}
     data = Dataset(
         np.array(facts["users"], object),
         np.array(facts["items"], object),
-        **{part: lists.pop(part) for part in _PARTS},
-        sampled=facts.get("sampled", CANDIDATES),
         **others,
+        sampled=facts.get("sampled", CANDIDATES),
         seed=facts["seed"],
         notes=tuple(facts["notes"]),
         config=facts["config"],

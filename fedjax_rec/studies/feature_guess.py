@@ -22,8 +22,8 @@ def guess_feature(blocks: Sequence[np.ndarray], groups: np.ndarray) -> dict[str,
     found = []
     for evidence in (_held_out_evidence(_kernel(block), labels, fold) for block in blocks):
         auc = np.mean([roc(*pair)[0] for pair in zip(evidence.T, labels.T, strict=True)])
-        found.append((auc, _accuracy(shares + evidence, labels)))
-    return dict(zip(MEASURES, map(float, (*max(found), _accuracy(shares, labels))), strict=True))
+        found.append((float(auc), _accuracy(shares + evidence, labels)))
+    return dict(zip(MEASURES, (*max(found), _accuracy(shares, labels)), strict=True))
 
 
 def _kernel(clues: np.ndarray) -> np.ndarray:

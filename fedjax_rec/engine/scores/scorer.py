@@ -45,7 +45,7 @@ def reads_history(plan: Plan) -> bool:
 class Scorer:
     """One state, on one device. With a `pool`, those items alone are ranked, and `Queries` have places in it."""
 
-    def __init__(self, plan: Plan, state: State, pool: Array | None = None) -> None:
+    def __init__(self, plan: Plan, state: State, pool: Any = None) -> None:
         self.round = Round(plan, state)
         self._method = plan.method
         self._storage = plan.storage

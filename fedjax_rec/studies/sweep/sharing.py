@@ -33,5 +33,5 @@ def _may_trace_clients(config: Config, data: Dataset) -> bool:
     """A user's code may shape an array by the number of clients, as records, guests and kept uploads do."""
     plan = config.bind(data)
     shaped = plan.storage.records or plan.aggregator.keeps_uploads or len(plan.populations) > 1
-    shaped = shaped or plan.reads or plan.task.rated  # what training has seen then shapes the plan
-    return not (shaped or own_classes(config) or config.method.fit is not Method.fit)
+    follows_the_data = plan.reads or plan.task.rated  # in its features, or in the range of its ratings
+    return not (shaped or follows_the_data or own_classes(config) or config.method.fit is not Method.fit)
