@@ -31,12 +31,14 @@ nav:
       - notebooks/7-unlearning.md
       - notebooks/8-attacks-and-defences.md
       - notebooks/9-next-item.md
+      - notebooks/10-features-and-ratings.md
   - How to:
       - Read your data: data.md
       - Run, resume and recommend: running.md
       - Sweep a grid: sweeps.md
       - Write a paper: paper.md
       - Predict the next item: sequences.md
+      - Use features and ratings: features.md
       - Add your own method: extending.md
       - Debug it: debugging.md
       - Attack and defend: robustness.md
@@ -55,6 +57,7 @@ nav:
   - Results:
       - Accuracy: comparison.md
       - Speed: speed.md
+      - Features and ratings: features-results.md
       - Privacy: privacy-results.md
       - SAM, calibration and γ: findings.md
       - Unlearning: vertical-results.md

@@ -52,6 +52,7 @@ def warm():
 
 def ratings():
     settings = plain("ials", "fedmf") | {f"fedrec, ρ = {x}": {"method": "fedrec", "client.decoys": x} for x in (0, 1)}
+    settings["fedrec, ρ = 1, paper"] = {"method": "fedrec", "preset": "paper"}
     names = "ml-100k", "filmtrust", "ml-latest-small"
     tables = [swept(f"ratings-{name}", RATINGS | {"data": name}, settings, seeds=3) for name in names]
     print(fr.report(*tables, metrics=["rmse", "mae"], digits=3, spread="none").text())

@@ -1,6 +1,7 @@
 """Write reference.md from the public names' signatures and docstrings: python docs/make_reference.py"""
 
 import inspect
+import json
 import re
 import textwrap
 from functools import cached_property
@@ -41,12 +42,16 @@ KEYS = (
     | {rule: {"server.rule": name} for name, rule in RULES.items()}
     | {attack: {"attack.name": name} for name, attack in ATTACKS.items()}
 )
+NEEDS = {name: {"data.item_features": "synthetic"} for name in ("content", "fedfm", "ifedrec")}
+NEEDS["fedrec"] = {"data.feedback": "ratings"}
 # Of these classes, the members that users call.
 MEMBERS = {
-    fr.Dataset: ["fingerprint", "touched", "ages", "summary"],
+    fr.Dataset: ["fingerprint", "touched", "ages", "ratings_of", "new_items", "summary"],
     fr.Key: [],
+    fr.tasks.Decoys: [],
     fr.tasks.Implicit: [],
     fr.tasks.NextItem: [],
+    fr.tasks.Ratings: [],
     fr.tasks.Star: [],
     fr.State: [],
     fr.Simulator: ["init", "round", "observe", "inspect", "scores", "evaluate", "private"],
@@ -61,7 +66,8 @@ def public(module):
 def usage(thing):
     """An example for a built-in method or part, which is chosen by keys and not called."""
     if thing in fr.methods.METHODS.values():
-        data = '"synthetic", {"data.follow": 0.5}' if thing.task.ordered else "data"
+        needs = {"data.follow": 0.5} if thing.task.ordered else NEEDS.get(thing.name)
+        data = f'"synthetic", {json.dumps(needs)}' if needs else "data"
         return f'sim = fr.build("{thing.name}", {data})'
     return f'sim = fr.build("fedmf", data, {KEYS[thing]})'.replace("'", '"') if thing in KEYS else None
 

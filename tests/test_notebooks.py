@@ -5,7 +5,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-FIRST = min((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+FIRST = Path(__file__).parents[1] / "notebooks" / "1-first-look.ipynb"
 
 
 def test_the_first_runs_and_shows_plots_and_tables(tmp_path):

@@ -85,7 +85,7 @@ class FedFM(FedMF):
     @affine
     def score(self, params: Params) -> Array:
         vector = params["p"] + self._from_features(params)
-        return sum(table @ vector for table in only("QG", params).values())
+        return params["Q"] @ vector + (params["G"] @ vector if "G" in params else 0)
 
     @factored
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:

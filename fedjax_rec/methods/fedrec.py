@@ -43,7 +43,7 @@ class FedRec(Method):
         "fedrec.predict_from": Key(10.0, "T₁, the rounds for which a decoy's target is the user's mean rating"),
         "fedrec.steps": Key(10, "T₂, the steps of the copy of p that predicts the decoys' targets"),
     }
-    presets = {"paper": _PAPER, "tuned": _PAPER}  # no other setting validated better on both of two data sets
+    presets = {"paper": _PAPER, "tuned": _PAPER | {"client.lr": 0.4, "fedrec.decay": 0.95}}
     space = {"client.lr": (0.1, 0.8, "log"), "fedrec.l2": (0.001, 0.2, "log"), "fedrec.decay": (0.9, 1.0)}
 
     def parameters(self) -> Parameters:

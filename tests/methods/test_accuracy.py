@@ -81,3 +81,25 @@ def test_fedrap_gives_its_published_figure_when_the_protocol_leaks(real_data, ru
 )
 def test_fcf_is_near_ease_on_the_whole_catalogue(real_data, run, data, least):
     assert run({"method": "fcf", "data": data})["test"]["full_ndcg@10"] >= least
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("method", "least"), {"fedfm": 0.33, "content": 0.39}.items())
+def test_tags_find_citeulikes_new_items(real_data, run, method, least):
+    keys = {"data": real_data / "citeulike-cold", "data.item_features": real_data / "citeulike-features/tags.csv"}
+    assert run(keys | {"method": method, "eval.items": "new", "eval.k": 20})["test"]["full_hr@20"] >= least
+
+
+RATINGS = {"data": "ml-100k", "data.feedback": "ratings", "data.split": "ratio", "data.time_column": "none"}
+
+
+@pytest.mark.slow
+def test_ials_predicts_ratings_better_than_the_biases(real_data, run):
+    result = run(RATINGS | {"method": "ials"})
+    assert result["test"]["rmse"] <= 0.98 * result["baselines"]["biases"]["rmse"]
+
+
+@pytest.mark.slow
+def test_fedrec_gives_its_authors_error(real_data, run):
+    assert run(RATINGS | {"method": "fedrec", "preset": "paper"})["test"]["rmse"] == pytest.approx(0.942, abs=0.02)
