@@ -62,7 +62,9 @@ def ratings():
 def audit():
     decoys = {f"ρ = {x}": {"client.decoys": x} for x in (0, 1, 3)}
     decoys["ρ = 1, the same in every round"] = {"client.resample": False}
-    table = swept("decoys", RATINGS | {"data": "ml-100k", "method": "fedrec"}, decoys, fr.privacy.audit).table
+    table = swept(
+        "decoys", RATINGS | {"data": "ml-100k", "method": "fedrec", "preset": "paper"}, decoys, fr.privacy.audit
+    ).table
     columns = ["rmse", "precision", "precision_rounds", "precision_popularity", "audited_round"]
     print_table(["Decoys", *columns], table[["name", *columns]].round(3).to_numpy())
 

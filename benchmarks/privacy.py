@@ -1,6 +1,8 @@
 """The figures of docs/privacy-results.md. Each run is saved in FOLDER, so it continues after an interruption.
 
-FEDJAX_REC_DATA=... python benchmarks/privacy.py [FOLDER] [budgets] [central] [per_round] [audit] [pfedclr]
+FEDJAX_REC_DATA=... python benchmarks/privacy.py [FOLDER] [TABLE ...]
+
+The tables are budgets, clients, amplified, central, per_round, audit and pfedclr.
 """
 
 import sys
@@ -100,6 +102,39 @@ def budgets(folder):
     print(summary[["name", "epsilon_total", "hr@10", "popularity_hr@10"]].round(3).to_string())
 
 
+def clients(folder):
+    keys = {"privacy.mechanism": "central-gaussian", "privacy.epsilon_total": 1, "privacy.delta": 1e-7}
+    keys |= {"participation": 0.01, "eval.users": 5000}
+    default = {"rounds": 300, "eval.every": 300}
+    settings = {
+        "calibrated-sam, poisson": default | {"cohort.rule": "poisson"},
+        "calibrated-sam, uniform": default,
+        "fcf, poisson": {"method": "fcf", "cohort.rule": "poisson"},
+    }
+    grid = {"data.clients": [10_000, 30_000, 100_000, 300_000, 1_000_000]}
+    summary = fr.sweep(config=keys, settings=settings, grid=grid, out=folder / "clients", resume=True).summary()
+    figure, axes = panels(2, "Accuracy against the number of clients, with cohorts of 1% and a total ε of 1")
+    for axis, metric in zip(axes, ("hr@10", "full_ndcg@10"), strict=True):
+        for name, rows in summary.groupby("name"):
+            axis.semilogx(rows["data.clients"], rows[metric], "o-", label=name)
+        floor = rows["data.clients"], rows[f"popularity_{metric}"]
+        axis.semilogx(*floor, color="grey", linestyle=":", label="popularity, no privacy")
+        axis.set(xlabel="clients", ylabel=f"test {metric}", ylim=(0, None))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.savefig(DOCS / "privacy-clients.png")
+    columns = ["hr@10", "full_ndcg@10", "popularity_hr@10", "popularity_full_ndcg@10"]
+    print(summary[["name", "data.clients", "epsilon_total", *columns]].round(3).to_string())
+
+
+def amplified(folder):
+    keys = {"privacy.mechanism": "central-gaussian", "privacy.clip": 0.1, "privacy.noise": 0.2, "audit.rounds": 1}
+    keys |= {"participation": 0.1, "rounds": 30}
+    grid = {"cohort.rule": ["uniform", "poisson"]}
+    table = fr.privacy.audit("fedmf", "ml-100k", keys, grid=grid, out=folder / "amplified", resume=True).table
+    columns = ["cohort.rule", "epsilon_total", "epsilon_lower"]
+    print_table(columns, table[columns].round(2).to_numpy())
+
+
 def per_round(folder):
     grid, keys = {"privacy.mechanism": ["gaussian", "privunit"]}, {"privacy.epsilon": 32}
     table = fr.sweep(data="ml-100k", config=keys, grid=grid, seeds=3, out=folder / "per-round", resume=True)
@@ -110,6 +145,6 @@ def per_round(folder):
 if __name__ == "__main__":
     fr.use_all_cores()
     print_machine()
-    parts = {part.__name__: part for part in (budgets, central, per_round, audit, pfedclr)}
+    parts = {part.__name__: part for part in (budgets, clients, amplified, central, per_round, audit, pfedclr)}
     for name in sys.argv[2:] or parts:
         parts[name](Path(sys.argv[1] if len(sys.argv) > 1 else "runs/privacy"))

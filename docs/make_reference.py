@@ -10,6 +10,7 @@ from pathlib import Path
 import fedjax_rec as fr
 from fedjax_rec.aggregators import RULES
 from fedjax_rec.attacks import ATTACKS
+from fedjax_rec.cohorts import COHORTS, SAMPLERS
 
 PAGE = Path(__file__).with_name("reference.md")
 MODULES = (
@@ -19,6 +20,7 @@ MODULES = (
     fr.models,
     fr.uploads,
     fr.aggregators,
+    fr.cohorts,
     fr.attacks,
     fr.privacy,
     fr.theory,
@@ -40,6 +42,8 @@ TRANSFORMS = {
 KEYS = (
     {getattr(fr.uploads, name): keys for name, keys in TRANSFORMS.items()}
     | {rule: {"server.rule": name} for name, rule in RULES.items()}
+    | {rule: {"cohort.rule": name} for name, rule in COHORTS.items()}
+    | {sampler: {"client.sampler": name} for name, sampler in SAMPLERS.items()}
     | {attack: {"attack.name": name} for name, attack in ATTACKS.items()}
 )
 NEEDS = {name: {"data.item_features": "synthetic"} for name in ("content", "fedfm", "ifedrec")}

@@ -7,10 +7,11 @@ from importlib.metadata import version
 _collecting = gc.isenabled()
 gc.disable()
 try:
-    from fedjax_rec import aggregators, attacks, methods, models, privacy, tasks, theory, uploads, vertical
+    from fedjax_rec import aggregators, attacks, cohorts, methods, models, privacy, tasks, theory, uploads, vertical
     from fedjax_rec.data.dataset import Dataset
     from fedjax_rec.engine.arrays.features import Features
     from fedjax_rec.engine.arrays.outer import Outer
+    from fedjax_rec.engine.interface.choosing import Clients, Cohort, Sampler
     from fedjax_rec.engine.interface.client import Client
     from fedjax_rec.engine.interface.method import Method
     from fedjax_rec.engine.interface.parameter import Parameter
@@ -33,6 +34,7 @@ try:
     from fedjax_rec.runs.results.result import Result
     from fedjax_rec.runs.run import run
     from fedjax_rec.studies.counterfactuals import counterfactuals
+    from fedjax_rec.studies.forgetting.forget import forget
     from fedjax_rec.studies.report import report
     from fedjax_rec.studies.skew import skew
     from fedjax_rec.studies.sweep.sweep import load_sweep, sweep
@@ -47,6 +49,8 @@ __version__ = version("fedjax-rec")
 
 __all__ = [
     "Client",
+    "Clients",
+    "Cohort",
     "Dataset",
     "Features",
     "HeldOut",
@@ -60,6 +64,7 @@ __all__ = [
     "Probe",
     "Ranking",
     "Result",
+    "Sampler",
     "SequenceMethod",
     "Simulator",
     "State",
@@ -68,9 +73,11 @@ __all__ = [
     "attacks",
     "build",
     "check",
+    "cohorts",
     "counterfactuals",
     "evaluate",
     "export",
+    "forget",
     "load",
     "load_run",
     "load_sweep",

@@ -4,5 +4,14 @@ from fedjax_rec.noise.accounting import laplace_epsilon
 from fedjax_rec.noise.clipping import clip_l1, clip_l2
 from fedjax_rec.noise.laplace import laplace_noise, pooled_laplace_noise
 from fedjax_rec.studies.audit import audit
+from fedjax_rec.studies.forgetting.traces import audit_forgetting
 
-__all__ = ["audit", "clip_l1", "clip_l2", "laplace_epsilon", "laplace_noise", "pooled_laplace_noise"]
+__all__ = [
+    "audit",
+    "audit_forgetting",
+    "clip_l1",
+    "clip_l2",
+    "laplace_epsilon",
+    "laplace_noise",
+    "pooled_laplace_noise",
+]

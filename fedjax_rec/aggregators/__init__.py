@@ -2,6 +2,8 @@
 
 from fedjax_rec.engine import Aggregator, Server
 
+from .buffered import Buffered
+from .by_cluster import ByCluster
 from .kept import Cohort, Kept
 from .krum import Krum
 from .mean import Mean
@@ -14,10 +16,13 @@ RULES: dict[str, type[Aggregator]] = {
     "trimmed-mean": TrimmedMean,
     "krum": Krum,
     "median-of-means": MedianOfMeans,
+    "buffered": Buffered,
 }
 
 __all__ = [
     "Aggregator",
+    "Buffered",
+    "ByCluster",
     "Cohort",
     "Kept",
     "Krum",

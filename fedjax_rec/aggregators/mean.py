@@ -9,9 +9,13 @@ from fedjax_rec.engine import Aggregator, Params, Upload, add_rows, factored, le
 
 
 class Mean(Aggregator):
-    """The noisy sum of the uploads that arrived, over the weight that `server.average` names."""
+    """The noisy sum of the uploads that arrived, over the weight that `server.average` names.
+
+    A secret cohort's weight is unknown, so the expected one stands for it.
+    """
 
     keeps_guarantee = True
+    divides_by_expected = True
 
     def zero(self) -> Any:
         rows = jnp.zeros(self.server.items) if self.config["server.average"] == "touched" else None
@@ -28,14 +32,21 @@ class Mean(Aggregator):
         }
 
     def finish(self, total: Any) -> Params:
-        everyone = self.server.population if self.config["server.average"] == "population" else total["weight"]
+        return self._means(total | {"sums": self.server.noisy(total["sums"], total["count"])})
+
+    def _means(self, total: Any) -> Params:
+        everyone = total["weight"]
+        if self.config["server.average"] == "population":
+            everyone = self.server.population
+        elif self.server.secret and self.divides_by_expected:
+            everyone = self.config["participation"] * self.server.population
 
         def mean(name: str, sums: Any) -> Any:
             weight = total["rows"] if name in self.server.tables and total["rows"] is not None else everyone
             weight = jnp.where(weight > 0, weight, 1)
             return jax.tree.map(lambda x: x / leading(weight, x), sums)
 
-        return {name: mean(name, sums) for name, sums in self.server.noisy(total["sums"], total["count"]).items()}
+        return {name: mean(name, sums) for name, sums in total["sums"].items()}
 
     def against_noise(self) -> str | None:
         for key, value in (("server.average", "touched"), ("server.weights", "size")):

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine import Params, Upload, add_rows, leading, masked
+from fedjax_rec.engine import Params, Upload, add_rows, leading
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
+from .buckets import add_to_buckets, empty_buckets
 from .mean import Mean
 
 
@@ -22,6 +23,7 @@ class MedianOfMeans(Mean):
     name = "median-of-means"
     keys = {"server.buckets": Key(9, "the buckets of `median-of-means`", least=1, most=1000)}
     robust = True
+    divides_by_expected = False
     keeps_guarantee = True  # a client is in one bucket, whatever its data, and each bucket's sum has its own noise
 
     def check(self) -> None:
@@ -30,31 +32,16 @@ class MedianOfMeans(Mean):
 
     def zero(self) -> Any:
         buckets = self.config["server.buckets"]
-        sums = jax.tree.map(lambda x: jnp.zeros((buckets, *x.shape), x.dtype), self.server.messages)
+        sums = empty_buckets(self.server, buckets)
         return {"sums": sums, "weight": jnp.zeros(buckets), "count": jnp.zeros(buckets)}
 
     def add(self, total: Any, uploads: Upload) -> Any:
         buckets = self.config["server.buckets"]
-        items = self.server.items
         finite = sum(x.reshape(len(x), -1) @ jnp.ones(x[0].size, x.dtype) for x in jax.tree.leaves(uploads.values))
         weight = jnp.where(jnp.isfinite(finite), uploads.weight, 0)
         bucket = (self.server.stream("buckets").uniform(uploads.user) * buckets).astype(jnp.int32)
-        ids = jnp.where(
-            (uploads.ids < items) & (weight > 0)[:, None], bucket[:, None] * items + uploads.ids, buckets * items
-        )
-
-        def added(sums: Array, x: Array, table: bool) -> Array:
-            x = x * leading(weight, x)
-            if table:
-                return add_rows(sums.reshape(-1, *sums.shape[2:]), ids, x).reshape(sums.shape)
-            return add_rows(sums, bucket, masked(weight > 0, x))
-
-        tables = self.server.tables
         return {
-            "sums": {
-                n: jax.tree.map(lambda a, b, n=n: added(a, b, n in tables), x, uploads.values[n])
-                for n, x in total["sums"].items()
-            },
+            "sums": add_to_buckets(self.server, total["sums"], uploads._replace(weight=weight), bucket),
             "weight": add_rows(total["weight"], bucket, weight),
             "count": add_rows(total["count"], bucket, 1.0 * (self.server.honest(uploads) & (weight > 0))),
         }

@@ -105,7 +105,7 @@ class FakeClients(Population):
         events = {name: np.zeros_like(x[:, :1]) for name, x in given.events.items()}
         return replace(given, size=np.minimum(given.size, 1), items=target, events=events)
 
-    def chosen(self, numbers: Array, chances: Array | None) -> Array:
+    def chosen(self, numbers: Array) -> Array:
         size = jnp.round(self.config["participation"] * self.count())
         drawn = in_cohort(self.server.stream("fake clients"), numbers - self.server.clients, size, self.count())
         return drawn & self.present(numbers)

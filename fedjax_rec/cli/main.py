@@ -23,6 +23,7 @@ from fedjax_rec.runs.planning import load
 
 from . import options, results, training
 from .bench import bench_command
+from .forget import forget_command
 from .output import say, show_table
 from .unlearn import unlearn_command
 
@@ -56,6 +57,7 @@ app.command("audit")(training.audit_command)
 app.command("tune")(training.tune_command)
 app.command("report")(results.report_command)
 app.command("recommend")(results.recommend_command)
+app.command("forget")(forget_command)
 app.command("unlearn")(unlearn_command)
 app.command("bench")(bench_command)
 

@@ -1,5 +1,6 @@
 """The options that the training commands share, and the keys that they stand for."""
 
+import csv
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,11 @@ def assignments(pairs: list[str] | None, option: str) -> dict[str, str]:
             raise InputError(f"{option} takes KEY=VALUE, not {pair!r}.")
         keys[key.strip()] = value
     return keys
+
+
+def listed_ids(text: str) -> list[str]:
+    """Ids between commas, as a line of a CSV file has them."""
+    return [x.strip() for x in next(csv.reader([text], skipinitialspace=True), [])]
 
 
 def given_keys(pairs: list[str] | None, **named: str | None) -> dict[str, Any]:

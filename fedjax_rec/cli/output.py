@@ -33,8 +33,12 @@ def show_table(frame: pd.DataFrame) -> None:
 
 
 def show_report(report: Report | SweepTable, out: Path | None) -> None:
-    if jax.process_index() > 0:
-        return
+    if jax.process_index() == 0:
+        show_body(report)
+        say(f"Saved in {out}." if out else "Nothing was saved: --out DIR keeps the tables and the plots.")
+
+
+def show_body(report: Report | SweepTable) -> None:
     if isinstance(report, Report) and report.heading():
         say(report.heading(), "bold")
     text, notes = report.as_text()
@@ -42,4 +46,3 @@ def show_report(report: Report | SweepTable, out: Path | None) -> None:
         show_table(text)
     for note in notes:
         say(note)
-    say(f"Saved in {out}." if out else "Nothing was saved: --out DIR keeps the tables and the plots.")

@@ -1,6 +1,5 @@
 """The commands that read finished runs: `report` and `recommend`."""
 
-import csv
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -71,7 +70,7 @@ def recommend_command(
     output = _new_file(out)
     start_jax(None, {}, None)
     result = load_run(folder, method=method, config={k: imported(k, x) for k, x in options.given_keys(pairs).items()})
-    own = None if items is None else [x.strip() for x in next(csv.reader([items], skipinitialspace=True), [])]
+    own = None if items is None else options.listed_ids(items)
     rated = own and result.data.ratings is not None and all("=" in x for x in own)
     best = result.recommend(user, k, items=dict(x.rsplit("=", 1) for x in own or ()) if rated else own)
     if out:

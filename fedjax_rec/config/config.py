@@ -11,10 +11,12 @@ import numpy as np
 import tomli_w
 from flax.traverse_util import unflatten_dict
 
+from fedjax_rec.aggregators import Mean
 from fedjax_rec.attacks.attack import fake_clients
+from fedjax_rec.cohorts import Poisson, Uniform
 from fedjax_rec.data import DATA_KEYS, Dataset
 from fedjax_rec.data.sources.synthetic import history_lengths
-from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, is_ours, most_rounds, only
+from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, draws, is_ours, only
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import RATING_METRICS, direction
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
@@ -22,7 +24,7 @@ from fedjax_rec.key import Keys, KeyValues, Layer, Scaled, Sizes, as_list
 from fedjax_rec.methods import METHODS
 from fedjax_rec.methods.on_ratings import ON_RATINGS
 from fedjax_rec.models import Dot
-from fedjax_rec.noise.accounting import NOISE_KEYS, noise_scale
+from fedjax_rec.noise.accounting import NOISE_KEYS, mechanism_of, noise_scale
 from fedjax_rec.storage import Identity, code
 
 from .keys import RUN_KEYS
@@ -61,7 +63,7 @@ class Config:
     def sized(self, data: Dataset | None) -> "Config":
         """With the values that the preset takes from the data. `synthetic` has the size of its keys."""
         if data and "data.items" not in data.config:
-            sizes = Sizes(data.users, data.items, data.train.sizes)
+            sizes = Sizes(data.users, data.items, data.train.sizes[~data.forgotten])
         else:
             clients, items = self._sizes(None)
             sizes = Sizes(clients, items, history_lengths(clients, items, self["data.seed"]))
@@ -99,6 +101,13 @@ class Config:
     @property
     def parts(self) -> Parts:
         return chosen_parts(self.method, self.values | self.objects, networked="attack.name" in self.keys)
+
+    @property
+    def sampling(self) -> float | None:
+        """The chance of taking part, if that amplifies ε: the server must learn nothing but the noisy sum."""
+        parts = self.parts
+        amplifies = parts.cohort is Poisson and parts.aggregator is Mean and not mechanism_of(self.values).local
+        return self["participation"] if amplifies else None
 
     def rng(self) -> jax.Array:
         """The source of the run's random numbers. With `init` it is another, or the start's noise would recur."""
@@ -138,10 +147,17 @@ class Config:
     def _plan(self, clients: int, items: int, facts: Facts) -> Plan:
         settings = self._settings() | dict(facts)
         traced = [name for name in self._may_vary() if settings[name] != 0 or not self.keys[name].off_at_zero]
-        transforms, aggregator, attack = self.parts
-        populations = (Population, fake_clients(attack)) if attack else (Population,)  # type: ignore[arg-type]
+        parts = self.parts
+        guests = [fake_clients(parts.attack)] if parts.attack else []  # type: ignore[arg-type]
         return Plan(
-            makers=Makers(self.method, transforms, aggregator, populations),
+            makers=Makers(
+                method=self.method,
+                transforms=parts.transforms,
+                aggregator=parts.aggregator,
+                populations=(Population, *guests),
+                cohort=parts.cohort,
+                sampler=parts.sampler,
+            ),
             model=self.model or Dot(),
             clients=clients,
             items=items,
@@ -154,14 +170,14 @@ class Config:
     def _with_noise(self, plan: Plan) -> Plan:
         """With the noise's scale as a traced number, unless a part forbids noise.
 
-        A budget for the whole run is shared among the rounds of the most-chosen client.
+        A budget for the whole run is shared among the rounds of the most-chosen client, unless those are secret.
         """
         if not plan.makers.transforms:
             return plan
         rounds = self["rounds"]
-        if self["participation"] < 1 and "privacy.epsilon_total" in self.values:
-            rounds = int(most_rounds(self.rng(), self["participation"], plan.clients, rounds))
-        noise = noise_scale(self.values, rounds)
+        if self["participation"] < 1 and "privacy.epsilon_total" in self.values and not self.sampling:
+            rounds = max(int(draws(plan, self.rng(), np.arange(plan.clients), rounds).rounds.max()), 1)
+        noise = noise_scale(self.values, rounds, self.sampling)
         obstacle = next(filter(None, (part.against_noise() for part in (plan.aggregator, *plan.transforms))), None)
         if not obstacle:
             return replace(plan, numbers={**plan.numbers, "privacy.noise": noise})
@@ -194,11 +210,15 @@ class Config:
         if self.values.get("eval.table") != "local":
             return 0
         share = max(round(self["participation"] * clients), 1) / clients
+        if self.parts.cohort is not Uniform:  # under `poisson` the share is not rounded, and under the others unknown
+            share = self["participation"] if self.parts.cohort is Poisson else 1e-9
         return 1 if share == 1 else min(self["rounds"], math.ceil(math.log(1e-6 / clients) / math.log1p(-share)))
 
     def chances(self, data: Dataset) -> np.ndarray | None:
-        chances = self.objects.get("network.chances")
-        return chances and chances.of(data)
+        """None if everyone who is chosen takes part."""
+        if chances := self.objects.get("network.chances"):
+            return chances.of(data)
+        return 1.0 * ~data.forgotten if data.forgotten.any() else None
 
     def data_identity(self, data: Dataset) -> str:
         return data.identity({"ratings", *self.bind(data).reads, *(["order"] if reads_order(self.values) else [])})

@@ -10,7 +10,7 @@ from .config import Config
 
 
 def privacy_of(config: Config, plan: Plan, most_rounds: int, stopped_early: bool = False) -> dict[str, Any]:
-    """The `privacy` object of a result. `most_rounds` is the most rounds that any client took part in."""
+    """The `privacy` object of a result. `most_rounds` is the most rounds that count against any client."""
     own = account(
         config.values if plan.storage.messages else {},
         noise=plan.config.get("privacy.noise", 0),
@@ -18,6 +18,7 @@ def privacy_of(config: Config, plan: Plan, most_rounds: int, stopped_early: bool
         federated=config.method.federated,
         void=_breach(config, plan, stopped_early),
         outside=_public_facts(config, plan),
+        sampling=config.sampling,
     )
     return composed(config.start.privacy, own) if config.start else own
 
@@ -29,7 +30,11 @@ def _breach(config: Config, plan: Plan, stopped_early: bool) -> str | None:
     fakes = fakes_in(plan)
     if fakes and not fakes.width:
         return f"the fake clients of {config['attack.name']} train on copies of honest histories"
-    for part in (*plan.transforms, plan.aggregator, fakes and fakes.attack):
+    if plan.storage.report:
+        return f"{plan.cohort.name} reads each client's {' and '.join(plan.storage.report)} outside the noise"
+    if plan.sampler.needs_counts:
+        return f"{plan.sampler.name} reads each client's items outside the noise"
+    for part in (*plan.transforms, plan.aggregator, plan.cohort, plan.sampler, fakes and fakes.attack):
         if part and not vouched_for(part):
             return f"{part.name} does not set keeps_guarantee"
     if automatic := config.automatic():

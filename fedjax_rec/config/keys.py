@@ -3,6 +3,7 @@
 from fedjax_rec.aggregators import RULES
 from fedjax_rec.attacks import ATTACKS
 from fedjax_rec.attacks.attack import TARGET
+from fedjax_rec.cohorts import COHORTS, SAMPLERS
 from fedjax_rec.data import DATA_KEYS
 from fedjax_rec.engine import COHORT, NETWORK, Decoys, Implicit, NextItem
 from fedjax_rec.engine.keys import KEYS as ENGINE_KEYS
@@ -53,12 +54,16 @@ RUN_KEYS = {
         "", "the folder of a run whose parameters this one starts from. In Python, a result too", optional=True
     ),
     "checkpoint.every": Key(0, "rounds between checkpoints; 0 saves as often as takes 5% of the time", incidental=True),
+    "checkpoint.keep": Key(
+        2, "how many of the latest checkpoints stay; more let `forget` start later", least=2, incidental=True
+    ),
     "memory.gb": Key(0.0, "the memory that a run may need, in GB; 0 asks the machine", traced=False, incidental=True),
     **AUDIT_KEYS,
 }
 # These choose the parts of a federated method that uploads.
 PART_KEYS = {
     "server.rule": Key("mean", "how the server combines uploads. In Python, a class too", choices=tuple(RULES)),
+    "cohort.rule": Key("uniform", "who takes part in a round. In Python, a class too", choices=tuple(COHORTS)),
     "attack.name": Key("none", "what fake clients do. In Python, a class too", choices=("none", *ATTACKS)),
     "upload.transforms": Key(
         "",
@@ -66,12 +71,15 @@ PART_KEYS = {
         optional=True,
     ),
 }
+SAMPLER = {"client.sampler": Key("uniform", "how negatives are drawn. In Python, a class too", choices=tuple(SAMPLERS))}
 OF_FEDERATION = COHORT | NETWORK | PART_KEYS | keys_of(*BUILT_IN)  # which a centralised reference does not take
 
 # For each key that chooses an owner, the keys of all its built-in choices.
 OF_CHOICES = {
     "model.name": MODELS["neumf"],
     "server.rule": keys_of(*RULES.values()),
+    "cohort.rule": keys_of(*COHORTS.values()),
+    "client.sampler": keys_of(*SAMPLERS.values()),
     "attack.name": keys_of(*ATTACKS.values()) | TARGET,
     "privacy.mechanism": Gaussian.keys,
 }
@@ -81,6 +89,7 @@ KEYS = (
     | {"model.name": MODEL}
     | ENGINE_KEYS
     | Implicit.keys
+    | SAMPLER
     | NextItem.keys
     | Decoys.keys
     | factorisation.KEYS

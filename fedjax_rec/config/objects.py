@@ -12,14 +12,20 @@ import pandas as pd
 
 from fedjax_rec.attacks.attack import Attack
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import Aggregator, UploadTransform
+from fedjax_rec.engine import Aggregator, Cohort, Sampler, UploadTransform
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 from fedjax_rec.storage import digest
 
 from .keys import METRICS
 
-CLASS_KEYS: dict[str, type] = {"server.rule": Aggregator, "attack.name": Attack, "upload.transforms": UploadTransform}
+CLASS_KEYS: dict[str, type] = {
+    "server.rule": Aggregator,
+    "attack.name": Attack,
+    "upload.transforms": UploadTransform,
+    "cohort.rule": Cohort,
+    "client.sampler": Sampler,
+}
 OPTIMIZER_KEYS = ("client.optimizer", "server.optimizer")
 _UNSCHEDULED = ("privacy.", "participation", "network.", "attack.", "data.")  # ε and shapes rest on these
 
@@ -34,6 +40,7 @@ class Chances(NamedTuple):
                 f"network.chances has {len(self.values):,} numbers, but the data has {data.users:,} users."
             )
         found = pd.Series(self.values, self.ids or data.user_ids).groupby(level=0).last().reindex(data.user_ids)
+        found = found.mask(data.forgotten, 0)
         if found.isna().any():
             raise InputError(f"network.chances has none for the user {found.isna().idxmax()!r}.")
         return found.to_numpy()

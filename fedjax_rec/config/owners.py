@@ -8,35 +8,44 @@ from fedjax_rec.aggregators import RULES
 from fedjax_rec.aggregators.mean import Mean
 from fedjax_rec.attacks import ATTACKS
 from fedjax_rec.attacks.attack import TARGET, Attack
-from fedjax_rec.engine import EVERY_RUN, NETWORK, OF_UPLOADS, Aggregator, Method, UploadTransform, only
+from fedjax_rec.cohorts import COHORTS, SAMPLERS, Uniform, UniformNegatives
+from fedjax_rec.engine import EVERY_RUN, NETWORK, OF_UPLOADS, Aggregator, Cohort, Method, Sampler, UploadTransform, only
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Keys, keys_of
 from fedjax_rec.models.choice import LAYER_RATE, MODELS
 from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.uploads import chain
 
-from .keys import KEYS, OF_CHOICES, PART_KEYS, RUN_KEYS
+from .keys import KEYS, OF_CHOICES, PART_KEYS, RUN_KEYS, SAMPLER
 
 
 class Parts(NamedTuple):
     transforms: tuple[type[UploadTransform], ...]
     aggregator: type[Aggregator]
     attack: type[Attack] | None
+    cohort: type[Cohort]
+    sampler: type[Sampler]
 
     def classes(self) -> list[type]:
-        return [*self.transforms, self.aggregator, *filter(None, [self.attack])]
+        return [*self.transforms, self.aggregator, *filter(None, [self.attack]), self.cohort, self.sampler]
 
 
 def chosen_parts(method: type[Method], chosen: Mapping[str, Any], networked: bool) -> Parts:
     """`chosen` has a name, or else the classes, for each key that chooses a part."""
+
+    def part(key: str, built_in: Mapping[str, Any], default: Any) -> Any:
+        choice = chosen.get(key)
+        return choice if isinstance(choice, type) else built_in.get(str(choice), default)
+
+    sampler = part("client.sampler", SAMPLERS, UniformNegatives)
     if not networked:
-        return Parts((), method.aggregator or Mean, None)
-    rule = chosen.get("server.rule", "mean")
-    attack = chosen.get("attack.name")
+        return Parts(transforms=(), aggregator=method.aggregator or Mean, attack=None, cohort=Uniform, sampler=sampler)
     return Parts(
         transforms=chain(chosen.get("upload.transforms", ())),
-        aggregator=method.aggregator or (rule if isinstance(rule, type) else RULES.get(rule, Mean)),
-        attack=attack if isinstance(attack, type) else ATTACKS.get(str(attack)),
+        aggregator=method.aggregator or part("server.rule", RULES, Mean),
+        attack=part("attack.name", ATTACKS, None),
+        cohort=part("cohort.rule", COHORTS, Uniform),
+        sampler=sampler,
     )
 
 
@@ -53,6 +62,11 @@ def method_keys(method: type[Method], preset: Mapping[str, Any], model: Any) -> 
     if model is not None:
         keys |= MODELS[model] if isinstance(model, str) else LAYER_RATE
     return keys | own
+
+
+def sampler_keys(method: type[Method], parts: Parts) -> Keys:
+    """A sampler needs a server, and a task that draws negatives for each positive."""
+    return SAMPLER | keys_of(parts.sampler) if method.uploads and "client.negatives" in method.task.keys else {}
 
 
 def network_keys(method: type[Method], parts: Parts, mechanism: str) -> Keys:

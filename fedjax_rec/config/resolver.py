@@ -33,7 +33,7 @@ from fedjax_rec.storage import migrations
 from .config import Config
 from .keys import KEYS, OF_CHOICES, OF_FEDERATION
 from .objects import CLASS_KEYS, as_object, is_label, object_label
-from .owners import chosen_parts, method_keys, network_keys
+from .owners import chosen_parts, method_keys, network_keys, sampler_keys
 from .toml_files import read_toml
 from .vocabulary import our_key, our_method
 
@@ -91,7 +91,7 @@ def resolve(layers: Sequence[Layer]) -> Config:
     federated = method.federated or bool(written.keys() & OF_FEDERATION)  # see `migrations.without_defaults`
     networked = federated and method.uploads
     parts = chosen_parts(method, chosen | _objects(only(CLASS_KEYS, chosen), {}), networked)
-    declared = method_keys(method, preset | only(preset, written), model)
+    declared = method_keys(method, preset | only(preset, written), model) | sampler_keys(method, parts)
     if federated:
         declared |= COHORT
     if networked:

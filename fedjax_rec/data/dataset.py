@@ -137,6 +137,11 @@ class Dataset:
         """Every item of each user, held out or not."""
         return self.train | (self.validation | self.test)
 
+    @cached_property
+    def forgotten(self) -> np.ndarray:
+        """`[users]`, true for the empty place of a user whom `fr.forget` erased."""
+        return self.train.sizes + self.validation.sizes + self.test.sizes == 0
+
     @property
     def has_held_out(self) -> bool:
         """False under `data.split=none`."""
@@ -238,7 +243,8 @@ class Dataset:
 
     def some_ids(self) -> str:
         """A few ids of each role, in words, which show at a glance if the two are swapped."""
-        users, items = (", ".join(repr(str(x)[:24]) for x in ids[:2]) for ids in (self.user_ids, self.item_ids))
+        roles = self.user_ids[~self.forgotten], self.item_ids
+        users, items = (", ".join(repr(str(x)[:24]) for x in ids[:2]) for ids in roles)
         return f"users such as {users} and items such as {items}"
 
     def summary(self) -> dict[str, Any]:

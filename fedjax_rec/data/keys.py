@@ -54,6 +54,7 @@ OF_ALL_DATA = {
     "data.feedback": Key(
         "implicit", "whether a client has only its items, or a rating of each", choices=("implicit", "ratings")
     ),
+    "data.forgotten": Key(1, "how many users `forget` has erased; it sets this itself", least=1, optional=True),
     "data.encoding": replace(_ENCODING, optional=True),
     **OF_FEATURES,
 }

@@ -22,8 +22,11 @@ from .arrays import (
 )
 from .batching.sizing import chunk_clients, class_bounds
 from .interface import (
+    COUNTS,
     Aggregator,
     Client,
+    Clients,
+    Cohort,
     FunctionProbe,
     Method,
     Parameter,
@@ -31,6 +34,7 @@ from .interface import (
     Part,
     Population,
     Probe,
+    Sampler,
     Server,
     Settings,
     Size,
@@ -89,6 +93,7 @@ from .plans.costs import bytes_of, dense_bytes, hidden_bytes, row_bytes, score_c
 from .plans.given import given_of
 from .plans.plan import Makers, Plan
 from .plans.storage import Storage, shapes_of
+from .rounds.cohorts import draws
 from .rounds.norms import NORM, QUANTILES
-from .rounds.state import STATE_SPEC, ClientState, LocalCopy, State, most_rounds
+from .rounds.state import STATE_SPEC, ClientState, LocalCopy, State
 from .simulator import Hyper, Simulator

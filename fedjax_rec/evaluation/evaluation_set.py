@@ -44,9 +44,8 @@ class EvaluationSet:
     def everyone(cls, data: Dataset) -> Self:
         """For lists of new items: nothing is held out, and every item that a user has touched is known."""
         nothing = ItemLists.empty(data.users)
-        return cls(
-            data, np.arange(data.users), nothing, data.validation | data.test, np.zeros((data.users, 0), np.int32)
-        )
+        users = np.flatnonzero(~data.forgotten)
+        return cls(data, users, nothing, data.validation | data.test, np.zeros((len(users), 0), np.int32))
 
     @classmethod
     def exposure(cls, data: Dataset, part: "EvaluationSet", target: int) -> Self:

@@ -26,6 +26,7 @@ from .ials import IALS as IALS
 from .ifedrec import IFedRec as IFedRec
 from .lightgcn import LightGCN as LightGCN
 from .local import Local as Local
+from .perfedrec import PerFedRec as PerFedRec
 from .pfedclr import PFedCLR as PFedCLR
 from .pfedrec import PFedRec as PFedRec
 from .sasrec import SASRec as SASRec

@@ -33,6 +33,7 @@ KEYS = {
     "als.l2_count": Key(0.005, "ν, the further penalty for each of a vector's interactions"),
     "als.count_pairs": Key(False, "whether ν also counts α for each pair that a vector is in, as in iALS's paper"),
     "als.steps": Key(3, "steps of conjugate gradients in a solve, which starts from the last solution", least=1),
+    "als.cohort": Key(0.0, "a cohort of so many clients takes the server's whole step; 0 asks for all of them"),
     "als.shrink": Key(
         1.0,
         "the p that a client is scored with has this multiple of the penalty; `auto` chooses on validation",
@@ -104,7 +105,8 @@ def server_step(method: Method, shared: Params, aggregate: Params, item_step: Ca
     """A cohort's sums stand for everyone's, and move Q by the cohort's share of the whole step."""
     clients = method.config["clients"]
     sums = {name: clients * mean for name, mean in aggregate.items()}
-    share = jnp.maximum(method.config["participation"], 1 / clients)
+    enough = jnp.where(method.config["als.cohort"] > 0, jnp.minimum(method.config["als.cohort"], clients), clients)
+    share = jnp.clip(method.config["participation"] * (clients / enough), 1 / clients, 1)
     # The shares are a running mean, which evens out both a small cohort and noise.
     noisy = method.config.get("privacy.noise", 0) > 0
     weight = jnp.maximum(jnp.where(noisy, 0, share), 1 / (1 + method.config["round"]))

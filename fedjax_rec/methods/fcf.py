@@ -31,6 +31,7 @@ _UNDER_CENTRAL_NOISE = {
     "als.l2": 0.4,
     "als.l2_count": 0.0,
     "als.steps": 6,
+    "als.cohort": 1000.0,
     "als.shrink": 8.0,
     "als.popularity": 0.0,
     "fcf.count_scale": 0.18,

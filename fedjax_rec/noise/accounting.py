@@ -1,6 +1,6 @@
 """The ε of a run, and what it means.
 
-The server knows who takes part, and a cohort has a fixed size, so no amplification by sampling is claimed.
+`sampling` is a client's chance of a round, if that is secret and so amplifies ε. Otherwise it is None.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import Any
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
+from .amplification import SampledGaussian
 from .mechanisms import BIT_SHARE, MECHANISMS, Mechanism
 
 NOISE_KEYS = ("privacy.noise", "privacy.epsilon", "privacy.epsilon_total")  # each sets the others
@@ -36,6 +37,10 @@ def mechanism_of(config: KeyValues) -> Mechanism:
     return MECHANISMS[config.get("privacy.mechanism", DEFAULT_MECHANISM)]
 
 
+def _accountant(config: KeyValues, sampling: float | None) -> Mechanism:
+    return SampledGaussian(sampling) if sampling else mechanism_of(config)
+
+
 def _with_bit(config: KeyValues) -> tuple[float, float]:
     """The factors by which adaptive clipping's bit raises the ratio, and ε."""
     if not config.get("privacy.clip_quantile"):
@@ -43,9 +48,9 @@ def _with_bit(config: KeyValues) -> tuple[float, float]:
     return (1, 1 + BIT_SHARE) if mechanism_of(config).pure else (math.hypot(1, BIT_SHARE), 1)
 
 
-def noise_scale(config: KeyValues, most_rounds: int) -> float:
+def noise_scale(config: KeyValues, most_rounds: int, sampling: float | None = None) -> float:
     """λ or σ, whether the configuration gives it directly or as a budget."""
-    mechanism = mechanism_of(config)
+    mechanism = _accountant(config, sampling)
     for key, rounds in (("privacy.epsilon", 1), ("privacy.epsilon_total", most_rounds)):
         if key in config:
             of_ratio, of_epsilon = _with_bit(config)
@@ -75,12 +80,13 @@ def account(
     federated: bool = True,
     void: str | None = None,
     outside: str = "",
+    sampling: float | None = None,
 ) -> dict[str, Any]:
     """The `privacy` object of a result. `most_rounds` is the most rounds that any client took part in.
 
     `void` is why the noise gives no guarantee, if it does not. `outside` says what an ε does not cover.
     """
-    mechanism = mechanism_of(config)
+    mechanism = _accountant(config, sampling)
     clip = config.get("privacy.clip")
     delta = config.get("privacy.delta", 0.0)
     if not federated:
@@ -100,13 +106,7 @@ def account(
         of_epsilon * mechanism.epsilon(of_ratio * mechanism.span * clip / noise, n, delta) for n in (1, most_rounds)
     )
     one, total = (float(f"{epsilon:.10g}") for epsilon in spent)
-    statement = [
-        *_budget(mechanism.title, one, total, delta),
-        mechanism.threat_model,
-        mechanism.neighbouring,
-        outside,
-    ]
-    return {
+    privacy = {
         "epsilon_per_round": one,
         "epsilon_total": total,
         "delta": delta,
@@ -115,8 +115,11 @@ def account(
         "most_rounds": most_rounds,
         "threat_model": mechanism.threat_model,
         "neighbouring": mechanism.neighbouring,
-        "statement": " ".join(statement),
     }
+    if sampling:
+        privacy["sampling"] = sampling
+    statement = brief_statement(privacy), mechanism.threat_model, mechanism.neighbouring, outside
+    return privacy | {"statement": " ".join(statement)}
 
 
 def composed(earlier: Mapping[str, Any], own: dict[str, Any]) -> dict[str, Any]:
@@ -144,6 +147,8 @@ def brief_statement(privacy: Mapping[str, Any]) -> str:
     """The ε of a run that has one, without the guarantee's terms."""
     title = MECHANISMS[privacy["mechanism"]].title
     sentences = _budget(title, privacy["epsilon_per_round"], privacy["epsilon_total"], privacy["delta"])
+    if chance := privacy.get("sampling"):
+        sentences.append(f"It is amplified at q = {chance:g}, which assumes secret sampling and a fixed denominator.")
     if earlier := privacy.get("epsilon_of_start"):
         sentences.insert(1, f"Of that, the run that gave the start spent {epsilon_text(earlier)}.")
     return " ".join(sentences)

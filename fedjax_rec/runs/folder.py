@@ -12,10 +12,12 @@ from fedjax_rec.key import Layer
 from fedjax_rec.storage import Output, save_dataset
 from fedjax_rec.storage.environment import environment
 
+from .layout import DATA, RUN, START
 from .planning import DataSource, check_memory, check_new_run, loaded, make_simulator
+from .replacing import settle
 from .results.by_client import CLIENTS
 from .results.files import RESULT_FILES
-from .resume import DATA, RUN, START, Begun
+from .resume import Begun
 from .starting.checks import start_from
 from .starting.earlier import Earlier
 from .training.journal import Journal, log
@@ -30,6 +32,8 @@ class RunFolder:
         self._output = output
         self._outdated = outdated
         self._earlier: Earlier | None = None
+        if output.mine and resume:
+            settle(output)
         self._begun = Begun.read(output.path) if output.path and resume and output.has(RUN.record) else None
         if not self._begun:
             output.check_unused([RUN.record] if resume else ())
@@ -60,7 +64,7 @@ class RunFolder:
         """The simulator. The folder is then ready for training."""
         begun = self._begun
         output = self._output
-        journal = self.journal = Journal(output, config["checkpoint.every"], begun.ended if begun else None)
+        journal = self.open_journal(config)
         if journal.saved > config["rounds"]:
             raise InputError(
                 f"The run in {output.path} has done {journal.saved} rounds, so it cannot end at {config['rounds']}."
@@ -81,6 +85,12 @@ class RunFolder:
         if output.mine:
             self._write_start(config, data, sim)
         return sim
+
+    def open_journal(self, config: Config) -> Journal:
+        """It goes on from the latest checkpoint that the folder has now."""
+        ended = self._begun.ended if self._begun else None
+        self.journal = Journal(self._output, config["checkpoint.every"], config["checkpoint.keep"], ended)
+        return self.journal
 
     def _write_start(self, config: Config, data: Dataset, sim: Simulator) -> None:
         """The record comes first, and lists every environment that was used."""

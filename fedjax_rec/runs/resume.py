@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
+
 from fedjax_rec.config import (
     CONFIG,
     KEYS,
@@ -26,14 +28,13 @@ from fedjax_rec.config import (
 from fedjax_rec.data import Dataset, reads_of
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
-from fedjax_rec.storage import UNREADABLE, Identity, Kind, load_dataset, run_record
+from fedjax_rec.storage import UNREADABLE, Identity, load_dataset, newest, run_record
 
+from .layout import DATA, RUN, START
 from .planning import DataSource, open_data
-from .results.files import SUMMARY
+from .replacing import settle_if_need_be
+from .results.files import ROUNDS, SUMMARY
 
-RUN = Kind("a single run", "run.json", 3)
-DATA = "data.npz"
-START = "start.npz"
 _FREE = ("rounds", "eval.patience")  # beside the incidental keys, those that a resumed run may change
 
 
@@ -48,6 +49,7 @@ class Begun:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        settle_if_need_be(path)
         record = RUN.read(path)
         try:
             record = run_record(record, partial(_keys_in_file, path))
@@ -122,12 +124,23 @@ class Begun:
         self._check(replace(now, code=code))
         return config
 
+    def same(self, layers: Sequence[Layer]) -> Config:
+        """The configuration with which to train it again, which needs its probes too."""
+        config = self.config(layers)
+        self._check(config.identity())
+        return config
+
+    def rounds_done(self) -> int:
+        """As many as the history has, or 0 without one."""
+        with suppress(*UNREADABLE):
+            return len(pd.read_csv(newest(self.path / ROUNDS)))
+        return 0
+
     def continued(self, layers: Sequence[Layer]) -> Config:
         """The configuration with which to go on. Only its length may differ."""
         keys = self.identity.keys
         free = {key: x for key, x in self.file_keys.items() if key in _FREE or (key in KEYS and KEYS[key].incidental)}
-        config = self.config([free, *layers])
-        self._check(config.identity())
+        config = self.same([free, *layers])
         if "privacy.epsilon_total" in keys and config["rounds"] != keys["rounds"]:
             self._refuse(f"its privacy.epsilon_total is shared among rounds={keys['rounds']}, not {config['rounds']}")
         return config

@@ -5,16 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from fedjax_rec.config import Config, ConfigSource, resolve
+from fedjax_rec.data import Dataset
+from fedjax_rec.engine import Simulator
 from fedjax_rec.key import Layer
 from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.storage import Folder, Output
 
 from .folder import RunFolder
+from .layout import RUN
 from .planning import DataSource, MethodSource, check_no_audit, gather_layers, open_data
 from .results.by_client import CLIENTS
 from .results.files import save_result
 from .results.result import Result
-from .resume import RUN, Begun
+from .resume import Begun
+from .training.journal import Journal
 from .training.loop import train
 from .training.progress import round_bar
 from .training.tracking import Callback, Evaluators
@@ -81,8 +85,20 @@ def run_in(
     check_no_audit(config)
     config, data = folder.load(config, layers, source)
     sim = folder.plan(config, data)
+    return finished(output, folder.journal if output.path else None, config, data, sim, progress, callback)
+
+
+def finished(
+    output: Output,
+    journal: Journal | None,
+    config: Config,
+    data: Dataset,
+    sim: Simulator,
+    progress: bool | None,
+    callback: Callback | None = None,
+) -> Result:
+    """Train a run that has been planned, and save its result."""
     with round_bar(config["rounds"], progress) as on_rounds:
-        journal = folder.journal if output.path else None
         evaluators = Evaluators(sim, data, [config])
         [tracker] = train(sim, [config], evaluators, on_rounds, journal=journal, callback=callback, alone=True)
     result = tracker.result()

@@ -43,6 +43,11 @@ def save(path: Path, arrays: Mapping[str, Any], facts: Mapping[str, Any]) -> Non
         remove(unfinished)
 
 
+def is_own(name: str) -> bool:
+    """Whether an entry of a checkpoint's folder is the checkpoint's."""
+    return name in (_ARCHIVE, migrations.CHECKSUMS, *migrations.ORBAX_FOLDERS)
+
+
 def remove(path: Path) -> None:
     """Remove a checkpoint's own files, and its folder unless that holds others."""
     for name in migrations.ORBAX_FOLDERS:

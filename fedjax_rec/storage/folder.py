@@ -59,6 +59,11 @@ def newest(table: Path) -> Path:
     return _stand_in(table) if _stand_in(table).exists() else table
 
 
+def forms_of(file: Path) -> list[Path]:
+    """A file of ours, and what may have been written on the way to it."""
+    return [file, file.with_name(file.name + _PARTIAL), *([_stand_in(file)] if file.suffix == ".csv" else [])]
+
+
 def _replace(written: Path, target: Path) -> None:
     """On Windows, a table that is open in a spreadsheet cannot be replaced. Then the new one goes beside it."""
     if target.suffix != ".csv":

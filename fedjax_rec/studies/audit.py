@@ -34,7 +34,7 @@ class AuditReport(Report):
     def table(self) -> pd.DataFrame:
         table = pd.DataFrame(self.runs).rename(columns={"epsilon_per_round": "epsilon"})
         table = table.drop(columns=["round_s", "device", "setting_id", *table.filter(like="bytes_")])
-        numbers = ("epsilon", "epsilon_total", *COLUMNS, *feature_guess.MEASURES)
+        numbers = ("epsilon", "epsilon_total", "epsilon_lower", *COLUMNS, *feature_guess.MEASURES)
         return table.astype({name: float for name in numbers if name in table})
 
     def plot(self) -> Figure:
@@ -48,6 +48,8 @@ class AuditReport(Report):
         outline = self.runs.sweep.outline
         text = table[[*outline.columns, "seed"]].astype(str)
         text["epsilon"] = table["epsilon"].map(epsilon_text)
+        for name in ("epsilon_total", "epsilon_lower") if "epsilon_lower" in table else ():
+            text[name] = table[name].map(epsilon_text)
         for name in (self.runs.sweep.metric(None), *table.columns.intersection(_SHOWN)):
             text[name] = table[name].map(lambda x: "none" if np.isnan(x) else f"{x:.3f}")
         rounds = " or ".join(dict.fromkeys(str(value_of("audit.rounds", keys)) for keys in outline.settings))
@@ -59,6 +61,8 @@ class AuditReport(Report):
             "those and one upload. These are simple attacks, and a server may learn more.",
             *dict.fromkeys(PROTOCOLS[setting["protocol"]] for setting in outline.settings),
         ]
+        if "epsilon_lower" in table:
+            notes.append("epsilon_lower: what an attack on a worst-case user shows epsilon_total to be at least.")
         if "feature_auc" in table:
             notes.append("feature_: a guess at audit.feature from one upload. With no upload, its AUC is 0.5.")
         if (table["status"] != "ok").any():

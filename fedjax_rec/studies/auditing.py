@@ -15,6 +15,7 @@ from fedjax_rec.runs.planning import open_data
 from fedjax_rec.runs.results.result import Result
 
 from . import feature_guess
+from .canary import epsilon_lower_bound
 from .inference import MEASURES, attack, upload_features
 
 COLUMNS = tuple(f"{kind}{source}" for kind in MEASURES for source in ("", "_rounds", "_popularity", "_both"))
@@ -61,6 +62,8 @@ def attack_run(result: Result) -> dict[str, Any]:
         total += _seen(result, state, users).clues
     together = attack(total / rounds, history, counts)
     found |= {f"{kind}_rounds": together[kind] for kind in MEASURES}
+    if result.privacy["epsilon_total"] is not None and not mechanism_of(result.config).local:
+        found["epsilon_lower"] = epsilon_lower_bound(result)
     return found | max(guesses, key=lambda guess: guess["feature_auc"], default={})
 
 
@@ -112,7 +115,7 @@ def attack_bytes(config: Config, data: Dataset | None) -> float:
 
 def _victims(data: Dataset) -> np.ndarray:
     """A fixed sample of the clients, in random order."""
-    users = np.flatnonzero(data.train.sizes < data.items)
+    users = np.flatnonzero((data.train.sizes < data.items) & ~data.forgotten)
     if len(users) < 2:
         raise InputError("The audit needs at least two clients: it learns on some and attacks the others.")
     count = np.clip(_MOST_PAIRS // data.items, _FEWEST_CLIENTS, _MOST_CLIENTS)

@@ -11,6 +11,7 @@ import pandas as pd
 from fedjax_rec.config import ConfigSource, as_probes
 from fedjax_rec.engine.step_size import private_rate
 from fedjax_rec.reports import Figure, Report, TableAndNotes
+from fedjax_rec.runs.layout import SKEW_FILES
 from fedjax_rec.runs.planning import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.run import run_in
@@ -101,6 +102,13 @@ class SkewReport(Report):
 
         return by_client(self.result)
 
+    def save(self, output: Output) -> None:
+        table, plot, clients_plot, verdict = SKEW_FILES
+        output.write(table, self.table.to_csv(index=False))
+        output.plot(plot, self.plot)
+        output.plot(clients_plot, self.plot_clients)
+        output.write(verdict, {"format": SUMMARY_FORMAT} | self.contraction)
+
     def heading(self) -> str:
         return self.result.title()
 
@@ -139,11 +147,7 @@ def skew(
     layers = gather_layers(
         method, data, config, keys | {"probes": [Skew(), Gamma(), *as_probes(keys.get("probes", []))]}
     )
-    table, plot, clients_plot, verdict = files = "skew.csv", "skew.png", "clients.png", "contraction.json"
     with Output.locked(out, resume) as output:
-        report = SkewReport(run_in(output, layers, data, resume, progress, reports=files))
-        output.write(table, report.table.to_csv(index=False))
-        output.plot(plot, report.plot)
-        output.plot(clients_plot, report.plot_clients)
-        output.write(verdict, {"format": SUMMARY_FORMAT} | report.contraction)
+        report = SkewReport(run_in(output, layers, data, resume, progress, reports=SKEW_FILES))
+        report.save(output)
     return report

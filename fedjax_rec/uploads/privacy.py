@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from optax import tree
 
 from fedjax_rec.engine import (
     NORM,
     Client,
     Outer,
     Params,
+    Stream,
     Upload,
     UploadTransform,
     factored,
@@ -20,7 +22,7 @@ from fedjax_rec.engine import (
     scaled,
 )
 from fedjax_rec.engine.interface import with_measures
-from fedjax_rec.key import Key
+from fedjax_rec.key import Key, KeyValues
 from fedjax_rec.noise.accounting import DEFAULT_MECHANISM, mechanism_of
 from fedjax_rec.noise.clipping import damp, mean_direction, shrinkage
 from fedjax_rec.noise.mechanisms import MECHANISMS
@@ -90,7 +92,8 @@ class Clip(UploadTransform):
         quantile = self.config["privacy.clip_quantile"]
         count = jnp.maximum(sums["arrived"], 1)
         ratio = mechanism.span * self.config["privacy.clip"] / jnp.where(noise > 0, noise, 1)
-        bits = sums["within"] + jnp.where(noise > 0, mechanism.bit_noise(self.server.key("bits"), ratio, count), 0)
+        rng = _redrawn(self, self.server.stream("bits")).rng()
+        bits = sums["within"] + jnp.where(noise > 0, mechanism.bit_noise(rng, ratio, count), 0)
         error = jnp.clip(0.5 + bits / count, 0, 1) - quantile
         moves = (sums["arrived"] > 0) & (quantile > 0)
         return {_GROWTH: self.server.kept[_GROWTH] * jnp.exp(-_CLIP_RATE * jnp.where(moves, error, 0))}
@@ -122,9 +125,17 @@ class Noise(UploadTransform):
         ),
         "privacy.epsilon": Key(1.0, "ε a round, which sets the noise", positive=True, optional=True),
         "privacy.epsilon_total": Key(1.0, "ε for the whole run, which sets the noise", positive=True, optional=True),
+        "privacy.redrawn": Key(
+            "",
+            "the rounds, from 0 and between commas, from which the noise is another; `forget` sets it",
+            optional=True,
+        ),
     }
     keeps_guarantee = after_clip = True
     remembered = False
+
+    def check(self) -> None:
+        _redrawn_from(self.config)
 
     def active(self) -> bool:
         return "privacy.noise" in self.config
@@ -137,7 +148,7 @@ class Noise(UploadTransform):
         if self.config["privacy.mechanism"] != "privunit":
             return upload, state
         noise = self.config["privacy.noise"]
-        uniform = self.server.stream("privunit", client.user).uniform(jnp.arange(DRAWS))
+        uniform = _redrawn(self, self.server.stream("privunit", client.user)).uniform(jnp.arange(DRAWS))
         scale = jnp.where(noise > 0, along(uniform, self.config["privacy.clip"] / jnp.where(noise > 0, noise, 1)), 1)
         return upload._replace(values=scaled(upload.values, scale)), state
 
@@ -147,7 +158,7 @@ class Noise(UploadTransform):
     def pooled(self, sums: Params, count: Array, number: Array | None = None) -> Params:
         stream = self.server.streams.noise if number is None else self.server.stream("noise", number)
         scale = self._scale()
-        rng = stream.rng()
+        rng = _redrawn(self, stream).rng()
 
         def noisy(sums: Params) -> Params:
             flat, unflatten = ravel_pytree(sums)
@@ -159,5 +170,17 @@ class Noise(UploadTransform):
     def observed(self, values: Params, user: Array) -> Params:
         flat, unflatten = ravel_pytree(values)
         mechanism = mechanism_of(self.config)
-        rng = self.server.streams.noise.fold(user).rng()
+        rng = _redrawn(self, self.server.streams.noise).fold(user).rng()
         return unflatten(flat + mechanism.noise(rng, flat.shape, self._scale())) if mechanism.local else values
+
+
+def _redrawn_from(config: KeyValues) -> list[int]:
+    rounds = config.get("privacy.redrawn", "")
+    return [Key(0).check("Each of privacy.redrawn", x) for x in rounds.split(",")] if rounds else []
+
+
+def _redrawn(part: UploadTransform, stream: Stream) -> Stream:
+    """Two runs with the same noise would show, in their difference, the users that only one of them had."""
+    for number, first in enumerate(_redrawn_from(part.config), 1):
+        stream = tree.where(part.server.round >= first, stream.named("redrawn").fold(number), stream)
+    return stream

@@ -63,7 +63,7 @@ def test_central_gaussian_at_epsilon_8_beats_popularity_with_no_other_setting(re
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["scaffold", "fedrap", "gpfedrec"])
+@pytest.mark.parametrize("method", ["scaffold", "fedrap", "gpfedrec", "perfedrec"])
 def test_a_baseline_learns_under_strict(real_data, run, method):
     assert run({"method": method, "data": "ml-100k"})["test"]["hr@10"] >= 0.55
 

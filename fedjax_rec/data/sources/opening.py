@@ -33,6 +33,11 @@ _SAMPLE = 5  # the hash that picks users
 def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
     """Read and split the source that the `data.*` keys describe. `given` is the DataFrame or the matrix."""
     source = config["data.source"]
+    if "data.forgotten" in config:
+        raise InputError(
+            "These are the keys of a run that has forgotten users, whom its source would bring back. "
+            "Use the run's own data as it is: in Python, fr.load_run(DIR).data."
+        )
     if given is not None:
         log = read_table(read_frame(given) if isinstance(given, pd.DataFrame) else read_matrix(given, config), config)
     elif source in (DATAFRAME, MATRIX):

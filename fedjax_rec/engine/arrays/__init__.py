@@ -5,4 +5,5 @@ from .features import Features, FeatureTable
 from .indexing import add_at, count_up_to, look_up, roomy, running_count, running_sum
 from .loops import largest
 from .outer import Outer, Shifted, call, dense, factored, is_outer, scaled, scaled_rows
-from .random import Stream, in_cohort, permute
+from .random import Stream, in_cohort, permute, places_of
+from .selection import among_largest

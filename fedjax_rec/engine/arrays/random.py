@@ -73,6 +73,11 @@ def permute(stream: Stream, x: Array, size: ArrayLike, rounds: int, inverse: boo
     return jax.lax.fori_loop(0, rounds, swap_or_not, x, unroll=4)
 
 
+def places_of(stream: Stream, users: Array, clients: ArrayLike) -> Array:
+    """The place of each of `users` in a random order of all the clients."""
+    return permute(stream, users, clients, _COHORT_ROUNDS)
+
+
 def in_cohort(stream: Stream, users: Array, size: Array, clients: ArrayLike) -> Array:
     """Which of `users` are in a uniform sample of exactly `size` of all the clients. It needs no other user."""
-    return (users >= 0) & (permute(stream, users, clients, _COHORT_ROUNDS) < size)
+    return (users >= 0) & (places_of(stream, users, clients) < size)

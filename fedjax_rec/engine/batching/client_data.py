@@ -15,7 +15,7 @@ def lists_free_items(plan: Plan) -> bool:
     """Whether the data is so small that a client may hold a list of all the items that can be its negatives."""
     return (
         bool(plan.task.negatives)
-        and not (plan.hides_new_items or plan.task.rated)
+        and not (plan.hides_new_items or plan.task.rated or plan.sampler.has_weights)
         and plan.clients * plan.items <= _MOST_LISTED
     )
 

@@ -78,7 +78,9 @@ def batch_clients(
     classes = [size_class(0, users, users, *shape) for users, shape in zip(groups, shapes, strict=True)]
     for index, population in enumerate(plan.populations[1:], 1):
         if len(users := population.enrol(data)):
-            classes.append(size_class(index, data.users + np.arange(len(users)), users, int(sizes[users].max())))
+            classes.append(
+                size_class(index, data.users + np.arange(len(users)), users, int(sizes[users].max(initial=1)))
+            )
     return tuple(classes)
 
 

@@ -48,7 +48,7 @@ def class_bounds(sizes: np.ndarray, plan: Plan, scale: float = 1, rounds: float 
     cost in so many `rounds`.
     Each size stands for `scale` times the work.
     """
-    values, counts = np.unique(sizes, return_counts=True)
+    values, counts = np.unique(np.maximum(sizes, 1), return_counts=True)
     long_rows = max(row_bytes(plan.storage) - _USUAL_ROW_BYTES, 0) / _BYTES_OF_A_STEP
     scale *= step_cost(plan.storage, plan.task.share_in_layers) + long_rows
     batch = plan.config["client.batch_size"]

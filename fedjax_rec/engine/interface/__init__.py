@@ -1,5 +1,6 @@
 """All that the author of a method meets."""
 
+from .choosing import COHORT_RULE, COUNTS, Clients, Cohort, Sampler
 from .client import SAMPLES, Client
 from .contracts import check_alike, check_names, check_shapes, pair, with_measures
 from .method import AFFINE, Method, affine, stepped_names

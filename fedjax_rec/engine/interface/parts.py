@@ -6,6 +6,7 @@ import jax
 from jax import Array
 
 from fedjax_rec.key import Keys
+from fedjax_rec.noise.accounting import mechanism_of
 
 from ..arrays import Params, factored
 from ..machine.devices import AXIS
@@ -16,7 +17,7 @@ from .upload import Size, Upload
 
 
 class Part:
-    """What transforms and aggregators share. Pass the class, not an instance: the engine makes one for each round.
+    """What the parts of a round share. Pass the class, not an instance: the engine makes one for each round.
 
     `keys` declares its own keys, as a method's does, and `config` holds the values of all keys.
     A run has an ε only if every part sets `keeps_guarantee`. A subclass of a built-in part must set it anew.
@@ -123,6 +124,7 @@ class Aggregator(Part):
 
     robust: ClassVar[bool] = False  # whether it weighs an upload by how it compares with the others
     keeps_uploads: ClassVar[bool] = False  # whether it holds single uploads, so that the cohort's size is compiled in
+    divides_by_expected: ClassVar[bool] = False  # whether its mean of a secret cohort is over the expected weight
 
     def init(self) -> Any:
         """What it keeps from round to round, at the start: a pytree of arrays."""
@@ -148,6 +150,15 @@ class Aggregator(Part):
     def conclude(self, total: Any, state: Any) -> tuple[Params, Any]:
         """The aggregate and the new state. A rule that has an `init` writes this in place of `finish`."""
         return self.finish(total), state
+
+    def ready(self, arrived: Array, state: Any) -> Array:
+        """Whether the server steps, after `conclude` gave that `state`. By default it does if an upload has arrived.
+
+        It cannot tell that a secret cohort was empty, so under central noise it then steps on the noise.
+        """
+        if self.server.secret and not mechanism_of(self.config).local:
+            return (arrived > 0) | (self.config.get("privacy.noise", 0) > 0)
+        return arrived > 0
 
     def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
         """The bytes that it needs for a cohort with so many rows, where a whole upload has `whole_bytes`."""

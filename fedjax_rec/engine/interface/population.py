@@ -8,7 +8,7 @@ from jax import Array
 
 from fedjax_rec.data import Dataset
 
-from ..arrays import Params, call, in_cohort
+from ..arrays import Params, call
 from ..local.negatives import Samples
 from ..local.tasks import ClientData
 from .client import Client
@@ -41,11 +41,9 @@ class Population(Part):
         """What its clients hold, from the data that they were given. This runs on the host."""
         return given
 
-    def chosen(self, numbers: Array, chances: Array | None) -> Array:
-        """Which of its clients take part in this round."""
-        server = self.server
-        cohort = in_cohort(server.streams.cohort, numbers, server.cohort, server.clients)
-        return cohort if chances is None else cohort & (server.stream("chances").uniform(numbers) < chances)
+    def chosen(self, numbers: Array) -> Array:
+        """Which of its guests take part in this round. The data's users follow `cohort.rule`."""
+        raise NotImplementedError
 
     def samples(self, data: ClientData, state: Params) -> Samples:
         """One client's working set, if the population has a `width`."""

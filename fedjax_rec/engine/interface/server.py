@@ -30,14 +30,15 @@ class Server:
         round: from 0.
         items: the catalogue's size.
         clients: the number of all clients.
-        cohort: how many were chosen.
+        cohort: how many were chosen, or under `cohort.rule=poisson` are expected.
+        secret: whether who took part is to count as unknown, as under `poisson`.
         population: the weight of all clients together.
         shared: the server's parameters at the round's start.
         messages: the shape of each message in full, as the sum over clients has it: `[items, ...]` for a table.
         tables: the names of the messages with a row for each item.
         noisy: from a sum and the number of its uploads that `honest` counts, the sum with their noise. Several
             sums each pass a number of their own.
-        kept: what the transforms keep on the server, and under `server.rule` what the aggregator does.
+        kept: what the parts keep on the server. The aggregator's is under `server.rule`.
 
     Examples:
         >>> class Plain(fr.aggregators.Aggregator):
@@ -49,6 +50,7 @@ class Server:
     items: int
     clients: int
     cohort: Array
+    secret: bool
     population: Array
     shared: Params
     messages: Params
@@ -57,6 +59,7 @@ class Server:
     noisy: Callable[..., Params]
     kept: Params
     streams: Streams
+    delay: int
 
     def key(self, name: str, user: Array | None = None) -> Array:
         """A key for `jax.random`, new in each round and for each name. Without a `user` the whole cohort shares it."""
@@ -65,6 +68,10 @@ class Server:
     def stream(self, name: str, user: Array | None = None) -> Stream:
         stream = self.streams.named.named(name)
         return stream if user is None else stream.fold(user)
+
+    def lag(self, user: Array) -> Array:
+        """By how many rounds the parameters that a client trains on are old, under `network.delay`."""
+        return (self.stream("delay").uniform(user) * (1 + self.delay)).astype(jnp.int32)
 
     def honest(self, uploads: Upload) -> Array:
         """`[clients]`: the uploads that arrived from the data's users, who alone add their own noise."""

@@ -5,7 +5,10 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import count_up_to, look_up, take
+from ..arrays import Stream, count_up_to, look_up, take
+
+_TICKETS_AN_ITEM = 8
+_FEWEST_TICKETS = 2**14
 
 
 class Urn(NamedTuple):
@@ -20,6 +23,17 @@ class Urn(NamedTuple):
         ends = jnp.cumsum(tickets, dtype=jnp.int32)
         holders = jnp.cumsum(jnp.zeros(room + 1, jnp.int32).at[ends].add(1), dtype=jnp.int32)
         return cls(jnp.append(0, ends).astype(jnp.int32), holders)
+
+    @classmethod
+    def following(cls, weights: Array, stream: Stream) -> Self:
+        """Tickets in proportion to `[items]` weights. They are rounded at random, so that a small one still counts."""
+        items = len(weights)
+        weights = jnp.where(weights > 0, weights, 0)
+        weights /= jnp.maximum(weights.max(), 1e-37)
+        tickets = max(_TICKETS_AN_ITEM * items, _FEWEST_TICKETS)
+        exact = weights * (tickets / jnp.maximum(weights.sum(), 1))
+        rounded = jnp.floor(exact) + (stream.uniform(jnp.arange(items)) < exact % 1)
+        return cls.of(rounded.astype(jnp.int32), tickets + 2 * items)
 
     def without(self, avoid: Array) -> "OwnUrn":
         """`avoid` is a sorted list of items, padded with the catalogue's size."""

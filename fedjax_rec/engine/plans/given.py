@@ -22,13 +22,16 @@ def given_of(names: set[str], data: Dataset, trained_on: Dataset | None = None) 
     if ITEM_FEATURES in names and source.encoded_items:
         given[ITEM_FEATURES] = FeatureTable.of(source.encoded_items, data.items)
     if USER_FEATURES in names and (users := source.encoded_users):
-        given[USER_FEATURES] = FeatureTable.of(users if data.user_features else _of_nobody(users), data.users)
+        given[USER_FEATURES] = FeatureTable.of(
+            users if data.user_features else _of_nobody(users, data.users), data.users
+        )
     return given
 
 
-def _of_nobody(users: Encoded) -> Encoded:
+def _of_nobody(users: Encoded, count: int) -> Encoded:
     """Someone new has no features."""
-    return users._replace(sparse=0 * users.sparse[:1], numbers=np.zeros_like(users.numbers[:1]))
+    rows = np.zeros(count, int)
+    return users._replace(sparse=0 * users.sparse[rows], numbers=np.zeros_like(users.numbers[rows]))
 
 
 def for_client(name: str, whole: Any, user: Array, ids: Array | None) -> Any:

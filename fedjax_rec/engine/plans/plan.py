@@ -12,7 +12,7 @@ from jax import Array
 from fedjax_rec.errors import InputError
 
 from ..arrays import Params, only, without
-from ..interface import Aggregator, Method, Population, Settings, UploadTransform
+from ..interface import Aggregator, Cohort, Method, Population, Sampler, Settings, UploadTransform
 from ..interface.server_step import server_optimizer
 from ..local.tasks import Task
 from .given import ITEM_FEATURES, NEW_ITEMS, USER_FEATURES
@@ -26,6 +26,8 @@ class Makers(NamedTuple):
     transforms: tuple[type[UploadTransform], ...]
     aggregator: type[Aggregator]
     populations: tuple[Callable[[Settings], Population], ...]  # the data's users first
+    cohort: type[Cohort]
+    sampler: type[Sampler]
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,16 @@ class Plan:
         return [make(self.config) for make in self.makers.populations]
 
     @cached_property
+    def cohort(self) -> Cohort:
+        return self.makers.cohort(self.config)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return self.makers.sampler(self.config)
+
+    @cached_property
     def storage(self) -> Storage:
-        return Storage(self.method, self.transforms, self.populations)
+        return Storage(self.method, self.transforms, self.populations, self.cohort)
 
     @cached_property
     def hides_new_items(self) -> bool:
@@ -125,7 +135,8 @@ class Plan:
         """Raise `InputError` if the keys do not go together, or a parameter cannot be made."""
         storage = self.storage
         self.check_data()
-        for owner in (self.task, self.method, self.aggregator, *self.transforms, *self.populations):
+        parts = self.aggregator, self.cohort, self.sampler, *self.transforms, *self.populations
+        for owner in (self.task, self.method, *parts):
             owner.check()  # type: ignore[attr-defined]
         storage.check(self.method.name)
         if self.task.ordered and (names := [name for name, kind in storage.items() if kind.history_only]):

@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from optax import tree
 
 from fedjax_rec.errors import InputError
 
-from ..arrays import Params, Stream, for_each, put, take
-from ..interface import Method, Parameter, Part
+from ..arrays import Params, Stream, for_each, only, put, take
+from ..interface import Cohort, Method, Parameter, Parameters, Part
 from ..local.tasks import ClientData
 from .given import GIVEN
 
@@ -205,7 +206,13 @@ def _kinds(owner: object, declared: Any, prefix: str = "", **flags: bool) -> dic
 class Storage(dict[str, Any]):
     """The kind of each parameter of a method and of its upload transforms, by name."""
 
-    def __init__(self, method: Method, transforms: Sequence[Part] = (), populations: Sequence[Part] = ()) -> None:
+    def __init__(
+        self,
+        method: Method,
+        transforms: Sequence[Part] = (),
+        populations: Sequence[Part] = (),
+        cohort: Cohort | None = None,
+    ) -> None:
         kinds = _kinds(method, method.parameters())
         super().__init__({name: kind for name, kind in kinds.items() if not kind.declared.given})
         self.given = {name: kind.declared.given for name, kind in kinds.items() if kind.declared.given}
@@ -227,6 +234,20 @@ class Storage(dict[str, Any]):
         self.private = {name: kind for name, kind in self.items() if not kind.shared}
         self.tables = [name for name, kind in common.items() if kind.by_item and name not in self.unsent]
         self.sent_tables = tuple(name for name, kind in self.messages.items() if kind.by_item)
+        self.report = self._report(cohort, method) if cohort else {}  # the shapes of what the cohort's rule hears
+        if cohort and self.report:
+            self.of_populations[0] |= _kinds(cohort, _notes(cohort, self.report), cohort.state_prefix)
+
+    def _report(self, cohort: Cohort, method: Method) -> Params:
+        shapes = {name: kind.shapes(0) for name, kind in only(self.own, self.private).items() if not kind.by_item}
+        shapes["loss"] = jax.ShapeDtypeStruct((), jnp.result_type(float))
+        names = cohort.reports(method.parameters())
+        if unknown := [name for name in names if name not in shapes]:
+            raise InputError(
+                f"{cohort.name} asks each client for {unknown[0]!r}, but one of {method.name} has only "
+                f"{', '.join(map(repr, shapes))} to report."
+            )
+        return only(names, shapes)
 
     def __missing__(self, name: str) -> SharedDense:
         """A population's state, or else something that a broadcast added, which reaches a client whole."""
@@ -252,6 +273,14 @@ class Storage(dict[str, Any]):
 
     def trained(self, shared: bool) -> list[str]:
         return [name for name, kind in (self.shared if shared else self.private).items() if kind.declared.trained]
+
+
+def _notes(cohort: Cohort, report: Params) -> Parameters:
+    def blank(name: str, *_: Any) -> Any:
+        return jax.tree.map(jnp.asarray, cohort.blank(tree.zeros_like(report))[name])
+
+    names = jax.eval_shape(cohort.blank, report)
+    return {name: Parameter(partial(blank, name), common=True, trained=False) for name in names}
 
 
 def shapes_of(kinds: Params, rows: int) -> Params:

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
+from optax import tree
 
 from ..arrays import Params, Stream, call, dense, masked, only, scaled_rows, take, without
 from ..batching.size_classes import SizeClass
-from ..interface import Client, Upload, UploadTransform, check_shapes, pair, with_measures
+from ..interface import COHORT_RULE, Client, Upload, UploadTransform, check_shapes, pair, with_measures
 from ..local.negatives import Samples
 from ..local.tasks import ClientData
 from ..plans.storage import as_stored, shapes_of, state_of
@@ -81,6 +82,8 @@ def finish_turn(round: Round, turn: Turn) -> tuple[Trained, Outcome]:
     upload, stored = _transformed(chain, statistics | values, turn.stored | as_stored(population, state), client)
     check_shapes("After the transforms, the upload", upload.values, expected)
     measures = {} if guest else _measures(client, params, measured)
+    if round.storage.report and not guest:
+        upload, stored = _reported(round, dense(params) | only(["loss"], measures), upload, stored)
     trained = Trained(client, given, params, statistics | values)
     learnt = stored | dense(without(round.storage.given, params))
     return trained, Outcome(turn.samples, learnt, _as_it_arrives(upload, client), measures)
@@ -105,6 +108,16 @@ def _transformed(chain: list[UploadTransform], values: Params, stored: Params, c
             check_shapes(f"{transform.name}'s state", state, before)
             stored = stored | as_stored(transform, state)
     return upload, stored
+
+
+def _reported(round: Round, values: Params, upload: Upload, stored: Params) -> tuple[Upload, Params]:
+    """A report travels with the upload, and is lost with it. The server's notes lie beside the client's own state."""
+    rule = round.cohort
+    before = state_of(rule, stored)
+    notes, sums = pair(f"{rule.name}'s hear", rule.hear(only(round.storage.report, values)), "its notes and its sums")
+    check_shapes(f"What {rule.name}'s hear returns as its notes", notes, before)
+    notes = tree.where(upload.weight > 0, notes, before)
+    return upload._replace(side=upload.side | {COHORT_RULE: sums}), stored | as_stored(rule, notes)
 
 
 def _arriving(chain: list[UploadTransform], stored: Params, client: Client, values: Params) -> Params:

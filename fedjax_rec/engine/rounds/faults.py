@@ -13,8 +13,8 @@ from ..batching.cohort import of_chosen
 from ..batching.size_classes import SizeClass
 from ..plans.plan import Plan
 from .clients import begin_turn, finish_turn
+from .cohorts import cohorts
 from .opening import Round
-from .round import cohorts
 from .state import State
 
 

@@ -1,5 +1,6 @@
 """A round as it opens: what the server makes public, and the parts that are made from it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,10 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fedjax_rec.errors import InputError
+
 from ..arrays import Params, Stream, only, take
 from ..batching.cohort import room_for
 from ..batching.size_classes import SizeClass
-from ..interface import SAMPLES, Aggregator, Client, Server, Settings, cohort_size, weight_of
+from ..interface import COUNTS, SAMPLES, Aggregator, Client, Server, Settings, cohort_size, weight_of
 from ..local.negatives import Samples, with_extra_rows, with_other_rows
 from ..local.tasks import ClientData
 from ..local.urn import Urn
@@ -41,6 +44,7 @@ class Round:
             items=plan.items,
             clients=plan.config["clients"],
             cohort=cohort_size(plan.config["participation"], plan.config["clients"]),
+            secret=plan.cohort.secret and not plan.cohort.has_priorities,
             population=jax.lax.psum(sum(map(self._weight, classes)), AXIS) if classes else jnp.float32(population),
             shared=state.shared,
             messages=shapes_of(self.storage.messages, plan.items),
@@ -49,18 +53,20 @@ class Round:
             noisy=self._noisy,
             kept=state.kept,
             streams=round_streams(state.seed, state.round, plan.config["client.resample"]),
+            delay=plan.config["network.delay"],
         )
         self.transforms = [self._part(type(transform), self.server) for transform in plan.transforms]
         self.populations = [self._part(make, self.server) for make in plan.makers.populations]
+        self.cohort = self._part(plan.makers.cohort, self.server)
         self.sent = plan.broadcast(state.shared)
-        self.urn = Urn.of(~plan.given[NEW_ITEMS], plan.items) if plan.hides_new_items else None
+        self.urn = self._urn()
         self._sent_lately = jax.vmap(plan.broadcast)(state.with_past()) if state.past else None
 
     def aggregator(self) -> Aggregator:
         """One that holds single uploads is told the most clients and rows that it will be given."""
         clients = rows = 0
         for group in self.classes if self.plan.aggregator.keeps_uploads else ():
-            room = room_for(group.slots, self.plan.config["participation"])
+            room = self._room(group)
             room += -room % group.chunk
             clients += room
             rows += room * self.width(group)
@@ -105,12 +111,31 @@ class Round:
         """Under `network.delay`, a client trains on the broadcast of one of the last rounds."""
         if self._sent_lately is None:
             return self.download(user, ids)
-        lag = (self.server.stream("delay").uniform(user) * (1 + self.plan.config["network.delay"])).astype(jnp.int32)
+        lag = self.server.lag(user)
         sent = {
             name: take(x, (lag, ids) if name in self.storage.tables else lag) for name, x in self._sent_lately.items()
         }
         records = only(self.storage.records, self.state.shared)
         return self.method.download(sent, self.storage.gather(records, user, ids)) | self._given(user, ids)
+
+    def _room(self, group: SizeClass) -> int:
+        """The most of a size class who take part. By priority, a whole cohort may come from it."""
+        share = self.plan.config["participation"]
+        if self.cohort.has_priorities and not group.guests:
+            return min(group.slots, math.ceil(share * self.plan.clients) + 1)
+        return room_for(group.slots, share)
+
+    def _urn(self) -> Urn | None:
+        """None if all items are alike as negatives."""
+        plan = self.plan
+        allowed = ~plan.given[NEW_ITEMS] if plan.hides_new_items else None
+        if not plan.sampler.has_weights:
+            return None if allowed is None else Urn.of(allowed, plan.items)
+        sampler = self._part(plan.makers.sampler, self.server)
+        weights = jnp.asarray(sampler.weights(self.server.kept.get(COUNTS)), jnp.float32)
+        if weights.shape != (plan.items,):
+            raise InputError(f"{sampler.name}'s weights must be one number an item, not {list(weights.shape)}.")
+        return Urn.following(weights if allowed is None else weights * allowed, self.server.stream("tickets"))
 
     def _given(self, user: Array, ids: Array | None) -> Params:
         whole = self.plan.given

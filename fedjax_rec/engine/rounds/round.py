@@ -6,7 +6,6 @@ cohort → broadcast → for each chunk (download, update, upload transforms, ad
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import chex
@@ -19,10 +18,11 @@ from optax import tree
 from ..arrays import Params, add_rows, call, only, put, without
 from ..batching.cohort import for_chunks
 from ..batching.size_classes import SizeClass
-from ..interface import Aggregator, Probe, check_alike, check_shapes, pair, with_measures
+from ..interface import COHORT_RULE, COUNTS, Aggregator, Probe, check_alike, check_shapes, pair, with_measures
 from ..machine.devices import AXIS
 from ..plans.plan import Plan
 from .clients import Outcome, update_client
+from .cohorts import cohorts
 from .norms import NORM, count_norms, no_norms, norm_quantiles
 from .opening import Round
 from .probing import run_probes
@@ -35,12 +35,13 @@ class Totals(NamedTuple):
     aggregator: Any
     arrived: Array
     norms: Array  # a histogram of the uploads' norms before the clip
+    counts: Array | None  # [items], of the histories of those who were heard, if the sampler asks
 
 
 class Collected(NamedTuple):
     state: State  # with the clients' and the parts' new state
     aggregate: Params
-    arrived: Array  # how many uploads did
+    ready: Array  # whether the server is to step
     metrics: Params
 
 
@@ -68,7 +69,7 @@ def run_round(
 
 
 def _server_step(round: Round, collected: Collected) -> tuple[Params, Any]:
-    """The server's new parameters and state. If no upload arrived, they stay."""
+    """The server's new parameters and state. Unless the aggregator is ready, they stay."""
     name = round.method.name
     before = round.state.shared, round.state.optimizer
     result = round.method.server_update(round.plan.with_given(before[0]), before[1], collected.aggregate)
@@ -76,7 +77,7 @@ def _server_step(round: Round, collected: Collected) -> tuple[Params, Any]:
     stepped = without(round.storage.given, shared) if isinstance(shared, dict) else shared, optimizer
     check_shapes(f"What {name}'s server_update returns as its parameters", stepped[0], before[0])
     check_alike(f"{name}'s server state", stepped[1], before[1])
-    after = tree.where(collected.arrived > 0, stepped, before)
+    after = tree.where(collected.ready, stepped, before)
     check_alike(f"What {name} shares", after[0], before[0])
     return after
 
@@ -85,7 +86,8 @@ def collect(round: Round) -> Collected:
     """All of a round that comes before the server's step."""
     state = round.state
     aggregator = round.aggregator()
-    totals = Totals(aggregator.zero(), jnp.zeros((), int), no_norms())
+    no_counts = jnp.zeros(round.plan.items, jnp.int32) if round.plan.sampler.needs_counts else None
+    totals = Totals(aggregator=aggregator.zero(), arrived=jnp.zeros((), int), norms=no_norms(), counts=no_counts)
     clients = []
     of_users = []  # for each size class: how many were chosen, and the sums of their measures and side values
     for group, chosen, own in zip(round.classes, cohorts(round), state.clients, strict=True):
@@ -93,20 +95,32 @@ def collect(round: Round) -> Collected:
         clients.append(own)
         if not group.guests:
             of_users.append((chosen.sum(), sums))
-    summed = jax.tree.map(lambda *xs: sum(xs), *of_users), totals.arrived, totals.norms
-    (cohort, (measures, side)), arrived, norms = jax.lax.psum(summed, AXIS)
+    summed = jax.tree.map(lambda *xs: sum(xs), *of_users), totals.arrived, totals.norms, totals.counts
+    (cohort, (measures, side)), arrived, norms, counts = jax.lax.psum(summed, AXIS)
 
     aggregate, rule_state = aggregator.conclude(aggregator.merge(totals.aggregator), state.kept[RULE])
     aggregate = _checked(round, aggregator, aggregate, arrived)
-    kept = state.kept | {RULE: rule_state}
-    for transform in round.transforms:
-        kept |= transform.server_update(side)
+    kept = state.kept | {RULE: rule_state} | _kept(round, side, counts)
 
     metrics = {name: x / jnp.maximum(cohort, 1) for name, x in measures.items()}
     if NORM in measures:
         metrics = with_measures(metrics, "The clip", norm_quantiles(norms))
     metrics |= {"cohort": cohort, "arrived": arrived}
-    return Collected(replace(state, clients=tuple(clients), kept=kept), aggregate, arrived, metrics)
+    ready = aggregator.ready(arrived, rule_state)
+    return Collected(replace(state, clients=tuple(clients), kept=kept), aggregate, ready, metrics)
+
+
+def _kept(round: Round, side: Params, counts: Array | None) -> Params:
+    """The new state of the cohort's rule, of the sampler and of the transforms."""
+    server = round.server
+    kept = {COHORT_RULE: round.cohort.server_update(side.get(COHORT_RULE, {}))}
+    if counts is not None:
+        kept[COUNTS] = server.kept[COUNTS] + counts
+    if server.secret:
+        side = side | {"arrived": round.plan.config["participation"] * server.clients}
+    for transform in round.transforms:
+        kept |= transform.server_update(side)
+    return kept
 
 
 def _checked(round: Round, aggregator: Aggregator, aggregate: Params, arrived: Array) -> Params:
@@ -115,19 +129,10 @@ def _checked(round: Round, aggregator: Aggregator, aggregate: Params, arrived: A
     if round.storage.records and isinstance(aggregate, dict):
         expected = only(aggregate, expected)
     check_shapes(f"{aggregator.name}'s result", aggregate, expected, others=True)
+    if round.server.secret and aggregator.divides_by_expected:
+        return aggregate
     over_cohort = [name for name in expected if round.storage.messages[name].declared.over_cohort]
     return aggregate | tree.scale(arrived / round.server.cohort, only(over_cohort, aggregate))
-
-
-def cohorts(round: Round) -> list[Array]:
-    """Who of each size class takes part. Each population is chosen apart, so guests change no user's turn."""
-    masks = []
-    for index, population in enumerate(round.populations):
-        if members := [group.data for group in round.classes if group.population == index]:
-            lists = [(data.number, data.own.get("chance")) for data in members]
-            chosen = population.chosen(*jax.tree.map(lambda *xs: jnp.concatenate(xs), *lists))
-            masks += jnp.split(chosen, list(accumulate(len(data.number) for data in members[:-1])))
-    return masks
 
 
 def _size_class(
@@ -148,6 +153,7 @@ def _size_class(
             aggregator=call(aggregator, "add", totals.aggregator, uploads),
             arrived=totals.arrived + (uploads.weight > 0).sum(),
             norms=count_norms(totals.norms, outcome.measures.get(NORM), uploads.user >= 0),
+            counts=None if totals.counts is None else _counted(totals.counts, outcome),
         )
         return _stored(round, own, slots, outcome), totals, sums + _in_one_array((outcome.measures, uploads.side))
 
@@ -158,6 +164,11 @@ def _size_class(
     own, totals, sums = for_chunks(chosen, group.chunk, visit, start, round.plan.config["engine.static_loops"])
     own = replace(own, last_round=jnp.where(chosen, round.state.round, own.last_round))
     return own, totals, unpack(sums.sum(axis=0))
+
+
+def _counted(counts: Array, outcome: Outcome) -> Array:
+    heard = jax.vmap(lambda samples: samples.positive)(outcome.samples) & (outcome.upload.weight > 0)[:, None]
+    return add_rows(counts, outcome.samples.ids, heard.astype(counts.dtype))
 
 
 def _in_one_array(values: Any) -> Array:

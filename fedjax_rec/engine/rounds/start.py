@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from ..arrays import Params, for_each, only, without
+from ..arrays import Params, for_each, only
 from ..batching.size_classes import SizeClass
-from ..interface import Probe
+from ..interface import COHORT_RULE, COUNTS, Probe
 from ..plans.plan import Plan
 from .opening import Round
 from .state import RULE, ClientState, LocalCopy, State, first_stream
@@ -36,7 +37,7 @@ def initial_state(
         probes=tuple(probe.server_memory(plan.items) for probe in probes),
         clients=(),
         past=for_each(delay, shared) if delay else {},
-        kept={name: x for transform in plan.transforms for name, x in transform.server_state().items()},
+        kept=_kept(plan),
     )
     round = Round(plan, state)
     everyone = [group.data for group in classes]
@@ -60,7 +61,16 @@ def initial_state(
     return replace(state, clients=tuple(clients(*pair) for pair in enumerate(classes)), kept=kept)
 
 
+def _kept(plan: Plan) -> Params:
+    """What the parts keep on the server at the start, but for the aggregator."""
+    kept = {name: x for transform in plan.transforms for name, x in transform.server_state().items()}
+    kept[COHORT_RULE] = plan.cohort.server_state(tree.zeros_like(plan.storage.report))
+    if plan.sampler.needs_counts:
+        kept[COUNTS] = jnp.zeros(plan.items)
+    return kept
+
+
 def _blank_copy(round: Round, group: SizeClass, shared: Params, with_samples: bool) -> LocalCopy:
     samples = tree.zeros_like(round.sample_shapes(group))
-    params = tree.zeros_like(round.storage.gather(without(round.storage.unsent, shared), None, samples.ids))
+    params = tree.zeros_like(only(shared, jax.eval_shape(round.download, jnp.int32(0), samples.ids)))
     return LocalCopy(ids=samples.ids, params=params, samples=samples if with_samples else None)

@@ -1,7 +1,6 @@
 """All that changes from round to round."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -9,8 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from ..arrays import Params, Stream, in_cohort, only
-from ..interface import Streams, cohort_size
+from ..arrays import Params, Stream, only
+from ..interface import Streams
 from ..local.negatives import Samples
 from ..machine.devices import BY_CLIENT, EVERYWHERE
 from ..machine.pacing import wait_for
@@ -32,17 +31,6 @@ def round_streams(seed: Array, round: Any, resample: bool = True) -> Streams:
     """Without `resample`, clients draw the samples and batches of round 0 again."""
     rounds = round, round * resample, round, round
     return Streams(*(Stream(*seed).fold(purpose).fold(x) for purpose, x in enumerate(rounds, 1)))
-
-
-@partial(jax.jit, static_argnames="clients")
-def most_rounds(rng: Array, participation: float, clients: int, rounds: int) -> Array:
-    """The rounds of the most-chosen client in a run started with `rng`. The cohorts depend on no client's data."""
-    size = cohort_size(participation, clients)
-
-    def count(round: Array, rounds: Array) -> Array:
-        return rounds + in_cohort(round_streams(seed_of(rng), round).cohort, jnp.arange(clients), size, clients)
-
-    return jax.lax.fori_loop(0, rounds, count, jnp.zeros(clients, jnp.int32)).max()
 
 
 @struct.dataclass

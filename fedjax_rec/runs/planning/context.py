@@ -29,7 +29,7 @@ class Context:
             numbers = {name: sim.hyper[name] for name in self.sim.hyper if name not in ALONE}
             ours = replace(self.sim, hyper=self.sim.placed(numbers))
             rng = jax.random.wrap_key_data(jax.device_get(state.seed), impl="threefry2x32")
-            self._last = sim, state, (ours, refitted(ours, state.shared, rng))
+            self._last = sim, state, (ours, refitted(ours, state.shared, state.kept, rng))
         return self._last[2]
 
 

@@ -88,6 +88,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     a_row = row_bytes(storage) + plan.task.share_in_layers * hidden_bytes(storage)
     scratch = 16.0 * (block * a_row + max(chunks.values()) * dense_bytes(storage))
     sharded = clients * (8 + bytes_of(storage.private, items, history_rows / clients))
+    sharded += 2 * clients * bytes_of(storage.of_populations[0], items)
     copies = 4 * working_rows + clients * bytes_of(storage.shared, working_rows / clients)
     replicated = (5 + 3 * config["network.delay"]) * bytes_of(storage.shared, items)
     replicated += plan.old_tables * bytes_of(only(storage.tables, storage), items)

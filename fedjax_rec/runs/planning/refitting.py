@@ -12,8 +12,20 @@ import numpy as np
 from jax import Array
 
 from fedjax_rec.aggregators.mean import Mean
+from fedjax_rec.cohorts import Uniform
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import ClientState, Params, Plan, Simulator, State, class_bounds, jit_by_work, row_bytes
+from fedjax_rec.engine import (
+    COUNTS,
+    ClientState,
+    Params,
+    Plan,
+    Simulator,
+    State,
+    class_bounds,
+    jit_by_work,
+    only,
+    row_bytes,
+)
 from fedjax_rec.engine.rounds.faults import not_finite
 
 _ROUNDS = 50
@@ -28,7 +40,9 @@ def clients_alone(
     makers = plan.makers
     alone = replace(
         plan,
-        makers=makers._replace(aggregator=makers.method.aggregator or Mean, populations=makers.populations[:1]),
+        makers=makers._replace(
+            aggregator=makers.method.aggregator or Mean, populations=makers.populations[:1], cohort=Uniform
+        ),
         clients=data.users,
         items=data.items,
         compiled=tuple((name, ALONE.get(name, x)) for name, x in plan.compiled),
@@ -40,9 +54,14 @@ def clients_alone(
     return Simulator.create(alone, data, bounds, members=members, trained_on=trained_on)
 
 
-def refitted(sim: Simulator, shared: Params, rng: Array) -> State:
-    """The state of `sim`'s clients after they have trained on these `shared` parameters."""
-    state = _with_shared(jit_by_work(Simulator.init, 0)(sim, rng), shared)
+def refitted(sim: Simulator, shared: Params, kept: Params, rng: Array) -> State:
+    """The state of `sim`'s clients after they have trained on these `shared` parameters.
+
+    Of what the server's parts have `kept`, they need the counts that their negatives follow.
+    """
+    state = jit_by_work(Simulator.init, 0)(sim, rng)
+    counts = {name: np.pad(x, (0, sim.items - len(x))) for name, x in only([COUNTS], kept).items()}
+    state = replace(state, shared=_overlaid(state.shared, shared), kept=_overlaid(state.kept, counts))
     work = sim.rows * row_bytes(sim.plan.storage) * _ROUNDS
     return jit_by_work(_train_clients, work)(sim, state) if _learns(sim.plan, sim.classes[0].fitted) else state
 
@@ -54,11 +73,11 @@ def _learns(plan: Plan, fitted: Collection[str] = ()) -> bool:
     return bool(storage.trained(shared=False) or unfitted or plan.old_tables)
 
 
-def _with_shared(state: State, shared: Params) -> State:
+def _overlaid(own: Params, given: Params) -> Params:
     def placed(x: jax.Array, like: jax.Array) -> jax.Array:
         return jax.device_put(np.asarray(x), like.sharding)
 
-    return replace(state, shared=jax.tree.map(placed, state.shared | shared, state.shared))
+    return jax.tree.map(placed, own | given, own)
 
 
 def _train_clients(sim: Simulator, state: State) -> State:

@@ -144,8 +144,8 @@ def warn_of_mistakes(config: Config, data: Dataset) -> None:
         return
     _vetted.add(own)
     warnings: list[str | None] = [*misspelt_hooks(config)]
-    users = np.sort(np.argsort(data.train.sizes, kind="stable")[:_CLIENTS])
-    few = data.of(users)
+    by_size = np.argsort(data.train.sizes, kind="stable")
+    few = data.of(np.sort(by_size[~data.forgotten[by_size]][:_CLIENTS]))
     with suppress(Exception):  # the code may need the whole data. Any real error comes again in the run itself
         warnings.append(looking_ahead(config, few))
         warnings.append(padding_fault(config.replace({"participation": 1.0}), few))

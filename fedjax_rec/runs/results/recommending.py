@@ -15,6 +15,7 @@ import pandas as pd
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset, ItemLists
 from fedjax_rec.engine import Method, Params, Plan, Simulator, State, only
+from fedjax_rec.engine.arrays import for_each
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
@@ -33,8 +34,8 @@ class Recommender:
     state: State
 
     def for_user(self, user: str, k: int) -> pd.DataFrame:
-        number = int(np.searchsorted(self.data.user_ids, user))
-        if number == self.data.users or self.data.user_ids[number] != user:
+        number = int(self._users.get_indexer([user])[0])
+        if number < 0 or self.data.forgotten[number]:
             raise InputError(f"No user {user!r} in the data, or they have fewer than data.min_interactions items.")
         # A fit on the host costs as much for one user as for all.
         for_all = self._fits or self._is_as_trained or "_everyone" in vars(self)
@@ -46,7 +47,12 @@ class Recommender:
         (sim, state) = self._everyone
         items, scores = Evaluator(sim, EvaluationSet.everyone(data), data.users).top(sim, state, k)
         users, places = np.nonzero(items < data.items)
-        columns = data.user_ids[users], places + 1, data.item_ids[items[users, places]], scores[users, places]
+        columns = (
+            data.user_ids[~data.forgotten][users],
+            places + 1,
+            data.item_ids[items[users, places]],
+            scores[users, places],
+        )
         return pd.DataFrame(dict(zip(("user", "rank", "item", "score"), columns, strict=True)))
 
     def for_newcomer(self, items: Iterable[object], k: int) -> pd.DataFrame:
@@ -67,13 +73,18 @@ class Recommender:
             order=None if self.data.order is None and self.data.whole_order is None else np.argsort(numbers),
             ratings=self._own_ratings(items, ids)[np.argsort(numbers)] if self._plan.task.rated else None,
         )
-        sim = clients_alone(self._plan, alone, self.data, _roomy(len(ids)))
+        return self._best(self.scores_of_newcomers(alone), numbers, k)
+
+    def scores_of_newcomers(self, newcomers: Dataset) -> jax.Array:
+        """`[users, items]`, for the users of another data set, who learn from its training part."""
+        newcomers = replace(newcomers, item_ids=self._whole.item_ids)
+        sim = clients_alone(self._plan, newcomers, self.data, _roomy(newcomers.train.sizes.max()))
         storage = sim.plan.storage
-        # What the server would hold for the newcomer starts as the parameter that it is a copy of.
+        # What the server would hold for a newcomer starts as the parameter that it is a copy of.
         sources = {name: kind.declared.copy_of for name, kind in storage.records.items() if kind.declared.copy_of}
-        records = {name: self._shared[source][None] for name, source in sources.items()}
+        records = {name: for_each(newcomers.users, self._shared[source]) for name, source in sources.items()}
         state = self._fitted(sim, only(storage.shared, self._shared) | records)
-        return self._best(sim.scores(state, 0), numbers, k)
+        return sim.scores(state, np.arange(newcomers.users))
 
     def _own_ratings(self, items: Iterable[object], ids: list[str]) -> np.ndarray:
         if not isinstance(items, Mapping):
@@ -82,6 +93,10 @@ class Recommender:
         key = Key(0.0, least=lowest, most=highest)
         ratings = {str(item): key.check(f"The rating of {item!r}", x) for item, x in items.items()}
         return np.array([ratings[x] for x in ids], np.float32)
+
+    @cached_property
+    def _users(self) -> pd.Index:
+        return pd.Index(self.data.user_ids)
 
     @property
     def _plan(self) -> Plan:
@@ -124,7 +139,7 @@ class Recommender:
         return sim, self._fitted(sim, self._shared)
 
     def _fitted(self, sim: Simulator, shared: Params) -> State:
-        return refitted(sim, shared, jax.random.key(self.config["seed"]))
+        return refitted(sim, shared, self.state.kept, jax.random.key(self.config["seed"]))
 
     def _best(self, scores: jax.Array, known: np.ndarray, k: int) -> pd.DataFrame:
         own = np.asarray(scores)[0]

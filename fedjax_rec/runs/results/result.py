@@ -114,6 +114,11 @@ class Result(Report):
         """A row for each client and measured round: `round`, `user`, its `history`'s length, and the probes' values."""
         return self.by_client.table(self.data)
 
+    @property
+    def exact(self) -> bool:
+        """False if users were forgotten, but the run started from parameters that they may have trained."""
+        return not (self.data.forgotten.any() and self.resolved.start)
+
     @cached_property
     def _evaluated(self) -> np.ndarray:
         """The users of the test."""
@@ -130,7 +135,7 @@ class Result(Report):
         return traits_of(self.data, self._evaluated)
 
     @cached_property
-    def _recommender(self) -> Recommender:
+    def recommender(self) -> Recommender:
         if self.state is None:
             raise InputError("This run diverged before its first validation, so it has nothing to recommend.")
         return Recommender(self.resolved.replace(self.chosen), self.data, self.sim, self.state)
@@ -161,8 +166,8 @@ class Result(Report):
         if isinstance(items, str) or (user is not None and items is not None):
             raise InputError("Give either a user, or a list of the items of someone new.")
         if items is not None:
-            return self._recommender.for_newcomer(items, k)
-        return self._recommender.for_everyone(k) if user is None else self._recommender.for_user(str(user), k)
+            return self.recommender.for_newcomer(items, k)
+        return self.recommender.for_everyone(k) if user is None else self.recommender.for_user(str(user), k)
 
     def by_activity(
         self, metric: str | None = None, groups: int = 4, bounds: Sequence[float] | None = None
@@ -210,6 +215,7 @@ class Result(Report):
             "best_round": self.best_round,
             "divergence": self.divergence and asdict(self.divergence),
             "data": self.data.summary(),
+            "forgotten": {"users": int(self.data.forgotten.sum()), "exact": self.exact},
             "evaluated_users": len(self._evaluated),
             "test": with_null(self.test),
             "standard_error": with_null(self.standard_error),
@@ -228,10 +234,11 @@ class Result(Report):
     def title(self) -> str:
         name = self.config["method"]
         data = self.data
-        tested = "test" if len(self._evaluated) == data.users else f"test of {len(self._evaluated):,} users"
+        users = np.count_nonzero(~data.forgotten)
+        tested = "test" if len(self._evaluated) == users else f"test of {len(self._evaluated):,} users"
         end = f"{tested} at round {self.best_round} of {self.config['rounds']}" if self.test_ranks else "no test"
         end = end if self.status == "ok" else f"diverged; {end}"
-        return f"{name} on {data.users:,} users and {data.items:,} items: {end}"
+        return f"{name} on {users:,} users and {data.items:,} items: {end}"
 
     def table(self) -> pd.DataFrame:
         """The test metrics beside the baselines', as text."""
@@ -266,6 +273,8 @@ class Result(Report):
         """The most pressing first."""
         data = self.data
         of_setting = partial(Note, "setting")
+        if data.forgotten.any():
+            yield of_setting(self._forgetting())
         for text in data.notes:
             if text.startswith(CHECK):
                 yield of_setting(f"Check the data: {text.removeprefix(CHECK)}.")
@@ -299,6 +308,16 @@ class Result(Report):
             yield of_setting("The exposure er is that of the last round, since the best may come before the attack.")
         if self.chosen:
             yield Note("run", f"Validation chose {' and '.join(f'{key}={x:g}' for key, x in self.chosen.items())}.")
+
+    def _forgetting(self) -> str:
+        count = self.data.forgotten.sum()
+        whom = f"{count:,} users" if count > 1 else "one user"
+        if not self.exact:
+            return f"It has forgotten {whom}, but NOT EXACTLY: it started from parameters that they may have trained."
+        note = f"It has forgotten {whom} exactly: this is the run in which they never took part."
+        if self.privacy["epsilon_total"] is None:
+            return note
+        return f"{note} The ε is this run's alone. For whoever has the earlier run too, the two add up."
 
     def _candidates(self) -> Iterator[str]:
         data = self.data

@@ -25,8 +25,9 @@ def traffic(config: Config, data: Dataset) -> Traffic:
     private = bytes_of(plan.storage.private, data.items, data.train.sizes.mean())
     if config["eval.table"] == "local":
         private += bytes_of(plan.storage.shared, data.items)
-    up = round(_upload_bytes(plan))
-    down = _download_bytes(plan, data)
+    by_item = 4 * data.items
+    up = round(_upload_bytes(plan)) + _bytes(plan.storage.report) + by_item * plan.sampler.needs_counts
+    down = _download_bytes(plan, data) + by_item * plan.sampler.has_weights
     cohort = int(cohort_size(np.float32(config["participation"]), data.users))
     return dict(zip(_NAMES, (up, down, up * cohort, down * cohort, round(private)), strict=True))
 
@@ -48,8 +49,11 @@ def _download_bytes(plan: Plan, data: Dataset) -> int:
         return plan.method.download(replace(plan, given=given).broadcast(shared), record)
 
     shapes = (shapes_of(kinds, plan.items) for kinds in (plan.storage.shared, plan.storage.records))
-    received = jax.eval_shape(download, *shapes, given_of(plan.reads, data))
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(received))
+    return _bytes(jax.eval_shape(download, *shapes, given_of(plan.reads, data)))
+
+
+def _bytes(shapes: Params) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def describe_traffic(counts: Traffic) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -82,5 +83,9 @@ class Earlier:
     @cached_property
     def members(self) -> list[np.ndarray]:
         """The users of each size class, in the order of its arrays."""
-        classes = np.searchsorted(self.bounds, self.data.train.sizes)
-        return [np.flatnonzero(classes == i) for i in range(len(self.bounds))]
+        return class_members(self.data, self.bounds)
+
+
+def class_members(data: Dataset, bounds: Sequence[int]) -> list[np.ndarray]:
+    classes = np.searchsorted(bounds, data.train.sizes)
+    return [np.flatnonzero(classes == i) for i in range(len(bounds))]

@@ -19,6 +19,7 @@ from fedjax_rec.storage import Arrays, Output, checkpoints, from_arrays, to_arra
 from ..results.by_client import ByClient
 from ..results.files import ROUNDS
 from .interrupts import Interrupted
+from .validations import Validations
 
 CHECKPOINTS = "checkpoints"
 _TRAINING_PER_SAVING = 20
@@ -39,6 +40,7 @@ class Progress:
     validation: dict[str, float] = field(default_factory=dict)
     best: State | None = None
     by_client: ByClient = field(default_factory=ByClient)
+    validations: Validations = field(default_factory=Validations)
 
     @property
     def over(self) -> bool:
@@ -70,12 +72,22 @@ class Checkpoint:
     def progress(self, sim: Simulator) -> Progress:
         best = None if self.facts["best_round"] is None else self.state(sim, self.facts["best_round"])
         facts = dict(self.facts)
-        return Progress(rows=facts.pop("history"), best=best, by_client=ByClient.restored(self.arrays), **facts)
+        return Progress(
+            rows=facts.pop("history"),
+            best=best,
+            by_client=ByClient.restored(self.arrays),
+            validations=Validations.restored(self.arrays),
+            **facts,
+        )
 
 
 def _newest_first(run: Path) -> list[Path]:
     found = (path for path in (run / CHECKPOINTS).glob("round-*") if path.name[6:].isdecimal() and path.is_dir())
-    return sorted(found, key=lambda path: -int(path.name[6:]))
+    return sorted(found, key=_rounds_of, reverse=True)
+
+
+def _rounds_of(checkpoint: Path) -> int:
+    return int(checkpoint.name[6:])
 
 
 def good_checkpoints(run: Path) -> Iterator[Checkpoint]:
@@ -97,8 +109,9 @@ class Journal:
     The checkpoint of round `ended` holds an earlier result, and is kept in case this run diverges.
     """
 
-    def __init__(self, output: Output, every: int, ended: int | None) -> None:
+    def __init__(self, output: Output, every: int, keep: int, ended: int | None) -> None:
         self.every = every
+        self.keep = keep
         self.ended = ended
         self._output = output
         self._start = next(good_checkpoints(output.path), None) if output.path else None
@@ -136,16 +149,17 @@ class Journal:
         if progress.best_round in (None, progress.rounds):
             del states["best"]
         arrays = {f"{kind}/{name}": x for kind, one in states.items() for name, x in to_arrays(sim, one).items()}
-        arrays |= facts.pop("by_client").stored()
+        arrays |= facts.pop("by_client").stored() | facts.pop("validations").stored()
         if not (run := self._output.mine):
             return
         try:
             checkpoints.save(run / CHECKPOINTS / f"round-{progress.rounds}", arrays, facts)
             # Any others are older, or are damaged ones that the run has gone back behind.
-            spared = {self.saved, progress.rounds, None if succeeded else self.ended}
+            older = [x for x in map(_rounds_of, _newest_first(run)) if x < self.saved][: self.keep - 2]
+            spared = {*older, self.saved, progress.rounds, None if succeeded else self.ended}
             self.saved = progress.rounds
             for path in _newest_first(run):
-                if int(path.name[6:]) not in spared:
+                if _rounds_of(path) not in spared:
                     checkpoints.remove(path)
         except OSError as error:
             raise InputError(

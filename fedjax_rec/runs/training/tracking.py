@@ -98,6 +98,7 @@ class Tracker:
         self.chosen: dict[str, float] = {}
         self.most_rounds = 0
         self.compile_s = 0.0
+        self.keeps_ranks = False  # of each validation
         self.divergence: Divergence | None = None
         self.last_finite: State | None = None
         self._config = config
@@ -153,11 +154,13 @@ class Tracker:
         progress = self.progress
         config = self._config
         validate = self._evaluators.validate
-        scores = self._scores(validate, self.sim, state)[1] if validate else {}
+        ranks, scores, _ = self._scores(validate, self.sim, state)
         if not (scores if validate else _finite((state.shared, [own.private for own in state.clients]))):
             progress.diverged = True
             return
         progress.rows[round - 1] |= {f"val_{name}": score for name, score in scores.items()}
+        if self.keeps_ranks and ranks is not None:
+            progress.validations.add(round, ranks)
         if self._evaluators.target is not None:
             self._latest = copied(state) if will_be_donated else state
         if config.gives_last_round:
@@ -190,7 +193,9 @@ class Tracker:
         self.compile_s = compile_s
         users = last.clients[: len(self.sim.bounds)]
         most = max(int(process_allgather(own.rounds, tiled=True).max()) for own in users)
-        self.most_rounds = min(most, len(progress.rows))
+        # If a client's turns are secret, or follow from earlier results, every round counts against it.
+        every_round = config.sampling or self._plan.cohort.has_priorities
+        self.most_rounds = len(progress.rows) if every_round else min(most, len(progress.rows))
         if self._evaluators.target is not None and self._latest is None:  # resumed at its end
             self._latest = last
         for name in config.automatic() if progress.best is not None else ():

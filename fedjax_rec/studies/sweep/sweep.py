@@ -15,6 +15,7 @@ from fedjax_rec.data import NOTHING_HELD_OUT, SYNTHETIC, Dataset, follows_from_k
 from fedjax_rec.engine import Simulator, budgets, make_mesh
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
+from fedjax_rec.runs.layout import RUN
 from fedjax_rec.runs.planning import (
     DataSource,
     MethodSource,
@@ -28,7 +29,7 @@ from fedjax_rec.runs.planning import (
 )
 from fedjax_rec.runs.results.files import SUMMARY, rank_columns
 from fedjax_rec.runs.results.result import Result
-from fedjax_rec.runs.resume import RUN, Begun
+from fedjax_rec.runs.resume import Begun
 from fedjax_rec.runs.training.loop import OnRounds, train
 from fedjax_rec.runs.training.progress import round_bar
 from fedjax_rec.runs.training.tracking import Evaluators, Tracker

@@ -1,0 +1,1 @@
+"""Erase users from a run, and measure what is left of them."""
