@@ -41,9 +41,11 @@ nav:
       - Use features and ratings: features.md
       - Add your own method: extending.md
       - Debug it: debugging.md
+      - Choose who takes part: cohorts.md
       - Attack and defend: robustness.md
       - Compress uploads: compression.md
       - Add privacy: privacy.md
+      - Forget users: forgetting.md
       - Measure skew and γ: theory.md
       - Use more devices: scale.md
       - Erase a party: vertical.md
@@ -58,6 +60,7 @@ nav:
       - Accuracy: comparison.md
       - Speed: speed.md
       - Features and ratings: features-results.md
+      - Cohorts and forgetting: cohorts-results.md
       - Privacy: privacy-results.md
       - SAM, calibration and γ: findings.md
-      - Unlearning: vertical-results.md
+      - Unlearning a party: vertical-results.md

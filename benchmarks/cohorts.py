@@ -19,10 +19,10 @@ METRICS = ["hr@10", "full_ndcg@10"]
 TURNS = 30
 
 
-def reported(name, keys, settings):
+def reported(name, keys, settings, sources=("ml-100k", "lastfm-2k")):
     tables = [
         fr.sweep(data=data, config=keys, settings=settings, seeds=3, out=f"runs/cohorts/{name}-{data}", resume=True)
-        for data in ("ml-100k", "lastfm-2k")
+        for data in sources
     ]
     print(fr.report(*tables, metrics=METRICS, digits=3).text())
 
@@ -38,8 +38,9 @@ def gains():
 
 def clusters():
     settings = {"perfedrec": {}, "no cluster's table": {"cluster.lr": 0}}
-    settings |= {"paper": {"preset": "paper"}, "paper, no cluster's table": {"preset": "paper", "cluster.lr": 0}}
-    reported("clusters", {"method": "perfedrec", "eval.every": 20, "engine.classes": 3}, settings)
+    keys = {"method": "perfedrec", "eval.every": 20, "engine.classes": 3}
+    reported("clusters", keys, settings)
+    reported("paper", keys | {"preset": "paper"}, settings, ["ml-100k"])
 
 
 def forgetting():

@@ -1,6 +1,6 @@
 """The tables of features, new items and ratings.
 
-    FEDJAX_REC_DATA=... python benchmarks/features.py [new] [warm] [ratings] [audit] [speed]
+    FEDJAX_REC_DATA=... python benchmarks/features.py [new] [warm] [ratings] [decoys] [gender] [speed]
 
 Each run is saved under runs/features as it ends, so the same command continues after an interruption.
 """
@@ -59,15 +59,20 @@ def ratings():
     print(tables[0].by_group("gender").round(3).to_string())
 
 
-def audit():
-    decoys = {f"ρ = {x}": {"client.decoys": x} for x in (0, 1, 3)}
-    decoys["ρ = 1, the same in every round"] = {"client.resample": False}
+def decoys():
+    settings = {f"ρ = {x}": {"client.decoys": x} for x in (0, 1, 3)}
+    settings["ρ = 3, mean targets"] = {"client.decoys": 3, "fedrec.predict_from": 1e9}
+    settings["ρ = 3, mean targets, the same in every round"] = settings["ρ = 3, mean targets"] | {
+        "client.resample": False
+    }
     table = swept(
-        "decoys", RATINGS | {"data": "ml-100k", "method": "fedrec", "preset": "paper"}, decoys, fr.privacy.audit
+        "decoys", RATINGS | {"data": "ml-100k", "method": "fedrec", "preset": "paper"}, settings, fr.privacy.audit
     ).table
-    columns = ["rmse", "precision", "precision_rounds", "precision_popularity", "audited_round"]
+    columns = ["rmse", "precision_first", "precision", "precision_rounds", "precision_popularity"]
     print_table(["Decoys", *columns], table[["name", *columns]].round(3).to_numpy())
 
+
+def gender():
     central = {"privacy.mechanism": "central-gaussian", "privacy.clip": 0.1, "privacy.epsilon_total": 8}
     settings = plain("fedfm", "fedmf", "calibrated-sam") | {"fedfm, central ε = 8": {"method": "fedfm"} | central}
     keys = {"data": "ml-100k", "audit.feature": "gender", "audit.rounds": 1}
@@ -99,6 +104,6 @@ def speed():
 if __name__ == "__main__":
     fr.use_all_cores()
     print_machine()
-    TABLES = {"new": new, "warm": warm, "ratings": ratings, "audit": audit, "speed": speed}
+    TABLES = {table.__name__: table for table in (new, warm, ratings, decoys, gender, speed)}
     for table in sys.argv[1:] or TABLES:
         TABLES[table]()

@@ -120,7 +120,7 @@ def clients(folder):
         floor = rows["data.clients"], rows[f"popularity_{metric}"]
         axis.semilogx(*floor, color="grey", linestyle=":", label="popularity, no privacy")
         axis.set(xlabel="clients", ylabel=f"test {metric}", ylim=(0, None))
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(DOCS / "privacy-clients.png")
     columns = ["hr@10", "full_ndcg@10", "popularity_hr@10", "popularity_full_ndcg@10"]
     print(summary[["name", "data.clients", "epsilon_total", *columns]].round(3).to_string())

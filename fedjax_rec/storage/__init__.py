@@ -3,7 +3,7 @@
 from .code import digest, names_in
 from .datasets import load_dataset, save_dataset
 from .environment import devices_in_words
-from .folder import SUMMARY_FORMAT, UNREADABLE, Folder, Kind, Output, forms_of, newest
+from .folder import LOCK, SUMMARY_FORMAT, UNREADABLE, Folder, Kind, Output, forms_of, newest
 from .identity import Identity
 from .migrations import (
     completed,

@@ -20,7 +20,7 @@ from fedjax_rec.errors import InputError
 Folder = str | os.PathLike[str]
 UNREADABLE = OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile  # from a damaged file of ours
 SUMMARY_FORMAT = 1  # of summary.json and contraction.json
-_LOCK = ".fedjax-rec.lock"
+LOCK = ".fedjax-rec.lock"
 _PARTIAL = ".partial"
 
 
@@ -99,7 +99,7 @@ class Output:
             yield output
             return
         made = not os.path.exists(path)
-        lock = filelock.FileLock(path / _LOCK, blocking=wait)
+        lock = filelock.FileLock(path / LOCK, blocking=wait)
         with output.writing():
             path.mkdir(parents=True, exist_ok=True)
             try:
@@ -112,7 +112,7 @@ class Output:
             yield output
         finally:
             with suppress(OSError):
-                (path / _LOCK).unlink()
+                (path / LOCK).unlink()
             lock.release()
             if made:
                 with suppress(OSError):  # it stays unless it is empty
@@ -130,7 +130,7 @@ class Output:
         """`leftovers` are the files that a start of the same kind, killed before any work, may have written."""
         with self.writing():
             found = {entry.name.removesuffix(_PARTIAL) for entry in self.mine.iterdir()} if self.mine else set()
-        if found - {_LOCK, *leftovers}:
+        if found - {LOCK, *leftovers}:
             raise InputError(
                 f"{self.path} already exists, and nothing is ever overwritten. "
                 "Name a new or empty folder. A run or a sweep that is there can go on with --resume."

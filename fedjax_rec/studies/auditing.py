@@ -18,7 +18,7 @@ from . import feature_guess
 from .canary import epsilon_lower_bound
 from .inference import MEASURES, attack, upload_features
 
-COLUMNS = tuple(f"{kind}{source}" for kind in MEASURES for source in ("", "_rounds", "_popularity", "_both"))
+COLUMNS = tuple(f"{kind}{source}" for kind in MEASURES for source in ("", "_first", "_rounds", "_popularity", "_both"))
 _MOST_CLIENTS = 1000
 _FEWEST_CLIENTS = 20
 _MOST_PAIRS = 5_000_000
@@ -53,6 +53,7 @@ def attack_run(result: Result) -> dict[str, Any]:
         attempts.append((attack(seen.clues, history, counts), state, seen.clues))
         guesses += [_guess(seen, _groups(data, users, column))] if column else []
     found, state, total = max(attempts, key=lambda attempt: attempt[0]["auc"])
+    found |= {f"{kind}_first": attempts[0][0][kind] for kind in MEASURES}
     found |= {"audited_round": int(state.round) + 1, "audited_clients": len(users)}
 
     rounds = value_of("audit.rounds", result.config)

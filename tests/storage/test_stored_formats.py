@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import command, history_of
+from helpers import command, history_of, mostly_slow
 
 import fedjax_rec as fr
 
@@ -32,7 +32,7 @@ def test_a_run_opens_whole_and_its_weights_give_its_metrics(name):
     assert set(summary["environment"]) == {"versions", "device", "devices"}
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", mostly_slow(RUNS, "format-1", "format-2", "format-2-centralised", "format-3"))
 def test_a_run_resumes_to_the_history_that_it_has(name, copy):
     shutil.rmtree(max((copy / "checkpoints").iterdir()))
     result = fr.skew(out=copy, resume=True).result if name.endswith("skew") else fr.run(out=copy, resume=True)
@@ -134,3 +134,9 @@ def test_a_stored_run_keeps_the_values_of_each_client():
 
 def test_a_stored_run_that_started_from_another_keeps_the_epsilon_of_both():
     assert fr.load_run(STORED / "format-3-started").privacy["epsilon_total"] == 8 * 10_000
+
+
+def test_a_stored_run_that_forgot_a_user_says_so_and_keeps_its_amplified_epsilon():
+    result = fr.load_run(STORED / "format-3-forgotten")
+    assert result.exact and result.data.forgotten.sum() == 1 and "7" not in set(result.data.user_ids)
+    assert result.privacy["sampling"] == 0.3

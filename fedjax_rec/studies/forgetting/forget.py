@@ -134,9 +134,9 @@ def _in_folder(
         with replacing.replacement(output) as staged:
             folder = RunFolder(staged, resume=False, outdated=())
             sim = folder.plan(config, data)
-            if strategy == "exact" and can_rewind(old) and strategies.leaves_no_other_trace(old, config, before, data):
+            if strategy == "exact" and can_rewind(old):
                 rewinding = Rewinding(before, begun.record["size_classes"], data, config, sim)
-                _save(staged, rewinding.checkpoints(begun.path, strategies.first_turn(old, before, users)))
+                _save(staged, rewinding.checkpoints(begun.path, strategies.untouched_rounds(old, before, users)))
             journal = folder.open_journal(config)
             if journal.saved:
                 log.warning("Going on from round %s, which they did not touch.", journal.saved)

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedjax_rec.errors import InputError
 from fedjax_rec.runs.replacing import COMMITTED, STAGED, own_files
 from fedjax_rec.runs.training.journal import CHECKPOINTS
-from fedjax_rec.storage import checkpoints
+from fedjax_rec.storage import LOCK, checkpoints
 
 _MOST_BYTES = 2**24
 _OF_A_FILE_BROWSER = (".DS_Store", "Thumbs.db", "desktop.ini")
@@ -19,7 +19,7 @@ def check_other_files(folder: Path, ids: Sequence[str]) -> None:
     own = own_files(folder)
     for path in sorted(folder.rglob("*")):
         parts = path.relative_to(folder).parts
-        if parts[0] in (STAGED, COMMITTED) or path.name in _OF_A_FILE_BROWSER:
+        if parts[0] in (STAGED, COMMITTED, LOCK) or path.name in _OF_A_FILE_BROWSER:
             continue
         if path.is_symlink():
             reason = "is a link, and what it points to would stay"

@@ -36,10 +36,10 @@ class Rewinding:
     config: Config
     sim: Simulator
 
-    def checkpoints(self, folder: Path, first_turn: int) -> Iterator[tuple[Arrays, dict[str, Any]]]:
+    def checkpoints(self, folder: Path, untouched: int) -> Iterator[tuple[Arrays, dict[str, Any]]]:
         """The arrays and the facts of each of the folder's checkpoints that the new run can go on from."""
-        for old in good_checkpoints(folder):
-            if old.rounds <= first_turn and not old.facts["diverged"] and (new := self._rewritten(old)):
+        for old in good_checkpoints(folder) if untouched else ():
+            if old.rounds <= untouched and not old.facts["diverged"] and (new := self._rewritten(old)):
                 yield new
 
     def _rewritten(self, old: Checkpoint) -> tuple[Arrays, dict[str, Any]] | None:

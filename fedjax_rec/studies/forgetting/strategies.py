@@ -8,7 +8,7 @@ from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Method, draws, only, without
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import FromData
+from fedjax_rec.key import FromData, Scaled
 from fedjax_rec.noise.accounting import NOISE_KEYS
 from fedjax_rec.runs.starting.checks import start_from
 from fedjax_rec.runs.starting.earlier import Earlier
@@ -17,8 +17,10 @@ STRATEGIES = ("exact", "warm")
 _WARM_SHARE = 0.1  # of the rounds
 
 
-def first_turn(config: Config, data: Dataset, users: np.ndarray) -> int:
-    """The first round, from 0, in which one of the users may have taken part."""
+def untouched_rounds(config: Config, data: Dataset, users: np.ndarray) -> int:
+    """How many of the run's first rounds the users cannot have changed. That does not depend on their data."""
+    if not _matters_only_in_turn(config, data):
+        return 0
     return int(draws(config.bind(data), config.rng(), users, config["rounds"]).first.min())
 
 
@@ -33,25 +35,27 @@ def exact(config: Config, before: Dataset, after: Dataset, users: np.ndarray) ->
     if not config.bind(before).config.get("privacy.noise"):
         return new
     earlier = [config["privacy.redrawn"]] if "privacy.redrawn" in config.values else []
-    first = first_turn(config, before, users) if leaves_no_other_trace(config, new, before, after) else 0
+    first = untouched_rounds(config, before, users)
     return new.replace({"privacy.redrawn": ",".join([*earlier, str(first)])})
 
 
-def leaves_no_other_trace(config: Config, new: Config, before: Dataset, after: Dataset) -> bool:
+def _matters_only_in_turn(config: Config, data: Dataset) -> bool:
     """Whether a user who has not taken part has had no effect on the parameters."""
-    old_plan = config.bind(before)
-    new_plan = new.bind(after)
-    same_keys = without(["privacy.redrawn"], old_plan.config) == without(["privacy.redrawn"], new_plan.config)
+    plan = config.bind(data)
     fits = config.method.fit is not Method.fit
-    reads_everyone = old_plan.reads or old_plan.task.rated or fits or config.parts.attack
-    return same_keys and not reads_everyone and config["server.weights"] == "equal"
+    reads_everyone = plan.reads or plan.task.rated or fits or config.parts.attack or _from_data(config)
+    return not reads_everyone and config["server.weights"] == "equal"
+
+
+def _from_data(config: Config) -> dict[str, Scaled]:
+    preset = only(config.values, config.method.presets[config["preset"]])
+    return {key: x for key, x in preset.items() if isinstance(x, FromData)}
 
 
 def _resized(config: Config, before: Dataset, after: Dataset) -> Config:
     """The values that the preset took from the histories are taken again, without those of the users."""
-    preset = only(config.values, config.method.presets.get(config["preset"], {}))
-    rules = {key: x for key, x in preset.items() if isinstance(x, FromData)}
-    as_preset = replace(config, scaled=dict(rules)).sized(before)
+    rules = _from_data(config)
+    as_preset = replace(config, scaled=rules).sized(before)
     return replace(config, scaled={key: x for key, x in rules.items() if as_preset[key] == config[key]}).sized(after)
 
 
@@ -61,7 +65,8 @@ def warm(config: Config, earlier: Earlier, after: Dataset, users: np.ndarray, ro
         raise InputError(f"{config['method']} is centralised, so it forgets only exactly. Nothing was erased.")
     noise = only(["privacy.noise"], config.bind(earlier.data).config)
     keys = without((*NOISE_KEYS, "privacy.redrawn"), config.values) if noise else config.values
-    length = {"rounds": rounds or max(round(_WARM_SHARE * config["rounds"]), 1)}
+    rounds = rounds or max(round(_WARM_SHARE * config["rounds"]), 1)
+    length = {"rounds": rounds} | ({"server.anneal": float(rounds)} if config.values.get("server.anneal") else {})
     new = replace(config, values=keys | noise | length | {"init": earlier.label, **after.config})
     start = start_from(earlier, new, after)
     others = np.flatnonzero(~np.isin(start.trained_on.user_ids, earlier.data.user_ids[users]))
