@@ -20,7 +20,7 @@ def moved_centres(sums: Array, members: Array, rng: Array) -> Array:
     """Each cluster's mean. An empty one starts again beside the largest, of which it then takes a part."""
     means = sums / jnp.where(members > 0, members, 1)[:, None]
     largest = means[jnp.argmax(members)]
-    nudges = _NUDGE * jnp.sqrt(jnp.mean(largest**2)) * jax.random.normal(rng, means.shape)
+    nudges = _NUDGE * jnp.sqrt(jnp.mean(largest**2)) * jax.random.normal(rng, means.shape, jnp.float32)
     return jnp.where(members[:, None] > 0, means, largest[None] + nudges)
 
 

@@ -48,7 +48,7 @@ class Cluster(Cohort):
         vector = report["p"].ravel()
         centres = self.state["centres"]
         # Until there are centres, random directions stand in for them.
-        directions = jax.random.normal(self.server.key("first centres"), centres.shape)
+        directions = jax.random.normal(self.server.key("first centres"), centres.shape, jnp.float32)
         first = jnp.argmax(directions @ vector).astype(jnp.int32)
         cluster = jnp.where(self.state["members"].any(), nearest(vector[None], centres)[0], first)
         joined = jax.nn.one_hot(cluster, len(centres))

@@ -14,7 +14,7 @@ from fedjax_rec.studies.sweep.grid import Design
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"method": "fedfm"}, "Did you mean 'fedmf'"),
+        ({"method": "fedmff"}, "Did you mean 'fedmf'"),
         ({"preset": "papers"}, "Did you mean 'paper'"),
         ({"clinet.lr": 1}, "Did you mean 'client.lr'"),
         ({"data.client": 1}, "Did you mean 'data.clients'"),

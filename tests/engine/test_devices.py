@@ -158,7 +158,7 @@ def test_64_bit_mode_changes_only_rounding(tiny, method, request):
     start = sim.init(jax.random.key(0))
     wider = jax.tree.map(lambda x, like: x.astype(like.dtype), state, start)
     assert_close(sim.round(wider, sim.hyper), expected, 1e-3)
-    assert all(x.dtype == np.float64 for x in jax.tree.leaves(start.shared))
+    assert all(x.dtype == np.float64 for x in jax.tree.leaves(start.shared) if x.dtype.kind == "f")
     assert fr.run(data=tiny, config=small(method), rounds=2).status == "ok"
 
 
@@ -171,6 +171,10 @@ def test_every_kind_of_study_runs_in_64_bit_mode(tiny, tmp_path, request):
     assert np.isfinite(fr.skew("fedmf", tiny, SMALL, rounds=3).result.history["gamma_median"].iloc[-1])
     assert fr.privacy.audit(data=tiny, config=SMALL, rounds=1).table["auc"].between(0, 1).all()
     assert fr.vertical.train(epochs=1).auc["validation"] > 0.5
+    parts = {"cohort.rule": "cluster", "client.sampler": "popularity", "server.rule": "buffered", "network.delay": 1}
+    assert fr.forget(fr.run(data=tiny, config=SMALL | parts, participation=0.5, rounds=3), "u01").status == "ok"
+    secret = {"cohort.rule": "poisson", "privacy.mechanism": "central-gaussian", "audit.rounds": 1}
+    assert fr.privacy.audit(data=tiny, config=SMALL | secret, participation=0.5, rounds=2).table["epsilon_lower"][0] > 0
 
 
 @pytest.mark.slow
