@@ -33,7 +33,8 @@ def test_it_gives_what_the_compiled_round_does(tiny, method):
     tiny = suited(tiny, method)
     keys = small(method) | {"engine.classes": 2}
     keys |= {"participation": 1.0} if "participation" in keys else {}
-    uploads = fr.methods.METHODS[method].uploads and fr.methods.METHODS[method].federated and method != "gpfedrec"
+    kind = fr.methods.METHODS[method]
+    uploads = kind.uploads and kind.federated and not kind.aggregator
     sim = fr.build(data=tiny, config=keys | ({"server.rule": Summed} if uploads else {}))
     state = trained(sim, 1)
     with jax.debug_nans(True):

@@ -58,7 +58,8 @@ UPLOADING = [
 @pytest.mark.parametrize(("method", "mechanism"), UPLOADING)
 def test_no_upload_exceeds_the_clip_and_noise_covers_every_coordinate(tiny, method, mechanism):
     tiny = suited(tiny, method)
-    sim = fr.build(data=tiny, config=small(method) | {"privacy.mechanism": mechanism})
+    over_all = {"server.average": "all"} if method == "fedrec" else {}  # its own mean cannot have noise
+    sim = fr.build(data=tiny, config=small(method) | over_all | {"privacy.mechanism": mechanism})
     state, order = trained(sim, 1), 1 if mechanism == "laplace" else 2
     free, clipped = (sent(sim, state, {"privacy.clip": clip}) for clip in (0, 1e-3))
     assert np.linalg.norm(free, order, axis=1).min() > 1e-3

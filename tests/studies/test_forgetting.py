@@ -67,7 +67,7 @@ def changed(frame):
 def test_two_runs_that_differ_in_one_user_are_equal_once_that_user_is_forgotten(tiny, changed, method):
     user, other = changed
     runs = [fr.run(data=suited(data, method), config=small(method), rounds=3) for data in (tiny, other)]
-    assert runs[0].test != runs[1].test
+    assert not runs[0].ranks.equals(runs[1].ranks)
     first, second = (fr.forget(run, user) for run in runs)
     assert_same_run(first, second)
     lists = first.recommend(k=1)
@@ -145,7 +145,7 @@ def test_no_file_of_the_folder_holds_them_and_it_still_opens_and_resumes(folder,
     assert after.privacy["epsilon_total"] >= 10_000 + (strategy == "warm") * before.privacy["epsilon_total"]
     with pytest.raises(fr.InputError, match="No user 'u05'"):
         after.recommend("u05")
-    with pytest.raises(fr.InputError, match="source would bring back"):
+    with pytest.raises(fr.InputError, match="source would bring back" if strategy == "exact" else "started from"):
         fr.run(config=folder / "config.toml")
     assert len(fr.run(out=folder, resume=True, rounds=6).history) == 6
 

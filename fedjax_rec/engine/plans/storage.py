@@ -239,15 +239,17 @@ class Storage(dict[str, Any]):
             self.of_populations[0] |= _kinds(cohort, _notes(cohort, self.report), cohort.state_prefix)
 
     def _report(self, cohort: Cohort, method: Method) -> Params:
-        shapes = {name: kind.shapes(0) for name, kind in only(self.own, self.private).items() if not kind.by_item}
-        shapes["loss"] = jax.ShapeDtypeStruct((), jnp.result_type(float))
+        kinds = {name: kind for name, kind in only(self.own, self.private).items() if not kind.by_item}
+        kinds["loss"] = PrivateDense("loss", Parameter())
         names = cohort.reports(method.parameters())
-        if unknown := [name for name in names if name not in shapes]:
-            raise InputError(
-                f"{cohort.name} asks each client for {unknown[0]!r}, but one of {method.name} has only "
-                f"{', '.join(map(repr, shapes))} to report."
-            )
-        return only(names, shapes)
+        for name in names:
+            if name not in kinds:
+                raise InputError(
+                    f"{cohort.name} asks each client for {name!r}, but one of {method.name} has only "
+                    f"{', '.join(map(repr, kinds))} to report."
+                )
+            kinds[name].check(f"{method.name}'s {name!r}")
+        return shapes_of(only(names, kinds), 0)
 
     def __missing__(self, name: str) -> SharedDense:
         """A population's state, or else something that a broadcast added, which reaches a client whole."""
