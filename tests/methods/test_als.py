@@ -106,7 +106,7 @@ def test_ages_count_later_training_items_and_ties_share_their_mean(tmp_path):
     assert fr.load(rows[["user", "item"]], {"data.time_column": "rows"}).ages().tolist() == [4, 3, 2, 1, 0]
     for layout in ("ncf", "recbole"):
         fr.export(data, tmp_path / layout, layout)
-        assert fr.load(tmp_path / layout).identity(with_order=True) == data.identity(with_order=True)
+        assert fr.load(tmp_path / layout).identity(["order"]) == data.identity(["order"])
     with pytest.raises(fr.InputError, match="no times"):
         fr.run("fcf", rows[["user", "item"]], {"client.half_life": 2})
 
