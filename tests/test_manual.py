@@ -22,6 +22,8 @@ ROOT = Path(__file__).parents[1]
 REFERENCE = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
 PUBLIC = {name: x for module in REFERENCE["MODULES"] for name, x in REFERENCE["public"](module).items()}
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```" in page.read_text("utf-8")]
+# These compile many programs at any size, so they run only as written.
+LONG_PAGES = ("cohorts", "debugging", "extending", "features", "forgetting", "privacy", "sequences", "sweeps", "theory")
 
 
 def blocks(page, language):
@@ -36,6 +38,14 @@ def run_python(page):
     return names
 
 
+def run_page(page):
+    lines = "".join(blocks(page, "sh")).splitlines() if page.stem != "paper" else []  # test_paper.py runs those
+    for words in (shlex.split(line, comments=True) for line in lines if line.startswith("fedjax-rec ")):
+        done = command(*words[1:])
+        assert done.returncode == 0, (words, done.stderr)
+    run_python(page)
+
+
 @pytest.fixture
 def folder(tmp_path, frame, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -43,26 +53,27 @@ def folder(tmp_path, frame, monkeypatch):
     frame.to_csv("ratings.csv", index=False)
 
 
-@pytest.fixture(params=["tiny", pytest.param("as written", marks=pytest.mark.slow)])
-def size(request, monkeypatch):
+@pytest.fixture
+def tiny_runs(monkeypatch):
     """A tiny run has at most 200 users, 60 items and 2 rounds. A vertical one has 1,000 rows and 4 epochs."""
-    if request.param == "tiny":
-        monkeypatch.setattr(
-            opening, "generate", lambda users, items, *rest: generate(min(users, 200), min(items, 60), *rest)
-        )
-        sized = Config.sized
-        monkeypatch.setattr(Config, "sized", lambda x, data: sized(x, data).replace({"rounds": min(x["rounds"], 2)}))
-        for key, value in {"data.rows": 1000, "epochs": 4}.items():
-            monkeypatch.setitem(VERTICAL_KEYS, key, replace(VERTICAL_KEYS[key], default=value))
+    monkeypatch.setattr(
+        opening, "generate", lambda users, items, *rest: generate(min(users, 200), min(items, 60), *rest)
+    )
+    sized = Config.sized
+    monkeypatch.setattr(Config, "sized", lambda x, data: sized(x, data).replace({"rounds": min(x["rounds"], 2)}))
+    for key, value in {"data.rows": 1000, "epochs": 4}.items():
+        monkeypatch.setitem(VERTICAL_KEYS, key, replace(VERTICAL_KEYS[key], default=value))
 
 
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem not in LONG_PAGES], ids=lambda page: page.stem)
+def test_a_pages_code_runs_at_a_tiny_size(page, folder, tiny_runs):
+    run_page(page)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_pages_code_runs(page, folder, size):
-    lines = "".join(blocks(page, "sh")).splitlines() if page.stem != "paper" else []  # test_paper.py runs those
-    for words in (shlex.split(line, comments=True) for line in lines if line.startswith("fedjax-rec ")):
-        done = command(*words[1:])
-        assert done.returncode == 0, (words, done.stderr)
-    run_python(page)
+def test_a_pages_code_runs_as_written(page, folder):
+    run_page(page)
 
 
 @pytest.mark.parametrize("name", PUBLIC)

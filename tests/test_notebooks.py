@@ -1,13 +1,15 @@
-"""`make docs` and `make test-full` run every notebook. The quick tests run the first."""
+"""`make docs` and `make test-full` run every notebook. This also looks at what the first one shows."""
 
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 FIRST = Path(__file__).parents[1] / "notebooks" / "1-first-look.ipynb"
 
 
+@pytest.mark.slow
 def test_the_first_runs_and_shows_plots_and_tables(tmp_path):
     notebook = nbformat.read(FIRST, as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()

@@ -64,6 +64,7 @@ def test_both_paths_give_one_result(tiny):
     chex.assert_trees_all_close(*(parameters(sim, trained(sim, 2)) for sim in sims), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_users_update_may_upload_the_factors(tiny):
     def method(product):
         def update(self, params, client):
@@ -75,6 +76,7 @@ def test_a_users_update_may_upload_the_factors(tiny):
     chex.assert_trees_all_close(*(trained(sim, 1).shared for sim in sims), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_users_hooks_get_the_copy_of_the_table_as_an_array(tiny):
     class Looking(fr.methods.CalibratedSAM):
         def measure(self, params, client):

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL, assert_close, parameters, trained
+from helpers import SMALL, assert_close, mostly_slow, parameters, trained
 from jax.nn.initializers import zeros
 
 import fedjax_rec as fr
@@ -35,6 +35,7 @@ def test_a_download_is_what_a_client_trains_on_is_scored_with_and_is_billed(tiny
     assert result.bytes["download_per_client"] == tiny.items * 4 * 2
 
 
+@pytest.mark.slow
 def test_decode_undoes_apply_in_reverse_order_with_what_begin_drew(tiny):
     class Turn(fr.uploads.UploadTransform):
         def begin(self):
@@ -92,6 +93,7 @@ class Momentum(fr.aggregators.Mean):
         return velocity, velocity
 
 
+@pytest.mark.slow
 def test_a_rule_keeps_state_from_round_to_round_and_through_a_resume(tiny, tmp_path):
     keys = GENTLE | {"server.rule": Momentum}
     fr.run("fedmf", tiny, keys, rounds=1, out=tmp_path)
@@ -119,7 +121,7 @@ def test_side_values_are_summed_over_the_uploads_that_arrive(tiny):
     assert "me" not in metrics
 
 
-@pytest.mark.parametrize("base", [FedMF, fr.methods.CalibratedSAM, fr.methods.FedRecGEL])
+@pytest.mark.parametrize("base", mostly_slow([FedMF, fr.methods.CalibratedSAM, fr.methods.FedRecGEL], FedMF))
 def test_a_bias_that_a_subclass_declares_is_trained_and_uploaded(tiny, base):
     class Biased(base):
         def parameters(self):

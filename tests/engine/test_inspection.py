@@ -28,7 +28,7 @@ class Summed(fr.aggregators.Mean):
         return self.finish(total), total["theirs"]
 
 
-@every_method("calibrated-sam", "fedmf")
+@every_method("fedmf")
 def test_it_gives_what_the_compiled_round_does(tiny, method):
     tiny = suited(tiny, method)
     keys = small(method) | {"engine.classes": 2}

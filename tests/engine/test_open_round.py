@@ -205,6 +205,7 @@ def test_a_dependence_on_padding_fails_the_check_and_warns_in_a_run(caplog):
     assert "depends on padding" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_check_finds_chunks_held_out_items_and_misspelt_hooks(tiny, caplog):
     class MeanOfChunks(fr.aggregators.Aggregator):
         def add(self, total, uploads):

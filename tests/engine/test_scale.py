@@ -20,6 +20,7 @@ from fedjax_rec.runs.planning import memory
 from fedjax_rec.runs.training.programs import advance_rounds
 
 
+@pytest.mark.slow
 def test_two_processes_with_unequal_cores_match_one(tmp_path):
     keys = SMALL | {"data.clients": 61, "data.items": 150, "rounds": 6, "participation": 0.5, "eval.table": "local"}
     with socket.socket() as probe:

@@ -24,7 +24,7 @@ def test_the_split_holds_out_whole_items(data):
     assert 15 < len(validation) <= 20 and 15 < len(test) <= 20 and data.train.sizes.min() >= 5
 
 
-@pytest.mark.parametrize("method", mostly_slow(["fedfm", "content", "fedncf"], "fedfm", "content"))
+@pytest.mark.parametrize("method", mostly_slow(["fedfm", "content", "fedncf"], "content"))
 def test_only_the_parts_own_new_items_are_ranked(data, method):
     def listed(ranking):
         return np.isin(ranking.top, data.test.items).mean()

@@ -155,6 +155,7 @@ def test_a_users_method_has_the_features_in_training_scores_and_lists_and_pays_n
     assert fr.load_run(tmp_path, method=ByTags).recommend("u03").equals(result.recommend("u03"))
 
 
+@pytest.mark.slow
 def test_an_item_with_features_and_no_interaction_is_recommended_as_its_twin_among_the_new(frame, data):
     new = data.item_ids[data.new_items][0]
     items = pd.concat([ITEMS, ITEMS[ITEMS["item"] == new].assign(item="unsold")])

@@ -166,7 +166,7 @@ def test_is_traced_once_whatever_the_numbers(tiny, method):
     assert len(calls) == 1
 
 
-@every_method("calibrated-sam", "gpfedrec")
+@every_method("calibrated-sam")
 def test_passes_the_check(method):
     assert fr.check(method) is None
 
@@ -213,7 +213,7 @@ def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_ref
     assert all(np.isfinite(metrics[name]) and (metrics[name] != 0 or method in SOLVING) for name in expected)
 
 
-@every_method("calibrated-sam", "fedapm", "ease")
+@every_method("calibrated-sam", "ease")
 def test_a_saved_run_opens_whole_and_recommends_alike(tiny, tmp_path, method):
     tiny = suited(tiny, method)
     result = fr.run(data=tiny, config=small(method) | {"eval.every": 2}, rounds=3, out=tmp_path)
@@ -257,6 +257,7 @@ def test_what_would_break_that_mean_is_refused(tiny, method, keys):
         fr.build(method, tiny, keys)
 
 
+@pytest.mark.slow
 def test_a_subclass_of_the_default_need_not_upload_its_counts(tiny):
     class Simple(fr.methods.CalibratedSAM):
         def update(self, params, client):

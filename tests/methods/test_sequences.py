@@ -65,6 +65,7 @@ def test_matches_its_numpy_twin(frame, tiny, method):
         assert_close(user_scores(sim, after, user), SCORES[method](end, items[-6:], keys), 2e-4)
 
 
+@pytest.mark.slow
 def test_one_gradient_a_client_is_central_training_on_the_same_batches(frame, tiny):
     sim = fr.build(
         "sasrec", tiny, EXACT | {"model.blocks": 1, "participation": 0.4, "server.lr": 0.01, "server.epsilon": 1e-4}
@@ -188,6 +189,7 @@ def own_method(mix):
     return Mine
 
 
+@pytest.mark.slow
 def test_the_check_passes_a_causal_module_with_dropout(capsys):
     fr.check(own_method(lambda rows: rows.cumsum(axis=0)), config=QUICK)
     assert "No step looks ahead" in capsys.readouterr().out

@@ -26,6 +26,7 @@ def spoiling(what):
     return Spoilt
 
 
+@pytest.mark.slow
 def test_a_nan_in_one_upload_is_found_in_its_round_and_no_rate_is_blamed(tiny, tmp_path):
     method = spoiling("upload")
     result = fr.run(method, tiny, KEYS, out=tmp_path)

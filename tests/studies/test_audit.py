@@ -18,6 +18,7 @@ def test_roc_with_ties():
     assert roc(labels * 1.0, labels) == (1, 1)
 
 
+@pytest.mark.slow
 def test_the_command_finds_the_history_without_noise_and_nothing_at_epsilon_1(tmp_path):
     keys = SMALL | {"method": "fedmf", "data.clients": 300, "data.items": 200, "rounds": 3, "privacy.clip": 5}
     done = command("audit", *settings(keys), "--grid", "privacy.noise=0,10", "--out", tmp_path)
@@ -45,6 +46,7 @@ def test_a_method_with_no_upload_is_refused(method):
         fr.privacy.audit(method)
 
 
+@pytest.mark.slow
 def test_fresh_decoys_hide_much_in_one_round_and_nothing_over_several():
     keys = SMALL | {"data.clients": 80, "data.items": 600, "data.feedback": "ratings", "rounds": 1, "client.decoys": 3}
     fresh = fr.privacy.audit("fedrec", config=keys).table.iloc[0]

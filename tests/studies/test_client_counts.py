@@ -33,7 +33,8 @@ def test_a_sampled_run_is_stored_and_resumed(frame, tmp_path):
     assert fr.load_run(tmp_path / "run").test == pytest.approx(whole.test)
 
 
-@pytest.mark.parametrize("source", ["synthetic", pytest.param("frame", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["synthetic", "frame"])
 def test_sizes_share_one_compilation_and_rows_equal_single_runs(source, frame, caplog):
     keys = QUICK | {"model.dim": 5, "participation": 0.7, "engine.classes": 2}
     data, counts = (frame, [5, 8, 13]) if source == "frame" else (None, [30, 90])

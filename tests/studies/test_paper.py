@@ -154,6 +154,7 @@ def test_a_bad_space_is_named(space, message):
     assert message in command("tune", *settings(QUICK), "--space", space).stderr
 
 
+@pytest.mark.slow
 def test_the_manuals_six_commands_make_a_paper(frame, tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "paper.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)

@@ -197,6 +197,7 @@ def test_every_preset_selects_by_one_metric():
     assert {resolve([case]).selection for case in cases} == {"full_ndcg@10"}
 
 
+@pytest.mark.slow
 def test_a_sweep_that_grows_to_another_size_takes_that_sizes_rates(tmp_path):
     keys = {"method": "fedmf", "data.items": 1000, "rounds": 1} | SMALL
     fr.sweep(config=keys, grid={"data.clients": [10]}, out=tmp_path)

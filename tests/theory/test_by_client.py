@@ -76,6 +76,7 @@ def test_a_sample_of_users_and_rounds_is_part_of_the_whole_and_says_so(saved, od
     assert "a fixed sample of 5 of the 13 users (observe.users) and of one round in 2" in str(report)
 
 
+@pytest.mark.slow
 def test_observing_is_pure_and_changes_nothing(tiny):
     sim = fr.build("fedmf", tiny, KEYS, probes=[identity])
     state = trained(sim, 1)

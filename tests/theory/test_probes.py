@@ -179,6 +179,7 @@ def test_the_skew_command(tmp_path):
     assert (tmp_path / "skew.png").exists()
 
 
+@pytest.mark.slow
 def test_the_verdict_takes_the_rate_that_the_method_gave_p(tiny):
     class Thrice(fr.methods.FedMF):
         def update(self, params, client):
