@@ -60,6 +60,15 @@ def test_a_table_reads_alike_however_it_is_saved(tiny, tmp_path, name):
     np.testing.assert_allclose(matrix(tiny, tmp_path / name), matrix(tiny, ITEMS), atol=1e-6)
 
 
+@pytest.mark.parametrize("style", ["${:,.2f}", "£ {:.1f}", "{:.2f} €", "{:.2f}\u00a0€", "{:.0f}%"])
+def test_amounts_are_numbers_and_price_bands_are_categories(tiny, tmp_path, style):
+    plain = ITEMS.assign(year=ITEMS["year"].mask(ITEMS.index == 3), band=["$", "$$", "$5-$9"] * 9 + ["$", "$5"])
+    plain.assign(year=plain["year"].map(style.format, na_action="ignore")).to_csv(tmp_path / "items.csv", index=False)
+    found = matrix(tiny, tmp_path / "items.csv")
+    pd.testing.assert_frame_equal(found, matrix(tiny, plain))
+    assert {"year", "band=$$", "band=$5"} <= set(found)
+
+
 def test_ids_with_lists_are_lists_unless_those_are_vectors(tiny, tmp_path):
     attributes = {item: [i % 3, 10 + i % 5] for i, item in enumerate(ITEMS["item"])}
     (file := tmp_path / "lists.json").write_text(json.dumps(attributes))
@@ -113,6 +122,7 @@ def test_kinds_are_guessed_or_declared_and_the_command_shows_them(frame, tmp_pat
         (ITEMS.assign(item=range(29)), "No id in .* it has '0', where the data has 'i00'"),
         (pd.concat([ITEMS, ITEMS[3:4]]), "has the item 'i03' more than once"),
         (ITEMS.assign(year=[*ITEMS["year"][:-1], "soon"]), "row 29: 'year' is 'soon', in a column of numbers"),
+        (ITEMS.assign(year=["$3"] * 28 + ["€4"]), "row 29: 'year' is '€4', in a column of numbers"),
         (ITEMS[["item"]], "no column of features"),
         (ITEMS[:0], "no rows"),
         ({"i00": [0.5, 1.5], "i01": [0.5, 1.5], "i02": [0.5]}, "row 3.*other vectors have 2 numbers"),

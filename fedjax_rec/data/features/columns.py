@@ -20,6 +20,8 @@ _NO = ("false", "no", "0", "0.0", "")
 _BRACKETED = r"(?s)\[.*\]"
 _ENTRY = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")  # of a list as Python, JSON or NumPy prints it
 _DECIMALS = r"([-+]?\d*\.\d+([eE][-+]?\d+)?[ ,;]+){2}"  # how a vector begins
+_SIGN = "[$€£¥₹₩%]"
+_AMOUNT = rf"-?{_SIGN}\s?-?[\d.,]+|-?[\d.,]+\s?{_SIGN}"
 _ENOUGH_FOR_TEXT = 20  # rows
 _LARGEST = 1e30
 _MANY_BARS = 0.1  # of the cells
@@ -32,6 +34,8 @@ def read_column(column: pd.Series, kind: str | None, key: str) -> Column | None:
     name = str(column.name)
     where = str(column.index.name)
     cure = f"write {name}:category in {key}"
+    if kind in (None, "number"):
+        column = _without_sign(column)
     if kind in (None, "list", "vector") and (lists := _as_lists(column, declared=kind is not None)) is not None:
         return _of_lists(column, lists, kind)
     text = as_text(column)
@@ -51,6 +55,18 @@ def read_column(column: pd.Series, kind: str | None, key: str) -> Column | None:
     words = column.astype(str).fillna("").str.strip().where(column.notna(), "")
     words = words.str.removesuffix(".0") if column.dtype.kind == "f" else words
     return _labelled(name, "category", [[x] if x else [] for x in words])
+
+
+def _without_sign(column: pd.Series) -> pd.Series:
+    """Amounts such as $12.99 or 5% lose their sign. Only the commonest goes, so that two currencies are refused."""
+    if not pd.api.types.is_string_dtype(column.dropna()) or isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    text = as_text(column)
+    amounts = text.str.fullmatch(_AMOUNT)
+    if amounts.sum() <= (text != "").sum() / 2:
+        return column
+    sign = text[amounts].str.extract(f"({_SIGN})", expand=False).mode()[0]
+    return text.mask(amounts, text.str.replace(sign, "", regex=False))
 
 
 def _is_list(cell: object) -> bool:
