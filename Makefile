@@ -1,21 +1,22 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
 NOTEBOOKS := $(patsubst notebooks/%,build/notebooks/%,$(wildcard notebooks/*.ipynb))
 
 .PHONY: run test test-full lint docs site
 
-run: .venv/.product
+run: $(VENV)/.product
 	$(BIN)/fedjax-rec run $(ARGS)
 
-test: .venv/.dev
+test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
 
-test-full: .venv/.dev $(NOTEBOOKS)
+test-full: $(VENV)/.dev $(NOTEBOOKS)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-lint: .venv/.dev
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
@@ -24,21 +25,21 @@ lint: .venv/.dev
 docs: $(NOTEBOOKS)
 	$(MAKE) site
 
-site: .venv/.dev
+site: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
 
-build/notebooks/%: notebooks/% $(shell find fedjax_rec -name '*.py') | .venv/.dev
+build/notebooks/%: notebooks/% $(shell find fedjax_rec -name '*.py') | $(VENV)/.dev
 	mkdir -p build/notebooks
 	$(BIN)/jupyter execute --timeout=900 --output=$(CURDIR)/$@ $<
 
 $(BIN)/uv:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 
-.venv/.product: pyproject.toml | $(BIN)/uv
+$(VENV)/.product: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/uv
+$(VENV)/.dev: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable ".[dev]"
-	touch $@ .venv/.product
+	touch $@ $(VENV)/.product

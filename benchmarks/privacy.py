@@ -104,7 +104,7 @@ def budgets(folder):
 
 def clients(folder):
     keys = {"privacy.mechanism": "central-gaussian", "privacy.epsilon_total": 1, "privacy.delta": 1e-7}
-    keys |= {"participation": 0.01, "eval.users": 5000}
+    keys |= {"participation": 0.01, "eval.users": 5000, "privacy.accountant": "rdp"}
     default = {"rounds": 300, "eval.every": 300}
     settings = {
         "calibrated-sam, poisson": default | {"cohort.rule": "poisson"},

@@ -27,7 +27,9 @@ def rounds(count, cohort=128):
 
 # A smaller `sasrec` on ML-1M. Each has its keys, and a grid of which validation chooses one point.
 SMALLER = {"method": "sasrec", "model.blocks": 1}
-CLIPPED = rounds(120, 1024) | {"privacy.mechanism": "central-gaussian", "privacy.clip": 0.5}
+# Under noise a preset does not read the histories, so these give it the values that it takes on ML-1M.
+DENSE = {"model.dropout": 0.1, "sequence.window": 50, "server.weight_decay": 0.1}
+CLIPPED = DENSE | rounds(120, 1024) | {"privacy.mechanism": "central-gaussian", "privacy.clip": 0.5}
 NARROW = CLIPPED | rounds(40, 6040) | {"model.dim": 16, "sequence.negatives": 64, "server.lr": 0.05}
 COSTS = {
     "1,000 rounds of 128 clients": (rounds(1000), {}),

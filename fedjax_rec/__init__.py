@@ -32,6 +32,7 @@ try:
     from fedjax_rec.runs.load_run import load_run
     from fedjax_rec.runs.planning.prepare import build, evaluate, load
     from fedjax_rec.runs.results.result import Result
+    from fedjax_rec.runs.retrain import retrain
     from fedjax_rec.runs.run import run
     from fedjax_rec.studies.counterfactuals import counterfactuals
     from fedjax_rec.studies.forgetting.forget import forget
@@ -85,6 +86,7 @@ __all__ = [
     "models",
     "privacy",
     "report",
+    "retrain",
     "run",
     "sam_gradient",
     "skew",

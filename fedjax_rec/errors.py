@@ -20,7 +20,15 @@ class InputError(ValueError):
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about a misspelt `word`: the closest few choices, or else a short list whole."""
     names = sorted(choices)
-    close = difflib.get_close_matches(word, names, cutoff=0.5 if len(names) <= _LISTED else 0)
+    if len(names) <= _LISTED:
+        close = difflib.get_close_matches(word, names, cutoff=0.5)
+    else:  # among many, something is always somewhat alike
+        close = difflib.get_close_matches(word, names, cutoff=0.7)
+        close = close or [name for name in names if _last_word(name) == _last_word(word)][:3]
     if close:
         return f"Did you mean {' or '.join(map(repr, close))}?"
-    return f"Choose from: {', '.join(names)}."
+    return f"Choose from: {', '.join(names)}." if len(names) <= _LISTED else "No known name is like it."
+
+
+def _last_word(name: str) -> str:
+    return name.rpartition(".")[2].lower()

@@ -11,16 +11,32 @@ import pytest
 
 import fedjax_rec as fr
 from fedjax_rec.data.sources.named import NAMED
+from fedjax_rec.engine import make_room_for_programs
 
 # Tests are small, so compiling is most of their time, and this cuts it to a third. Commands inherit the flags.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
     " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 )
+# Each worker would otherwise take most of a card's memory. To test on one, set JAX_PLATFORMS=cuda.
+jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Until the fixture below names the cache's folder, nothing is compiled, and the user's own is left alone.
 jax.config.update("jax_compilation_cache_dir", tempfile.gettempdir())
 fr.use_all_cores(2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_traceback_in_locations_limit", 0)  # as the command line does
 gc.set_threshold(50_000)  # tracing makes many small objects
+
+
+def pytest_collection_modifyitems(items):
+    """The tests of one method follow each other, in whatever file, so they find its simulator traced and compiled."""
+
+    def method(item):
+        params = getattr(getattr(item, "callspec", None), "params", {})
+        name = params.get("method", params.get("case"))
+        return name if isinstance(name, str) and name in fr.methods.METHODS and "tiny" in item.fixturenames else ""
+
+    items.sort(key=method)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,11 +51,15 @@ def compilation_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def room_for_more_programs():
-    """Each compiled kernel is mapped into memory, and past Linux's 65,530 maps XLA crashes."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
-        jax.clear_caches()
-        gc.collect()
+    """For the tests that compile without building a simulator."""
+    make_room_for_programs()
+
+
+@pytest.fixture(autouse=True)
+def no_unread_vetting(request, monkeypatch):
+    """Vetting a user's class compiles two more simulators, and only logs. It runs where a test reads the log."""
+    if "caplog" not in request.fixturenames and "as_written" not in request.node.name:
+        monkeypatch.setattr("fedjax_rec.runs.planning.prepare.warn_of_mistakes", lambda config, data: None)
 
 
 @pytest.fixture(autouse=True)

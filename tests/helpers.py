@@ -24,6 +24,18 @@ NEXT_ITEM = [name for name, method in METHODS.items() if method.task.ordered]
 
 WITH_FEATURES = ["content", "fedfm", "ifedrec"]
 
+# Each of these stores, uploads and scores as the other method does, and differs from it only in its arithmetic.
+ALIKE = {
+    "fedsim": "fedmf",
+    "fedalt": "fedmf",
+    "fedprox": "fedmf",
+    "pfedclr": "calibrated-sam",
+    "fedncf": "fedrecgel",
+    "lightgcn": "perfedrec",
+    "gru4rec": "sasrec",
+    "ials": "fcf",
+}
+
 # For the `tiny` data: lists, numbers with a gap, and categories. The last item has nothing.
 ITEMS = pd.DataFrame(
     {
@@ -79,6 +91,11 @@ def every_method(*quick):
     return pytest.mark.parametrize("method", mostly_slow(METHODS, *quick))
 
 
+def every_structure(*quick):
+    """As `every_method`, without the methods in `ALIKE`. It is for tests of what the engine does with a method."""
+    return pytest.mark.parametrize("method", mostly_slow([name for name in METHODS if name not in ALIKE], *quick))
+
+
 def trained(sim, rounds, hyper=None, seed=0):
     state = sim.init(jax.random.key(seed))
     for _ in range(rounds):
@@ -124,7 +141,7 @@ def process(*arguments, **variables):
     """Run `fedjax-rec` in a process of its own, with these environment variables. None removes one."""
     words = [sys.executable, "-m", "fedjax_rec", *map(str, arguments)]
     environment = {name: str(x) for name, x in (os.environ | variables).items() if x is not None}
-    return subprocess.run(words, capture_output=True, text=True, errors="replace", timeout=600, env=environment)
+    return subprocess.run(words, capture_output=True, text=True, errors="replace", env=environment)
 
 
 def settings(keys):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import expit
-from twin_draws import Draws
+from twin_draws import Draws, noise_key
 from twin_models import SCORERS, with_factors
 
 from fedjax_rec.engine.arrays.random import in_cohort
@@ -317,7 +317,8 @@ class Twin:
         if "privacy.mechanism" not in self.config:  # a centralised reference
             return totals
         ends = np.cumsum([x.size for x in totals.values()])
-        key, scale = round_streams(state.seed, state.round).noise.rng(), self.config.get("privacy.noise", 0)
+        key = noise_key(state, self.data)
+        scale = self.config.get("privacy.noise", 0)
         if self.config["privacy.mechanism"] == "laplace":
             noise = pooled(key, (int(ends[-1]),), float(scale), cohort)
         else:

@@ -26,6 +26,11 @@ def _sampled_items(stream, history, size, avoid, negatives, items):
     return samples.ids[samples.row], samples.total
 
 
+def noise_key(state, data):
+    low, high = np.frombuffer(data.training_digest, "<u4", 2)
+    return round_streams(state.seed, state.round).noise.fold(low).fold(high).rng()
+
+
 class Draws:
     """One client's examples in one round: (item, label) for `bce`, (positive, negative) for `bpr`."""
 

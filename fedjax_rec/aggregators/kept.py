@@ -95,7 +95,7 @@ class Kept(Aggregator):
         share = -(-flat.shape[1] // jax.lax.axis_size(AXIS))
         flat = jnp.pad(flat, [(0, 0), (0, -flat.shape[1] % jax.lax.axis_size(AXIS))])
         own = jax.lax.dynamic_slice_in_dim(flat, jax.lax.axis_index(AXIS) * share, share, axis=1)
-        return jax.lax.psum(jnp.matmul(own, own.T, precision="highest"), AXIS)
+        return jax.lax.psum(jnp.matmul(own, own.T), AXIS)
 
     def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
         return 2 * rows * (row_bytes + 9)

@@ -9,12 +9,11 @@ from typer import Argument, Option
 from fedjax_rec.config import imported
 from fedjax_rec.errors import InputError
 from fedjax_rec.runs.load_run import load_run
-from fedjax_rec.runs.training.interrupts import Interrupted
 from fedjax_rec.studies.forgetting.forget import forget
 from fedjax_rec.studies.forgetting.traces import audit_forgetting
 
 from . import options
-from .output import say, show_body, show_report
+from .output import exit_on_signal, say, show_body, show_report
 from .startup import start_jax
 
 
@@ -39,10 +38,7 @@ def forget_command(
         show_body(audit_forgetting(load_run(folder, method=method, config=keys), ids, rounds=rounds))
         say("Nothing was erased. To erase them, leave out --audit.")
         return
-    try:
+    with exit_on_signal():
         result = forget(folder, ids, strategy or "exact", rounds=rounds, method=method, config=keys)
-    except Interrupted as stop:
-        say(stop, stderr=True)
-        raise typer.Exit(128 + stop.number) from None
     show_report(result, folder)
     raise typer.Exit(0 if result.status == "ok" else 1)

@@ -1,15 +1,19 @@
 """Tables and lines on the terminal. Text is never read as markup."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
 import pandas as pd
+import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from fedjax_rec.reports import Report
+from fedjax_rec.runs.training.interrupts import Interrupted
 from fedjax_rec.studies.sweep.table import SweepTable
 
 
@@ -46,3 +50,13 @@ def show_body(report: Report | SweepTable) -> None:
         show_table(text)
     for note in notes:
         say(note)
+
+
+@contextmanager
+def exit_on_signal() -> Iterator[None]:
+    """A run that a signal has stopped says how to go on, and exits as the shell expects."""
+    try:
+        yield
+    except Interrupted as stop:
+        say(stop, stderr=True)
+        raise typer.Exit(128 + stop.number) from None

@@ -1,21 +1,23 @@
-"""The commands that read finished runs: `report` and `recommend`."""
+"""The commands that read finished runs: `report`, `retrain` and `recommend`."""
 
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from fedjax_rec.config import imported
 from fedjax_rec.errors import InputError
 from fedjax_rec.reports.list_files import guard_note, write_lists
 from fedjax_rec.runs.load_run import load_run
+from fedjax_rec.runs.results.recommending import latest_of
 from fedjax_rec.runs.results.result import PROTOCOLS
+from fedjax_rec.runs.retrain import retrain
 from fedjax_rec.storage import Output
 from fedjax_rec.studies.report import report
 
 from . import options
-from .output import say, show_table
+from .output import exit_on_signal, say, show_report, show_table
 from .startup import start_jax
 
 
@@ -23,6 +25,13 @@ def _new_file(path: Path | None) -> Output:
     if path and (path.exists() or path.is_symlink()):
         raise InputError(f"{path} already exists, and nothing is ever overwritten. Name a new file.")
     return Output(path and path.parent)
+
+
+def _ratings(pairs: list[str]) -> dict[str, str]:
+    """From ITEM=RATING. An item that comes again has its last rating and its last place."""
+    split = [pair.rsplit("=", 1) for pair in pairs]
+    ratings = dict(split)
+    return {item: ratings[item] for item in latest_of(item for item, _ in split)}
 
 
 def report_command(
@@ -52,6 +61,21 @@ def report_command(
         say(line)
 
 
+def retrain_command(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The --out of a finished run.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the new run.")],
+    method: options.MethodName = None,
+    pairs: options.Set = None,
+) -> None:
+    """Train a run again on all its data, with what validation chose. Exits 1 if it diverges."""
+    keys = {name: imported(name, x) for name, x in options.given_keys(pairs).items()}
+    start_jax(None, keys, None)
+    with exit_on_signal():
+        result = retrain(folder, out=out, method=method, config=keys)
+    show_report(result, out)
+    raise Exit(0 if result.status == "ok" else 1)
+
+
 def recommend_command(
     folder: Annotated[Path, Argument(metavar="DIR", help="The --out of a finished run.")],
     user: Annotated[str | None, Option(metavar="ID", help="A user of the data.")] = None,
@@ -72,7 +96,7 @@ def recommend_command(
     result = load_run(folder, method=method, config={k: imported(k, x) for k, x in options.given_keys(pairs).items()})
     own = None if items is None else options.listed_ids(items)
     rated = own and result.data.ratings is not None and all("=" in x for x in own)
-    best = result.recommend(user, k, items=dict(x.rsplit("=", 1) for x in own or ()) if rated else own)
+    best = result.recommend(user, k, items=_ratings(own or []) if rated else own)
     if out:
         output.write(out.name, partial(write_lists, best, out.name))
     else:

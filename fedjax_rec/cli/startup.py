@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 from fedjax_rec.config import KEYS, ConfigSource, as_layer
-from fedjax_rec.engine import set_cpu_flags, use_all_cores
+from fedjax_rec.engine import set_flags, use_all_cores
 from fedjax_rec.engine.machine.cache import keep_compiled_programs
 
 from .hosts import join
@@ -17,7 +17,7 @@ def start_jax(config: ConfigSource, keys: dict[str, Any], hosts: str | None) -> 
     if jax.config.values["jax_num_cpu_devices"] < 0:
         use_all_cores(KEYS["devices"].check("devices", (as_layer(config) | keys).get("devices", 0)))
     else:
-        set_cpu_flags()
+        set_flags()
     keep_compiled_programs(least_seconds=0)
     if hosts is not None:
         join(hosts)

@@ -10,14 +10,13 @@ from typer import Option
 
 from fedjax_rec.runs.planning import gather_layers
 from fedjax_rec.runs.run import planned, run
-from fedjax_rec.runs.training.interrupts import Interrupted
 from fedjax_rec.studies.audit import audit
 from fedjax_rec.studies.skew import skew
 from fedjax_rec.studies.sweep.sweep import sweep
 from fedjax_rec.studies.tune.tune import tune
 
 from . import options
-from .output import say, show_report
+from .output import exit_on_signal, say, show_report
 from .startup import start_jax
 
 Arguments = dict[str, Any]
@@ -66,11 +65,8 @@ def with_common_options(action: Callable[..., bool]) -> Callable[..., None]:
 
     def command(**given: Any) -> None:
         call = _common(**{name: given.pop(name) for name in common})
-        try:
+        with exit_on_signal():
             raise typer.Exit(0 if action(*call, **given) else 1)
-        except Interrupted as stop:
-            say(stop, stderr=True)
-            raise typer.Exit(128 + stop.number) from None
 
     command.__signature__ = inspect.Signature([*common.values(), *own])  # type: ignore[attr-defined]
     command.__doc__ = action.__doc__
@@ -83,7 +79,7 @@ def run_command(
     keys: Arguments,
     dry_run: Annotated[bool, Option("--dry-run", help="Print every key that it would use, as TOML, and stop.")] = False,
 ) -> bool:
-    """Train one method and test its best round. Exits 1 if it diverges."""
+    """Train one method and test its best round. Exits 1 if it diverges, or if its server never steps."""
     if dry_run:
         config = planned(gather_layers(None, None, call["config"], keys), call["out"] if call["resume"] else None)
         for line in config.to_toml().split("\n"):

@@ -21,4 +21,6 @@ class Poisson(Cohort):
     secret = True
 
     def drawn(self, stream: Stream, numbers: Array) -> Array:
+        if self.config["amplified"]:  # two runs with the same coins would spend more than the sum of their ε
+            stream = self.server.salted(stream)
         return (numbers >= 0) & (stream.uniform(numbers) < self.config["participation"])

@@ -1,7 +1,7 @@
 """Layers of settings, merged and checked."""
 
 from .config import Config, as_toml, reads_order, selection
-from .guarantee import privacy_of
+from .guarantee import privacy_of, set_by_everyone
 from .keys import AUDIT_KEYS, KEYS, OF_FEDERATION
 from .objects import imported
 from .resolver import (

@@ -16,7 +16,7 @@ from fedjax_rec.attacks.attack import fake_clients
 from fedjax_rec.cohorts import Poisson, Uniform
 from fedjax_rec.data import DATA_KEYS, Dataset
 from fedjax_rec.data.sources.synthetic import history_lengths
-from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, draws, is_ours, only
+from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, is_ours, only, rounds_drawn, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import RATING_METRICS, direction
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
@@ -24,7 +24,7 @@ from fedjax_rec.key import Keys, KeyValues, Layer, Scaled, Sizes, as_list
 from fedjax_rec.methods import METHODS
 from fedjax_rec.methods.on_ratings import ON_RATINGS
 from fedjax_rec.models import Dot
-from fedjax_rec.noise.accounting import NOISE_KEYS, mechanism_of, noise_scale
+from fedjax_rec.noise.accounting import NOISE_KEYS, has_noise, mechanism_of, noise_scale
 from fedjax_rec.storage import Identity, code
 
 from .keys import RUN_KEYS
@@ -34,7 +34,7 @@ from .start import Start
 
 Facts = tuple[tuple[str, Any], ...]
 
-_OUTSIDE_THE_ROUND = {*RUN_KEYS, *DATA_KEYS, *NOISE_KEYS, "privacy.delta", "network.chances"}
+_OUTSIDE_THE_ROUND = {*RUN_KEYS, *DATA_KEYS, *NOISE_KEYS, "privacy.delta", "privacy.accountant", "network.chances"}
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,23 @@ class Config:
         """With other values, which are not checked."""
         return replace(self, values=self.values | dict(changes))
 
+    def on_other_data(self, data: Dataset) -> "Config":
+        """For a run that follows this one. It has the `data.*` keys of `data`, and noise that is not this run's."""
+        fresh = {"privacy.noise_from": "data"} if "privacy.noise_from" in self.values else {}
+        return replace(self, values=without(["privacy.redrawn"], self.values) | dict(data.config) | fresh)
+
     def sized(self, data: Dataset | None) -> "Config":
-        """With the values that the preset takes from the data. `synthetic` has the size of its keys."""
-        if data and "data.items" not in data.config:
-            sizes = Sizes(data.users, data.items, data.train.sizes[~data.forgotten])
-        else:
+        """With the values that the preset takes from the data. `synthetic` has the size of its keys.
+
+        Under noise no value may depend on anyone's history, so the generator's lengths stand in for the real ones.
+        """
+        if not data or "data.items" in data.config:
             clients, items = self._sizes(None)
             sizes = Sizes(clients, items, history_lengths(clients, items, self["data.seed"]))
+        elif has_noise(self.values):
+            sizes = Sizes(data.users, data.items, history_lengths(data.users, data.items, 0).clip(1))
+        else:
+            sizes = Sizes(data.users, data.items, data.train.sizes[~data.forgotten])
         values = {key: float(f"{x.at(sizes):.3g}") for key, x in self.scaled.items()}
         return self.replace({key: self.keys[key].check(key, x) for key, x in values.items()})
 
@@ -80,6 +90,11 @@ class Config:
     def gives_last_round(self) -> bool:
         """Whether validation may not choose the round: there is none, or it lies outside the run's budget."""
         return self["data.split"] == "none" or "privacy.epsilon_total" in self.values
+
+    @property
+    def validation_chooses(self) -> bool:
+        """Whether raw validation items choose the round of this run, or may have in the run that it follows."""
+        return not self.gives_last_round or self.start is not None or "data.retrained" in self.values
 
     @property
     def selection(self) -> str:
@@ -132,7 +147,7 @@ class Config:
 
     def _facts(self, data: Dataset | None) -> Facts:
         """What a method may know of the data beside its sizes. Before `synthetic` is made, they are stand-ins."""
-        facts: Layer = {"holds_out_items": self["data.split"] == "new-items"}
+        facts: Layer = {"holds_out_items": self["data.split"] == "new-items", "amplified": bool(self.sampling)}
         for role in ("item", "user"):
             encoded = getattr(data, f"encoded_{role}s", None)
             named = self.values.get(f"data.{role}_features", "none") != "none"
@@ -176,7 +191,7 @@ class Config:
             return plan
         rounds = self["rounds"]
         if self["participation"] < 1 and "privacy.epsilon_total" in self.values and not self.sampling:
-            rounds = max(int(draws(plan, self.rng(), np.arange(plan.clients), rounds).rounds.max()), 1)
+            rounds = max(int(rounds_drawn(plan, self.rng(), rounds).max()), 1)
         noise = noise_scale(self.values, rounds, self.sampling)
         obstacle = next(filter(None, (part.against_noise() for part in (plan.aggregator, *plan.transforms))), None)
         if not obstacle:
@@ -210,9 +225,12 @@ class Config:
         if self.values.get("eval.table") != "local":
             return 0
         share = max(round(self["participation"] * clients), 1) / clients
-        if self.parts.cohort is not Uniform:  # under `poisson` the share is not rounded, and under the others unknown
-            share = self["participation"] if self.parts.cohort is Poisson else 1e-9
-        return 1 if share == 1 else min(self["rounds"], math.ceil(math.log(1e-6 / clients) / math.log1p(-share)))
+        if self.parts.cohort is Poisson:
+            share = self["participation"]
+        if self.parts.cohort not in (Uniform, Poisson) or self.objects.keys() & {"network.chances", "participation"}:
+            return self["rounds"]  # a client may be away for any time
+        away = 1 if share == 1 else math.ceil(math.log(1e-6 / clients) / math.log1p(-share))
+        return min(self["rounds"], away + self["network.delay"])
 
     def chances(self, data: Dataset) -> np.ndarray | None:
         """None if everyone who is chosen takes part."""

@@ -1,26 +1,50 @@
 """Whether a run with noise has an ε. This is the one place that decides, from what its code and keys declare."""
 
+from collections.abc import Collection
 from typing import Any
 
 from fedjax_rec.attacks.attack import fakes_in
+from fedjax_rec.data import Dataset
+from fedjax_rec.data.ratings import one_user_sets_range
 from fedjax_rec.engine import Method, Plan, vouched_for
+from fedjax_rec.key import KeyValues
 from fedjax_rec.noise.accounting import account, composed
 
 from .config import Config
 
 
-def privacy_of(config: Config, plan: Plan, most_rounds: int, stopped_early: bool = False) -> dict[str, Any]:
-    """The `privacy` object of a result. `most_rounds` is the most rounds that count against any client."""
+def privacy_of(
+    config: Config, plan: Plan, most_rounds: int, stopped_early: bool = False, data: Dataset | None = None
+) -> dict[str, Any]:
+    """The `privacy` object of a result. `most_rounds` is the most rounds that count against any client.
+
+    Without `data`, it is judged by the keys alone.
+    """
     own = account(
         config.values if plan.storage.messages else {},
         noise=plan.config.get("privacy.noise", 0),
         most_rounds=most_rounds,
         federated=config.method.federated,
-        void=_breach(config, plan, stopped_early),
+        void=_breach(config, plan, stopped_early) or set_by_everyone(config.values, data, plan.reads),
         outside=_public_facts(config, plan),
         sampling=config.sampling,
     )
     return composed(config.start.privacy, own) if config.start else own
+
+
+def set_by_everyone(keys: KeyValues, data: Dataset | None, reads: Collection[str] = ()) -> str | None:
+    """How one user's data can change what the others train on, which no clip bounds; and how to prevent that."""
+    if keys.get("data.split") == "time" and "data.validation_from" not in keys:
+        return "everyone's times set where training ends. Give data.validation_from"
+    if keys.get("data.retrained") == "time":
+        return "a time split chose the users. Train from the source, with data.split=none"
+    if keys.get("data.min_item_interactions", 1) > 1:
+        return "everyone's histories choose which items stay. Set data.min_item_interactions=1"
+    if data and data.ratings is not None and "data.rating_range" not in keys and one_user_sets_range(data):
+        return "one user's rating sets the scale of all. Give data.rating_range"
+    if data and data.user_features and "user_features" in reads and (scaled := data.user_features.scaled()):
+        return f"everyone's {scaled[0]!r} sets that feature's scale. Name only categories in data.user_feature_columns"
+    return None
 
 
 def _breach(config: Config, plan: Plan, stopped_early: bool) -> str | None:
@@ -37,6 +61,8 @@ def _breach(config: Config, plan: Plan, stopped_early: bool) -> str | None:
     for part in (*plan.transforms, plan.aggregator, plan.cohort, plan.sampler, fakes and fakes.attack):
         if part and not vouched_for(part):
             return f"{part.name} does not set keeps_guarantee"
+    if fakes and not config["attack.target"]:
+        return "everyone's histories choose the item that the attack aims at. Name one in attack.target"
     if automatic := config.automatic():
         return f"{' and '.join(f'{key}=auto' for key in automatic)} chose on the raw validation items"
     if "privacy.epsilon_total" in config.values and (config["eval.patience"] or stopped_early):
@@ -46,19 +72,14 @@ def _breach(config: Config, plan: Plan, stopped_early: bool) -> str | None:
 
 def _public_facts(config: Config, plan: Plan) -> str:
     """The sentence on what an ε does not cover."""
-    facts = ["Metrics", "the history"]
-    fakes = fakes_in(plan)
-    if fakes and fakes.width and not config["attack.target"]:
-        facts.append("which item the attack aims at")
-    if plan.task.ordered:
-        facts.append("the keys that a preset takes from the histories' lengths")
+    facts = ["Metrics", "the history", "the catalogue"]
     if plan.hides_new_items:
         facts.append("which items nobody trains on")
     if "user_features" in plan.reads:
-        facts.append("the categories and scales of the users' features")
+        facts.append("the categories of the users' features")
     if plan.task.rated:
         facts.append("the range of the ratings")
-    if not config.gives_last_round or config.start:
+    if config.validation_chooses:
         facts.append("the choice of the best round")
     return f"{', '.join(facts[:-1])} and {facts[-1]} lie outside the guarantee."
 

@@ -54,9 +54,7 @@ RUN_KEYS = {
         "", "the folder of a run whose parameters this one starts from. In Python, a result too", optional=True
     ),
     "checkpoint.every": Key(0, "rounds between checkpoints; 0 saves as often as takes 5% of the time", incidental=True),
-    "checkpoint.keep": Key(
-        2, "how many of the latest checkpoints stay; more let `forget` start later", least=2, incidental=True
-    ),
+    "checkpoint.keep": Key(2, "how many of the latest checkpoints stay", least=2, incidental=True),
     "memory.gb": Key(0.0, "the memory that a run may need, in GB; 0 asks the machine", traced=False, incidental=True),
     **AUDIT_KEYS,
 }

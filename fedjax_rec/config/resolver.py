@@ -16,6 +16,7 @@ from fedjax_rec.data import (
     OF_SYNTHETIC,
     OF_TABLES,
     SYNTHETIC,
+    declared_range,
     feature_source,
 )
 from fedjax_rec.data.moments import MOMENT_KEYS
@@ -27,8 +28,9 @@ from fedjax_rec.key import Key, Keys, KeyValues, Layer, Scaled, defaults, keys_o
 from fedjax_rec.methods import METHODS
 from fedjax_rec.methods.on_ratings import on_ratings
 from fedjax_rec.models.choice import check_model, chosen_model, label, make_model
-from fedjax_rec.noise.accounting import NOISE_KEYS, check_noise
+from fedjax_rec.noise.accounting import NOISE_KEYS, check_noise, has_noise
 from fedjax_rec.storage import migrations
+from fedjax_rec.uploads import Noise
 
 from .config import Config
 from .keys import KEYS, OF_CHOICES, OF_FEDERATION
@@ -78,18 +80,21 @@ def resolve(layers: Sequence[Layer]) -> Config:
     """Check the layers, of which a later one overrides an earlier, and fill in the preset and the defaults."""
     named: Any = find_method(value_of("method", merged(layers)))
     method = on_ratings(named) if _checked("data.feedback", merged(layers)) == "ratings" else named
-    layers = [migrations.completed(layer, keys_of(method)) for layer in layers]
     if not method.federated:
         layers = [migrations.without_defaults(layer, OF_FEDERATION) for layer in layers]
     written = merged(list(filter(migrations.is_written, layers)))
+    federated = method.federated or bool(written.keys() & OF_FEDERATION)  # see `migrations.without_defaults`
+    networked = federated and method.uploads
+    # Another method's stored keys may lack those of noise only because they did not apply.
+    same_method = migrations.short_label(written.get("method")) == named.name
+    applicable = keys_of(method, Noise) if networked and same_method else keys_of(method)
+    layers = [migrations.completed(layer, applicable) for layer in layers]
     given = _overlaid(layers)
     preset = _preset(method, given) | _suiting_the_data(given)
     chosen = preset | given
 
     # Who takes part in the run, and so which keys it has.
     model = chosen_model(chosen["model.name"]) if "model.name" in preset else None
-    federated = method.federated or bool(written.keys() & OF_FEDERATION)  # see `migrations.without_defaults`
-    networked = federated and method.uploads
     parts = chosen_parts(method, chosen | _objects(only(CLASS_KEYS, chosen), {}), networked)
     declared = method_keys(method, preset | only(preset, written), model) | sampler_keys(method, parts)
     if federated:
@@ -189,7 +194,7 @@ def _objects(chosen: Layer, declared: Keys) -> Layer:
 
 def _without_auto(values: Layer, keys: Mapping[str, Key], given: Layer) -> Layer:
     """Defaults for a preset's "auto" keys, if there are no validation items, or noise forbids reading them."""
-    if not (values["data.split"] == "none" or any(values.get(key) for key in NOISE_KEYS)):
+    if not (values["data.split"] == "none" or has_noise(values)):
         return {}
     automatic = (name for name, key in keys.items() if key.auto and values.get(name) == "auto")
     return {name: keys[name].default for name in automatic if name not in given}
@@ -238,6 +243,8 @@ def resolve_data(given: Layer) -> Layer:
     rule = value_of("data.split", checked)
     if rule != "time" and (timed := checked.keys() & set(MOMENT_KEYS)):
         raise InputError(f"{min(timed)} applies only if data.split is time.")
+    if declared_range(checked) and value_of("data.feedback", checked) != "ratings":
+        raise InputError("data.rating_range applies only if data.feedback is ratings.")
     if rule != "none" and (least := value_of("data.min_interactions", checked)) < 3:
         raise InputError(
             f"data.min_interactions must be at least 3, not {least}: each part of the split needs an item."

@@ -1,6 +1,6 @@
 """From a file, a DataFrame or the generator to a split data set."""
 
-from .dataset import CANDIDATES, NOTHING_HELD_OUT, Dataset, ItemLists, reads_of
+from .dataset import CANDIDATES, NOTHING_HELD_OUT, Dataset, ItemLists, declared_range, reads_of
 from .features.attaching import FEATURE_KEYS, feature_source, follows_from_keys, with_features
 from .hashing import mix, uniform
 from .keys import DATA_KEYS, OF_ALL_DATA, OF_FEATURES, OF_FILES, OF_SYNTHETIC, OF_TABLES

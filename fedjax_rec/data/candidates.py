@@ -25,7 +25,7 @@ def candidates(data: Dataset, part: str, users: np.ndarray, pool: np.ndarray | N
         nothing = ItemLists.empty(data.users)
         renumbered = replace(touched, items=places_in(pool, touched.items))
         among = Dataset(data.user_ids, pool, renumbered, nothing, nothing, data.seed, sampled=data.sampled)
-        return np.append(pool, data.items)[candidates(among, part, users)]
+        return np.concatenate([pool, [data.items]])[candidates(among, part, users)]
     if part in data.candidates:
         given = data.candidates[part]
         return given.padded(users, max(given.sizes.max(), 1), data.items)

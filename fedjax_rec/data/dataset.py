@@ -3,7 +3,7 @@
 import hashlib
 import html
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,6 +13,7 @@ import pandas as pd
 import scipy
 
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key, KeyValues
 
 from .features.table import Encoded, Features
 
@@ -67,7 +68,7 @@ class ItemLists:
     def of(self, users: np.ndarray) -> tuple[Self, np.ndarray]:
         """The lists of some users, in rising order, and where their entries are in `items`."""
         entries = np.isin(self.owners(), users)
-        return type(self)(np.append(0, np.cumsum(self.sizes[users])), self.items[entries]), entries
+        return type(self)(np.cumulative_sum(self.sizes[users], include_initial=True), self.items[entries]), entries
 
     def matrix(self, items: int) -> "scipy.sparse.csr_array":
         """`[users, items]`, true where a user has an item."""
@@ -154,6 +155,16 @@ class Dataset:
             self, train=self.touched, validation=nothing, test=nothing, candidates={}, order=self.whole_order
         )
 
+    def with_lists(self, change: Callable[[ItemLists], ItemLists]) -> "Dataset":
+        """With that change to each part of the split, and to the candidates."""
+        return replace(
+            self,
+            train=change(self.train),
+            validation=change(self.validation),
+            test=change(self.test),
+            candidates={part: change(lists) for part, lists in self.candidates.items()},
+        )
+
     def ratings_of(self, lists: ItemLists) -> np.ndarray:
         """Under `data.feedback=ratings`, the rating of each of `lists.items`, as in `data.ratings_of(data.train)`."""
         return self.ratings_at(lists.pairs())
@@ -165,9 +176,9 @@ class Dataset:
 
     @cached_property
     def rating_range(self) -> tuple[float, float]:
-        """The lowest and the highest training rating."""
+        """That of `data.rating_range`, or else the lowest and the highest training rating."""
         ratings = self.ratings_of(self.train)
-        return float(ratings.min()), float(ratings.max())
+        return declared_range(self.config) or (float(ratings.min()), float(ratings.max()))
 
     @cached_property
     def new_items(self) -> np.ndarray:
@@ -184,15 +195,11 @@ class Dataset:
 
     def of(self, users: np.ndarray) -> "Dataset":
         """Some of the users, in rising order, with the same catalogue and the same split."""
-        train, trained = self.train.of(users)
+        trained = self.train.of(users)[1]
         touched = self.touched.of(users)[1]
         return replace(
-            self,
+            self.with_lists(lambda lists: lists.of(users)[0]),
             user_ids=self.user_ids[users],
-            train=train,
-            validation=self.validation.of(users)[0],
-            test=self.test.of(users)[0],
-            candidates={part: lists.of(users)[0] for part, lists in self.candidates.items()},
             order=None if self.order is None else self.order[trained],
             whole_order=None if self.whole_order is None else self.whole_order[touched],
             ratings=None if self.ratings is None else self.ratings[touched],
@@ -210,6 +217,16 @@ class Dataset:
             digest.update(part.starts.astype("<i8").tobytes())
             digest.update(part.items.astype("<i4").tobytes())
         return digest.hexdigest()[:16]
+
+    @cached_property
+    def training_digest(self) -> bytes:
+        """A hash of all that clients may train on, and of nothing that is held out. No file or output holds it."""
+        ratings = None if self.ratings is None else self.ratings_of(self.train)
+        digest = hashlib.sha256((self.user_features.digest if self.user_features else "").encode())
+        for array in (self.train.starts, self.train.items, self.order):
+            digest.update(b"" if array is None else array.astype("<i4").tobytes())
+        digest.update(b"" if ratings is None else ratings.astype("<f4").tobytes())
+        return digest.digest()
 
     def identity(self, reads: Collection[str]) -> str:
         """The fingerprint, with a hash of each thing that a run `reads` beside the split."""
@@ -268,6 +285,16 @@ class Dataset:
             f"Dataset({self.users:,} users, {self.items:,} items, "
             f"{self.interactions:,} interactions, fingerprint {self.fingerprint})"
         )
+
+
+def declared_range(config: KeyValues) -> tuple[float, float] | None:
+    """The two ends in `data.rating_range`, if it is given."""
+    if (text := config.get("data.rating_range")) is None:
+        return None
+    ends = [Key(0.0, least=-1e9, most=1e9).check("Each end of data.rating_range", x) for x in text.split("..")]
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise InputError(f"data.rating_range must be LOWEST..HIGHEST, such as 1..5, not {text!r}.")
+    return ends[0], ends[1]
 
 
 def reads_of(identity: str | None) -> list[str]:

@@ -1,7 +1,13 @@
-"""A data set without some users. Each leaves an empty place, since the others' draws follow their numbers."""
+"""A data set without some users, and without the items that only they had.
 
-from collections.abc import Iterable
-from dataclasses import replace
+A user leaves an empty place, since the others' draws follow their numbers. An item leaves nothing: a place among the
+sorted ids would tell which item it was.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,57 +18,102 @@ from .dataset import Dataset, ItemLists
 from .features.table import DENSE, Column, Features
 
 _MOST_NAMED = 20
-_SHOWN = 24  # a note shows at least so much of an id
+_QUOTES = re.compile(r"""(?<!\w)['"]""")  # a note quotes every id and value that it shows
 
 
-def numbers_of(data: Dataset, users: Iterable[str]) -> np.ndarray:
-    """The numbers of the users with these ids, in rising order. It raises `InputError` for an id that is no user's."""
-    ids = list(dict.fromkeys(users))
-    numbers = pd.Index(data.user_ids).get_indexer(ids)
-    if unknown := [x for x, number in zip(ids, numbers, strict=True) if number < 0 or data.forgotten[number]]:
-        more = f" and {len(unknown) - _MOST_NAMED:,} more" if len(unknown) > _MOST_NAMED else ""
-        raise InputError(
-            f"The run has no user {', '.join(map(repr, unknown[:_MOST_NAMED]))}{more}. Nothing was erased."
-        )
-    return np.sort(numbers)
+@dataclass(frozen=True)
+class Erasure:
+    """The ids of the users to forget, and of the items that nobody else has."""
+
+    users: pd.Index
+    items: pd.Index
+
+    @classmethod
+    def of(cls, users: Sequence[str], data: Dataset, start: Dataset | None = None) -> Self:
+        """`start` is what the run's start has trained on. It raises `InputError` for an id that neither has."""
+        ids = pd.Index(users, dtype=object).unique()
+        holders = [data, start] if start else [data]
+        known = np.concatenate([x.user_ids[~x.forgotten] for x in holders])
+        if len(unknown := ids[~ids.isin(known)]):
+            more = f" and {len(unknown) - _MOST_NAMED:,} more" if len(unknown) > _MOST_NAMED else ""
+            raise InputError(
+                f"The run has no user {', '.join(map(repr, unknown[:_MOST_NAMED]))}{more}. Nothing was erased."
+            )
+        theirs = np.zeros(data.items, bool)
+        others = np.zeros(data.items, bool)
+        for holder in holders:
+            lists = holder.touched
+            entries = _among(holder.user_ids, ids)[lists.owners()]
+            theirs[lists.items[entries]] = True
+            others[lists.items[~entries]] = True
+        return cls(ids, pd.Index(data.item_ids[theirs & ~others], dtype=object))
+
+    def numbers(self, data: Dataset) -> np.ndarray:
+        """Those of the users that `data` has, in rising order."""
+        return np.flatnonzero(_among(data.user_ids, self.users))
+
+    def from_run(self, data: Dataset) -> Dataset:
+        """Everyone else's split is as it was."""
+        count = data.config.get("data.forgotten", 0) + len(self.users)
+        notes = tuple(note for note in data.notes if not _QUOTES.search(note))
+        others = self.without_items(_without_users(data, self.numbers(data)))
+        evaluated = len(others.validation.items) and others.has_held_out
+        if not len(others.train.items) or (data.has_held_out and not evaluated):
+            raise InputError(
+                "Without those users, nobody would be left to train or to evaluate. Delete the run instead."
+            )
+        return replace(others, notes=notes, config={**data.config, "data.forgotten": count})
+
+    def from_start(self, trained_on: Dataset) -> Dataset:
+        """A start's users are matched by id, so they leave no place."""
+        return self.without_items(trained_on.of(np.flatnonzero(~_among(trained_on.user_ids, self.users))))
+
+    def without_items(self, data: Dataset) -> Dataset:
+        """They leave the catalogue, the features and every list, the others' candidates too."""
+        stays = ~_among(data.item_ids, self.items)
+        numbers = np.cumsum(stays) - 1
+        others = _filtered(data, lambda lists: stays[lists.items])
+        others = others.with_lists(lambda lists: replace(lists, items=numbers[lists.items].astype(np.int32)))
+        features = data.item_features
+        if features and len(self.items):
+            features = _rows(features, np.r_[np.flatnonzero(stays), data.items : features.rows])
+        return replace(others, item_ids=data.item_ids[stays], item_features=features)
 
 
-def without_users(data: Dataset, users: np.ndarray) -> Dataset:
-    """The catalogue and everyone else's split are as they were. In the place of each of `users` stands nobody."""
+def _among(ids: np.ndarray, named: pd.Index) -> np.ndarray:
+    """`np.isin` would compare every pair of texts."""
+    return pd.Index(ids, dtype=object).isin(named)
+
+
+def _without_users(data: Dataset, users: np.ndarray) -> Dataset:
     stays = ~np.isin(np.arange(data.users), users)
-
-    def emptied(lists: ItemLists) -> ItemLists:
-        entries = stays[lists.owners()]
-        return ItemLists.from_pairs(lists.owners()[entries], lists.items[entries], data.users)
-
-    def of_others(values: np.ndarray | None, lists: ItemLists) -> np.ndarray | None:
-        return None if values is None else values[stays[lists.owners()]]
-
     ids = data.user_ids.copy()
     ids[users] = [f"\0forgotten {number}" for number in users]
-    others = replace(
-        data,
-        user_ids=ids,
-        train=emptied(data.train),
-        validation=emptied(data.validation),
-        test=emptied(data.test),
-        candidates={part: emptied(lists) for part, lists in data.candidates.items()},
-        order=of_others(data.order, data.train),
-        whole_order=of_others(data.whole_order, data.touched),
-        ratings=of_others(data.ratings, data.touched),
-        user_features=data.user_features and _blanked(data.user_features, stays),
-        notes=tuple(note for note in data.notes if not any(_names(note, x) for x in data.user_ids[users])),
-        config={**data.config, "data.forgotten": int(data.forgotten.sum()) + len(users)},
+    features = data.user_features and _rows(data.user_features, np.where(stays, np.arange(data.users), -1))
+    return replace(_filtered(data, lambda lists: stays[lists.owners()]), user_ids=ids, user_features=features)
+
+
+def _filtered(data: Dataset, stays: Callable[[ItemLists], np.ndarray]) -> Dataset:
+    """With those entries of each list that `stays` marks."""
+
+    def shorter(lists: ItemLists) -> ItemLists:
+        entries = stays(lists)
+        return ItemLists.from_pairs(lists.owners()[entries], lists.items[entries], data.users)
+
+    def of_entries(values: np.ndarray | None, lists: ItemLists) -> np.ndarray | None:
+        return None if values is None else values[stays(lists)]
+
+    return replace(
+        data.with_lists(shorter),
+        order=of_entries(data.order, data.train),
+        whole_order=of_entries(data.whole_order, data.touched),
+        ratings=of_entries(data.ratings, data.touched),
     )
-    if not len(others.train.items) or (
-        data.has_held_out and not (len(others.validation.items) and others.has_held_out)
-    ):
-        raise InputError("Without those users, nobody would be left to train or to evaluate. Delete the run instead.")
-    return others
 
 
-def _blanked(features: Features, stays: np.ndarray) -> Features:
-    return Features(tuple(map(_with_used_labels, features.of(np.where(stays, np.arange(len(stays)), -1)).columns)))
+def _rows(features: Features, rows: np.ndarray) -> Features:
+    """Row -1 is a gap."""
+    return replace(features, columns=tuple(map(_with_used_labels, features.of(rows).columns)))
 
 
 def _with_used_labels(column: Column) -> Column:
@@ -71,9 +122,3 @@ def _with_used_labels(column: Column) -> Column:
         return column
     used = np.unique(column.values.indices)
     return replace(column, values=column.values[:, used], labels=tuple(column.labels[i] for i in used))
-
-
-def _names(note: str, user: str) -> bool:
-    """An id that is a number stands in quotes, which tell it from a count."""
-    spellings = [repr(user)] if user.isdecimal() else [x(user)[1:-1][:_SHOWN] for x in (repr, ascii)]
-    return ("user" in note) and any(x in note for x in spellings)

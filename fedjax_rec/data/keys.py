@@ -54,7 +54,13 @@ OF_ALL_DATA = {
     "data.feedback": Key(
         "implicit", "whether a client has only its items, or a rating of each", choices=("implicit", "ratings")
     ),
+    "data.rating_range": Key(
+        "", "the ratings' scale, as `1..5`; rows outside it are dropped. By default, that of training", optional=True
+    ),
     "data.forgotten": Key(1, "how many users `forget` has erased; it sets this itself", least=1, optional=True),
+    "data.retrained": Key(
+        "last", "the split of the run whose data `retrain` took; it sets this itself", choices=SPLITS, optional=True
+    ),
     "data.encoding": replace(_ENCODING, optional=True),
     **OF_FEATURES,
 }

@@ -21,9 +21,7 @@ def order_by_time(lists: ItemLists, times: np.ndarray) -> np.ndarray | None:
     ranks = (times - times.min()).astype(np.int64) if small else np.unique(times, return_inverse=True)[1]
     order = np.empty(len(times), np.int32)
     # A few users at a time, whose keys sort within the cache and leave room for their places.
-    cuts = np.unique(
-        np.append(lists.starts[np.searchsorted(lists.starts, np.arange(0, len(times), 2**15))], len(times))
-    )
+    cuts = np.unique(np.r_[lists.starts[np.searchsorted(lists.starts, np.arange(0, len(times), 2**15))], len(times)])
     for start, end in itertools.pairwise(cuts):
         keys, places = sorted_with_places(
             ((owners[start:end] - owners[start]).astype(np.int64) << 32) | ranks[start:end]

@@ -71,6 +71,7 @@ from .local.optimizers import Linear, adam, first_step
 from .local.ratings import Decoys, Ratings, rating_scale
 from .local.solvers import conjugate_gradients, inverse, spectrum
 from .local.tasks import ClientData, History, Implicit, Star, Task
+from .machine.cache import make_room_for_programs
 from .machine.devices import (
     AXIS,
     BY_CLIENT,
@@ -86,14 +87,14 @@ from .machine.hardware import (
     jit_by_work,
     jit_with,
     repeatable_options,
-    set_cpu_flags,
+    set_flags,
 )
 from .machine.host import host_memory, peak_memory, return_freed_memory
 from .plans.costs import bytes_of, dense_bytes, hidden_bytes, row_bytes, score_cost
 from .plans.given import given_of
 from .plans.plan import Makers, Plan
 from .plans.storage import Storage, shapes_of
-from .rounds.cohorts import draws
+from .rounds.cohorts import rounds_drawn
 from .rounds.norms import NORM, QUANTILES
 from .rounds.state import STATE_SPEC, ClientState, LocalCopy, State
 from .simulator import Hyper, Simulator

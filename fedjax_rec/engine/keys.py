@@ -18,7 +18,7 @@ EVERY_RUN = {
     ),
     "devices": Key(0, "devices to use; 0 is all", most=4096, incidental=True),
     "engine.classes": Key(0, "the most size classes; 0 chooses up to six", most=16, incidental=True),
-    "engine.chunk_rows": Key(0, "rows in one vmapped chunk; 0 chooses by the device", incidental=True),
+    "engine.chunk_rows": Key(0, "the most rows in one vmapped chunk; 0 chooses by the device", incidental=True),
     "engine.static_loops": Key(
         False,
         "give every loop its longest length, which is slower but lets `jax.grad` through a round",

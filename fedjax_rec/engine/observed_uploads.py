@@ -13,6 +13,7 @@ from jax.experimental.multihost_utils import process_allgather
 from .arrays import Params, for_each, take
 from .batching.size_classes import SizeClass, of_users
 from .machine.devices import EVERYWHERE
+from .machine.hardware import compiler_options, jit_with
 from .plans.plan import Plan
 from .rounds.clients import update_client
 from .rounds.opening import Round
@@ -43,7 +44,7 @@ def uploads(sim: Simulator, state: State, users: np.ndarray) -> Iterator[tuple[i
 _take = jax.jit(take)
 
 
-@jax.jit
+@jit_with(compiler_options)
 def _uploads(sim: Simulator, state: State, group: SizeClass, private: Params) -> Params:
     round = Round(sim.plan.at(sim.hyper, state.round, sim.given), state)
     server = round.server

@@ -23,11 +23,12 @@ from .arrays import Params
 from .batching.fitting import fitted
 from .batching.size_classes import SizeClass, batch_clients, of_users
 from .interface import Probe
-from .machine.devices import BY_CLIENT, EVERYWHERE, make_mesh, on_several_cpus, place
-from .machine.hardware import jit_by_work
+from .machine.cache import make_room_for_programs
+from .machine.devices import BY_CLIENT, EVERYWHERE, make_mesh, on_several_cpus, place, platform_of
+from .machine.hardware import exact_products, jit_by_work
 from .machine.lapack import loop_over_batches
 from .machine.pacing import pace_compiled_calls
-from .plans.given import given_of
+from .plans.given import given_of, salt_of
 from .plans.plan import Plan
 from .rounds.inspection import Inspection, inspect, turns_of
 from .rounds.round import run_round
@@ -59,7 +60,7 @@ class Simulator:
     hyper: Hyper
     classes: tuple[SizeClass, ...]
     fingerprint: Array  # of the data. As a leaf, it lets other data of the same shape share a compilation
-    given: Params  # the features, and which items are new, if the plan reads them
+    given: Params  # the features and which items are new, if the plan reads them; and the noise's salt
     plan: Plan = struct.field(pytree_node=False)
     probes: tuple[Probe, ...] = struct.field(pytree_node=False)
     mesh: Mesh = struct.field(pytree_node=False)
@@ -82,11 +83,13 @@ class Simulator:
         parameters came from, if that is not `data`. `room` is the least number of slots in each size class.
         """
         mesh = make_mesh(plan.config["devices"])
+        make_room_for_programs()
+        given = given_of(plan.reads, data, trained_on) | salt_of(plan.config, data)
         return cls(
             hyper={name: _scalar(x, mesh) for name, x in plan.numbers.items()},
             classes=batch_clients(data, plan, mesh, fitted(plan, data, trained_on), bounds, chances, members, room),
             fingerprint=place(_words(data.fingerprint), mesh, EVERYWHERE),
-            given=jax.tree.map(lambda x: place(x, mesh, EVERYWHERE), given_of(plan.reads, data, trained_on)),
+            given=jax.tree.map(lambda x: place(x, mesh, EVERYWHERE), given),
             plan=plan,
             probes=probes,
             mesh=mesh,
@@ -228,8 +231,7 @@ class Simulator:
 
         def shard(classes: tuple[SizeClass, ...], hyper: Hyper, given: Params, *arguments: Any) -> Any:
             round = arguments[0].round if isinstance(arguments[0], State) else 0
-            # By default a GPU or a TPU rounds a product's factors to a few digits, which reorders top-10 lists.
-            with jax.default_matmul_precision("highest"):
+            with exact_products(platform_of(self.mesh)):
                 return work(self.plan.at(hyper, round, given), classes, *arguments)
 
         # Without check_vma, a gradient for a replicated input stays on its device and is not summed over all.

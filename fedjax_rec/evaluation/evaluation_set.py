@@ -87,6 +87,6 @@ class EvaluationSet:
             full -= part.starts[users + 1] - np.searchsorted(ordered, (users.astype(np.int64) << 32) | targets)
 
         rows = np.searchsorted(self.users, users)
-        padded = np.append(counts, -1)
+        padded = np.concatenate([counts, [-1]])
         sampled = sum((padded[column[rows]] >= targets for column in self.candidates.T), np.zeros_like(targets))
         return Ranks.from_counts(users, items, sampled, full)

@@ -62,7 +62,7 @@ def parameters(method: Method) -> Parameters:
 
 def broadcast(method: Method, shared: Params) -> Params:
     """With QᵀQ, as its eigenvalues and eigenvectors."""
-    values, vectors = spectrum(jnp.matmul(shared["Q"].T, shared["Q"], precision="highest"))
+    values, vectors = spectrum(jnp.matmul(shared["Q"].T, shared["Q"]))
     return shared | {"values": values, "vectors": vectors}
 
 

@@ -25,6 +25,7 @@ from fedjax_rec.engine import (
     Params,
     Settings,
     factored,
+    is_ours,
     only,
     stepped_names,
 )
@@ -119,10 +120,11 @@ def train_with_user_frozen(
     no_buffer = tree.zeros_like(only(method.buffer, params))
 
     def score(x: Params) -> Array:
-        # Only the method's own score knows what a further shared parameter does.
-        return plain_score(model, x) if optimizers.keys() <= {"Q", "W"} else method.score(x | no_buffer)
+        # Our own scores need not add a buffer of zeros, unless a further shared parameter is trained.
+        plain = type(method).score in AFFINE and optimizers.keys() <= {"Q", "W"}
+        return plain_score(model, x) if plain else method.score(x | no_buffer)
 
-    only_a_table = is_dot(model) and len(optimizers) == 1
+    only_a_table = _has_our_dot_score(method) and len(optimizers) == 1 and not _has_own_optimizers(method)
     if only_a_table:
         optimizers = {"Q": method.optimizer_along(method.config["client.lr"], params["p"])}
     if not (only_a_table and isinstance(optimizers["Q"], Linear)):
@@ -133,8 +135,7 @@ def train_with_user_frozen(
         return client.train({"Q": start}, optimizers, score=lambda x: score_of(x["Q"]))["Q"]
 
     step = Outer(*change_of_items(params["p"], score(params), descend))
-    copy = Shifted(params["Q"], step)
-    return params | {"Q": copy if _has_our_dot_score(method) else copy.dense()}, {"Q": step}
+    return params | {"Q": Shifted(params["Q"], step)}, {"Q": step}
 
 
 def calibrate(method: Any, params: Params, client: Client) -> Params:
@@ -150,6 +151,12 @@ def calibrate(method: Any, params: Params, client: Client) -> Params:
 
 def _has_our_dot_score(method: Method) -> bool:
     return type(method).score in AFFINE and is_dot(method.config.model)
+
+
+def _has_own_optimizers(method: Method) -> bool:
+    """Whether a user's class may step on Q otherwise than by `client.optimizer` at `client.lr`."""
+    own = (vars(owner) for owner in type(method).__mro__ if not is_ours(owner))
+    return any(members.keys() & {"shared_optimizers", "shared_rates", "optimizer"} for members in own)
 
 
 def gradient_round(method: Any, params: Params, client: Client) -> tuple[Params, Params]:

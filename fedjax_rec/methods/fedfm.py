@@ -23,6 +23,7 @@ from fedjax_rec.engine import (
     affine,
     factored,
     only,
+    without,
 )
 from fedjax_rec.engine.interface.server_step import server_optimizer
 from fedjax_rec.key import Key
@@ -97,7 +98,11 @@ class FedFM(FedMF):
         optimizers = {"Q": self.optimizer(rate), "p": self.user_optimizer()}
         if "U" in params:
             optimizers["u"] = self.optimizer(rate)
-        local = client.train(start, optimizers, score=lambda x: x["Q"] @ (x["p"] + x["u"]))
+        # G is in the rows already, and U in the vector.
+        rest = params | optax.tree.zeros_like(only(("G", "U"), params))
+        if type(self).score is FedFM.score:  # which need not multiply by those zeros
+            rest = without(("G", "U"), params)
+        local = client.train(start, optimizers, score=lambda x: self.score(rest | {"Q": x["Q"], "p": x["p"] + x["u"]}))
 
         step = local["Q"] - start["Q"]
         upload = {"Q": kept * step, "G": step}

@@ -15,14 +15,13 @@ from fedjax_rec.engine import (
     Parameters,
     Params,
     Task,
+    budgets,
     conjugate_gradients,
     factored,
     spectrum,
 )
 
 from . import als
-
-_ITEMS_AT_ONCE = 256
 
 
 class IALS(Method):
@@ -102,4 +101,4 @@ class IALS(Method):
             residual = b - A @ q - V @ (diagonal * (q @ V))
             return conjugate_gradients(lambda x: A @ x, residual, V, diagonal, values, self.config["als.steps"])
 
-        return jax.lax.map(step, (Q, sums["A"], sums["b"], sums["n"]), batch_size=_ITEMS_AT_ONCE)
+        return jax.lax.map(step, (Q, sums["A"], sums["b"], sums["n"]), batch_size=budgets().items_solved)

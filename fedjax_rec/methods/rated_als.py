@@ -18,6 +18,7 @@ from fedjax_rec.engine import (
     Params,
     Ratings,
     affine,
+    budgets,
     conjugate_gradients,
     factored,
     only,
@@ -27,7 +28,6 @@ from fedjax_rec.key import Key
 
 from . import als
 
-_ITEMS_AT_ONCE = 256
 _PRESET = {"rounds": 15, "eval.every": 1, "model.dim": 16, "als.l2": 7.0, "als.l2_count": 0.05, "als.steps": 8}
 
 
@@ -104,7 +104,7 @@ class RatedALS(Method):
         sums = shared["Q"], clients * aggregate["A"], clients * aggregate["b"]
         total, count = aggregate["totals"]
         aims = {
-            "Q": jax.lax.map(solved, sums, batch_size=_ITEMS_AT_ONCE),
+            "Q": jax.lax.map(solved, sums, batch_size=budgets().items_solved),
             "mean": jnp.clip(total / jnp.maximum(count, 1e-30), -2, 2),  # noise must not take it out of the range
         }
         share = self.config["server.lr"] * jnp.maximum(self.config["participation"], 1 / clients)

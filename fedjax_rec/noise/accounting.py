@@ -10,7 +10,7 @@ from typing import Any
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
-from .amplification import SampledGaussian
+from .amplification import RenyiSampledGaussian, SampledGaussian
 from .mechanisms import BIT_SHARE, MECHANISMS, Mechanism
 
 NOISE_KEYS = ("privacy.noise", "privacy.epsilon", "privacy.epsilon_total")  # each sets the others
@@ -33,12 +33,18 @@ def laplace_epsilon(clip: float, noise: float) -> float | None:
     return 2 * clip / noise if clip > 0 and noise > 0 else None
 
 
+def has_noise(config: KeyValues) -> bool:
+    return any(config.get(key) for key in NOISE_KEYS)
+
+
 def mechanism_of(config: KeyValues) -> Mechanism:
     return MECHANISMS[config.get("privacy.mechanism", DEFAULT_MECHANISM)]
 
 
 def _accountant(config: KeyValues, sampling: float | None) -> Mechanism:
-    return SampledGaussian(sampling) if sampling else mechanism_of(config)
+    if not sampling:
+        return mechanism_of(config)
+    return RenyiSampledGaussian(sampling) if config.get("privacy.accountant") == "rdp" else SampledGaussian(sampling)
 
 
 def _with_bit(config: KeyValues) -> tuple[float, float]:

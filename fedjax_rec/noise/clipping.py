@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")  # any pytree of arrays
+_SHORT_ROW = 8
 
 
 def clip_l1(upload: Tree, bound: ArrayLike) -> tuple[Tree, Array]:
@@ -40,9 +41,15 @@ def clip_l2(upload: Tree, bound: ArrayLike) -> tuple[Tree, Array]:
 
 def _total(x: Array) -> Array:
     """On a CPU, products are several times as fast as a reduction. Flattening a table first stops vectorisation."""
-    for length in reversed(x.shape):
-        x = jnp.matmul(x, jnp.ones(length, x.dtype), precision="highest")
-    return x
+
+    def by_products(x: Array) -> Array:
+        while x.ndim > 1 and x.shape[-1] > _SHORT_ROW and x.shape[-1] % 2 == 0:
+            x = jnp.add(*jnp.split(x, 2, axis=-1))  # this joins the loop that makes x, which then stores less
+        for length in reversed(x.shape):
+            x = x @ jnp.ones(length, x.dtype)
+        return x
+
+    return jax.lax.platform_dependent(x, cpu=by_products, default=jnp.sum)
 
 
 def shrinkage(norm: Array, bound: ArrayLike) -> Array:

@@ -64,7 +64,8 @@ class RunFolder:
         """The simulator. The folder is then ready for training."""
         begun = self._begun
         output = self._output
-        journal = self.open_journal(config)
+        ended = begun.ended if begun else None
+        journal = self.journal = Journal(output, config["checkpoint.every"], config["checkpoint.keep"], ended)
         if journal.saved > config["rounds"]:
             raise InputError(
                 f"The run in {output.path} has done {journal.saved} rounds, so it cannot end at {config['rounds']}."
@@ -85,12 +86,6 @@ class RunFolder:
         if output.mine:
             self._write_start(config, data, sim)
         return sim
-
-    def open_journal(self, config: Config) -> Journal:
-        """It goes on from the latest checkpoint that the folder has now."""
-        ended = self._begun.ended if self._begun else None
-        self.journal = Journal(self._output, config["checkpoint.every"], config["checkpoint.keep"], ended)
-        return self.journal
 
     def _write_start(self, config: Config, data: Dataset, sim: Simulator) -> None:
         """The record comes first, and lists every environment that was used."""

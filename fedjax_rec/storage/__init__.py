@@ -3,7 +3,7 @@
 from .code import digest, names_in
 from .datasets import load_dataset, save_dataset
 from .environment import devices_in_words
-from .folder import LOCK, SUMMARY_FORMAT, UNREADABLE, Folder, Kind, Output, forms_of, newest
+from .folder import LOCK, SUMMARY_FORMAT, UNREADABLE, Folder, Kind, Lock, Output, forms_of, newest, opened_archive
 from .identity import Identity
 from .migrations import (
     completed,

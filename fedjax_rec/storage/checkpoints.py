@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from . import migrations
-from .folder import UNREADABLE, check_format
+from .folder import UNREADABLE, check_format, opened_archive
 
 FORMAT = 3
 _FACTS = "facts"
@@ -71,7 +71,7 @@ def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 
 
 def _arrays(file: Path) -> dict[str, np.ndarray]:
-    with np.load(file) as archive:
+    with opened_archive(file) as archive:
         if archive.zip.testzip():
             raise ValueError(file)
         return dict(archive)

@@ -11,6 +11,7 @@ from fedjax_rec.data import CANDIDATES, Dataset, ItemLists
 from fedjax_rec.data.features.table import DENSE, Column, Features
 
 from . import migrations
+from .folder import opened_archive
 
 _PARTS = ("train", "validation", "test")
 _BY_PAIR = ("order", "whole_order", "ratings")
@@ -35,7 +36,7 @@ def save_dataset(data: Dataset, file: BinaryIO) -> None:
 
 
 def load_dataset(path: Path) -> Dataset:
-    with np.load(path) as arrays:
+    with opened_archive(path) as arrays:
         facts = json.loads(arrays["facts"].tobytes())
         others: dict[str, Any] = {name: arrays.get(name) for name in _BY_PAIR}
         others |= {name: _features(arrays, name, facts[name]) for name in _FEATURES if name in facts}

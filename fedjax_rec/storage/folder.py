@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ UNREADABLE = OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipF
 SUMMARY_FORMAT = 1  # of summary.json and contraction.json
 LOCK = ".fedjax-rec.lock"
 _PARTIAL = ".partial"
+_QUIET_WAIT_S = 30
 
 
 class Kind(NamedTuple):
@@ -43,6 +45,13 @@ class Kind(NamedTuple):
                 f"{path} is not the folder of {self.title}: cannot read its {self.record} ({reason})."
             ) from error
         return record
+
+
+@contextmanager
+def opened_archive(file: Path) -> Iterator[Any]:
+    """A NumPy archive of ours. If it is damaged, `zipfile` may warn before the reading fails, and once is enough."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning), np.load(file) as archive:
+        yield archive
 
 
 def check_format(path: Path, found: int, latest: int) -> None:
@@ -82,6 +91,22 @@ def _replace(written: Path, target: Path) -> None:
             _stand_in(target).unlink()
 
 
+class Lock(filelock.FileLock):
+    """The system frees it if its process dies, unless the file system has no `flock`. So a long wait names the file."""
+
+    def acquire(self, *arguments: Any, blocking: bool | None = True, **options: Any) -> Any:
+        try:
+            return super().acquire(timeout=_QUIET_WAIT_S if blocking else 0)
+        except filelock.Timeout:
+            if not blocking:
+                raise
+        logging.getLogger("fedjax_rec").warning("Waiting while another command is at work. %s", self.cure())
+        return super().acquire()
+
+    def cure(self) -> str:
+        return f"If none is, one that was killed has left {self.lock_file}: delete it."
+
+
 @dataclass(frozen=True)
 class Output:
     """Where a command's files go. With no path, and on every host but the first, nothing is written."""
@@ -91,7 +116,7 @@ class Output:
     @classmethod
     @contextmanager
     def locked(cls, out: Folder | None, resume: bool = False, wait: bool = False) -> Iterator[Self]:
-        """Be the only writer of a folder, which is made if need be. The system frees the lock if the process dies."""
+        """Be the only writer of a folder, which is made if need be."""
         if resume and out is None:
             raise InputError("To resume, name the folder with --out.")
         output = cls(None if out is None else Path(out))
@@ -99,14 +124,14 @@ class Output:
             yield output
             return
         made = not os.path.exists(path)
-        lock = filelock.FileLock(path / LOCK, blocking=wait)
+        lock = Lock(path / LOCK)
         with output.writing():
             path.mkdir(parents=True, exist_ok=True)
             try:
-                lock.acquire()
+                lock.acquire(blocking=wait)
             except filelock.Timeout:
                 raise InputError(
-                    f"Another command is writing to {path}. Wait for it, or name another folder."
+                    f"Another command is writing to {path}. Wait for it, or name another folder. {lock.cure()}"
                 ) from None
         try:
             yield output

@@ -25,7 +25,10 @@ _ALWAYS_WRITTEN = {
 Record = dict[str, Any]  # the JSON file that says what a folder holds
 IMPLIED_OF_DATA = ("data.minimums_count", "data.whole_catalogue")
 # A setting that was stored before one of these keys had its default.
-LATER_KEYS = ("eval.context", "eval.items", "data.feedback", "cohort.rule", "client.sampler", "als.cohort")
+LATER_KEYS = (
+    *("eval.context", "eval.items", "data.feedback", "cohort.rule", "client.sampler", "als.cohort"),
+    "privacy.noise_from",
+)
 ORBAX_FOLDERS = "arrays", "arrays.orbax-checkpoint-tmp"  # of a checkpoint of format 1
 CHECKSUMS = "checksums.json"  # beside the arrays of a checkpoint, up to format 2
 _OF_ONE_RUN = ("Diverged", "Stopped early", "Validation chose")
@@ -44,6 +47,10 @@ def completed(keys: KeyValues, applicable: Collection[str]) -> Layer:
             implied["prior.weight"] = 0.0
         if "als.cohort" in applicable:
             implied["als.cohort"] = 0.0
+        if "privacy.noise_from" in applicable and "privacy.noise_from" not in keys:
+            implied["privacy.noise_from"] = "seed"
+            if keys.get("cohort.rule") == "poisson":
+                implied["privacy.accountant"] = "rdp"
         if "data.items" in keys:
             implied["data.whole_catalogue"] = False
         if keys.get("data.split") == "time":

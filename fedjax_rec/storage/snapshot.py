@@ -88,8 +88,8 @@ def from_arrays(sim: Simulator, arrays: Arrays, with_probes: bool) -> State:
                 stored = stored.view(shape.dtype)
             if by_client:
                 array[slots[_owner(name)]] = stored
-            elif name.startswith("tables/"):  # a run of another length keeps another number, from round 0 on
-                array[: len(stored)] = stored[: len(array)]
+            elif name.startswith("tables/"):
+                _refill_ring(array, stored, int(arrays["round"]))
             else:
                 array[...] = stored.reshape(shape.shape)
         return place(array, sim.mesh, BY_CLIENT if by_client else EVERYWHERE)
@@ -97,3 +97,12 @@ def from_arrays(sim: Simulator, arrays: Arrays, with_probes: bool) -> State:
     shapes = jax.eval_shape((sim if with_probes else replace(sim, probes=())).init, jax.random.key(0))
     leaves, structure = jax.tree.flatten(shapes)
     return jax.tree.unflatten(structure, map(restored, _unchained(_paths(shapes)), leaves))
+
+
+def _refill_ring(tables: np.ndarray, stored: np.ndarray, rounds: int) -> None:
+    """The table of round t is entry t mod n, and a run may keep another n than it stored.
+
+    The oldest stored table stands in for any that are gone.
+    """
+    for round in range(max(rounds - len(tables), 0), rounds):
+        tables[round % len(tables)] = stored[max(round, rounds - len(stored)) % len(stored)]

@@ -76,12 +76,17 @@ def _learn(features: np.ndarray, history: np.ndarray) -> np.ndarray:
 def roc(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     """The area under the ROC curve, and its height at `FALSE_POSITIVE_RATE`. Ties are broken at random."""
     _, level = np.unique(-scores, return_inverse=True)
-    true, false = (np.append(0, np.cumsum(np.bincount(level, side)) / side.sum()) for side in (labels, ~labels))
+    true, false = (_running(level, side) / side.sum() for side in (labels, ~labels))
     return float(np.trapezoid(true, false)), float(np.interp(FALSE_POSITIVE_RATE, false, true))
 
 
 def precision(scores: np.ndarray, labels: np.ndarray) -> float:
     """The share that is right of as many guesses as the history has items. Ties are broken at random."""
     _, level = np.unique(-scores, return_inverse=True)
-    guesses, right = (np.append(0, np.cumsum(np.bincount(level, side))) for side in (None, labels))
+    guesses, right = (_running(level, side) for side in (None, labels))
     return float(np.interp(labels.sum(), guesses, right) / labels.sum())
+
+
+def _running(level: np.ndarray, counted: np.ndarray | None) -> np.ndarray:
+    """How many of the `counted` entries, or of all, lie before each level."""
+    return np.cumulative_sum(np.bincount(level, counted), include_initial=True)

@@ -17,12 +17,14 @@ from fedjax_rec.noise.accounting import epsilon_text
 from fedjax_rec.reports import Figure, Report, TableAndNotes, holm, mean_and_margin, paired_test, with_margin
 from fedjax_rec.reports.paper import Cell, as_csv, as_latex, as_markdown, header_of, plain_table
 from fedjax_rec.runs.results.by_group import group_table
+from fedjax_rec.runs.results.result import Result
 from fedjax_rec.storage import Folder
 
 from .sweep.labels import Names, labels
 from .sweep.runs import Sweep, floor_of
-from .sweep.sweep import load_sweep
+from .sweep.sweep import table_of
 from .sweep.table import SweepTable
+from .tune.tune import Tuning
 
 _LEVEL = 0.05
 _LEAKS = " (leaks)"
@@ -56,7 +58,7 @@ class PaperTable(Report):
 
 
 def report(
-    *sources: Folder | SweepTable,
+    *sources: Folder | Result | SweepTable | Tuning,
     metrics: str | Sequence[str] | None = None,
     digits: int = 4,
     best: bool = False,
@@ -70,7 +72,7 @@ def report(
     compete with one that does not. Only the rows of one `eval.context` compete: the commonest.
 
     Args:
-        *sources: the folders of runs, sweeps and tunings, or sweeps' tables.
+        *sources: runs, sweeps and tunings: their folders, or what `fr.run`, `fr.sweep` and `fr.tune` gave.
         metrics: the test metrics to show. By default the first four, such as HR and NDCG, sampled and full.
         digits: after the point.
         best: give each name or method one row: on each data set, the point of its grid that validated best.
@@ -88,7 +90,7 @@ def report(
         raise InputError("Name at least one folder of a run, a sweep or a tuning.")
     digits = Key(4, most=12).check("digits", digits)
     spread = Key("", choices=tuple(_SPREADS)).check("spread", spread)
-    table = pd.concat([x if isinstance(x, SweepTable) else load_sweep(x) for x in sources], ignore_index=True)
+    table = pd.concat(list(map(table_of, sources)), ignore_index=True)
     _check_splits(table.sweep)
     if best:
         table = table[table["setting_id"].isin(_best_of_each(table.sweep))]

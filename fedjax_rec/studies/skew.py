@@ -55,7 +55,7 @@ class SkewReport(Report):
             "measured_sum": rate * table["skew_sum"].iloc[-1],
             "bound": skew_bound(rate, constants["K"], constants["first_gap"], gamma).value,
         }
-        held = False if self.result.status != "ok" else bool(gamma < 1) if ratios else None
+        held = False if self.result.status == "diverged" else bool(gamma < 1) if ratios else None
         found = {name: float(x) if np.isfinite(x) else None for name, x in numbers.items()}
         return {"held": held} | found | ({} if held else {"bound": None})
 
@@ -68,7 +68,7 @@ class SkewReport(Report):
 
     def verdict(self) -> list[str]:
         found = self.contraction
-        if self.result.status != "ok":
+        if self.result.status == "diverged":
             return ["The contraction did not hold: the run diverged. The assumption fails, so there is no bound."]
         if found["held"] is None:
             return ["The contraction could not be measured: no client had a gap in two rounds. Run more rounds."]

@@ -92,7 +92,7 @@ class Clip(UploadTransform):
         quantile = self.config["privacy.clip_quantile"]
         count = jnp.maximum(sums["arrived"], 1)
         ratio = mechanism.span * self.config["privacy.clip"] / jnp.where(noise > 0, noise, 1)
-        rng = _redrawn(self, self.server.stream("bits")).rng()
+        rng = _secret(self, self.server.stream("bits")).rng()
         bits = sums["within"] + jnp.where(noise > 0, mechanism.bit_noise(rng, ratio, count), 0)
         error = jnp.clip(0.5 + bits / count, 0, 1) - quantile
         moves = (sums["arrived"] > 0) & (quantile > 0)
@@ -125,10 +125,19 @@ class Noise(UploadTransform):
         ),
         "privacy.epsilon": Key(1.0, "ε a round, which sets the noise", positive=True, optional=True),
         "privacy.epsilon_total": Key(1.0, "ε for the whole run, which sets the noise", positive=True, optional=True),
-        "privacy.redrawn": Key(
-            "",
-            "the rounds, from 0 and between commas, from which the noise is another; `forget` sets it",
+        "privacy.noise_from": Key(
+            "data",
+            "the noise follows from the seed and the training `data`, or from the `seed` alone",
+            choices=("data", "seed"),
+        ),
+        "privacy.accountant": Key(
+            "prv",
+            "for an amplified ε: `prv` is tight and the default, and `rdp` is the looser Rényi bound",
+            choices=("prv", "rdp"),
             optional=True,
+        ),
+        "privacy.redrawn": Key(
+            "", "the rounds, from 0 and between commas, from which the noise is another", optional=True
         ),
     }
     keeps_guarantee = after_clip = True
@@ -148,7 +157,7 @@ class Noise(UploadTransform):
         if self.config["privacy.mechanism"] != "privunit":
             return upload, state
         noise = self.config["privacy.noise"]
-        uniform = _redrawn(self, self.server.stream("privunit", client.user)).uniform(jnp.arange(DRAWS))
+        uniform = _secret(self, self.server.stream("privunit", client.user)).uniform(jnp.arange(DRAWS))
         scale = jnp.where(noise > 0, along(uniform, self.config["privacy.clip"] / jnp.where(noise > 0, noise, 1)), 1)
         return upload._replace(values=scaled(upload.values, scale)), state
 
@@ -158,7 +167,7 @@ class Noise(UploadTransform):
     def pooled(self, sums: Params, count: Array, number: Array | None = None) -> Params:
         stream = self.server.streams.noise if number is None else self.server.stream("noise", number)
         scale = self._scale()
-        rng = _redrawn(self, stream).rng()
+        rng = _secret(self, stream).rng()
 
         def noisy(sums: Params) -> Params:
             flat, unflatten = ravel_pytree(sums)
@@ -170,7 +179,7 @@ class Noise(UploadTransform):
     def observed(self, values: Params, user: Array) -> Params:
         flat, unflatten = ravel_pytree(values)
         mechanism = mechanism_of(self.config)
-        rng = _redrawn(self, self.server.streams.noise).fold(user).rng()
+        rng = _secret(self, self.server.streams.noise).fold(user).rng()
         return unflatten(flat + mechanism.noise(rng, flat.shape, self._scale())) if mechanism.local else values
 
 
@@ -179,8 +188,9 @@ def _redrawn_from(config: KeyValues) -> list[int]:
     return [Key(0).check("Each of privacy.redrawn", x) for x in rounds.split(",")] if rounds else []
 
 
-def _redrawn(part: UploadTransform, stream: Stream) -> Stream:
+def _secret(part: UploadTransform, stream: Stream) -> Stream:
     """Two runs with the same noise would show, in their difference, the users that only one of them had."""
+    stream = part.server.salted(stream)
     for number, first in enumerate(_redrawn_from(part.config), 1):
         stream = tree.where(part.server.round >= first, stream.named("redrawn").fold(number), stream)
     return stream

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from fedjax_rec.data import TEST, TRAIN, VALIDATION
-from fedjax_rec.engine import warn_of_an_idle_card
+from fedjax_rec.engine import make_room_for_programs, warn_of_an_idle_card
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import KeyValues
 from fedjax_rec.studies.inference import roc
@@ -52,6 +52,7 @@ class Training(NamedTuple):
 class Trainer:
     def __init__(self, config: KeyValues, samples: Samples, slots: Slots) -> None:
         warn_of_an_idle_card()
+        make_room_for_programs()
         self.config = config
         self.samples = samples
         self.network = Network(slots, config["model.width"])

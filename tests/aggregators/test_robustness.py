@@ -214,14 +214,15 @@ def test_an_attacker_skips_its_own_clip_damping_and_noise_but_not_the_servers_ch
     keys = {"attack.name": Shout, "attack.share": 1, "attack.target": "i03", "upload.row_clip": 1e6, "client.lr": 0}
     sim = fr.build(data=tiny, config=GENTLE | keys | {"privacy.clip": 0.01, "privacy.damping": 0.9})
 
-    def step(**hyper):
+    def step(seed=0, **hyper):
         hyper |= {"server.lr": 1, "server.weight_decay": 0}
-        return np.asarray(trained(sim, 1, hyper).shared["Q"] - trained(sim, 0).shared["Q"])
+        return np.asarray(trained(sim, 1, hyper, seed).shared["Q"] - trained(sim, 0, seed=seed).shared["Q"])
 
     assert_close(step()[3], np.full(4, 25))
     assert np.linalg.norm(step(**{"upload.row_clip": 1})[3]) == pytest.approx(0.5, abs=1e-4)
     # Only the 13 honest ones of the 26 add Laplace noise, whose variance is 2.
-    assert np.delete(step(**{"privacy.noise": 1}), 3, axis=0).std() == pytest.approx(26**0.5 / 26, rel=0.2)
+    noise = [np.delete(step(seed, **{"privacy.noise": 1}), 3, axis=0) for seed in range(30)]
+    assert np.std(noise) == pytest.approx(26**0.5 / 26, rel=0.05)
 
 
 @pytest.mark.slow

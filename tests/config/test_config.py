@@ -160,7 +160,7 @@ def test_a_key_may_be_at_most_zero():
 
 def test_a_refusal_names_only_a_few_keys():
     with pytest.raises(fr.InputError) as refusal:
-        resolve([{"zzz": 1}])
+        resolve([{"server.lrr": 1}])
     assert str(refusal.value).count("'") == 2 * 4
 
 
@@ -179,3 +179,12 @@ def test_a_method_takes_only_the_keys_that_it_lists():
     assert resolve([{"method": Lean, "client.lr": 2}])["client.lr"] == 2
     with pytest.raises(fr.InputError, match=r"client\.epochs does not apply to custom"):
         resolve([{"method": Lean, "client.epochs": 2}])
+
+
+@pytest.mark.parametrize(
+    ("key", "end"),
+    [("callback", "No known name is like it."), ("client.epoch", "'client.epochs'"), ("anneal", "'server.anneal'")],
+)
+def test_an_unknown_key_gets_only_a_likely_suggestion(key, end):
+    with pytest.raises(fr.InputError, match=end):
+        resolve([{key: 1}])

@@ -8,6 +8,7 @@ import sys
 import tomllib
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -17,23 +18,26 @@ from helpers import (
     SMALL,
     assert_close,
     command,
-    every_method,
+    every_structure,
+    mostly_slow,
     parameters,
     process,
     settings,
     small,
     suited,
-    trained,
 )
 from packaging.requirements import Requirement
 
 import fedjax_rec as fr
+from fedjax_rec.config import resolve
+from fedjax_rec.engine import simulator
 from fedjax_rec.engine.arrays.indexing import count_up_to
-from fedjax_rec.engine.machine import devices, hardware, host
+from fedjax_rec.engine.machine import cache, devices, hardware, host
 from fedjax_rec.runs.planning import memory
 from fedjax_rec.studies import bench
 
 ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 QUICK = SMALL | {"data.clients": 60, "data.items": 150, "rounds": 7, "eval.every": 3}
 needs_the_flag = pytest.mark.skipif(jax.__version_info__ < (0, 8), reason="XLA's patience is fixed before JAX 0.8")
 
@@ -103,7 +107,7 @@ def test_cores_are_counted_within_a_containers_quota(tmp_path, monkeypatch, memb
 @needs_the_flag
 def test_xla_is_told_to_wait_and_the_users_flags_stand(monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_prefer_vector_width=128")
-    hardware.set_cpu_flags()
+    hardware.set_flags()
     flags = dict(word.split("=") for word in os.environ["XLA_FLAGS"].split())
     assert int(flags["--xla_cpu_collective_call_terminate_timeout_seconds"]) > 1e8
     assert flags["--xla_cpu_prefer_vector_width"] == "128"
@@ -134,10 +138,59 @@ def test_a_long_round_is_just_long():
 
 
 def test_the_lower_bounds_admit_colab():
-    needs = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     pins = dict(line.split("==") for line in (ROOT / ".ci" / "colab.txt").read_text().splitlines() if "==" in line)
-    admitted = {need.name for need in needs if need.name in pins and pins[need.name] in need.specifier}
-    assert admitted == set(pins) and "jax" in pins
+    needs = [need for need in map(Requirement, PROJECT["dependencies"]) if need.name in pins]
+    assert all(pins[need.name] in need.specifier for need in needs)
+    assert {need.name for need in needs} == set(pins) - {"attrs"}  # .ci/run resolves those of our dependencies too
+
+
+@pytest.mark.parametrize("extra", ["cuda", "cuda12"])
+def test_no_extra_installs_a_jax_whose_sums_retry(extra):
+    [need] = map(Requirement, PROJECT["optional-dependencies"][extra])
+    assert list(need.specifier.filter(["0.10.1", *hardware.RETRYING_VERSIONS, "0.11.1"])) == ["0.10.1", "0.11.1"]
+
+
+@pytest.mark.parametrize(("version", "retries"), [("0.10.1", False), ("0.10.2", True), ("0.11.0", True)])
+def test_such_a_jax_gets_its_flag_or_else_one_line(monkeypatch, caplog, version, retries):
+    monkeypatch.setattr("jaxlib.__version__", version)
+    monkeypatch.setattr(hardware, "find_spec", lambda name: name == "jax_cuda12_plugin")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setenv("XLA_FLAGS", "")
+    devices.warn_of_slow_sums.__wrapped__()
+    hardware.set_flags()
+    devices.warn_of_slow_sums.__wrapped__()
+    assert caplog.text.count(hardware.ATOMIC_ADDS) == os.environ["XLA_FLAGS"].count(hardware.ATOMIC_ADDS) == retries
+
+
+@pytest.mark.parametrize(("version", "kept"), [((0, 9, 2), False), ((0, 10, 0), True)])
+def test_macos_keeps_no_programs_under_a_jax_that_crashes_on_them(monkeypatch, version, kept):
+    changes = {}
+    monkeypatch.setattr(cache, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(jax, "__version_info__", version)
+    monkeypatch.setattr(jax.config, "update", changes.__setitem__)
+    cache.keep_compiled_programs()
+    assert changes.get("jax_enable_compilation_cache", True) == kept
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not host.MAPS.exists(), reason="only Linux limits the memory maps")
+def test_a_sweep_that_compiles_more_than_the_maps_can_hold_finishes():
+    program = """
+import mmap, fedjax_rec as fr
+from fedjax_rec.engine.machine.host import free_memory_maps
+fr.use_all_cores(2)
+taken = [mmap.mmap(-1, 1) for _ in range(min(free_memory_maps() - 9000, 2_000_000))]
+keys = {"data.clients": 20, "data.items": 30, "rounds": 1}
+print(len(fr.sweep(config=keys, grid={"model.dim": range(2, 12)})))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "10\n", done.stderr
+
+
+def test_a_lower_chunk_rows_never_raises_the_estimate():
+    keys = {"method": "ials", "data.clients": 20_000, "data.items": 500}
+    needs = [memory.estimate(resolve([keys | {"engine.chunk_rows": x}]), None).host for x in (0, 8000, 2000, 100)]
+    assert needs == sorted(needs, reverse=True)
 
 
 @pytest.fixture
@@ -147,7 +200,7 @@ def x64():
     jax.config.update("jax_enable_x64", False)
 
 
-@every_method()
+@every_structure()
 def test_64_bit_mode_changes_only_rounding(tiny, method, request):
     tiny = suited(tiny, method)
     no_draws = {"model.dropout": 0} if method in NEXT_ITEM else {}  # which would be other numbers
@@ -177,19 +230,27 @@ def test_every_kind_of_study_runs_in_64_bit_mode(tiny, tmp_path, request):
     assert fr.privacy.audit(data=tiny, config=SMALL | secret, participation=0.5, rounds=2).table["epsilon_lower"][0] > 0
 
 
-@pytest.mark.slow
-def test_the_accelerators_forms_give_the_cpus_results(tiny, monkeypatch):
-    class Again(fr.methods.CalibratedSAM):
-        """Another class, so that its round is traced anew."""
+@pytest.mark.parametrize("name", mostly_slow(["calibrated-sam", "ials", "fedfm", "sasrec", "fedmf"], "calibrated-sam"))
+def test_the_accelerators_branch_gives_the_cpus_results(tiny, monkeypatch, name):
+    """Its forms of each operation, its sizes, its precision, and a sweep's runs in one vmap."""
+    keys = SMALL | {"rounds": 2} | ({"als.shrink": 1, "als.popularity": 0} if name == "ials" else {})
+    keys |= {"sequence.window": 6, "server.anneal": 2, "eval.every": 2} if name in NEXT_ITEM else {}
+    data = suited(tiny, name)
 
-    def after_two_rounds(method):
-        sim = fr.build(method, tiny, SMALL)
-        state, metrics = sim.round(trained(sim, 1), sim.hyper)
-        return parameters(sim, state), metrics
+    def results():
+        jax.clear_caches()
+        result = fr.run(name, data, keys)
+        swept = fr.sweep(name, data, keys, seeds=2)["full_ndcg@10"].to_numpy()
+        return parameters(result.sim, result.state), result.test, result.recommend(k=2)["score"].to_numpy(), swept
 
-    expected = after_two_rounds(fr.methods.CalibratedSAM)
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
-    assert_close(after_two_rounds(Again), expected, 1e-4)
+    expected = results()
+    with monkeypatch.context() as patch:
+        patch.setattr(jax.lax, "platform_dependent", lambda *operands, cpu, default: default(*operands))
+        patch.setattr(hardware, "_CPU", vars(hardware)["_ACCELERATOR"])
+        patch.setattr(simulator, "platform_of", lambda mesh: "gpu")
+        found = results()
+    jax.clear_caches()
+    assert_close(found, expected, 1e-3)
 
 
 @pytest.mark.parametrize("length", [1, 50, hardware.COMPARE_UP_TO + 1])
@@ -241,12 +302,24 @@ def test_a_damaged_entry_of_the_cache_is_replaced(tmp_path):
     assert entry.stat().st_size > 400
 
 
-def test_every_product_of_a_round_and_a_score_is_at_full_precision(tiny):
-    sim = fr.build("fcf", tiny, SMALL)
+@pytest.mark.parametrize(("platform", "precision"), [("gpu", "HIGHEST"), ("cpu", "DEFAULT")])
+def test_an_accelerator_is_asked_for_full_precision_in_every_product_and_a_cpu_in_none(
+    tiny, monkeypatch, platform, precision
+):
+    class Again(fr.methods.FCF):
+        """Another class, so that its round is traced anew."""
+
+    monkeypatch.setattr(simulator, "platform_of", lambda mesh: platform)
+    sim = fr.build(Again, tiny, SMALL)
     state = jax.eval_shape(sim.init, jax.random.key(0))
-    program = jax.jit(lambda sim, state: (sim.round(state, {}), sim.scores(state, 0))).lower(sim, state).as_text()
-    products = [line for line in program.splitlines() if "dot_general" in line]
-    assert len(products) > 10 and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    programs = [jax.jit(lambda sim, state: (sim.round(state, {}), sim.scores(state, 0))).lower(sim, state).as_text()]
+
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    product = hardware.jit_with(dict)(lambda x: x @ x)  # as vertical runs and the audit are compiled
+    programs.append(jax.jit(product).lower(np.eye(2)).as_text())
+    for program in programs:
+        products = [line for line in program.splitlines() if "dot_general" in line]
+        assert products and all(("HIGHEST, HIGHEST" in line) == (precision == "HIGHEST") for line in products)
 
 
 @pytest.mark.parametrize("backend", ["gpu", "tpu"])

@@ -3,8 +3,9 @@
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
-from helpers import SMALL, parameters, trained
+from helpers import SMALL, mostly_slow, parameters, suited, trained
 
 import fedjax_rec as fr
 
@@ -93,3 +94,28 @@ def test_a_users_hooks_get_the_copy_of_the_table_as_an_array(tiny):
     results = [sim.round(trained(sim, 1), {}) for sim in sims]
     seen = [(state.shared, metrics["loss"], metrics["buffer_ratio"]) for state, metrics in results]
     chex.assert_trees_all_close(*seen, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", mostly_slow(["pfedclr", "calibrated-sam", "fedfm"], "pfedclr"))
+def test_a_subclasss_own_score_and_rates_train_the_table(tiny, name):
+    """One step of SGD from scores near 0 is in proportion to the score's scale, and to the rate."""
+    parent = fr.methods.METHODS[name]
+
+    class Steeper(parent):
+        def score(self, params):
+            return 5 * super().score(params)
+
+    class Faster(parent):
+        def shared_rates(self):
+            return {name: 5 * rate for name, rate in super().shared_rates().items()}
+
+    def step(method):
+        keys = SMALL | {"model.init_scale": 1e-2, "client.epochs": 1, "server.optimizer": "sgd", "server.lr": 1}
+        keys |= {"server.weight_decay": 0, "privacy.clip": 0, "privacy.noise": 0, "sam.rho_shared": 0}
+        keys |= {"prior.weight": 0} if name == "calibrated-sam" else {}
+        sim = fr.build(method, suited(tiny, name), keys)
+        return np.asarray(trained(sim, 1).shared["Q"] - trained(sim, 0).shared["Q"])
+
+    expected = 5 * step(parent)
+    for method in (Steeper,) if name == "fedfm" else (Steeper, Faster):
+        assert np.linalg.norm(step(method) - expected) < 0.01 * np.linalg.norm(expected)

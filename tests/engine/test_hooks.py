@@ -249,3 +249,30 @@ def test_other_numbers_trace_no_round_again(tiny):
     for other in (sim, fr.build("fedmf", tiny, GENTLE | {"client.lr": 0.1})):
         state, _ = step(other, state, other.hyper)
     chex.assert_tree_all_finite(state)
+
+
+def test_encode_gets_the_rows_of_a_history_parameter(tiny):
+    class Weighted(fr.methods.LightGCN):
+        def parameters(self):
+            return super().parameters() | {"w": fr.Parameter(jax.nn.initializers.ones, rows="history")}
+
+        def encode(self, params, history, key):
+            return params["p"] + history.rows["w"] @ history.rows["Q"]
+
+    result = fr.run(Weighted, tiny, SMALL, rounds=2)
+    own = result.sim.private(result.state)
+    Q = np.asarray(result.state.shared["Q"])
+    w = own["w"][3, : len(tiny.train[3])]
+    assert (w != 1).all()
+    assert_close(result.sim.scores(result.state, 3)[0], Q @ (own["p"][3] + w @ Q[tiny.train[3]]))
+
+
+def test_one_check_that_cannot_run_says_so_and_the_other_still_runs(monkeypatch, caplog):
+    class Padded(fr.methods.FedMF):
+        def update(self, params, client):
+            return params, {"Q": params["Q"] * len(params["Q"])}
+
+    monkeypatch.setattr("fedjax_rec.runs.planning.vetting.looking_ahead", lambda config, data: 1 / 0)
+    fr.build(Padded, fr.load("synthetic", {"data.clients": 12, "data.items": 400}), SMALL)
+    assert "looks ahead: on a few clients it raised ZeroDivisionError" in caplog.text
+    assert "depends on padding" in caplog.text

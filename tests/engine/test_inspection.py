@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import NEXT_ITEM, SMALL, assert_close, every_method, small, suited, trained
+from helpers import NEXT_ITEM, SMALL, assert_close, every_structure, small, suited, trained
 
 import fedjax_rec as fr
 
@@ -28,7 +28,7 @@ class Summed(fr.aggregators.Mean):
         return self.finish(total), total["theirs"]
 
 
-@every_method("fedmf")
+@every_structure("fedmf")
 def test_it_gives_what_the_compiled_round_does(tiny, method):
     tiny = suited(tiny, method)
     keys = small(method) | {"engine.classes": 2}

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from helpers import SMALL, assert_close, process, settings, trained
 from twin import pooled
+from twin_draws import noise_key
 
 import fedjax_rec as fr
 from fedjax_rec.engine.arrays.random import in_cohort
@@ -63,11 +64,7 @@ def test_matches_its_twin_with_a_partial_cohort_a_clip_and_noise(tiny, method):
         scales = [min(1, (clip or np.inf) / sum(np.abs(x).sum() for x in one.values())) for one in uploads]
         sums = {name: sum(s * one[name] for s, one in zip(scales, uploads, strict=True)) for name in uploads[0]}
         flat, unflatten = jax.flatten_util.ravel_pytree(sums)
-        sums = unflatten(
-            (flat + pooled(round_streams(state.seed, state.round).noise.rng(), flat.shape, noise, len(cohort)))
-            * 13
-            / len(cohort)
-        )
+        sums = unflatten((flat + pooled(noise_key(state, tiny), flat.shape, noise, len(cohort))) * 13 / len(cohort))
         sums = {name: np.asarray(x, float) for name, x in sums.items()}
         Q = Q + share * np.array([item_step(method, q, i, sums) for i, q in enumerate(Q)])
         state, _ = sim.round(state, {"participation": share, "privacy.clip": clip, "privacy.noise": noise})

@@ -1,4 +1,4 @@
-"""One battery for every registered method. A method's tests share one simulator, and so one compilation."""
+"""One battery for every registered method. A method's tests run one after another, and share a simulator."""
 
 import os
 import subprocess
@@ -15,6 +15,7 @@ from helpers import (
     SMALL,
     assert_close,
     every_method,
+    every_structure,
     mostly_slow,
     parameters,
     small,
@@ -141,7 +142,7 @@ def test_held_out_items_reach_training_under_published(tiny, other_held_out):
     assert not np.array_equal(*(trained(sim, 3).shared["Q"] for sim in sims))
 
 
-@every_method("calibrated-sam")
+@every_structure("calibrated-sam")
 def test_is_traced_once_whatever_the_numbers(tiny, method):
     tiny = suited(tiny, method)
     calls = []
@@ -180,7 +181,7 @@ def test_absent_clients_do_not_change(tiny, method):
     assert np.any(changed, axis=0).sum() == (before["p"] != after["p"]).any(axis=1).sum() == 4
 
 
-@every_method("calibrated-sam", "ease")
+@every_structure("calibrated-sam", "ease")
 def test_a_sweep_equals_single_runs(tiny, method):
     tiny = suited(tiny, method)
     keys = small(method) | ({"als.shrink": 1, "als.popularity": 0} if method in SOLVING else {})  # not "auto"
@@ -196,7 +197,7 @@ def test_a_sweep_equals_single_runs(tiny, method):
         assert row["full_ndcg@10"] == pytest.approx(fr.evaluate(sim, state, tiny, "test")["full_ndcg@10"])
 
 
-@every_method("local", "popularity")
+@every_structure("local", "popularity")
 def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_refused(tiny, method):
     tiny = suited(tiny, method)
     gap = METHODS[method].uploads and METHODS[method].federated and method not in [*NEXT_ITEM, "fedfm"]
@@ -213,7 +214,7 @@ def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_ref
     assert all(np.isfinite(metrics[name]) and (metrics[name] != 0 or method in SOLVING) for name in expected)
 
 
-@every_method("calibrated-sam", "ease")
+@every_structure("calibrated-sam", "ease")
 def test_a_saved_run_opens_whole_and_recommends_alike(tiny, tmp_path, method):
     tiny = suited(tiny, method)
     result = fr.run(data=tiny, config=small(method) | {"eval.every": 2}, rounds=3, out=tmp_path)

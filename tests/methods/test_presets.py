@@ -14,7 +14,7 @@ from fedjax_rec.config import resolve
 def test_no_method_diverges_on_small_data(method, users, items):
     brief = {"rounds": 30} if method in NEXT_ITEM else {}  # Adam's rate does not depend on the size
     result = fr.run(method, config={"data.clients": users, "data.items": items} | needs(method) | brief)
-    assert result.status == "ok" and result.history["loss"].iloc[-1] < 1.5 * result.history["loss"].iloc[0]
+    assert result.status == "ok" and result.history["loss"].iloc[-1] <= 1.001 * result.history["loss"].iloc[0]
 
 
 def test_a_presets_rate_falls_on_small_data_and_a_given_rate_stands(tiny):

@@ -3,11 +3,14 @@
 import subprocess
 import sys
 
+import dp_accounting
 import pytest
 from helpers import SMALL
 
 import fedjax_rec as fr
 from fedjax_rec.config import privacy_of, resolve
+from fedjax_rec.noise.amplification import RenyiSampledGaussian, SampledGaussian
+from fedjax_rec.noise.mechanisms import CentralGaussian
 
 CENTRAL = {"method": "fedmf", "privacy.mechanism": "central-gaussian", "privacy.clip": 0.5, "participation": 0.1}
 POISSON = CENTRAL | {"cohort.rule": "poisson", "rounds": 30}
@@ -20,8 +23,39 @@ def privacy(keys, rounds=30):
 
 def test_it_is_that_of_dp_fedavg_and_says_what_it_assumes():
     found = privacy(POISSON | {"privacy.noise": 1})
-    assert found["epsilon_total"] == pytest.approx(1.46, abs=0.005) and found["sampling"] == 0.1
+    assert found["epsilon_total"] == pytest.approx(1.30, abs=0.005) and found["sampling"] == 0.1
     assert "secret sampling and a fixed denominator" in found["statement"]
+
+
+def oracle(accountant, chance, noise, rounds, delta):
+    event = dp_accounting.PoissonSampledDpEvent(chance, dp_accounting.GaussianDpEvent(noise))
+    return accountant.compose(event, rounds).get_epsilon(delta)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [(0.1, 2, 30, 1e-5), (0.01, 1, 300, 1e-7), (0.5, 0.8, 4, 1e-5), (0.9, 20, 10, 1e-3), (0.02, 0.6, 2000, 1e-6)],
+)
+def test_both_accountants_agree_with_dp_accounting(case):
+    chance, noise, rounds, delta = case
+    true = oracle(dp_accounting.pld.PLDAccountant(value_discretization_interval=2e-4), *case)
+    assert true * 0.9995 <= SampledGaussian(chance).epsilon(1 / noise, rounds, delta) <= true * 1.01
+    loose = min(oracle(dp_accounting.rdp.RdpAccountant(), *case), CentralGaussian().epsilon(1 / noise, rounds, delta))
+    assert RenyiSampledGaussian(chance).epsilon(1 / noise, rounds, delta) == pytest.approx(loose, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "case", [(0.1, 2, 30, 1e-25), (0.001, 0.3, 5, 1e-5), (0.1, 0.01, 30, 1e-5), (0.1, 1e6, 3, 1e-5)]
+)
+def test_where_rounding_denies_the_tight_bound_the_loose_one_stands(case):
+    chance, noise, rounds, delta = case
+    found = SampledGaussian(chance).epsilon(1 / noise, rounds, delta)
+    assert 0 <= found <= oracle(dp_accounting.rdp.RdpAccountant(), *case) * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("budget", [0.05, 1.23456789, 300])
+def test_a_budget_is_never_passed(budget):
+    assert 0.999 * budget <= privacy(POISSON | {"privacy.epsilon_total": budget})["epsilon_total"] <= budget
 
 
 def test_a_budget_is_spent_whole():
@@ -95,6 +129,6 @@ import fedjax_rec.cli.main
 from fedjax_rec.config import privacy_of, resolve
 config = resolve([{CENTRAL | {"privacy.noise": 1}}])
 privacy_of(config, config.bind(None), 3)
-sys.exit("dp_accounting" in sys.modules)
+sys.exit("prv_accountant" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -111,3 +111,12 @@ def test_other_shapes_or_items_are_refused_with_the_difference(first, tiny, fram
         fr.run(data=frame.replace({"item": {"i03": "new"}}), config=KEYS, init=result)
     with pytest.raises(fr.InputError, match="init applies to a single run"):
         fr.sweep(data=tiny, config=KEYS | {"init": str(first[1])})
+
+
+def test_a_start_in_which_others_trained_on_the_new_items_is_refused(frame):
+    keys = {"data.split": "new-items", "data.min_interactions": 3}
+    data = fr.load(frame, keys)
+    strangers = fr.load(frame.assign(user="other " + frame["user"]))
+    with pytest.raises(fr.InputError, match="items that this run holds out as new"):
+        fr.run("popularity", data, init=fr.run("popularity", strangers))
+    assert fr.run("popularity", data, init=fr.run("popularity", data)).status == "ok"

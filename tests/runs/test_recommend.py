@@ -112,3 +112,11 @@ def test_a_control_character_survives_a_csv_and_is_refused_by_a_sheet():
     pd.testing.assert_frame_equal(pd.read_csv(io.BytesIO(file.getvalue())), lists)
     with pytest.raises(fr.InputError, match=r"cannot hold the id 'a\\rb'.*parquet"):
         write_lists(lists, "lists.xlsx", file)
+
+
+def test_a_newcomers_repeated_item_counts_as_its_latest(tiny):
+    result = fr.run("fcf", tiny, {"model.dim": 4, "client.half_life": 1}, rounds=2)
+    again, last, first = (
+        result.recommend(items=[f"i0{x}" for x in items])["score"].tolist() for items in ("1231", "231", "123")
+    )
+    assert again == last != first

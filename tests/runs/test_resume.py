@@ -5,6 +5,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +14,7 @@ import pytest
 from helpers import SMALL, assert_close, history_of, parameters, process, settings
 
 import fedjax_rec as fr
-from fedjax_rec.storage import checkpoints
+from fedjax_rec.storage import LOCK, checkpoints
 from fedjax_rec.storage.folder import Output
 
 # Local copies, past tables, a partial cohort, noise and the server's moments must all survive.
@@ -146,6 +148,22 @@ def test_two_commands_cannot_write_one_folder(copy):
         with pytest.raises(fr.InputError, match="Another command"):
             fr.sweep(out=copy, resume=True)
     assert done.returncode == 2 and "Another command is writing" in done.stderr
+    assert f"{copy / LOCK}: delete it" in done.stderr
+
+
+def test_a_long_wait_for_a_lock_names_its_file(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("fedjax_rec.storage.folder._QUIET_WAIT_S", 0.01)
+    taken = threading.Event()
+
+    def hold():
+        with Output.locked(tmp_path):
+            taken.set()
+            time.sleep(0.5)
+
+    threading.Thread(target=hold).start()
+    taken.wait()
+    with Output.locked(tmp_path, wait=True):
+        assert f"{tmp_path / LOCK}: delete it" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_a_run_opens_whole_and_its_weights_give_its_metrics(name):
     assert set(summary["environment"]) == {"versions", "device", "devices"}
 
 
-@pytest.mark.parametrize("name", mostly_slow(RUNS, "format-1", "format-2", "format-2-centralised", "format-3"))
+@pytest.mark.parametrize("name", mostly_slow(RUNS, "format-1", "format-2", "format-2-centralised", "format-3-classes"))
 def test_a_run_resumes_to_the_history_that_it_has(name, copy):
     shutil.rmtree(max((copy / "checkpoints").iterdir()))
     result = fr.skew(out=copy, resume=True).result if name.endswith("skew") else fr.run(out=copy, resume=True)
@@ -92,7 +92,7 @@ def test_a_sweep_keeps_the_time_split_that_it_had(name, copy):
     assert more["hr@10"].tolist() == pytest.approx(pd.read_csv(STORED / name / "results.csv")["hr@10"].tolist() * 2)
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2", "format-2-centralised"])
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-2-centralised", "format-3-classes"])
 def test_a_stored_configuration_still_repeats_its_run(name):
     again, history = fr.run(config=STORED / name / "config.toml"), history_of(STORED / name)
     assert again.history["loss"].tolist() == pytest.approx(history["loss"].tolist(), rel=1e-3)
@@ -140,3 +140,17 @@ def test_a_stored_run_that_forgot_a_user_says_so_and_keeps_its_amplified_epsilon
     result = fr.load_run(STORED / "format-3-forgotten")
     assert result.exact and result.data.forgotten.sum() == 1 and "7" not in set(result.data.user_ids)
     assert result.privacy["sampling"] == 0.3
+
+
+@pytest.mark.parametrize("name", ["format-3-amplified", "format-3-forgotten"])
+def test_a_stored_run_keeps_the_noise_that_its_accountant_gave(name):
+    result = fr.load_run(STORED / name)
+    assert result.resolved.bind(result.data).config["privacy.noise"] == pytest.approx(result.privacy["noise"], rel=1e-9)
+
+
+@pytest.mark.parametrize("name", ["format-3-classes-tuning"])
+def test_a_tuning_with_size_classes_and_a_partial_cohort_goes_on_with_its_noise(name, copy):
+    before = pd.read_csv(copy / "trials.csv")
+    more = fr.tune(config={"data.clients": 40, "data.items": 60}, trials=3, seeds=1, out=copy, resume=True)
+    pd.testing.assert_frame_equal(more.trials[before.columns][:2], before)
+    assert len(more.trials) == 3 and more.config["privacy.noise_from"] == "seed"

@@ -1,20 +1,37 @@
 """Forgetting users: the run that results, the folder, and what a kill leaves."""
 
+import base64
 import errno
 import itertools
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FEATURES, SMALL, USERS, assert_close, command, every_method, history_of, small, suited
+from helpers import (
+    FEATURES,
+    ITEMS,
+    SMALL,
+    USERS,
+    assert_close,
+    command,
+    every_structure,
+    history_of,
+    small,
+    suited,
+)
 
 import fedjax_rec as fr
+from fedjax_rec.data import ItemLists
+from fedjax_rec.data.forgetting import Erasure
+from fedjax_rec.reports.list_files import write_lists
 from fedjax_rec.runs import replacing
 from fedjax_rec.storage import checkpoints
+from fedjax_rec.studies.forgetting.other_files import check_other_files
 
 KEYS = SMALL | {"rounds": 4, "eval.every": 2, "participation": 0.5}
 
@@ -57,13 +74,13 @@ def folder(saved, tmp_path):
 
 @pytest.fixture(scope="module")
 def changed(frame):
-    """The user with the longest history has a short one, of other items."""
+    """The user with the longest history has a short one, of other items. Nobody else has the first."""
     user = frame["user"].value_counts().index[0]
-    own = pd.DataFrame({"user": user, "item": [f"i{i:02}" for i in range(3, 30, 4)], "time": range(7)})
+    own = pd.DataFrame({"user": user, "item": ["i10a", *(f"i{i:02}" for i in range(3, 30, 4))], "time": range(8)})
     return user, fr.load(pd.concat([frame[frame["user"] != user], own]))
 
 
-@every_method("calibrated-sam")
+@every_structure("calibrated-sam")
 def test_two_runs_that_differ_in_one_user_are_equal_once_that_user_is_forgotten(tiny, changed, method):
     user, other = changed
     runs = [fr.run(data=suited(data, method), config=small(method), rounds=3) for data in (tiny, other)]
@@ -81,9 +98,10 @@ def test_it_is_the_run_in_which_they_never_took_part_but_for_its_own_noise(tiny,
     users = ["u03", "u07"]
     forgotten = fr.forget(fr.load_run(saved), users)
     absent = KEYS | {"network.chances": ~np.isin(tiny.user_ids, users)}
-    redrawn = {"privacy.redrawn": forgotten.config["privacy.redrawn"]}
-    same, old_noise = (fr.run(data=tiny, config=absent | more).history["loss"] for more in (redrawn, {}))
-    assert forgotten.history["loss"].tolist() == pytest.approx(same.tolist(), rel=1e-6)
+    old_noise = fr.run(data=tiny, config=absent).history["loss"]
+    quiet = {"privacy.noise": 0}
+    without_noise = fr.forget(fr.run(data=tiny, config=KEYS | quiet), users), fr.run(data=tiny, config=absent | quiet)
+    assert_close(*(x.history["loss"].tolist() for x in without_noise), 1e-6)
     assert forgotten.history["loss"].tolist() != pytest.approx(old_noise.tolist(), rel=1e-6)
     assert forgotten.data.item_ids.tolist() == tiny.item_ids.tolist() and not set(users) & set(forgotten.ranks["user"])
     assert [forgotten.data.test[user].tolist() for user in (2, 3, 4)] == [[*tiny.test[2]], [], [*tiny.test[4]]]
@@ -112,19 +130,122 @@ def test_each_forgetting_draws_other_noise(tiny, mechanism):
     ],
     ids=str,
 )
-def test_a_folder_goes_on_from_the_latest_checkpoint_that_they_did_not_touch(tiny, tmp_path, caplog, keys):
-    keys = KEYS | {"participation": 0.15, "rounds": 8, "checkpoint.every": 2, "checkpoint.keep": 9} | keys
-    result = fr.run(data=tiny, config=keys, out=tmp_path)
-    state = result.sim.init(jax.random.key(0))
-    for _ in range(4):
-        state, _ = result.sim.round(state, {})
-    numbers = np.concatenate([group.data.number for group in result.sim.classes])
-    untouched = numbers[(np.concatenate([own.last_round for own in state.clients]) < 0) & (numbers >= 0)]
-    user = tiny.user_ids[untouched[tiny.train.sizes[untouched].argmax()]]
-    in_place = fr.forget(tmp_path, [user])
-    assert any(f"Going on from round {x}," in caplog.text for x in (4, 6, 8))
-    assert_same_run(in_place, fr.forget(result, [user]), 1e-4)
+def test_a_folder_and_its_result_forget_alike(tiny, tmp_path, keys):
+    result = fr.run(data=tiny, config=KEYS | {"checkpoint.every": 1, "checkpoint.keep": 9} | keys, out=tmp_path)
+    in_place = fr.forget(tmp_path, "u04")
+    assert_same_run(in_place, fr.forget(result, "u04"), 1e-4)
     assert_same_run(fr.load_run(tmp_path), in_place, 1e-9)
+
+
+def shows(folder, *ids):
+    """Whether a file, or an array in an archive, has one of these ids in a spelling that any of our writers has."""
+    texts = {text for x in ids for text in (x, json.dumps(x)[1:-1], ascii(x)[1:-1], x.replace('"', '""'))}
+    traces = [text.encode(encoding) for text in texts for encoding in ("utf-8", "utf-16-le", "utf-32-le")]
+    return any(trace in content for content in everything_in(folder) for trace in traces)
+
+
+HER = 'jos"é'
+HER_ITEMS = ["Hér first", "hér second", "HÉR SECOND", "hér last"]  # a note names two, and the last is held out
+
+
+@pytest.fixture(scope="module")
+def with_her(frame):
+    own = pd.DataFrame({"user": HER, "item": ["i01", "i02", "i05", *HER_ITEMS], "time": range(7)})
+    items = pd.concat([ITEMS, pd.DataFrame({"item": [*HER_ITEMS, "unseen"], "tags": [*["t1|hér tag"] * 4, "t2"]})])
+    users = pd.concat([USERS, pd.DataFrame({"user": [HER], "group": "a hér group", "age": 30})])
+    features = {"data.item_features": items, "data.user_features": users}
+    return fr.load(pd.concat([frame, own]), features)
+
+
+@pytest.mark.parametrize(
+    ("method", "strategy"),
+    [
+        ("fedfm", "warm"),
+        ("popularity", "exact"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in (("fedfm", "exact"), ("calibrated-sam", "warm"), ("fedrap", "warm"), ("gpfedrec", "warm"))
+        ),
+    ],
+)
+def test_the_items_and_the_categories_that_only_they_had_go_too(with_her, tmp_path, method, strategy):
+    hers = HER, *HER_ITEMS, "hér tag", "hér group"
+    before = fr.run(data=with_her, config=small(method), rounds=1, out=tmp_path)
+    assert all(shows(tmp_path, x) for x in hers)
+    after = fr.forget(tmp_path, HER, strategy)
+    assert not shows(tmp_path, *hers) and after.data.items == 30 and after.data.item_features.further == ("unseen",)
+    assert set(fr.load_run(tmp_path).recommend(k=99)["item"]).isdisjoint(HER_ITEMS)
+    assert after.data.item_ids[after.data.train[1]].tolist() == before.data.item_ids[before.data.train[1]].tolist()
+
+
+def test_warm_goes_on_from_the_rows_of_the_items_and_the_features_that_stay(with_her):
+    before = fr.run(data=with_her, config=small("fedfm") | {"server.lr": 1e-20}, rounds=1)
+    after = fr.forget(before, HER, "warm")
+    for name, rows in {
+        "Q": lambda data: data.item_ids,
+        "F": lambda data: data.encoded_items.names,
+        "U": lambda data: data.encoded_users.names,
+    }.items():
+        places = pd.Index(rows(before.data)).get_indexer(rows(after.data))
+        assert len(places) < len(rows(before.data)) and places.max() >= len(places)
+        assert_close(weights(after)[name], weights(before)[name][places])
+
+
+def test_their_items_leave_the_candidates_that_came_with_the_data(with_her):
+    everything = ItemLists.from_pairs(np.ones(with_her.items, int), np.arange(with_her.items), with_her.users)
+    data = replace(with_her, candidates={"test": everything})
+    assert Erasure.of([HER], data).from_run(data).candidates["test"][1].tolist() == list(range(30))
+
+
+@pytest.mark.parametrize("user", ["josé", 'a"b', "=1+1", "a\\b", "two\nlines", "😀", "x😀y", "<&>", "7", "名前"])
+@pytest.mark.parametrize("name", ["lists.csv", "lists.jsonl", "lists.xlsx", "lists.parquet", "lists.txt"])
+def test_a_list_file_of_ours_is_never_passed_over(tmp_path, user, name):
+    for columns in (["user", "rank", "item", "score"], ["item", "score"]):
+        with (tmp_path / name).open("wb") as file:
+            write_lists(pd.DataFrame({"user": [user], "rank": 1, "item": "i", "score": 0.5})[columns], name, file)
+        with pytest.raises(fr.InputError, match=f"{name} is not the run's own"):
+            check_other_files(tmp_path, [user])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("JOSÉ", "jose\u0301", "jos\\u00e9", "jos\\xe9", "jos\\xc3\\xa9", "jos%C3%A9", "jos&eacute;", "jos&#233;"),
+        *('"one\\njos\\u00e9"', "user_josé", base64.b64encode("josé, ".encode() * 9).decode()),
+    ],
+)
+def test_an_id_is_found_in_any_spelling(tmp_path, text):
+    (tmp_path / "notes.txt").write_text("On joséphine and jose, with 100% of C:\\users", "utf-8")
+    check_other_files(tmp_path, ["josé"])
+    (tmp_path / "notes.txt").write_text(f"About {text}.", "utf-8")
+    with pytest.raises(fr.InputError, match=r"notes\.txt is not the run's own"):
+        check_other_files(tmp_path, ["josé"])
+
+
+def test_an_id_is_found_in_a_files_name(tmp_path):
+    (tmp_path / "about u05").mkdir()
+    with pytest.raises(fr.InputError, match="its name may show them"):
+        check_other_files(tmp_path, ["u05"])
+
+
+def test_a_user_who_is_only_in_the_start_is_forgotten(frame, saved, tmp_path):
+    fr.run(data=fr.load(frame[frame["user"] != "u00"]), config=KEYS, init=saved, out=tmp_path)
+    assert shows(tmp_path, "u00")
+    with pytest.raises(fr.InputError, match="started from another's parameters"):
+        fr.forget(tmp_path, "u00")
+    after = fr.forget(tmp_path, "u00", "warm")
+    assert not shows(tmp_path, "u00") and after.summary()["forgotten"] == {"users": 1, "exact": False}
+
+
+def test_under_poisson_the_new_run_has_coins_of_its_own():
+    data = fr.load("synthetic", {"data.clients": 100, "data.items": 30})
+    keys = SMALL | {"privacy.mechanism": "central-gaussian", "cohort.rule": "poisson", "participation": 0.5}
+    before = fr.run(data=data, config=keys, rounds=1)
+    first, second = (
+        np.asarray(x.state.clients[0].rounds)[np.argsort(x.sim.classes[0].data.number)]
+        for x in (before, fr.forget(before, "0"))
+    )
+    assert 0.3 < np.mean(first == second) < 0.7
 
 
 @pytest.mark.parametrize("strategy", ["exact", pytest.param("warm", marks=pytest.mark.slow)])

@@ -247,3 +247,10 @@ def test_the_best_is_never_chosen_across_validation_metrics(tiny):
     table = fr.sweep("ease", tiny, grid={"eval.select": ["hr", "full_ndcg"], "ease.l2": [1, 100]})
     assert table.summary().groupby("eval.select")["best"].sum().tolist() == [1, 1]
     assert sorted(fr.report(table, best=True).runs["eval.select"]) == ["full_ndcg", "hr"]
+
+
+def test_a_report_takes_a_result_as_it_takes_its_folder(tiny, tmp_path):
+    result = fr.run("popularity", tiny, out=tmp_path)
+    assert fr.report(result).text() == fr.report(tmp_path).text()
+    with pytest.raises(fr.InputError, match="not a dict"):
+        fr.report(result.test)

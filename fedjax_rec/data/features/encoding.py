@@ -46,9 +46,12 @@ def as_numbers(column: pd.Series, where: str, cure: str) -> np.ndarray | None:
 
 def standardised(numbers: np.ndarray, training: np.ndarray) -> np.ndarray:
     """`[rows]` or `[rows, length]`, centred, and over one deviation. A gap becomes 0."""
-    rows = numbers.reshape(len(numbers), -1)
+    rows = numbers.reshape(len(numbers), -1).astype(float)
     seen = rows[training & ~np.isnan(rows).any(axis=1)]
     if not len(seen):
         return np.zeros(numbers.shape)
+    # Measured from a training row, a constant is exactly 0. In units of the widest spread, no square overflows.
+    unit = np.abs(seen - seen[0]).max() or 1
+    rows, seen = (rows - seen[0]) / unit, (seen - seen[0]) / unit
     scaled = (rows - seen.mean(axis=0)) / (np.sqrt(seen.var(axis=0).mean()) or 1)
     return np.nan_to_num(scaled).clip(-_FARTHEST, _FARTHEST).reshape(numbers.shape)

@@ -72,6 +72,10 @@ class Features:
                 digest.update(np.nan_to_num(array, nan=np.inf).astype("<f8").tobytes())
         return digest.hexdigest()[:16]
 
+    def scaled(self) -> list[str]:
+        """The names of the columns whose encoding takes a scale from all the training rows."""
+        return [x.name for x in self.columns if x.kind in DENSE or (x.values.data != 1).any()]
+
     def encoded(self, training: np.ndarray) -> Encoded:
         """`training` marks the rows that set the scales. A label that none of those has is left out."""
         training = np.pad(training, (0, self.rows - len(training)))

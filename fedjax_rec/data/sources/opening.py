@@ -15,6 +15,7 @@ from ..candidates import with_given_candidates
 from ..dataset import Dataset
 from ..features.attaching import with_features
 from ..hashing import hash_ids, mix
+from ..ratings import in_range
 from ..readers.files import read_path
 from ..readers.frames import read_table
 from ..readers.ids import id_notes
@@ -38,6 +39,8 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
             "These are the keys of a run that has forgotten users, whom its source would bring back. "
             "Use the run's own data as it is: in Python, fr.load_run(DIR).data."
         )
+    if config.get("data.retrained") in ("time", "new-items"):
+        raise InputError("These are the keys of a retrained run, whose users an earlier split chose. Retrain that run.")
     if given is not None:
         log = read_table(read_frame(given) if isinstance(given, pd.DataFrame) else read_matrix(given, config), config)
     elif source in (DATAFRAME, MATRIX):
@@ -58,6 +61,7 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
             raise InputError(f"No file {source}. Give a path, or one of: {', '.join([SYNTHETIC, *NAMED])}.")
         log = read_path(path, config)
         source = str(path.absolute())
+    log = in_range(log, config)
     if source != SYNTHETIC:
         log = replace(log, notes=(*log.notes, *id_notes(log)))
     if config["data.split"] == "none":

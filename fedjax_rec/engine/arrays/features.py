@@ -11,9 +11,8 @@ from jax import Array
 
 from fedjax_rec.data.features.table import Encoded
 
+from ..machine.hardware import budgets
 from .blocks import add_rows, leading, masked, take
-
-_ENTRIES_AT_ONCE = 2**12
 
 
 @struct.dataclass
@@ -90,7 +89,7 @@ class FeatureTable(Features):
         """Of its first `rows` rows, on the host."""
         sparse = encoded.sparse[:rows]
         sizes = np.diff(sparse.indptr)
-        blocks = -(-sparse.nnz // _ENTRIES_AT_ONCE) or 1
+        blocks = -(-sparse.nnz // budgets().feature_entries) or 1
         room = (sparse.nnz // blocks + 1) * blocks
 
         def in_blocks(entries: np.ndarray, dtype: type) -> Any:

@@ -33,9 +33,11 @@ class Stream(NamedTuple):
         """This stream in the form that `jax.random` takes."""
         return jax.random.wrap_key_data(jnp.stack(self), impl="threefry2x32")
 
+    @jax.jit  # a round calls these two dozens of times, and so traces each shape once
     def bits(self, counter: ArrayLike) -> Array:
         return _mix(_mix(jnp.asarray(counter).astype(jnp.uint32) ^ self.low) + self.high)
 
+    @jax.jit
     def fold(self, label: ArrayLike) -> "Stream":
         """An independent stream for each label."""
         return Stream(self.bits(label), Stream(self.high, ~self.low).bits(label))

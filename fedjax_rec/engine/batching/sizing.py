@@ -22,17 +22,15 @@ _STEPS_TO_FETCH_A_ROW = 8  # what drawing, gathering and uploading a row costs, 
 def chunk_clients(width: int, plan: Plan, clients: float) -> int:
     """How many of a device's `clients` go in one vmap. A model's layers count as the rows that take as much room."""
     storage = plan.storage
-    rows = plan.config["engine.chunk_rows"]
-    if not rows:
-        rows = budgets().chunk_rows
-        if plan.config["client.optimizer"] != "sgd" or hidden_bytes(storage):  # more lies beside each row
-            rows //= 2
-        if storage.messages.keys() != storage.shared.keys():
-            rows = min(rows, rows * _USUAL_ROW_BYTES // max(row_bytes(storage), 1))
+    rows = plan.config["engine.chunk_rows"] or budgets().chunk_rows
+    if plan.config["client.optimizer"] != "sgd" or hidden_bytes(storage):  # more lies beside each row
+        rows //= 2
+    if storage.messages.keys() != storage.shared.keys():
+        rows = min(rows, rows * _USUAL_ROW_BYTES // max(row_bytes(storage), 1))
     layers = dense_bytes(storage) // max(row_bytes(storage) + hidden_bytes(storage), 1)
     chunk = rows // (width + layers)
     share = plan.config["participation"]
-    if share < 1 and not plan.config["engine.chunk_rows"]:
+    if share < 1:
         # The cohort's last chunk is half empty. This size balances that waste against the cost of more chunks.
         each = width * step_cost(storage, plan.task.share_in_layers)
         chunk = min(chunk, round(math.sqrt(2 * share * clients * budgets().chunk_price / each)))

@@ -263,7 +263,7 @@ class Client:
 
     def _encoded(self, params: Params, key: Array | None) -> Array:
         of_items = [name for name, x in self._declared.items() if x.given in ("item_features", "new_items")]
-        tables = only([*self._having(params, "all"), *of_items], params)
+        tables = only([*self._having(params, "all", "history"), *of_items], params)
         return self.method.encode(params, self._task.history(tables, self._samples, self.history_rows), key)
 
     def _dropout(self, epoch: Array | int, step: Array | int) -> Array | None:

@@ -60,6 +60,7 @@ class Server:
     kept: Params
     streams: Streams
     delay: int
+    salt: Array | None  # uint32[2], from the training data
 
     def key(self, name: str, user: Array | None = None) -> Array:
         """A key for `jax.random`, new in each round and for each name. Without a `user` the whole cohort shares it."""
@@ -68,6 +69,10 @@ class Server:
     def stream(self, name: str, user: Array | None = None) -> Stream:
         stream = self.streams.named.named(name)
         return stream if user is None else stream.fold(user)
+
+    def salted(self, stream: Stream) -> Stream:
+        """For draws that an ε needs to be secret. On other training data they are others, whatever the seed."""
+        return stream if self.salt is None else stream.fold(self.salt[0]).fold(self.salt[1])
 
     def lag(self, user: Array) -> Array:
         """By how many rounds the parameters that a client trains on are old, under `network.delay`."""
@@ -93,8 +98,8 @@ class Server:
 
         def add_whole(total: Array, x: Any) -> Array:  # a product is faster on a CPU than a reduction
             if is_outer(x):
-                return total + jnp.matmul((x.column * weight[:, None]).T, x.vector, precision="highest")
-            return total + jnp.tensordot(weight.astype(x.dtype), x, 1, precision="highest")
+                return total + jnp.matmul((x.column * weight[:, None]).T, x.vector)
+            return total + jnp.tensordot(weight.astype(x.dtype), x, 1)
 
         return {
             name: jax.tree.map(add_table if name in self.tables else add_whole, x, uploads.values[name])

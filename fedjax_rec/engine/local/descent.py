@@ -10,15 +10,13 @@ import optax
 from jax import Array
 
 from ..arrays import Params, dense, largest, only
-from ..machine.hardware import by_device
+from ..machine.hardware import budgets, by_device
 from .minibatches import Batches
 from .optimizers import Elementwise, Linear
 from .sam import sam_gradient
 
 Optimizers = Mapping[str, optax.GradientTransformation]
 Carry = tuple[Params, Params]  # the parameters in training, and their optimisers' states
-_FEW_STEPS = 2
-_NARROW = 8
 
 
 def descend(
@@ -38,7 +36,7 @@ def descend(
         tables: the names of the parameters that have rows.
         static: whether loops must have their longest length.
     """
-    few = batches.whole and batches.most <= _FEW_STEPS
+    few = batches.whole and batches.most <= budgets().unrolled_steps
     if not few:
         params = dense(params)  # many steps repay forming a table
     transposed = {name for name in tables if _faster_transposed(params[name], optimizers.get(name), few)}
@@ -90,7 +88,7 @@ def descend(
 def _faster_transposed(table: Array, optimizer: Any, few_steps: bool) -> bool:
     """Steps run faster on `[dim, rows]`. A step or two do not repay the transposition, unless dim is tiny."""
     if few_steps:
-        return isinstance(optimizer, Linear) and table.size < _NARROW * len(table)
+        return isinstance(optimizer, Linear) and table.size < budgets().narrow_rows * len(table)
     return isinstance(optimizer, Elementwise | None)
 
 

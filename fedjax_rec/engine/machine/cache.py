@@ -1,6 +1,8 @@
-"""Compiled programs on disk."""
+"""Compiled programs: kept on disk, and dropped from memory before they fill it."""
 
+import gc
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,11 @@ import jax
 import platformdirs
 from jax._src import compilation_cache
 
+from .host import free_memory_maps, return_freed_memory
+
 CACHE_BYTES = 2**30
 _LEAST_SECONDS = 0.1  # or every small operation of a notebook would leave a file
+_MAPS_FOR_A_RUN = 15_000  # a size class takes about 2,000, and a run has up to six
 _read_entry = compilation_cache.get_executable_and_time
 
 
@@ -18,7 +23,8 @@ def keep_compiled_programs(least_seconds: float = _LEAST_SECONDS) -> None:
     """In the user's own folder, or else in ours, where the programs used longest ago make room for new ones."""
     ours = jax.config.values["jax_compilation_cache_dir"] is None
     folder = platformdirs.user_cache_path("fedjax-rec") / "compiled" if ours else _folder()
-    if "://" not in str(jax.config.values["jax_compilation_cache_dir"]) and not _writable(folder):
+    remote = "://" in str(jax.config.values["jax_compilation_cache_dir"])
+    if _crashes_on_large_entries() or not (remote or _writable(folder)):
         jax.config.update("jax_enable_compilation_cache", False)
         return
     if ours:
@@ -27,6 +33,22 @@ def keep_compiled_programs(least_seconds: float = _LEAST_SECONDS) -> None:
         _discard_unfinished()
     _set_unless_given("jax_persistent_cache_min_compile_time_secs", least_seconds)
     compilation_cache.get_executable_and_time = _read_or_discard
+
+
+def make_room_for_programs() -> None:
+    """Drop JAX's compiled programs from memory if another run's might not fit. Those on disk stay.
+
+    Each kernel takes a few memory maps. Linux allows a process 65,530 by default, and past that XLA aborts it.
+    """
+    if free_memory_maps() < _MAPS_FOR_A_RUN:
+        jax.clear_caches()
+        gc.collect()
+        return_freed_memory()
+
+
+def _crashes_on_large_entries() -> bool:
+    """Loading one is reported to kill the process there."""
+    return sys.platform == "darwin" and jax.__version_info__ < (0, 10)
 
 
 def _writable(folder: Path) -> bool:

@@ -12,7 +12,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from fedjax_rec.errors import InputError
 
 from .cache import keep_compiled_programs
-from .hardware import set_cpu_flags
+from .hardware import ATOMIC_ADDS, set_flags, sums_retry
 from .host import has_nvidia_card, usable_cores
 
 AXIS = "clients"
@@ -24,7 +24,8 @@ _MOST_CPU_DEVICES = 256  # XLA has no more threads, and all devices must run at 
 def use_all_cores(count: int | None = None) -> None:
     """Give JAX one CPU device for each core, or `count` devices. Call it before any other use of JAX.
 
-    It also sets XLA's flags to use the cores' widest vectors, and to wait for a slow device however long it takes.
+    It also sets XLA's flags to use the cores' widest vectors, to wait for a slow device however long it takes, and
+    to keep a GPU's sums fast under the versions of JAX that need it.
     Compiled programs are then kept on disk, so a script or a notebook that starts again does not compile them again.
 
     Args:
@@ -40,7 +41,7 @@ def use_all_cores(count: int | None = None) -> None:
         jax.config.update("jax_num_cpu_devices", count)
     except RuntimeError as error:
         raise InputError("JAX has already started. Call fr.use_all_cores() first, in a new process.") from error
-    set_cpu_flags()
+    set_flags()
     keep_compiled_programs()
 
 
@@ -54,9 +55,22 @@ def warn_of_an_idle_card() -> None:
         )
 
 
+@cache
+def warn_of_slow_sums() -> None:
+    """Say once that this JAX needs a flag, which can no longer be set."""
+    if jax.default_backend() == "gpu" and sums_retry():
+        logging.getLogger("fedjax_rec").warning(
+            "JAX %s sums over clients very slowly on an NVIDIA GPU. Call fr.use_all_cores() before any other use of "
+            "JAX, or set XLA_FLAGS=--xla_backend_extra_options=%s, or install another version.",
+            jax.__version__,
+            ATOMIC_ADDS,
+        )
+
+
 def make_mesh(count: int) -> Mesh:
     """A mesh of the first `count` devices; 0 takes all."""
     warn_of_an_idle_card()
+    warn_of_slow_sums()
     devices = jax.devices()
     if count > len(devices):
         raise InputError(
@@ -69,8 +83,12 @@ def make_mesh(count: int) -> Mesh:
     return Mesh(np.array(devices[: count or None]), (AXIS,), axis_types=(AxisType.Auto,))
 
 
+def platform_of(mesh: Mesh) -> str:
+    return mesh.devices.flat[0].platform
+
+
 def on_several_cpus(mesh: Mesh) -> bool:
-    return mesh.size > 1 and mesh.devices.flat[0].platform == "cpu"
+    return mesh.size > 1 and platform_of(mesh) == "cpu"
 
 
 def place(array: np.ndarray, mesh: Mesh, spec: PartitionSpec) -> Array:

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, wraps
+from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jaxlib
 
 Value = TypeVar("Value")
 
@@ -19,6 +22,11 @@ class Budgets(NamedTuple):
     rows_a_call: int  # small rounds share a call until they have this many rows
     rows_together: int  # a sweep vmaps its runs until they have this many rows
     light_work: float  # a program that computes fewer numbers than this costs more to optimise than to run
+    items_solved: int  # the items whose least squares the server solves at once
+    feature_entries: int  # of the sparse features, in one step of a product
+    list_columns: int  # of the clients' lists of items, gathered at once in evaluation
+    unrolled_steps: int  # up to so many local steps on the whole batch need no loop
+    narrow_rows: int  # a table whose rows are shorter than this is transposed even for so few steps
 
 
 # A chunk stays in one core's cache.
@@ -31,6 +39,11 @@ _CPU = Budgets(
     rows_a_call=2**18,
     rows_together=0,
     light_work=2**25,
+    items_solved=256,
+    feature_entries=2**12,
+    list_columns=16,
+    unrolled_steps=2,
+    narrow_rows=8,
 )
 # A chunk fills the device.
 _ACCELERATOR = Budgets(
@@ -42,6 +55,11 @@ _ACCELERATOR = Budgets(
     rows_a_call=2**26,
     rows_together=2**23,
     light_work=0,
+    items_solved=2**13,
+    feature_entries=2**20,
+    list_columns=128,
+    unrolled_steps=5,
+    narrow_rows=8,
 )
 
 # Up to this length, an accelerator compares with a whole list in one kernel sooner than it bisects in twenty.
@@ -50,18 +68,28 @@ UNROLL_UP_TO = 48  # and up to this one, a CPU does so in one unrolled loop
 # XLA uses half of an AVX-512 core's width unless asked, and Adam's roots and divisions then take twice as long.
 _FULL_WIDTH = {"xla_cpu_prefer_vector_width": 512}
 _PATIENCE_S = 2**30  # how long a CPU device waits for a slower one. By default XLA aborts the process after a minute.
+RETRYING_VERSIONS = ("0.10.2", "0.11.0")  # of jaxlib. See jax-ml/jax issue 38806
+ATOMIC_ADDS = "-nvptx-allow-ftz-atomics"  # mends those versions, and is fatal to earlier ones
+_CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
 
 
-def set_cpu_flags() -> None:
+def set_flags() -> None:
     """Add our flags to `XLA_FLAGS`, which XLA reads once, at its start. The user's own keep their values."""
-    flags = dict(_FULL_WIDTH)
+    flags: dict[str, Any] = dict(_FULL_WIDTH)
     given = os.environ.get("XLA_FLAGS", "")
     if jax.__version_info__ >= (0, 8):  # an unknown flag is fatal
         flags |= {
             f"xla_cpu_collective_call_{what}_timeout_seconds": _PATIENCE_S for what in ("terminate", "warn_stuck")
         }
+    if sums_retry() and any(map(find_spec, _CUDA_PLUGINS)):
+        flags["xla_backend_extra_options"] = ATOMIC_ADDS
     if not given.strip() or given.lstrip().startswith("-"):  # or else it names a file of flags
         os.environ["XLA_FLAGS"] = " ".join([*(f"--{k}={x}" for k, x in flags.items() if k not in given), given]).strip()
+
+
+def sums_retry() -> bool:
+    """Whether an NVIDIA GPU would add to a row by compare-and-swap, which is very slow if many clients have it."""
+    return jaxlib.__version__ in RETRYING_VERSIONS and ATOMIC_ADDS not in os.environ.get("XLA_FLAGS", "")
 
 
 def budgets() -> Budgets:
@@ -71,6 +99,15 @@ def budgets() -> Budgets:
 def by_device(cpu: Callable[[], Value], accelerator: Callable[[], Value]) -> Value:
     """One value in two forms. Both are traced, and the one for the device that runs the program is compiled."""
     return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
+
+
+def exact_products(platform: str | None = None) -> AbstractContextManager[None]:
+    """A context in which products have float32's full precision on that platform, or else on the one in use.
+
+    By default a GPU or a TPU rounds the factors to a few digits, which reorders top-10 lists. A CPU is exact by
+    default, and asking it for precision sends small batched products to kernels that are many times slower.
+    """
+    return nullcontext() if (platform or jax.default_backend()) == "cpu" else jax.default_matmul_precision("highest")
 
 
 def compiler_options(light: bool = False) -> dict[str, Any]:
@@ -93,11 +130,17 @@ def repeatable_options() -> dict[str, Any]:
 
 
 def jit_with(options: Callable[[], dict[str, Any]], **arguments: Any) -> Callable[..., Any]:
-    """`jax.jit` as a decorator, with compiler options that are chosen at the first call, once the device is known."""
+    """`jax.jit` as a decorator, with exact products. The options are chosen once the device is known."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         jitted = cache(lambda: jax.jit(function, compiler_options=options(), **arguments))
-        return wraps(function)(lambda *args: jitted()(*args))
+
+        @wraps(function)
+        def call(*args: Any) -> Any:
+            with exact_products():
+                return jitted()(*args)
+
+        return call
 
     return decorate
 

@@ -13,6 +13,8 @@ import psutil
 
 MEMBERSHIPS = Path("/proc/self/cgroup")
 GROUPS = Path("/sys/fs/cgroup")
+MAPS = Path("/proc/self/maps")
+MOST_MAPS = Path("/proc/sys/vm/max_map_count")
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:
@@ -46,6 +48,13 @@ def host_memory() -> float:
     if hasattr(process, "rlimit") and (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         limits.append(most - used.vms + used.rss)
     return min(limits)
+
+
+def free_memory_maps() -> float:
+    """How many more regions of memory the process may map. Only Linux has a limit."""
+    with suppress(OSError):
+        return int(MOST_MAPS.read_text()) - MAPS.read_bytes().count(b"\n")
+    return math.inf
 
 
 def peak_memory() -> int:

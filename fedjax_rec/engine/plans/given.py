@@ -1,4 +1,7 @@
-"""The data that every device has whole: features, and which items are new. It is an argument of the program."""
+"""The data that every device has whole: features, which items are new, and the noise's salt.
+
+It is an argument of the program.
+"""
 
 from typing import Any
 
@@ -7,10 +10,12 @@ from jax import Array
 
 from fedjax_rec.data import Dataset
 from fedjax_rec.data.features.table import Encoded
+from fedjax_rec.key import KeyValues
 
 from ..arrays import FeatureTable, Params, take
 
 ITEM_FEATURES, USER_FEATURES, NEW_ITEMS = GIVEN = "item_features", "user_features", "new_items"
+SALT = "salt"
 
 
 def given_of(names: set[str], data: Dataset, trained_on: Dataset | None = None) -> Params:
@@ -26,6 +31,11 @@ def given_of(names: set[str], data: Dataset, trained_on: Dataset | None = None) 
             users if data.user_features else _of_nobody(users, data.users), data.users
         )
     return given
+
+
+def salt_of(config: KeyValues, data: Dataset) -> Params:
+    """Two words that make the noise another on other training data. Two runs' noise then never cancels."""
+    return {SALT: np.frombuffer(data.training_digest, "<u4", 2)} if config.get("privacy.noise_from") == "data" else {}
 
 
 def _of_nobody(users: Encoded, count: int) -> Encoded:

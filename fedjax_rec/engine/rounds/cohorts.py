@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from fedjax_rec.errors import InputError
@@ -74,26 +73,17 @@ def _by_priority(round: Round, numbers: Array, present: Array) -> Array:
     return present & take(chosen, places)
 
 
-class Draws(NamedTuple):
-    """`[users]`"""
-
-    rounds: Array  # in how many each is drawn
-    first: Array  # the first of them from 0, or else the number of all rounds
-
-
-def draws(plan: Plan, rng: Array, users: np.ndarray, rounds: int) -> Draws:
-    """The turns of these users in a run started with `rng`. Under a rule with priorities, any round may be one."""
+def rounds_drawn(plan: Plan, rng: Array, rounds: int) -> Array:
+    """`[clients]`: in how many rounds each is drawn, in a run started with `rng`. By priority, it may be in all."""
     if plan.cohort.has_priorities:
-        return Draws(jnp.full(len(users), rounds), jnp.zeros(len(users), int))
-    return _draws(plan, dict(plan.numbers), rng, users, rounds)
+        return jnp.full(plan.clients, rounds)
+    return _rounds_drawn(plan, dict(plan.numbers), rng, rounds)
 
 
 @partial(jax.jit, static_argnames="plan")
-def _draws(plan: Plan, numbers: Mapping[str, Any], rng: Array, users: Array, rounds: int) -> Draws:
-    def add(round: Array, so_far: Draws) -> Draws:
-        drawn = plan.at(numbers).cohort.drawn(round_streams(seed_of(rng), round).cohort, users)
-        total = so_far.rounds + drawn
-        return Draws(total, so_far.first + (total == 0))
+def _rounds_drawn(plan: Plan, numbers: Mapping[str, Any], rng: Array, rounds: int) -> Array:
+    def add(round: Array, so_far: Array) -> Array:
+        stream = round_streams(seed_of(rng), round).cohort
+        return so_far + plan.at(numbers).cohort.drawn(stream, jnp.arange(plan.clients))
 
-    none = jnp.zeros(len(users), jnp.int32)
-    return jax.lax.fori_loop(0, rounds, add, Draws(none, none))
+    return jax.lax.fori_loop(0, rounds, add, jnp.zeros(plan.clients, jnp.int32))

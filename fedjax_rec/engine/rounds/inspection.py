@@ -14,6 +14,7 @@ from ..batching.size_classes import SizeClass, of_users
 from ..interface import Client, Upload
 from ..local.negatives import Samples
 from ..machine.devices import AXIS
+from ..machine.hardware import exact_products
 from ..plans.plan import Plan
 from .clients import Turn, begin_turn, finish_turn
 from .opening import Round
@@ -73,7 +74,7 @@ def inspect(plan: Plan, state: State, turns: Sequence[Turn], population: Array, 
         jax.tree.map(itemgetter(device), turn) for turn in turns for device in np.flatnonzero(turn.data.number == user)
     ]
     turn, state = jax.tree.map(jnp.asarray, (_unpadded(plan, turn), state))
-    with jax.disable_jit(), jax.default_matmul_precision("highest"):
+    with jax.disable_jit(), exact_products():
         trained, outcome = finish_turn(Round(plan, state, population=population), turn)
         return Inspection(
             params=trained.params,
@@ -89,7 +90,7 @@ def _unpadded(plan: Plan, turn: Turn) -> Turn:
     samples = turn.samples
     real = samples.ids < plan.items
     rows = np.flatnonzero(real)
-    places = np.append(np.cumsum(real) - 1, len(rows))  # each row's new number, and then padding's
+    places = np.concatenate([np.cumsum(real) - 1, [len(rows)]])  # each row's new number, and then padding's
     size = int(data.size)
     return replace(
         turn,

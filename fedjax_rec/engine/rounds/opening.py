@@ -19,7 +19,7 @@ from ..local.negatives import Samples, with_extra_rows, with_other_rows
 from ..local.tasks import ClientData
 from ..local.urn import Urn
 from ..machine.devices import AXIS
-from ..plans.given import NEW_ITEMS, for_client
+from ..plans.given import NEW_ITEMS, SALT, for_client
 from ..plans.plan import Plan
 from ..plans.storage import shapes_of
 from .state import State, round_streams
@@ -54,6 +54,7 @@ class Round:
             kept=state.kept,
             streams=round_streams(state.seed, state.round, plan.config["client.resample"]),
             delay=plan.config["network.delay"],
+            salt=plan.given.get(SALT),
         )
         self.transforms = [self._part(type(transform), self.server) for transform in plan.transforms]
         self.populations = [self._part(make, self.server) for make in plan.makers.populations]

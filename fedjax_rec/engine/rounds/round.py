@@ -107,6 +107,8 @@ def collect(round: Round) -> Collected:
         metrics = with_measures(metrics, "The clip", norm_quantiles(norms))
     metrics |= {"cohort": cohort, "arrived": arrived}
     ready = aggregator.ready(arrived, rule_state)
+    if type(aggregator).ready is not Aggregator.ready:
+        metrics = with_measures(metrics, aggregator.name, {"stepped": jnp.asarray(ready, int)})
     return Collected(replace(state, clients=tuple(clients), kept=kept), aggregate, ready, metrics)
 
 

@@ -17,7 +17,6 @@ from ..arrays import largest, put, take
 from ..machine.hardware import budgets
 
 _SLICES = 8  # a block's rows are counted in so many slices, which XLA adds in one loop
-_COLUMNS = 16  # of lists that are gathered at once
 _GROUP = 16  # neighbours, of which a search for the best items first looks at the best alone
 
 
@@ -30,13 +29,14 @@ class Lists(NamedTuple):
 
     def fold(self, visit: Callable[[Array, Array], Array], carry: Array, padding: int) -> Array:
         """Call `visit(ids, carry)` on `[clients, a few]` of the items at a time, until the longest list ends."""
+        few = budgets().list_columns
 
         def step(i: Array, carry: Array) -> Array:
-            columns = (i * _COLUMNS + jnp.arange(_COLUMNS))[None]
+            columns = (i * few + jnp.arange(few))[None]
             ids = take(self.items, self.starts[:, None] + columns)
             return visit(jnp.where(columns < self.sizes[:, None], ids, padding), carry)
 
-        return jax.lax.fori_loop(0, largest(-(-self.sizes.max() // _COLUMNS)), step, carry)
+        return jax.lax.fori_loop(0, largest(-(-self.sizes.max() // few)), step, carry)
 
 
 def count_ahead(

@@ -1,5 +1,6 @@
 """Score the whole catalogue for a client, and rank its held-out items."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..machine.hardware import budgets
 from ..plans.costs import score_cost
 from ..plans.plan import Plan
 from ..rounds.opening import Round
-from ..rounds.state import ClientState, State
+from ..rounds.state import ClientState, State, round_streams
 from .ranking import count_ahead
 
 
@@ -75,13 +76,22 @@ class Scorer:
         user = take(group.data.number, slot)
         copy, last_round = take((own.copy, own.last_round), slot)
         old = self.round.plan.old_tables
-        began_with = {name: x[0] if old == 1 else x[last_round % old] for name, x in self.state.old_tables.items()}
+        began = self._round_received(user, last_round)
+        began_with = {name: x[0] if old == 1 else x[began % old] for name, x in self.state.old_tables.items()}
         rows = self.round.download(user, copy.ids) | self._storage.gather(stored, slot, copy.ids) | personal
         local = method.score(params | copy.params | began_with)
         local = local.at[copy.ids].set(method.score(rows | copy.params), mode="drop")
         # A client that never took part, or whose table is gone, has only the server's.
-        has_copy = (last_round >= 0) & (self.state.round - last_round <= old if began_with else True)
+        has_copy = (last_round >= 0) & (self.state.round - began <= old if began_with else True)
         return jnp.where(has_copy, local, scores)
+
+    def _round_received(self, user: Array, round: Array) -> Array:
+        """The round whose table a client trained on in `round`. Under `network.delay` it may be an earlier one."""
+        server = self.round.server
+        if not server.delay:
+            return round
+        lag = replace(server, streams=round_streams(self.state.seed, round)).lag(user)
+        return jnp.maximum(round - lag, 0)
 
     def _stored(self, group: SizeClass, own: ClientState, slot: Array) -> Params:
         stored = only(self._storage.own, own.private)

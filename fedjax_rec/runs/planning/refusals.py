@@ -8,7 +8,7 @@ from fedjax_rec.attacks.attack import fakes_in
 from fedjax_rec.config import AUDIT_KEYS, OF_FEDERATION, Config
 from fedjax_rec.data import Dataset, check_ordered
 from fedjax_rec.data.new_items import new_pool
-from fedjax_rec.engine import Plan, first_step
+from fedjax_rec.engine import Plan, cohort_size, first_step
 from fedjax_rec.errors import InputError
 
 
@@ -26,6 +26,7 @@ def check_new_run(config: Config, data: Dataset | None) -> None:
     _check_attack(config, plan)
     _check_tracked_uploads(config, plan)
     _check_rates(config)
+    _check_server_steps(config, plan)
     if config["eval.items"] == "new":
         _check_new_items(config, data)
     if config["data.split"] == "none":
@@ -65,6 +66,24 @@ def _check_attack(config: Config, plan: Plan) -> None:
         raise InputError(
             f"The attack would never start: it waits for {first} of the {config['rounds']} rounds. {cure}."
         )
+
+
+def _check_server_steps(config: Config, plan: Plan) -> None:
+    never = "so the server would never step"
+    if config.values.get("network.dropout") == 1:
+        raise InputError(f"network.dropout=1 loses every upload, {never}.")
+    if (chances := config.objects.get("network.chances")) and not any(chances.values):
+        raise InputError(f"network.chances lets nobody take part, {never}.")
+    if "server.buffer" in config.values and "server.buffer" not in config.objects:
+        fixed = not (plan.cohort.secret or "participation" in config.objects)
+        share = config["participation"] if fixed else 1
+        fakes = fakes_in(plan)
+        cohort = int(cohort_size(share, plan.clients)) + (math.ceil(share * int(fakes.count())) if fakes else 0)
+        if config["server.buffer"] > (most := cohort * config["rounds"]):
+            raise InputError(
+                f"server.buffer={config['server.buffer']:g} is above the {most:,} uploads that {config['rounds']:,} "
+                f"rounds can bring, {never}. Lower it, or give more rounds."
+            )
 
 
 def _check_tracked_uploads(config: Config, plan: Plan) -> None:

@@ -3,7 +3,6 @@
 import difflib
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -27,6 +26,7 @@ _TOLERANCE = 0.01
 _ROUNDING = 1e-4
 _CLIENTS = 8
 _CUTS = 8
+_EVERYONE = {"participation": 1.0}
 _vetted: set[Any] = set()
 
 
@@ -146,8 +146,16 @@ def warn_of_mistakes(config: Config, data: Dataset) -> None:
     warnings: list[str | None] = [*misspelt_hooks(config)]
     by_size = np.argsort(data.train.sizes, kind="stable")
     few = data.of(np.sort(by_size[~data.forgotten[by_size]][:_CLIENTS]))
-    with suppress(Exception):  # the code may need the whole data. Any real error comes again in the run itself
-        warnings.append(looking_ahead(config, few))
-        warnings.append(padding_fault(config.replace({"participation": 1.0}), few))
+    checks = {"looks ahead": (looking_ahead, config), "depends on padding": (padding_fault, config.replace(_EVERYONE))}
+    for question, (check, keys) in checks.items():
+        try:
+            warnings.append(check(keys, few))
+        except InputError:  # the run itself raises it again
+            pass
+        except Exception as error:  # the code may need the whole data
+            warnings.append(
+                f"Could not check whether {config['method']} {question}: on a few clients it raised "
+                f"{type(error).__name__}. fr.check shows where."
+            )
     for warning in filter(None, warnings):
         logging.getLogger("fedjax_rec").warning(warning)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fedjax_rec.evaluation.groups import Trait
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.storage import Output, rank_numbers
+from fedjax_rec.storage import Output, opened_archive, rank_numbers
 
 from .result import NO_RANKS, Result
 
@@ -77,5 +77,5 @@ def stored_traits(columns: Mapping[str, np.ndarray]) -> dict[str, Trait]:
 
 def read_ranks(folder: Path, ids: dict[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
     """The columns of numbers."""
-    with np.load(folder / RANKS) as stored:
+    with opened_archive(folder / RANKS) as stored:
         return {name: stored[name] for name in stored if name not in ("user", "item")} | rank_numbers(stored, ids)

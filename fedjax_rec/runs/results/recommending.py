@@ -57,7 +57,7 @@ class Recommender:
 
     def for_newcomer(self, items: Iterable[object], k: int) -> pd.DataFrame:
         """`items` has the oldest first."""
-        ids = list(dict.fromkeys(map(str, items)))
+        ids = latest_of(map(str, items))
         numbers = pd.Index(self._whole.item_ids).get_indexer(ids)
         if unknown := [x for x, number in zip(ids, numbers, strict=True) if number < 0]:
             raise InputError(f"No item {', '.join(map(repr, unknown[:10]))} in the data.")
@@ -146,6 +146,11 @@ class Recommender:
         new = np.setdiff1d(np.arange(self._whole.items), known)
         best = new[np.argsort(-own[new], kind="stable")[:k]]
         return pd.DataFrame({"item": self._whole.item_ids[best], "score": own[best]})
+
+
+def latest_of(ids: Iterable[str]) -> list[str]:
+    """An id that comes again keeps its last place."""
+    return list(dict.fromkeys(reversed(list(ids))))[::-1]
 
 
 def _roomy(history: int) -> list[int]:

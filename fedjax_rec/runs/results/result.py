@@ -38,6 +38,10 @@ PROTOCOLS = {
 }
 NO_RANKS = Ranks(*np.zeros((4, 0), int))
 _MOST_REMARKS = 3
+_UNTRAINED = (
+    "UNTRAINED: too few uploads arrived for the server ever to step, so the metrics say nothing of the method. "
+    "Give more rounds or a larger participation, or a lower network.dropout or server.buffer."
+)
 
 
 class Note(NamedTuple):
@@ -65,7 +69,7 @@ class Result(Report):
     Under `privacy.epsilon_total` or `data.split=none` that is the last round. An attack's `er@10` is always the last's.
 
     Attributes:
-        status: `ok` or `diverged`.
+        status: `ok`, `diverged`, or `untrained` if the server never stepped on an upload.
         config: the value of every key.
         history: a row a round, with means over the cohort and the `val_` metrics.
         test: each test metric. They are NaN if the run diverged before it had a best round.
@@ -117,7 +121,12 @@ class Result(Report):
     @property
     def exact(self) -> bool:
         """False if users were forgotten, but the run started from parameters that they may have trained."""
-        return not (self.data.forgotten.any() and self.resolved.start)
+        return not (self._forgotten and self.resolved.start)
+
+    @property
+    def _forgotten(self) -> int:
+        """How many users. One that only the run's start had leaves no place in the data."""
+        return self.config.get("data.forgotten", int(self.data.forgotten.sum()))
 
     @cached_property
     def _evaluated(self) -> np.ndarray:
@@ -215,7 +224,7 @@ class Result(Report):
             "best_round": self.best_round,
             "divergence": self.divergence and asdict(self.divergence),
             "data": self.data.summary(),
-            "forgotten": {"users": int(self.data.forgotten.sum()), "exact": self.exact},
+            "forgotten": {"users": self._forgotten, "exact": self.exact},
             "evaluated_users": len(self._evaluated),
             "test": with_null(self.test),
             "standard_error": with_null(self.standard_error),
@@ -237,7 +246,7 @@ class Result(Report):
         users = np.count_nonzero(~data.forgotten)
         tested = "test" if len(self._evaluated) == users else f"test of {len(self._evaluated):,} users"
         end = f"{tested} at round {self.best_round} of {self.config['rounds']}" if self.test_ranks else "no test"
-        end = end if self.status == "ok" else f"diverged; {end}"
+        end = end if self.status == "ok" else f"{self.status}; {end}"
         return f"{name} on {users:,} users and {data.items:,} items: {end}"
 
     def table(self) -> pd.DataFrame:
@@ -253,7 +262,7 @@ class Result(Report):
         return [note.text for note in self._notes()]
 
     def _notes(self) -> list[Note]:
-        warnings = [Note("run", text) for text in self._warnings()]
+        warnings = [Note("setting" if self.status == "untrained" else "run", text) for text in self._warnings()]
         return [
             *warnings,
             Note("setting", self._protocol()),
@@ -267,14 +276,18 @@ class Result(Report):
         return PROTOCOLS[self.config["protocol"]]
 
     def _warnings(self) -> list[str]:
+        if self.status == "untrained":
+            return [_UNTRAINED]
         return [] if self.status == "ok" else [self._divergence()]
 
     def _remarks(self) -> Iterator[Note]:
         """The most pressing first."""
         data = self.data
         of_setting = partial(Note, "setting")
-        if data.forgotten.any():
+        if self._forgotten:
             yield of_setting(self._forgetting())
+        if not data.has_held_out and (unchosen := self._left_at_defaults()):
+            yield of_setting(f"Validation could not choose {unchosen}. `retrain` takes an earlier run's choice.")
         for text in data.notes:
             if text.startswith(CHECK):
                 yield of_setting(f"Check the data: {text.removeprefix(CHECK)}.")
@@ -309,8 +322,14 @@ class Result(Report):
         if self.chosen:
             yield Note("run", f"Validation chose {' and '.join(f'{key}={x:g}' for key, x in self.chosen.items())}.")
 
+    def _left_at_defaults(self) -> str:
+        """The keys that the preset leaves to validation, and that were not given."""
+        config = self.resolved
+        automatic = [key for key, x in config.method.presets[config["preset"]].items() if x == "auto"]
+        return " and ".join(key for key in automatic if key not in config.given)
+
     def _forgetting(self) -> str:
-        count = self.data.forgotten.sum()
+        count = self._forgotten
         whom = f"{count:,} users" if count > 1 else "one user"
         if not self.exact:
             return f"It has forgotten {whom}, but NOT EXACTLY: it started from parameters that they may have trained."
@@ -361,7 +380,7 @@ class Result(Report):
             f"Data: {source}, with {self.data.some_ids()}.",
             self._times(),
             self._protocol(),
-            self.privacy["statement"] if self.privacy["epsilon_total"] is None else brief_statement(self.privacy),
+            self._privacy_in_brief(),
         ]
         if upload := self.bytes["upload_per_client"]:
             lines[1] += f" A client uploads {decimal(upload)} a round."
@@ -371,6 +390,12 @@ class Result(Report):
             checks = sum(text.startswith(CHECK) for text in self.data.notes)  # each changes what a score means
             remarks = [*remarks, legend][: max(checks + 1, _MOST_REMARKS)]
         return table.reset_index(names="metric"), [*self._warnings(), *lines, *remarks]
+
+    def _privacy_in_brief(self) -> str:
+        if self.privacy["epsilon_total"] is None:
+            return self.privacy["statement"]
+        outside = " Raw validation items chose the round, outside that ε." if self.resolved.validation_chooses else ""
+        return brief_statement(self.privacy) + outside
 
     def _divergence(self) -> str:
         note = describe_divergence(self.divergence, len(self.history), self.resolved, self.data)

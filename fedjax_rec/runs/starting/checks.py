@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config import Config, Start
+from fedjax_rec.config import Config, Start, set_by_everyone
 from fedjax_rec.data import Dataset, ItemLists
 from fedjax_rec.errors import InputError
 
@@ -14,15 +14,21 @@ from .parameters import Matched
 def start_from(earlier: Earlier, config: Config, data: Dataset) -> Start:
     _check_items(earlier.data, data)
     _check_features(earlier.data, data, config.bind(data).reads)
+    _check_held_out(_trained_on(earlier, leaks_anyway=config["protocol"] == "published"), config, data)
+    return inherited_from(earlier, config, data)
+
+
+def inherited_from(earlier: Earlier, config: Config, data: Dataset) -> Start:
+    """`data` has no item and no feature that the earlier run lacks. `trained_on` has the earlier run's catalogue."""
     matched = Matched(earlier, config.bind(data), data)
     if not matched.names:
         raise InputError(f"init is a run of {earlier.keys['method']}, which has no parameter of {config['method']}'s.")
-    trained_on = _trained_on(earlier, leaks_anyway=False)
-    _check_held_out(_trained_on(earlier, leaks_anyway=True) if config["protocol"] == "published" else trained_on, data)
     known = (matched.users >= 0).sum()
     note = f"Started from {', '.join(matched.names)} of {earlier.keys['method']} at its round {earlier.round}"
     note += f", which had {known:,} of these {data.users:,} users." if known < data.users else "."
-    return Start(note=note, privacy=earlier.privacy, trained_on=trained_on, parameters=matched)
+    # A stored summary may state an ε that these keys do not allow.
+    privacy = {"epsilon_total": None} if set_by_everyone(earlier.keys, earlier.data) else earlier.privacy
+    return Start(note=note, privacy=privacy, trained_on=_trained_on(earlier, leaks_anyway=False), parameters=matched)
 
 
 def _check_items(earlier: Dataset, data: Dataset) -> None:
@@ -60,7 +66,7 @@ def _pairs(lists: ItemLists, numbers: np.ndarray) -> np.ndarray:
     return (numbers[lists.owners()].astype(np.int64) << 32) | lists.items
 
 
-def _check_held_out(trained_on: Dataset, data: Dataset) -> None:
+def _check_held_out(trained_on: Dataset, config: Config, data: Dataset) -> None:
     held_out = data.validation | data.test
     numbers = pd.Index(trained_on.user_ids).get_indexer(data.user_ids)
     leaks = np.flatnonzero(np.isin(_pairs(held_out, numbers), trained_on.train.pairs()))
@@ -71,3 +77,10 @@ def _check_held_out(trained_on: Dataset, data: Dataset) -> None:
             f"init has trained on {len(leaks):,} of this run's held-out items, such as {item!r} of user {user!r}, so "
             "they would leak. Start from a run with the same split, under protocol=strict."
         )
+    if config["data.split"] == "new-items" or config["eval.items"] == "new":
+        new = np.unique(held_out.items[data.new_items[held_out.items]])
+        if len(seen := new[~trained_on.new_items[new]]):
+            raise InputError(
+                f"init has trained on {len(seen):,} of the items that this run holds out as new, such as "
+                f"{data.item_ids[seen[0]]!r}, so they would leak. Start from a run with the same split."
+            )

@@ -1,8 +1,9 @@
-"""An earlier run's parameters, put in a new run's first state. Users are matched by id."""
+"""An earlier run's parameters, put in a new run's first state. Users and items are matched by id."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import pandas as pd
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Method, Params, Plan, Simulator, State
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import from_arrays, leaf_name, to_arrays
+from fedjax_rec.storage import Arrays, from_arrays, leaf_name, to_arrays
 
 from .earlier import Earlier
 
@@ -51,10 +52,38 @@ class Matched:
         for name in self.names:
             for leaf, _ in self._leaves(name):
                 if name in storage.records:
-                    arrays[f"shared/{leaf}"][known] = self.earlier.arrays[f"shared/{leaf}"][self.users[known]]
+                    arrays[f"shared/{leaf}"][known] = self._arrays[f"shared/{leaf}"][self.users[known]]
                 elif name in storage.private:
                     self._copy_private(leaf, storage[name].history_only, sim.bounds, arrays)
         return from_arrays(sim, arrays, with_probes=True)
+
+    @cached_property
+    def _arrays(self) -> Arrays:
+        """The earlier run's, without the rows of the items and the features that have been forgotten since."""
+        arrays = dict(self.earlier.arrays)
+        prefixes = "shared/", *(f"clients/{i}/private/" for i in range(len(self.earlier.bounds)))
+        for name in self.plan.storage.own if self._staying else ():
+            for (leaf, shape), prefix in product(self._wanted_shapes(name).items(), prefixes):
+                if prefix + leaf in arrays:
+                    arrays[prefix + leaf] = self._narrowed(arrays[prefix + leaf], shape)
+        return arrays
+
+    @cached_property
+    def _staying(self) -> list[np.ndarray]:
+        """Marks of what this run still has of the earlier one's items and features, if it lacks any."""
+        before = self.earlier.data
+        names = [(before.item_ids, self.data.item_ids)]
+        for role in ("item", "user"):
+            old, new = (getattr(x, f"encoded_{role}s") for x in (before, self.data))
+            names += [(old.names, new.names)] if old and new else []
+        return [stays for old, new in names if not (stays := pd.Index(old).isin(new)).all()]
+
+    def _narrowed(self, array: np.ndarray, shape: list[Any]) -> np.ndarray:
+        """An axis is one of items or of features if its old and its new length are both theirs, and no other's."""
+        for axis in range(-min(len(shape), array.ndim), 0):
+            fitting = [x for x in self._staying if (len(x), x.sum()) == (array.shape[axis], shape[axis])]
+            array = array.compress(fitting[0], axis) if len(fitting) == 1 else array
+        return array
 
     def _leaves(self, name: str) -> Iterator[tuple[str, Any]]:
         """A parameter's leaves by their stored names, as one client holds them."""
@@ -71,7 +100,7 @@ class Matched:
         kind = self.plan.storage[name]
         prefix = "shared/" if kind.shared else "clients/0/private/"
         shapes = {}
-        for key, x in self.earlier.arrays.items():
+        for key, x in self._arrays.items():
             if f"{key}/".startswith(f"{prefix}{name}/") and x.size:
                 shape: list[Any] = list(x.shape[1:] if kind.per_client or not kind.shared else x.shape)
                 of_history = kind.history_only and shape[:1] == self.earlier.bounds[:1]
@@ -80,7 +109,7 @@ class Matched:
 
     def _shared(self, name: str) -> Any:
         def stored(path: Any, like: jax.ShapeDtypeStruct) -> np.ndarray:
-            found = self.earlier.arrays.get(f"shared/{leaf_name(path)}", np.zeros(like.shape))
+            found = self._arrays.get(f"shared/{leaf_name(path)}", np.zeros(like.shape))
             return found.view(like.dtype) if found.dtype.kind == "V" else found.astype(like.dtype)
 
         return jax.tree.map_with_path(stored, {name: self.plan.storage[name].shapes(self.plan.items)})[name]
@@ -95,7 +124,7 @@ class Matched:
                 slots = np.flatnonzero(places >= 0)
                 if not len(slots):
                     continue
-                source = self.earlier.arrays[f"clients/{j}/private/{leaf}"]
+                source = self._arrays[f"clients/{j}/private/{leaf}"]
                 if of_history:
                     new, old = self._same_items(users[slots], target.shape[1], source.shape[1])
                     target[slots[new[0]], new[1]] = source[places[slots][old[0]], old[1]]
@@ -105,8 +134,10 @@ class Matched:
     def _same_items(self, users: np.ndarray, width: int, old_width: int) -> tuple[Any, Any]:
         """Where the items that both histories of these users have stand now, and stood before: each as (user, row)."""
         owners = np.arange(len(users), dtype=np.int64)[:, None] << 32
-        now = owners + self.data.train.padded(users, width, self.data.items)
-        before = owners + self.earlier.data.train.padded(self.users[users], old_width, self.data.items + 1)
+        earlier = self.earlier.data
+        numbers_then = pd.Index(earlier.item_ids).get_indexer(self.data.item_ids)[self.data.train.items]
+        now = owners + self.data.train.padded(users, width, earlier.items, numbers_then)
+        before = owners + earlier.train.padded(self.users[users], old_width, earlier.items + 1)
         _, new, old = np.intersect1d(now, before, return_indices=True)
         return np.divmod(new, width), np.divmod(old, old_width)
 

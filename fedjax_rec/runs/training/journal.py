@@ -19,7 +19,6 @@ from fedjax_rec.storage import Arrays, Output, checkpoints, from_arrays, to_arra
 from ..results.by_client import ByClient
 from ..results.files import ROUNDS
 from .interrupts import Interrupted
-from .validations import Validations
 
 CHECKPOINTS = "checkpoints"
 _TRAINING_PER_SAVING = 20
@@ -40,11 +39,18 @@ class Progress:
     validation: dict[str, float] = field(default_factory=dict)
     best: State | None = None
     by_client: ByClient = field(default_factory=ByClient)
-    validations: Validations = field(default_factory=Validations)
 
     @property
     def over(self) -> bool:
         return self.diverged or self.stopped
+
+    @property
+    def status(self) -> str:
+        """A run is `untrained` if no upload has arrived, or if the server's rule has never let it step."""
+        if self.diverged:
+            return "diverged"
+        trained = all(any(row.get(name, 1) for row in self.rows) for name in ("arrived", "stepped"))
+        return "ok" if trained else "untrained"
 
 
 @dataclass(frozen=True)
@@ -72,13 +78,7 @@ class Checkpoint:
     def progress(self, sim: Simulator) -> Progress:
         best = None if self.facts["best_round"] is None else self.state(sim, self.facts["best_round"])
         facts = dict(self.facts)
-        return Progress(
-            rows=facts.pop("history"),
-            best=best,
-            by_client=ByClient.restored(self.arrays),
-            validations=Validations.restored(self.arrays),
-            **facts,
-        )
+        return Progress(rows=facts.pop("history"), best=best, by_client=ByClient.restored(self.arrays), **facts)
 
 
 def _newest_first(run: Path) -> list[Path]:
@@ -149,7 +149,7 @@ class Journal:
         if progress.best_round in (None, progress.rounds):
             del states["best"]
         arrays = {f"{kind}/{name}": x for kind, one in states.items() for name, x in to_arrays(sim, one).items()}
-        arrays |= facts.pop("by_client").stored() | facts.pop("validations").stored()
+        arrays |= facts.pop("by_client").stored()
         if not (run := self._output.mine):
             return
         try:

@@ -44,8 +44,6 @@ def train(
     No test score is computed until a run's `result` is asked for.
     """
     runs = [Tracker(sim, config, evaluators) for config in configs]
-    # Only a run that is saved, and that leaves some clients out, can have checkpoints that a user did not touch.
-    runs[0].keeps_ranks = journal is not None and configs[0]["participation"] < 1
     together = vmapped > 1
     start = time.perf_counter()
     hyper = runs[0].sim.hyper

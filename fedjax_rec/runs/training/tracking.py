@@ -98,7 +98,6 @@ class Tracker:
         self.chosen: dict[str, float] = {}
         self.most_rounds = 0
         self.compile_s = 0.0
-        self.keeps_ranks = False  # of each validation
         self.divergence: Divergence | None = None
         self.last_finite: State | None = None
         self._config = config
@@ -154,13 +153,11 @@ class Tracker:
         progress = self.progress
         config = self._config
         validate = self._evaluators.validate
-        ranks, scores, _ = self._scores(validate, self.sim, state)
+        scores = self._scores(validate, self.sim, state)[1]
         if not (scores if validate else _finite((state.shared, [own.private for own in state.clients]))):
             progress.diverged = True
             return
         progress.rows[round - 1] |= {f"val_{name}": score for name, score in scores.items()}
-        if self.keeps_ranks and ranks is not None:
-            progress.validations.add(round, ranks)
         if self._evaluators.target is not None:
             self._latest = copied(state) if will_be_donated else state
         if config.gives_last_round:
@@ -219,15 +216,16 @@ class Tracker:
         rows = pd.DataFrame(self.progress.rows)
         data = self._evaluators.data
         test = self._test(rows) if data.has_held_out else _Test(validation=progress.validation)
-        sound = not progress.diverged and (test.ranks is not None or not data.has_held_out)
-        privacy = privacy_of(config, self._plan, self.most_rounds, progress.stopped and len(rows) < config["rounds"])
+        finite = test.ranks is not None or not data.has_held_out
+        stopped_early = progress.stopped and len(rows) < config["rounds"]
+        privacy = privacy_of(config, self._plan, self.most_rounds, stopped_early, data)
         each = self._bytes["upload_per_client"]
         arrived = {"upload_per_round": round(each * rows["arrived"].mean())} if each and "arrived" in rows else {}
         baselines: dict[str, dict[str, float]] = {"popularity": {}}
         for metric, value in test.floor.items():
             baselines.setdefault(baseline_of(metric), {})[metric] = value
         return Result(
-            status="ok" if sound else "diverged",
+            status=progress.status if finite else "diverged",
             config=config.values,
             data=data,
             history=rows,

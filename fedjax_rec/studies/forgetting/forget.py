@@ -4,14 +4,12 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import flax.linen as nn
 import jax
-import numpy as np
 
 from fedjax_rec.config import KEYS, Config, ConfigSource, as_probes, merged
-from fedjax_rec.data.forgetting import numbers_of, without_users
+from fedjax_rec.data.forgetting import Erasure
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Layer
 from fedjax_rec.runs import replacing
@@ -24,14 +22,13 @@ from fedjax_rec.runs.resume import Begun
 from fedjax_rec.runs.run import finished
 from fedjax_rec.runs.starting.earlier import Earlier
 from fedjax_rec.runs.training.interrupts import Interrupted
-from fedjax_rec.runs.training.journal import CHECKPOINTS, log
-from fedjax_rec.storage import Folder, Output, checkpoints
+from fedjax_rec.runs.training.journal import log
+from fedjax_rec.storage import Folder, Output
 from fedjax_rec.theory import Gamma, Skew
 
 from ..skew import SkewReport
 from . import strategies
 from .other_files import check_other_files
-from .rewinding import Rewinding, can_rewind
 
 Users = str | int | Iterable[object]
 
@@ -47,7 +44,7 @@ def forget(
     config: ConfigSource = None,
     progress: bool | None = None,
 ) -> Result:
-    """Erase users from a run. From a result it gives a new one, and a folder is changed in place.
+    """Erase users, and the items that only they had. A result gives a new one, and a folder is changed in place.
 
     Args:
         run: a result, or the `out` of a run.
@@ -94,12 +91,13 @@ def as_ids(users: Users) -> list[str]:
 
 
 def _from_result(run: Result, ids: list[str], strategy: str, rounds: int | None, progress: bool | None) -> Result:
-    users = numbers_of(run.data, ids)
-    data = without_users(run.data, users)
+    start = run.resolved.start
+    erasure = Erasure.of(ids, run.data, start.trained_on if start else None)
+    data = erasure.from_run(run.data)
     if strategy == "warm":
-        config = strategies.warm(run.resolved, Earlier.of(run), data, users, rounds)
+        config = strategies.warm(run.resolved, Earlier.of(run), data, erasure, rounds)
     else:
-        config = strategies.exact(_as_long_as(run.resolved, run.status, len(run.history)), run.data, data, users)
+        config = strategies.exact(_as_long_as(run.resolved, run.status, len(run.history)), run.data, data)
     return _without_start(finished(Output(None), None, config, data, make_simulator(config, data), progress))
 
 
@@ -113,34 +111,30 @@ def _in_folder(
     progress: bool | None,
 ) -> Result:
     before = begun.data()
-    if replacing.is_unreported(output) and not np.isin(ids, before.user_ids).any():
+    start = begun.start()
+    known = {*before.user_ids, *(start.trained_on.user_ids if start else ())}
+    if replacing.is_unreported(output) and known.isdisjoint(ids):
         log.warning("Finished an earlier command to forget. The run now has none of these users.")
         return load_run(begun.path, config=merged(layers))
     if jax.process_count() > 1:
         raise InputError("Forget in a folder from one host.")
-    users = numbers_of(before, ids)
-    data = without_users(before, users)
-    check_other_files(begun.path, ids)
+    erasure = Erasure.of(ids, before, start.trained_on if start else None)
+    data = erasure.from_run(before)
+    check_other_files(begun.path, [*erasure.users, *erasure.items])
     is_skew = any(map(output.has, SKEW_FILES))
     old = _stored_config(begun, layers, is_skew)
     begun.check_epsilon(old, before)
     if strategy == "warm":
-        config = strategies.warm(old, Earlier.of(begun.path), data, users, rounds)
+        config = strategies.warm(old, Earlier.of(begun.path), data, erasure, rounds)
     else:
-        config = strategies.exact(old, before, data, users)
+        config = strategies.exact(old, before, data)
     check_memory(config, data, saved=True)
 
     try:
         with replacing.replacement(output) as staged:
             folder = RunFolder(staged, resume=False, outdated=())
             sim = folder.plan(config, data)
-            if strategy == "exact" and can_rewind(old):
-                rewinding = Rewinding(before, begun.record["size_classes"], data, config, sim)
-                _save(staged, rewinding.checkpoints(begun.path, strategies.untouched_rounds(old, before, users)))
-            journal = folder.open_journal(config)
-            if journal.saved:
-                log.warning("Going on from round %s, which they did not touch.", journal.saved)
-            result = finished(staged, journal, config, data, sim, progress)
+            result = finished(staged, folder.journal, config, data, sim, progress)
             if is_skew:
                 SkewReport(result).save(staged)
     except Interrupted as stop:
@@ -165,12 +159,6 @@ def _as_long_as(config: Config, status: str | None, rounds: int) -> Config:
     """A callback that stopped the run is not there to stop it again."""
     stopped = status == "ok" and not config["eval.patience"] and "privacy.epsilon_total" not in config.values
     return config.replace({"rounds": rounds}) if stopped and 0 < rounds < config["rounds"] else config
-
-
-def _save(staged: Output, found: Iterable[tuple[dict[str, np.ndarray], dict[str, Any]]]) -> None:
-    for arrays, facts in found:
-        with staged.writing():
-            checkpoints.save(Path(staged.path or "", CHECKPOINTS, f"round-{facts['rounds']}"), arrays, facts)
 
 
 def _without_start(result: Result) -> Result:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.data import Dataset, ItemLists, mix
-from fedjax_rec.data.forgetting import numbers_of
+from fedjax_rec.data.forgetting import Erasure
 from fedjax_rec.errors import InputError
 from fedjax_rec.reports import Report, TableAndNotes, mean_and_margin, with_margin
 from fedjax_rec.runs.results.result import Result
@@ -61,16 +61,18 @@ def audit_forgetting(run: Result, users: Users, *, rounds: int | None = None, pr
     if not isinstance(run, Result):
         raise InputError(f"The audit takes a result, such as fr.load_run's, not a {type(run).__name__}.")
     ids = as_ids(users)
-    victims = numbers_of(run.data, ids)
-    victims = victims[run.data.train.sizes[victims] > 1][: max(_MOST_PAIRS // run.data.items, 1)]
+    erasure = Erasure.of(ids, run.data)
+    common = erasure.without_items(run.data)  # the three models share only the items that others have too
+    victims = erasure.numbers(common)
+    victims = victims[common.train.sizes[victims] > 1][: max(_MOST_PAIRS // common.items, 1)]
     if not len(victims):
-        raise InputError("The audit needs a user with at least two training items.")
+        raise InputError("The audit needs a user with at least two training items that others have too.")
     results = {
         "before": run,
         "warm": forget(run, ids, "warm", rounds=rounds, progress=progress),
         "exact": forget(run, ids, progress=progress),
     }
-    halves = _halved(run.data.of(victims))
+    halves = _halved(common.of(victims))
     found = {name: _recovered(result, halves) for name, result in results.items()}
     rated = run.sim.plan.task.rated
     metric = run.resolved.selection
@@ -105,7 +107,9 @@ def _halved(data: Dataset) -> Dataset:
 
 def _recovered(result: Result, halves: Dataset) -> np.ndarray:
     """For each user: the AUC of the hidden half against the items that they never touched, or its ratings' error."""
-    scores = np.asarray(result.recommender.scores_of_newcomers(halves))[:, : halves.items]
+    numbers = pd.Index(result.data.item_ids).get_indexer(halves.item_ids)
+    newcomers = halves.with_lists(lambda lists: replace(lists, items=numbers[lists.items].astype(np.int32)))
+    scores = np.asarray(result.recommender.scores_of_newcomers(newcomers))[:, numbers]
     if result.sim.plan.task.rated:
         owners = halves.test.owners()
         errors = scores[owners, halves.test.items].clip(*result.data.rating_range) - halves.ratings_of(halves.test)

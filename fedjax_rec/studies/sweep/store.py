@@ -50,6 +50,10 @@ class Outline:
         except (TypeError, KeyError) as error:
             raise InputError(f"{path / SWEEP.record} is damaged ({error}).") from error
 
+    @classmethod
+    def of_run(cls, run: Identity) -> Self:
+        return cls([], [""], [dict(run.keys)], [run.data], [run.code], [run.keys["seed"]])
+
     def protocol(self) -> str:
         return "published" if any(setting["protocol"] == "published" for setting in self.settings) else "strict"
 

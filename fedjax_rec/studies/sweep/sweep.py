@@ -176,7 +176,7 @@ def load_sweep(path: str | os.PathLike[str]) -> SweepTable:
         run = Begun.read(path).identity
         if run.keys.get("data.split") == "none":
             raise InputError(f"{path}: {NOTHING_HELD_OUT}")
-        outline = Outline([], [""], [dict(run.keys)], [run.data], [run.code], [run.keys["seed"]])
+        outline = Outline.of_run(run)
         records = {(0, run.keys["seed"]): Record.read(path)} if (path / SUMMARY).exists() else {}
     else:
         outline = Outline.read(path)
@@ -184,6 +184,21 @@ def load_sweep(path: str | os.PathLike[str]) -> SweepTable:
     if not records:
         raise InputError(f"{path} has no finished run yet.")
     return SweepTable.of(Sweep(outline, records))
+
+
+def table_of(source: object) -> SweepTable:
+    """The runs of a table, of a result, of what `fr.tune` gave, or of the folder of any of these."""
+    if isinstance(source, Result):
+        if not source.data.has_held_out:
+            raise InputError(NOTHING_HELD_OUT)
+        outline = Outline.of_run(source.resolved.identity(source.resolved.data_identity(source.data)))
+        record = Record.of(source.summary(), rank_columns(source), source.history)
+        return SweepTable.of(Sweep(outline, {(0, source.config["seed"]): record}))
+    if isinstance(source, str | os.PathLike):
+        return load_sweep(source)
+    if not isinstance(table := getattr(source, "results", source), SweepTable):
+        raise InputError(f"Give a result, a sweep's table, a tuning or a folder, not a {type(source).__name__}.")
+    return table
 
 
 def _open_files(configs: Sequence[Config], source: DataSource, inspection: Inspection | None) -> dict[Any, Dataset]:

@@ -14,6 +14,8 @@ import optuna
 import pandas as pd
 from optuna.trial import TrialState
 
+from fedjax_rec.storage import Lock
+
 from .journal import Journal
 from .space import Space
 
@@ -62,7 +64,7 @@ class Study:
 
     def _lock(self, name: object) -> Any:
         """The system frees it if its process is killed, which is how a dead trial is known."""
-        return filelock.FileLock(self._path / _RUNNING / f"{name}.lock") if self._path else nullcontext()
+        return Lock(self._path / _RUNNING / f"{name}.lock") if self._path else nullcontext()
 
     def alone(self) -> AbstractContextManager[Any]:
         """While no other process starts a trial or tests the winner."""

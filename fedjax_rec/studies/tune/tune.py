@@ -197,6 +197,8 @@ def _why_no_winner(trials: pd.DataFrame) -> str:
     refused = trials[trials["status"] == "refused"]
     diverged = (trials["status"] == "diverged").sum()
     causes = [f"{diverged} diverged, so search lower learning rates."] if diverged else []
+    if untrained := (trials["status"] == "untrained").sum():
+        causes.append(f"In {untrained} the server never stepped.")
     if len(refused):
         causes.append(f"{len(refused)} were refused, the first with: {refused['reason'].iloc[0]}")
     return f"None of the {len(trials)} trials finished: {' '.join(causes)}"
@@ -239,7 +241,7 @@ class _Trials:
 
         [run] = train(sim, [config], evaluators, on_rounds, callback=judge, batched=True)
         progress = run.progress
-        facts = {"status": "diverged" if progress.diverged else "pruned" if poor else "ok"}
+        facts = {"status": "pruned" if poor and not progress.diverged else progress.status}
         found = {"rounds_run": len(progress.rows), "best_round": progress.best_round} | run.chosen
         scores = {f"val_{name}": x for name, x in progress.validation.items()}
         return _NO_SCORE if progress.diverged else config.merit(progress.validation), facts | found | scores, bool(poor)
