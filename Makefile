@@ -2,19 +2,24 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
 NOTEBOOKS := $(patsubst notebooks/%,build/notebooks/%,$(wildcard notebooks/*.ipynb))
 
-.PHONY: run test test-full lint docs site
+.PHONY: run test test-methods test-parts test-manual test-full lint notebooks docs site
 
 run: $(VENV)/.product
 	$(BIN)/fedjax-rec run $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
-test-full: $(VENV)/.dev $(NOTEBOOKS)
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+# The slow tests, in three parts that can run on three machines.
+test-methods test-parts test-manual: test-%: $(VENV)/.dev
+	$(if $(filter manual,$*),$(MAKE) -j2 notebooks)
+	$(PYTEST) -m "slow and $*" $(ARGS)
+
+test-full: test test-methods test-parts test-manual
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -22,7 +27,9 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-docs: $(NOTEBOOKS)
+notebooks: $(NOTEBOOKS)
+
+docs: notebooks
 	$(MAKE) site
 
 site: $(VENV)/.dev

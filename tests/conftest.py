@@ -28,15 +28,22 @@ jax.config.update("jax_traceback_in_locations_limit", 0)  # as the command line 
 gc.set_threshold(50_000)  # tracing makes many small objects
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests of one method follow each other, in whatever file, so they find its simulator traced and compiled."""
+    """Mark each test with its third of `make test-full`.
+
+    The tests of one method then follow each other, in whatever file, and so find its simulator traced and compiled.
+    """
 
     def method(item):
         params = getattr(getattr(item, "callspec", None), "params", {})
         name = params.get("method", params.get("case"))
-        return name if isinstance(name, str) and name in fr.methods.METHODS and "tiny" in item.fixturenames else ""
+        return name if isinstance(name, str) and name in fr.methods.METHODS else ""
 
-    items.sort(key=method)
+    for item in items:
+        of_manual = item.path.stem in ("test_manual", "test_notebooks", "test_accuracy")
+        item.add_marker("manual" if of_manual else "methods" if method(item) else "parts")
+    items.sort(key=lambda item: method(item) if "tiny" in item.fixturenames else "")
 
 
 @pytest.fixture(scope="session", autouse=True)

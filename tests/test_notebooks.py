@@ -1,4 +1,4 @@
-"""`make docs` and `make test-full` run every notebook. This also looks at what the first one shows."""
+"""`make docs` and `make test-manual` run every notebook. This also looks at what the first one shows."""
 
 from pathlib import Path
 

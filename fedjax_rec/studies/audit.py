@@ -65,8 +65,8 @@ class AuditReport(Report):
             notes.append("epsilon_lower: what an attack on a worst-case user shows epsilon_total to be at least.")
         if "feature_auc" in table:
             notes.append("feature_: a guess at audit.feature from one upload. With no upload, its AUC is 0.5.")
-        if (table["status"] != "ok").any():
-            notes.append("A run that diverged or never trained is not attacked: none says nothing of its privacy.")
+        if (table["status"] == "diverged").any():
+            notes.append("A run that diverged is not attacked: none says nothing of its privacy.")
         if not all(mechanism_of(setting).local for setting in outline.settings):
             notes.append("Under central-gaussian the server sees no upload, so the attack reads the noisy sum.")
         return text, [*notes, self.runs.sweep.where()]

@@ -36,7 +36,7 @@ class Seen(NamedTuple):
 def attack_run(result: Result) -> dict[str, Any]:
     """Attack the first round and the one after the best. From whichever shows more, go on for `audit.rounds`."""
     column = result.config.get("audit.feature")
-    if result.status != "ok" or result.state is None:  # an attack that fails on NaN shows no safety
+    if result.status == "diverged" or result.state is None:  # an attack that fails on NaN shows no safety
         return dict.fromkeys(
             (*COLUMNS, *(feature_guess.MEASURES if column else ()), "audited_round", "audited_clients")
         )

@@ -44,7 +44,8 @@ def test_several_cut_offs_and_a_metric_of_your_own(by_ratio):
 
 
 @pytest.mark.slow
-def test_the_ranking_metrics_equal_ranx(by_ratio):
+def test_the_ranking_metrics_equal_ranx(by_ratio, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # its compiler lags behind the newest NumPy
     ranx, data = pytest.importorskip("ranx"), by_ratio.data
     scores, known = np.asarray(by_ratio.sim.scores(by_ratio.state, np.arange(data.users))), data.train | data.validation
     run = {str(u): {str(i): float(x) for i, x in enumerate(row) if i not in known[u]} for u, row in enumerate(scores)}

@@ -76,7 +76,7 @@ def folder(saved, tmp_path):
 def changed(frame):
     """The user with the longest history has a short one, of other items. Nobody else has the first."""
     user = frame["user"].value_counts().index[0]
-    own = pd.DataFrame({"user": user, "item": ["i10a", *(f"i{i:02}" for i in range(3, 30, 4))], "time": range(8)})
+    own = pd.DataFrame({"user": user, "item": ["i99", *(f"i{i:02}" for i in range(3, 30, 4))], "time": range(8)})
     return user, fr.load(pd.concat([frame[frame["user"] != user], own]))
 
 
@@ -178,6 +178,7 @@ def test_the_items_and_the_categories_that_only_they_had_go_too(with_her, tmp_pa
     assert after.data.item_ids[after.data.train[1]].tolist() == before.data.item_ids[before.data.train[1]].tolist()
 
 
+@pytest.mark.slow
 def test_warm_goes_on_from_the_rows_of_the_items_and_the_features_that_stay(with_her):
     before = fr.run(data=with_her, config=small("fedfm") | {"server.lr": 1e-20}, rounds=1)
     after = fr.forget(before, HER, "warm")
@@ -237,6 +238,7 @@ def test_a_user_who_is_only_in_the_start_is_forgotten(frame, saved, tmp_path):
     assert not shows(tmp_path, "u00") and after.summary()["forgotten"] == {"users": 1, "exact": False}
 
 
+@pytest.mark.slow
 def test_under_poisson_the_new_run_has_coins_of_its_own():
     data = fr.load("synthetic", {"data.clients": 100, "data.items": 30})
     keys = SMALL | {"privacy.mechanism": "central-gaussian", "cohort.rule": "poisson", "participation": 0.5}
