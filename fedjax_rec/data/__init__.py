@@ -7,4 +7,4 @@ from .keys import DATA_KEYS, OF_ALL_DATA, OF_FEATURES, OF_FILES, OF_SYNTHETIC, O
 from .ordering import check_ordered, timelines, with_validation
 from .readers.text import File, Text, reading
 from .sources.opening import DATAFRAME, MATRIX, SYNTHETIC, open_source
-from .split import CHECK, TEST, TRAIN, VALIDATION
+from .split import CHECK, READ, TEST, TRAIN, VALIDATION

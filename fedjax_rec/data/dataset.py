@@ -120,6 +120,7 @@ class Dataset:
     ratings: np.ndarray | None = None  # for each of `touched.items`
     item_features: Features | None = None
     user_features: Features | None = None
+    id_names: Mapping[str, str] = field(default_factory=dict)  # of the log's columns for `user` and `item`
 
     @property
     def users(self) -> int:

@@ -11,7 +11,7 @@ from .readers.values import DATE_ORDERS
 
 _SHARE: dict[str, Any] = {"positive": True, "most": 1, "traced": False}
 _SOURCES = "a file, `none`, or with generated data `synthetic`. In Python, a DataFrame, a mapping or a matrix too"
-_COLUMNS = "between commas, each as NAME or NAME:KIND. A kind is id, number, vector, category, flag or list"
+_COLUMNS = "between commas, each as NAME or NAME:KIND, and `+` for all the others"
 
 OF_FEATURES = {
     "data.item_features": Key("", f"the items' features: {_SOURCES}", optional=True),
@@ -91,7 +91,7 @@ OF_TABLES = {
     "data.split_column": Key("", "a column that names each row's part, or `none`", optional=True),
     "data.date_order": Key("auto", "how to read a date such as 01/02/2024", choices=("auto", *DATE_ORDERS)),
     "data.missing": Key(
-        "", "ids that stand for no id, or a matrix's values that mean not rated, between commas", optional=True
+        "", "the marks of a gap in ids, ratings and features, between commas; `empty` is an empty rating", optional=True
     ),
 }
 OF_FILES = {

@@ -18,6 +18,7 @@ from .ordering import order_among, order_by_time, sorted_with_places
 
 TRAIN, VALIDATION, TEST = range(3)
 CHECK = "check: "  # begins a note on something that the user may not have meant, which a run also prints
+READ = "read "  # begins a note on how features or ratings were read, which a run that uses them prints
 _PART_NAMES = {TRAIN: "training", VALIDATION: "validation", TEST: "test"}
 _MUCH_OF_A_TEST = 0.05
 _NEW_ITEMS = 7  # the hash that picks them
@@ -36,6 +37,7 @@ class Log:
     one_clock: bool = True  # whether the times of different users can be compared
     time_unit: str | None = None  # as `datetime64` names it, if the times were dates
     ratings: np.ndarray | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)  # the name of each role's column
 
 
 def split(log: Log, config: KeyValues) -> Dataset:
@@ -188,6 +190,7 @@ def split(log: Log, config: KeyValues) -> Dataset:
         order=in_time,
         whole_order=whole_order,
         ratings=ratings,
+        id_names={role: log.labels[role] for role in ("user", "item") if role in log.labels},
     )
 
 

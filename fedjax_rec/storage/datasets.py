@@ -30,7 +30,8 @@ def save_dataset(data: Dataset, file: BinaryIO) -> None:
             for i, column in enumerate(features.columns):
                 arrays |= {f"{name}_{i}_{field}": x for field, x in column.arrays().items()}
     arrays["facts"] = np.frombuffer(
-        json.dumps(facts | {"config": dict(data.config), "sampled": data.sampled}).encode(), np.uint8
+        json.dumps(facts | {"config": dict(data.config), "sampled": data.sampled, "id_names": data.id_names}).encode(),
+        np.uint8,
     )
     np.savez(file, **arrays)
 
@@ -48,6 +49,7 @@ def load_dataset(path: Path) -> Dataset:
         np.array(facts["items"], object),
         **others,
         sampled=facts.get("sampled", CANDIDATES),
+        id_names=facts.get("id_names", {}),
         seed=facts["seed"],
         notes=tuple(facts["notes"]),
         config=facts["config"],

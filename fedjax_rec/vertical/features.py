@@ -11,7 +11,7 @@ import pandas as pd
 from jax import Array
 
 from fedjax_rec.data import TEST, TRAIN, VALIDATION, uniform
-from fedjax_rec.data.features.encoding import as_numbers, as_text, names_an_id, standardised
+from fedjax_rec.data.features.encoding import Cells, as_numbers, names_an_id, standardised
 from fedjax_rec.data.readers import values
 from fedjax_rec.errors import InputError
 
@@ -56,8 +56,15 @@ class Samples:
         return {name: digest(own.codes, own.numbers.astype("<f2"), *common) for name, own in self.parties.items()}
 
 
+def _numbers(column: pd.Series) -> np.ndarray | None:
+    cells = Cells(column)
+    found = as_numbers(cells, cells.text, lambda _: "name the column in data.categorical")
+    return None if found is None else found[cells.codes]
+
+
 def _labels(column: pd.Series, where: str) -> np.ndarray:
-    text = as_text(column).str.lower()
+    cells = Cells(column)
+    text = pd.Series(np.array(cells.text, object)[cells.codes], column.index, str).str.lower()
     if (text == "").any():
         raise InputError(f"{where} {text.index[(text == '').argmax()]}: the label is missing.")
     numbers = values.readings(text.rename("label").rename_axis(where))
@@ -75,8 +82,8 @@ def _features(table: PartyTable, columns: list[str], training: np.ndarray) -> Fe
     taken = 0
     for name in columns:
         column = table.frame[name]
-        categorical = name in table.categorical or names_an_id(name)
-        found = None if categorical else as_numbers(column, table.where, "name the column in data.categorical")
+        categorical = name in table.categorical or names_an_id(name) or column.dtype == "category"
+        found = None if categorical else _numbers(column.rename_axis(table.where))
         if found is None:
             text = column.astype(str).fillna("").str.strip()
             place = pd.Index(text[training].unique()).get_indexer(text)

@@ -15,6 +15,7 @@ from fedjax_rec.data import DATAFRAME, SYNTHETIC, File, Text, reading, uniform
 from fedjax_rec.data.features import movielens
 from fedjax_rec.data.readers.delimited import delimited
 from fedjax_rec.data.readers.header import find_table
+from fedjax_rec.data.readers.names import has_header
 from fedjax_rec.data.readers.table import Columns, Table
 from fedjax_rec.data.sources.named import locate
 from fedjax_rec.errors import InputError, nearest
@@ -129,7 +130,8 @@ def _users_table(config: KeyValues, frame: pd.DataFrame | None) -> PartyTable:
     if frame is None:
         # The header is the row that names the label.
         keys = {"data.separator": config["data.separator"], "data.user_column": label, "data.item_column": label}
-        table = find_table(delimited(Text(Path(name), config["data.encoding"]), keys), keys)
+        text = Text(Path(name), config["data.encoding"])
+        table = find_table(delimited(text, lambda rows: has_header(rows, keys), keys["data.separator"]), keys)
     labels = list(map(str, table.sample.columns if frame is None else frame.columns))
     for column in (*columns, *config["data.categorical"]):
         if labels.count(column) != 1:

@@ -120,7 +120,7 @@ def test_kinds_are_guessed_or_declared_and_the_command_shows_them(frame, tmp_pat
     ("source", "message"),
     [
         (ITEMS.assign(item=range(29)), "No id in .* it has '0', where the data has 'i00'"),
-        (pd.concat([ITEMS, ITEMS[3:4]]), "has the item 'i03' more than once"),
+        (pd.concat([ITEMS, ITEMS[3:4].assign(year=1)]), "has the item 'i03' more than once"),
         (ITEMS.assign(year=[*ITEMS["year"][:-1], "soon"]), "row 29: 'year' is 'soon', in a column of numbers"),
         (ITEMS.assign(year=["$3"] * 28 + ["€4"]), "row 29: 'year' is '€4', in a column of numbers"),
         (ITEMS[["item"]], "no column of features"),

@@ -21,14 +21,14 @@ def table(ratings):
 @pytest.mark.parametrize("strays", [[99], [-9], [8], [99, 999, 50], [45, -99]], ids=str)
 def test_a_stray_rating_is_named_and_either_advice_works(strays):
     frame = table(np.r_[STARS[:45], strays, STARS[45:]])
-    with pytest.raises(fr.InputError, match=f"The rating {strays[0]} of user '2' for item '5' is far") as refusal:
+    with pytest.raises(fr.InputError, match=f"The rating {strays[0]} of user '2' for item '5' is apart") as refusal:
         fr.load(frame, RATINGS)
     without, with_them = (
-        fr.load(frame, RATINGS | {"data.rating_range": x, "data.min_interactions": 3})
-        for x in re.findall(r"data\.rating_range=(\S+)", str(refusal.value))
+        fr.load(frame, RATINGS | {key: x, "data.min_interactions": 3})
+        for key, x in re.findall(r"(data\.\w+)=(\S+)", str(refusal.value))
     )
     assert without.rating_range == (1, 5) == (without.ratings.min(), without.ratings.max())
-    assert f"check: dropped {len(strays)} rows with a rating outside data.rating_range" in without.notes
+    assert f"dropped {len(strays)} rows with a rating" in str(without.notes)
     assert with_them.rating_range == (min(1, *strays), max(5, *strays)) and set(strays) < set(with_them.ratings)
 
 

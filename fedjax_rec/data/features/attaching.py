@@ -78,7 +78,7 @@ def with_features(data: Dataset, config: KeyValues) -> Dataset:
     keys = {key: x for key, x in data.config.items() if key not in OF_FEATURES}
     keys |= {key: config[key] for key in (*OF_FEATURES, "data.encoding") if key in config}
     for role, ids in (("item", data.item_ids), ("user", data.user_ids)):
-        reader = FeatureReader(role, ids, config)
+        reader = FeatureReader(role, ids, data.id_names.get(role, ""), config)
         own_keys = reader.key, reader.columns_key
         if getattr(data, f"{role}_features") and all(config.get(x) == data.config.get(x) for x in own_keys):
             continue

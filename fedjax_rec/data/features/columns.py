@@ -1,6 +1,10 @@
 """How a column of a feature table is read: as numbers, vectors, categories, flags or lists."""
 
 import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -12,116 +16,226 @@ from fedjax_rec.errors import InputError
 
 from ..readers import values
 from ..readers.limits import check_limit
-from .encoding import as_numbers, as_text, names_an_id
+from .encoding import Cells, as_numbers, names_an_id
 from .table import Column
 
+RECORDS = "holds records"
+_NESTED_LISTS = "holds more than text and numbers"
 _YES = ("true", "yes", "1", "1.0")
 _NO = ("false", "no", "0", "0.0", "")
-_BRACKETED = r"(?s)\[.*\]"
-_ENTRY = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")  # of a list as Python, JSON or NumPy prints it
-_DECIMALS = r"([-+]?\d*\.\d+([eE][-+]?\d+)?[ ,;]+){2}"  # how a vector begins
-_SIGN = "[$€£¥₹₩%]"
-_AMOUNT = rf"-?{_SIGN}\s?-?[\d.,]+|-?[\d.,]+\s?{_SIGN}"
+_BRACKETED = re.compile(r"""(?s)\[.*\]|\{.*\}|\(['"].*\)""")
+_NESTED = re.compile(r"""(?s)\[\s*[\[({]|\{\s*(u?['"].*?['"]|\w+)\s*:""")
+_ENTRY = r"""u?'((?:[^'\\]|\\.)*)'|u?"((?:[^"\\]|\\.)*)"|([^\s,][^{0},]*)"""  # as Python, JSON or NumPy prints a list
+_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\.")
+_DECIMALS = re.compile(r"([-+]?\d*\.\d+([eE][-+]?\d+)?[ ,;]+){2}")  # how a vector begins
+_SIGN = re.compile("[$€£¥₹₩%]")
+_AMOUNT = re.compile(rf"-?{_SIGN.pattern}\s?-?[\d.,]+|-?[\d.,]+\s?{_SIGN.pattern}")
+_WHOLE_NUMBERS = re.compile(r"(0|[1-9]\d*)(,(0|[1-9]\d*))*")
 _ENOUGH_FOR_TEXT = 20  # rows
 _LARGEST = 1e30
 _MANY_BARS = 0.1  # of the cells
 
-Lists = list[Any]  # a list of entries for each row
+Lists = Sequence[Any]  # a list of entries for each different value of a column, or for each row
 
 
-def read_column(column: pd.Series, kind: str | None, key: str) -> Column | None:
-    """None for a column that is empty, or is free text such as a title. `key` may declare its `kind`."""
-    name = str(column.name)
-    where = str(column.index.name)
-    cure = f"write {name}:category in {key}"
-    if kind in (None, "number"):
-        column = _without_sign(column)
-    if kind in (None, "list", "vector") and (lists := _as_lists(column, declared=kind is not None)) is not None:
-        return _of_lists(column, lists, kind)
-    text = as_text(column)
-    if kind in (None, "flag") and text.str.lower().isin((*_YES, *_NO)).all():
-        return _labelled(name, "flag", [["yes"] if x else [] for x in text.str.lower().isin(_YES)])
-    if kind == "number" or (kind is None and not names_an_id(name)):
-        numbers = as_numbers(column, where, cure)
-        if numbers is not None:
-            values.refuse_first(column, np.abs(numbers) > _LARGEST, "which is too large.")
-            return Column(name, "number", numbers[:, None])
-    if kind not in (None, "category"):
-        raise InputError(f"{key} calls {name!r} a {kind}, but it has values such as {text.max()[:80]!r}.")
-    filled = text[text != ""]
-    if kind is None and len(filled) >= _ENOUGH_FOR_TEXT and filled.nunique() > 0.9 * len(filled):
-        return None
-    # A word such as none may be a category. Beside a gap, pandas turns whole numbers into floats.
-    words = column.astype(str).fillna("").str.strip().where(column.notna(), "")
-    words = words.str.removesuffix(".0") if column.dtype.kind == "f" else words
-    return _labelled(name, "category", [[x] if x else [] for x in words])
+@dataclass(frozen=True)
+class ColumnReader:
+    """`kind` is what the user or the file has declared. `setting` gives the KEY=VALUE that would declare one."""
+
+    cells: Cells
+    kind: str | None
+    setting: Callable[[str], str]
+    decimal_comma: bool  # whether the file is of a kind that writes one
+
+    def read(self) -> Column | str:
+        """The column, or why it is left out."""
+        try:
+            return self._read()
+        except InputError as error:
+            raise InputError(f"{error} Set {self.setting('skip')} to leave the column out.") from None
+
+    def _read(self) -> Column | str:
+        column = self.cells.column
+        if holds_objects(column):
+            by_row = [x if _is_object(x) else [] if pd.isna(x) else [x] for x in column]
+            return self._of_lists(by_row, np.arange(len(by_row)))
+        if not self.cells.filled and not (self.kind == "category" and any(self.cells.words)):
+            return "is empty"
+        if self.kind != "category" and self.cells.share([_NESTED.match(x) is not None for x in self.cells.text]) > 0.1:
+            return RECORDS if any("{" in x for x in self.cells.filled) else _NESTED_LISTS
+        if self.kind in (None, "list", "words", "vector") and (lists := self._text_as_lists()):
+            return self._of_lists(lists, self.cells.codes)
+        found = self._flag() or self._number()
+        if not found and self.kind not in (None, "category"):
+            example = max(self.cells.filled)[:80]
+            raise InputError(f"{self.cells.name!r} is said to be a {self.kind}, but has values such as {example!r}.")
+        if found and found.kind == "flag" and not found.labels:
+            return "is empty"
+        return found.of(self.cells.codes) if found else self._category()
+
+    def _flag(self) -> Column | None:
+        if self.kind not in (None, "flag") or not all(x.lower() in (*_YES, *_NO) for x in self.cells.text):
+            return None
+        return _labelled(self.cells.name, "flag", [["yes"] * (x.lower() in _YES) for x in self.cells.text])
+
+    def _number(self) -> Column | None:
+        cells = self.cells
+        if self.kind is None and (names_an_id(cells.name) or _are_codes(cells.filled)):
+            return None
+        if self.kind not in (None, "number", "whole"):
+            return None
+        text = _without_sign(cells)
+        text = [re.sub(r"[.,](?=\d{3}(\D|$))", "", x) for x in text] if self.kind == "whole" else text
+        numbers = as_numbers(cells, text, self._of_odd_words, f"Set {self.setting('whole')} if it marks thousands.")
+        if numbers is None:
+            return None
+        cells.refuse(np.abs(numbers) > _LARGEST, "which is too large.")
+        return Column(cells.name, "number", numbers[:, None])
+
+    def _of_odd_words(self, odd: list[str]) -> str:
+        gaps = values.gap_advice(odd, self.cells.marks)
+        return f"set {self.setting('category')} if these are categories" + (gaps and f", or {gaps} if that marks a gap")
+
+    def _category(self) -> Column | str:
+        cells = self.cells
+        rows = np.array(list(map(bool, cells.text)))[cells.codes].sum()
+        if self.kind is None and rows >= _ENOUGH_FOR_TEXT and len(cells.filled) > 0.9 * rows:
+            return "is free text"
+        return self._with_labels("category", [[x] for x in cells.words], cells.codes)
+
+    def _text_as_lists(self) -> Lists | None:
+        cells = self.cells
+        bracketed = [_BRACKETED.fullmatch(x) is not None for x in cells.text]
+        if any(bracketed) and cells.share(bracketed) > 0.5:
+            cells.refuse([" ... " in x for x in cells.text], "which NumPy has cut short.")
+            entry = re.compile(_ENTRY.format("" if any("," in x for x in cells.filled) else r"\s"))
+            return [_entries(x, entry) if listed else [x] for x, listed in zip(cells.text, bracketed, strict=True)]
+        separator = self._separator()
+        return [re.split(separator, x) if x else [] for x in cells.text] if separator else None
+
+    def _separator(self) -> str | None:
+        """A mark separates if there are then fewer different values, which titles never give. Common bars always do."""
+        filled = self.cells.filled
+        if self.kind == "words":
+            return r"\s+"
+        if self.kind == "vector" or all(map(_DECIMALS.match, filled)):
+            return r"[\s,;|]+"
+        marks = [mark for mark in (r"\|", ";", ",") if any(mark[-1] in x for x in filled)]
+        if self.kind == "list":
+            return min([*marks, r"\s+"], key=lambda mark: _pieces(filled, mark))
+        if r"\|" in marks and (
+            self.cells.share(["|" in x for x in self.cells.text]) > _MANY_BARS or _pieces(filled, r"\|") <= len(filled)
+        ):
+            return r"\|"
+        if marks and all(values.ANY_STYLE.fullmatch(x) or _AMOUNT.fullmatch(x) for x in filled):
+            self._refuse_list_or_number()
+            return None
+        return next((mark for mark in marks if _pieces(filled, mark) < len(filled)), None)
+
+    def _refuse_list_or_number(self) -> None:
+        """7,5 may be a list of two codes, unless a cell such as 7,05 or 7,7 shows that these are numbers."""
+        filled = self.cells.filled
+        lists = [x.split(",") for x in filled]
+        if not all(map(_WHOLE_NUMBERS.fullmatch, filled)) or any(len(set(x)) < len(x) for x in lists):
+            return
+        later = {piece for x in lists for piece in x[1:]}
+        recurring = len(later & {x[0] for x in lists}) > len(later) / 2
+        usual = self.decimal_comma or later <= {"0", "5"} or all(len(piece) == 3 for piece in later)
+        if recurring or not usual:
+            cure = f"Set {self.setting('list')} for a list, or {self.setting('number')} for a number."
+            self.cells.refuse(["," in x for x in self.cells.text], f"whose comma is ambiguous. {cure}")
+
+    def _of_lists(self, lists: Lists, codes: np.ndarray) -> Column | str:
+        lengths = np.array(list(map(len, lists)))
+        check_limit(self.cells.column.index.name, "feature values", lengths[codes].sum())
+        if nested := [x for x in lists if _is_nested(x)]:
+            return RECORDS if any(isinstance(x, dict) for x in (nested[0], *nested[0])) else _NESTED_LISTS
+        if self.kind == "vector" or (self.kind is None and _holds_vectors(lists)):
+            return self._vectors(lists, lengths, codes)
+        marks = self.cells.marks
+        labels = ({str(x).strip() for x in own if not pd.isna(x)}.difference(marks) for own in lists)
+        return self._with_labels("list", labels, codes)
+
+    def _with_labels(self, kind: str, lists: Iterable[Iterable[str]], codes: np.ndarray) -> Column | str:
+        column = _labelled(self.cells.name, kind, [set(filter(_is_label, map(_plain, own))) for own in lists])
+        return column.of(codes) if column.labels else "is empty"
+
+    def _vectors(self, lists: Lists, lengths: np.ndarray, codes: np.ndarray) -> Column:
+        column = self.cells.column
+        filled = lengths > 0
+        length = int(np.bincount(lengths[codes][filled[codes]], minlength=1).argmax())
+        cure = f"Set {self.setting('list')} if these are lists of codes."
+        other = filled & (lengths != length)
+        values.refuse_first(column, other[codes], f"where the other vectors have {length} numbers. {cure}")
+        check_limit(column.index.name, "feature values", len(codes) * length)
+        vectors = np.full((len(lists), max(length, 1)), np.nan, np.float32)
+        for row in np.flatnonzero(filled).tolist():
+            vectors[row] = pd.to_numeric(np.asarray(lists[row]), errors="coerce").clip(-_LARGEST, _LARGEST)
+        spoilt = filled & ~(np.abs(vectors) < _LARGEST).all(axis=1)
+        values.refuse_first(column, spoilt[codes], "in which something is not a finite number.")
+        return Column(self.cells.name, "vector", vectors[codes])
 
 
-def _without_sign(column: pd.Series) -> pd.Series:
+def holds_objects(column: pd.Series) -> bool:
+    """Whether a column has lists or records as Python holds them, and not as text."""
+    return column.dtype == object and any(map(_is_object, column.to_numpy()))
+
+
+def _is_object(cell: object) -> bool:
+    return isinstance(cell, list | tuple | set | dict | np.ndarray)
+
+
+def _is_nested(entries: Any) -> bool:
+    if isinstance(entries, np.ndarray) and entries.dtype != object:
+        return entries.ndim > 1
+    return isinstance(entries, dict) or any(map(_is_object, entries))
+
+
+def _plain(word: str) -> str:
+    """One form for letters and spaces that look alike, as they come from different systems."""
+    return unicodedata.normalize("NFC", word.replace("\xa0", " "))
+
+
+def _is_label(word: str) -> bool:
+    """Punctuation alone is none. A symbol such as $ may be one."""
+    return not all(unicodedata.category(letter)[0] in "PZC" for letter in word)
+
+
+def _are_codes(words: Sequence[str]) -> bool:
+    """No number is written with a 0 in front, as a postcode is."""
+    return any(len(x) > 2 and x[0] == "0" and x.isdecimal() for x in words)
+
+
+def _entries(text: str, entry: re.Pattern[str]) -> list[str]:
+    """Of a list in brackets."""
+
+    def unescaped(found: re.Match[str]) -> str:
+        return chr(int(found[0][2:], 16)) if len(found[0]) > 2 else found[0][1]
+
+    words = (_ESCAPE.sub(unescaped, "".join(parts)) for parts in entry.findall(text[1:-1]))
+    return [x.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for x in words]
+
+
+def _without_sign(cells: Cells) -> list[str]:
     """Amounts such as $12.99 or 5% lose their sign. Only the commonest goes, so that two currencies are refused."""
-    if not pd.api.types.is_string_dtype(column.dropna()) or isinstance(column.dtype, pd.CategoricalDtype):
-        return column
-    text = as_text(column)
-    amounts = text.str.fullmatch(_AMOUNT)
-    if amounts.sum() <= (text != "").sum() / 2:
-        return column
-    sign = text[amounts].str.extract(f"({_SIGN})", expand=False).mode()[0]
-    return text.mask(amounts, text.str.replace(sign, "", regex=False))
+    amounts = [_AMOUNT.fullmatch(x) is not None for x in cells.text]
+    if not any(amounts) or cells.share(amounts) <= 0.5:
+        return cells.text
+    signs = [_SIGN.findall(x)[0] if amount else "" for x, amount in zip(cells.text, amounts, strict=True)]
+    [(sign, _)] = Counter(filter(None, np.array(signs)[cells.codes])).most_common(1)
+    return [x.replace(sign, "").strip() if amount else x for x, amount in zip(cells.text, amounts, strict=True)]
 
 
-def _is_list(cell: object) -> bool:
-    return isinstance(cell, list | tuple | set | np.ndarray)
-
-
-def _as_lists(column: pd.Series, declared: bool) -> Lists | None:
-    """None unless the cells are lists, or text that writes them."""
-    if column.dtype == object and column.map(_is_list).any():
-        return [
-            x if isinstance(x, np.ndarray) else list(x) if _is_list(x) else [] if pd.isna(x) else [x] for x in column
-        ]
-    text = as_text(column)
-    filled = text[text != ""]
-    if len(filled) and filled.str.fullmatch(_BRACKETED).all():
-        values.refuse_first(column, text.str.contains(" ... ", regex=False).to_numpy(), "which NumPy has cut short.")
-        return [list(map("".join, _ENTRY.findall(x))) for x in text]
-    separator = _separator(filled, declared)
-    return [re.split(separator, x) if x else [] for x in text] if separator else None
-
-
-def _separator(filled: pd.Series, declared: bool) -> str | None:
-    """A mark separates if there are then fewer different values, as there are not in titles. Common bars always do."""
-    bars = filled.str.contains("|", regex=False)
-    if bars.any() and (declared or bars.mean() > _MANY_BARS or _pieces(filled, "|") <= filled.nunique()):
-        return r"\|"
-    if len(filled) and filled.str.match(_DECIMALS).all():
-        return r"[ ,;]+"
-    numbers = not declared and np.isfinite(values.readings(filled)).all()
-    for mark in () if numbers else ";,":
-        if filled.str.contains(mark, regex=False).any() and (declared or _pieces(filled, mark) < filled.nunique()):
-            return mark
-    return r"\s+" if declared else None
-
-
-def _pieces(filled: pd.Series, mark: str) -> int:
+def _pieces(words: Sequence[str], mark: str) -> int:
     """How many different values lie between the marks."""
-    return filled.str.split(mark, regex=False).explode().str.strip().nunique()
-
-
-def _of_lists(column: pd.Series, lists: Lists, kind: str | None) -> Column | None:
-    name = str(column.name)
-    check_limit(column.index.name, "feature values", sum(map(len, lists)))
-    if kind == "vector" or (kind is None and _holds_vectors(lists)):
-        return _vectors(column, lists)
-    nested = np.array([not all(map(pd.api.types.is_scalar, x)) for x in lists])
-    values.refuse_first(column, nested, "which holds more than text and numbers.")
-    return _labelled(name, "list", [{str(x).strip() for x in own if not pd.isna(x)} - {""} for own in lists])
+    return len({piece.strip() for word in words for piece in re.split(mark, word)})
 
 
 def _holds_vectors(lists: Lists) -> bool:
     """Lists of numbers are vectors if they have fractions, or have one length and repeat a number."""
     sample = [x for x in lists if len(x)][:200]
-    entries = pd.Series(list(map(str, chain.from_iterable(sample))), dtype=object)
-    numbers = pd.to_numeric(entries, errors="coerce").to_numpy(float)
+    entries = np.array(list(map(str, chain.from_iterable(sample))), dtype=object)
+    numbers = pd.to_numeric(entries, errors="coerce").astype(float)
     if not len(numbers) or np.isnan(numbers).mean() > 0.5:
         return False
     one_length = len(set(map(len, sample))) == 1
@@ -129,27 +243,14 @@ def _holds_vectors(lists: Lists) -> bool:
     return bool((np.nan_to_num(numbers, posinf=0, neginf=0) % 1).any() or (one_length and repeats))
 
 
-def _vectors(column: pd.Series, lists: Lists) -> Column:
-    lengths = np.array(list(map(len, lists)))
-    length = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
-    values.refuse_first(column, (lengths > 0) & (lengths != length), f"where the other vectors have {length} numbers.")
-    check_limit(column.index.name, "feature values", len(lists) * length)
-    vectors = np.full((len(lists), max(length, 1)), np.nan, np.float32)
-    for row in np.flatnonzero(lengths):
-        vectors[row] = pd.to_numeric(np.asarray(lists[row]).ravel()[:length], errors="coerce").clip(-_LARGEST, _LARGEST)
-    spoilt = (lengths > 0) & ~(np.abs(vectors) < _LARGEST).all(axis=1)
-    values.refuse_first(column, spoilt, "in which something is not a finite number.")
-    return Column(str(column.name), "vector", vectors)
-
-
-def _labelled(name: str, kind: str, lists: Lists) -> Column | None:
+def _labelled(name: str, kind: str, lists: Lists) -> Column:
     """From each row's different labels."""
-    codes, labels = pd.factorize(pd.Series(list(chain.from_iterable(lists)), dtype=object), sort=True)
-    if not len(labels):
-        return None
+    labels = sorted(set(chain.from_iterable(lists)))
+    code_of = {label: code for code, label in enumerate(labels)}
+    codes = np.array([code for own in lists for code in sorted(map(code_of.__getitem__, own))], np.int32)
     ends = np.cumsum([0, *map(len, lists)])
     matrix = scipy.sparse.csr_array((np.ones(len(codes), np.float32), codes, ends), shape=(len(lists), len(labels)))
-    return Column(name, kind, matrix.sorted_indices(), tuple(labels))
+    return Column(name, kind, matrix, tuple(labels))
 
 
 def described(column: Column) -> str:

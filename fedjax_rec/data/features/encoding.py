@@ -1,9 +1,13 @@
 """From a column to numbers or to categories. Scales and categories come from the training rows alone."""
 
 import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from fedjax_rec.errors import InputError
 
@@ -14,10 +18,50 @@ _GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 _ID = re.compile(r"(^|[^A-Za-z])(id|Id|ID)$|[a-z](Id|ID)$")
 
 
-def as_text(column: pd.Series) -> pd.Series:
-    """Stripped text, with every gap as the empty string."""
-    text = column.astype(str).fillna("").str.strip()
-    return text.mask(text.str.lower().isin(_GAPS), "")
+class Cells:
+    """A column, whose different values are each looked at once. `marks` are those of `data.missing`."""
+
+    def __init__(self, column: pd.Series, marks: Sequence[str] = ()) -> None:
+        self.column = column
+        self.name = str(column.name)
+        self.marks = marks
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, list[str]]:
+        codes, words = values.distinct(self.column)
+        if self.column.dtype.kind == "f":  # beside a gap, pandas turns whole numbers into floats
+            words = [x.removesuffix(".0") for x in words]
+        gaps = values.marked_missing(words, self.marks) if self.marks else [False] * len(words)
+        return codes, ["" if gap or x == "\\N" else x for x, gap in zip(words, gaps, strict=True)]
+
+    @property
+    def codes(self) -> np.ndarray:
+        """`[rows]`, places in `words` and `text`."""
+        return self._distinct[0]
+
+    @property
+    def words(self) -> list[str]:
+        """A gap is the empty text. A word such as none stays, since it may be a category."""
+        return self._distinct[1]
+
+    @cached_property
+    def text(self) -> list[str]:
+        """As `words`, with the usual words for a gap as gaps too."""
+        return ["" if x.lower() in _GAPS else x for x in self.words]
+
+    @cached_property
+    def filled(self) -> list[str]:
+        return list(filter(None, self.text))
+
+    def share(self, marked: ArrayLike) -> float:
+        """Of the rows that are no gap, those whose value is `marked`."""
+        counts = np.bincount(self.codes, minlength=len(self.text)) * np.array(list(map(bool, self.text)), int)
+        return counts[np.asarray(marked, bool)].sum() / max(counts.sum(), 1)
+
+    def refuse(self, marked: ArrayLike, reason: str) -> None:
+        """Raise `InputError` at the first row whose value is `marked`."""
+        if np.any(marked):
+            values.refuse_first(self.column.rename(f"column {self.name!r}"), np.asarray(marked)[self.codes], reason)
 
 
 def names_an_id(name: str) -> bool:
@@ -25,21 +69,27 @@ def names_an_id(name: str) -> bool:
     return _ID.search(name) is not None
 
 
-def as_numbers(column: pd.Series, where: str, cure: str) -> np.ndarray | None:
-    """The column's numbers with NaN for gaps, or None if it holds categories. `cure` says how to declare those."""
-    text = as_text(column)
-    filled = (text != "").to_numpy()
-    if isinstance(column.dtype, pd.CategoricalDtype) or not filled.any():
-        return None
+def as_numbers(
+    cells: Cells, text: Sequence[str], cure: Callable[[list[str]], str], of_a_comma: str = ""
+) -> np.ndarray | None:
+    """The number of each of the column's different values, written as in `text`, with NaN for a gap.
+
+    It is None if most are no numbers. `cure` advises on a few words that are none, and `of_a_comma` on a 1,234.
+    """
+    filled = np.array(list(map(bool, text)), bool)
     found = np.full(len(text), np.nan)
-    found[filled] = values.readings(text[filled].rename(repr(column.name)).rename_axis(where))
+    doubtful = np.zeros(len(text), bool)
+    found[filled], doubtful[filled] = values.in_best_style(list(filter(None, text)))
     odd = filled & ~np.isfinite(found)
-    if odd.sum() > filled.sum() / 2:
+    if not filled.any() or (odd.any() and cells.share(odd) > 0.5):
         return None
+    cells.refuse(doubtful, f"whose comma may mark decimals or thousands. {of_a_comma}".strip())
     if odd.any():
+        row = odd[cells.codes].argmax()
         raise InputError(
-            f"{where} {text.index[odd.argmax()]}: {column.name!r} is {text.iloc[odd.argmax()][:80]!r}, in a column of "
-            f"numbers. Mend it, or {cure}."
+            f"{cells.column.index.name} {cells.column.index[row]}: {cells.name!r} is "
+            f"{cells.text[cells.codes[row]][:80]!r}, in a column of numbers. "
+            f"Mend it, or {cure(list(compress(cells.text, odd)))}."
         )
     return found
 

@@ -2,89 +2,95 @@
 
 import json
 import re
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedjax_rec.errors import InputError
 
-from ..readers.delimited import delimited
-from ..readers.header import find_table
+from ..readers.delimited import Rows, delimited
+from ..readers.header import table_at
 from ..readers.limits import check_limit
-from ..readers.looks import is_number
 from ..readers.matrices import sparse_matrix
-from ..readers.names import has_usual_name, plain_name
 from ..readers.records import parquet_file
 from ..readers.sheets import read_sheet
 from ..readers.table import Grid
 from ..readers.text import File, Text, opened, reading
+from .ids import Evidence
 
 MOST_COLUMNS = 10_000
-_SEPARATOR = r"::|[\t;,|]"
-_HEADER_WITHIN = 10  # rows
 
 
-def is_id_name(label: object, role: str) -> bool:
-    return has_usual_name(label, role) or plain_name(label) == "id"
+class Source(NamedTuple):
+    """What a file holds, and what its format says of that."""
+
+    contents: Any
+    kinds: Mapping[str, str] = {}  # of some columns, by their names
+    decimal_comma: bool = False
 
 
-def read_file(file: File, role: str, known: Collection[str], encoding: str, id_name: str | None) -> Any:
-    """`known` are the data's ids, and `id_name` is the id's column if the user has named it."""
+def read_file(file: File, evidence: Evidence, encoding: str) -> Source:
     match file.suffix.lower():
         case ".npy":
             with opened(file, " as a NumPy array") as stream:
-                return np.load(stream)
+                return Source(np.load(stream))
         case ".npz":
-            return sparse_matrix(file)
+            return Source(sparse_matrix(file))
         case ".parquet" | ".pq":
             return _parquet(file)
         case ".xlsx":
-            grid = read_sheet(file, "")
-            return _table(grid, _header_word(list(grid.filled().values()), role, known, id_name))
+            return _table(read_sheet(file, ""), evidence)
     text = Text(file, encoding)
     lines = [line for line in text.sample if line.strip()]
     if not lines:
         raise InputError(f"{file} is empty.")
     if re.match(r"\s*(\[\s*)?\{", "".join(lines[:3])):
-        return _json(text)
-    rows = [[x.strip().strip("\"'") for x in re.split(_SEPARATOR, line)] for line in lines]
-    word = _header_word(rows, role, known, id_name)
-    # With no header to show it, the separator is what follows the id, since a list has separators of its own.
-    follows = None if word else re.search(_SEPARATOR, lines[-1])
-    return _table(delimited(text, _keys(word, follows[0] if follows else "")), word)
+        return Source(_json(text))
+
+    def merit(rows: Rows) -> Any:
+        """Failing any of the log's ids, a name for them shows the separator."""
+        return evidence.of_rows(rows) or ((0, 0) if any(map(evidence.is_id_name, chain(*rows[:1]))) else ())
+
+    return _table(delimited(text, merit), evidence)
 
 
-def _keys(word: str, separator: str = "") -> dict[str, str]:
-    """The readers take a row for the header if it has the `word`."""
-    return {"data.separator": separator, "data.user_column": word, "data.item_column": word}
-
-
-def _header_word(rows: list[list[str]], role: str, known: Collection[str], id_name: str | None) -> str:
-    """The name of the ids' column. Failing a usual one, it is the first row's first word, unless that is an id."""
-    top = [row for row in rows[:_HEADER_WITHIN] if sum(map(bool, row)) > 1]
-    named = [word for row in top for word in row if word == id_name or is_id_name(word, role)]
-    if named or not top:
-        return next(iter(named), "")
-    return "" if top[0][0] in known or is_number(top[0][0]) else top[0][0]
-
-
-def _table(grid: Grid, word: str) -> pd.DataFrame:
-    table = find_table(grid, _keys(word), MOST_COLUMNS)
+def _table(grid: Grid, evidence: Evidence) -> Source:
+    rows = grid.filled()
+    header, first = evidence.header(rows)
+    if first not in rows:
+        raise InputError(f"{grid.name} does not look like a table, with a column of ids and others of features.")
+    table = table_at(grid, first, header, rows[max(rows)], MOST_COLUMNS)
     names = [x if isinstance(x, str) else f"column {x + 1}" for x in table.sample.columns]
     check_limit(grid.name, "feature values", len(names) * sum(1 for _ in grid.words()))
     frame = table.read({i: i for i in range(len(names))}).set_axis(names, axis=1)
-    return frame[frame.apply(lambda column: column.str.strip().ne("")).any(axis=1)]
+    return Source(frame, decimal_comma=grid.decimal_comma)
 
 
-def _parquet(file: File) -> pd.DataFrame:
+def _parquet(file: File) -> Source:
     with opened(file, " as Parquet") as stream:
         source = parquet_file(file, stream)
         facts = source.metadata
         chunks = (facts.row_group(i).column(j) for i in range(facts.num_row_groups) for j in range(facts.num_columns))
         check_limit(file, "feature values", sum(chunk.num_values for chunk in chunks))
-        return source.read().to_pandas(integer_object_nulls=True)
+        table = source.read()
+        kinds = {name: kind for name in table.column_names if (kind := _kind_of(table[name]))}
+        return Source(table.to_pandas(integer_object_nulls=True), kinds)
+
+
+def _kind_of(column: pa.ChunkedArray) -> str | None:
+    """What a column's type says against the look of its values: 7 stored as text is no number."""
+    if entries := getattr(column.type, "value_field", None):
+        return "vector" if pa.types.is_floating(entries.type) else "list" if _is_text(entries.type) else None
+    return "category" if _is_text(column.type) and pc.all(pc.utf8_is_decimal(column)).as_py() else None
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def _json(text: Text) -> Any:

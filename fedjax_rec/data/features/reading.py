@@ -1,8 +1,9 @@
 """From a file, a DataFrame, a mapping or a matrix to the features of a data set's items or users."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +11,21 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from fedjax_rec.errors import InputError, nearest
+from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
-from ..readers.frames import text_ids
 from ..readers.limits import check_limit
 from ..readers.matrices import sparse_entries
-from ..readers.names import untyped
-from ..split import CHECK
+from ..split import CHECK, READ
 from . import movielens
-from .columns import described, read_column
-from .files import MOST_COLUMNS, is_id_name, read_file
+from .columns import described
+from .files import Source, read_file
+from .frames import FrameReader, Read
+from .ids import Evidence
 from .table import DENSE, KINDS, Column, Features
 
-_RECBOLE_KINDS = {"token": "category", "token_seq": "list", "float": "number", "float_seq": "vector"}
 _MOST_NOTES = 30  # of single columns
+_MOST_NAMED = 8  # columns in the line that a run prints
 _MANY_WITHOUT = 0.5
 
 
@@ -32,6 +33,7 @@ _MANY_WITHOUT = 0.5
 class FeatureReader:
     role: str  # item or user
     ids: np.ndarray  # the data's
+    id_name: str  # of the log's column for them
     config: KeyValues
 
     @property
@@ -42,32 +44,33 @@ class FeatureReader:
     def columns_key(self) -> str:
         return f"data.{self.role}_feature_columns"
 
-    def read(self, source: Any) -> tuple[Features, list[str]]:
-        """The features, and notes on how they were read."""
-        name = self.key
-        if isinstance(source, Path | zipfile.Path):
-            name = str(source)
-            source = self._contents(source)
-        if isinstance(source, Mapping | pd.Series):
-            source = self._frame_of_mapping(source)
-        read = self._frame if isinstance(source, pd.DataFrame) else self._matrix
-        ids, columns, unread = read(source, name)
-        features = self._aligned(ids, columns, name)
-        return features, [f"{self.role} features: {note}" for note in self._how(columns, unread)] + self._gaps(features)
+    def read(self, given: Any) -> tuple[Features | None, list[str]]:
+        """The features, unless all columns are left out, and notes on how they were read."""
+        is_file = isinstance(given, Path | zipfile.Path)
+        name = str(given) if is_file else self.key
+        source = self._contents(given) if is_file else Source(given)
+        if isinstance(source.contents, Mapping | pd.Series):
+            source = Source(self._frame_of_mapping(source.contents))
+        contents = source.contents
+        if not isinstance(contents, pd.DataFrame):
+            read = self._matrix(contents, name)
+        else:
+            if _is_matrix(contents):
+                source = Source(contents.set_axis(self._row_numbers(len(contents), name).rename(self.role)))
+            read = FrameReader(source, name, self._evidence, self.config).read()
+        if not read.columns:
+            return None, [self._of_role(f"{CHECK}{'; '.join(read.notes)}. No column remains")]
+        features = self._aligned(read, name)
+        return features, [self._summary(read), *map(self._of_role, self._notes(read, features))]
 
-    def _contents(self, file: Path | zipfile.Path) -> Any:
+    @cached_property
+    def _evidence(self) -> Evidence:
+        return Evidence(self.role, set(self.ids), self.id_name)
+
+    def _contents(self, file: Path | zipfile.Path) -> Source:
         if movielens.fits(file):
-            return movielens.read_features(file)
-        id_name = next((name for name, kind in self._declared().items() if kind == "id"), None)
-        return read_file(file, self.role, set(self.ids), self.config.get("data.encoding", "utf-8"), id_name)
-
-    def _declared(self) -> dict[str, str | None]:
-        """The columns that the user has named, each with its kind if that is given."""
-        declared: dict[str, str | None] = {}
-        for entry in filter(None, map(str.strip, self.config.get(self.columns_key, "").split(","))):
-            name, _, kind = entry.rpartition(":")
-            declared |= {name: kind} if name and kind in (*KINDS, "id") else {entry: None}
-        return declared
+            return Source(movielens.read_features(file))
+        return read_file(file, self._evidence, self.config.get("data.encoding", "utf-8"))
 
     def _frame_of_mapping(self, source: Any) -> pd.DataFrame:
         cells = [x for _, x in source.items()]
@@ -75,43 +78,6 @@ class FeatureReader:
         if cells and all(isinstance(x, Mapping) for x in cells):
             return pd.DataFrame(cells, index, dtype=object)
         return pd.Series(cells, index, object).to_frame(getattr(source, "name", None) or "features")
-
-    def _frame(self, frame: pd.DataFrame, name: str) -> tuple[pd.Index, list[Column], list[str]]:
-        if frame.empty:
-            raise InputError(f"{name} has no rows of features.")
-        if frame.shape[1] > MOST_COLUMNS:
-            raise InputError(f"{name} has more than {MOST_COLUMNS:,} columns, which is the limit. Give a matrix.")
-        check_limit(name, "feature values", frame.size)
-        labels = [untyped(str(x)).strip() for x in frame.columns]
-        kinds = {x: _RECBOLE_KINDS.get(str(typed).partition(":")[2]) for x, typed in zip(labels, frame, strict=True)}
-        if len(set(labels)) < len(labels):
-            raise InputError(f"{name} has two columns called {max(labels, key=labels.count)!r}.")
-        declared = self._declared()
-        if unknown := min(declared.keys() - set(labels), default=None):
-            raise InputError(f"{self.columns_key}: {name} has no column {unknown!r}. {nearest(unknown, labels)}")
-        ids, frame = self._without_ids(frame.set_axis(labels, axis=1), name)
-        chosen = [x for x in frame if x in declared] or [x for x in frame if x and not x.startswith("Unnamed: ")]
-        read = {x: read_column(frame[x], declared.get(x) or kinds.get(x), self.columns_key) for x in chosen}
-        return ids, list(filter(None, read.values())), [x for x in frame if x and not read.get(x)]
-
-    def _without_ids(self, frame: pd.DataFrame, name: str) -> tuple[pd.Index, pd.DataFrame]:
-        """The ids, and the other columns. Ids are a column that is named so, or else an index, or else the first."""
-        numbered = str(frame.index.name).startswith(f"{name}, ")
-        rows = frame.index if numbered else pd.RangeIndex(1, len(frame) + 1, name=f"{name}, row")
-        named = [x for x, kind in self._declared().items() if kind == "id"]
-        named = named or [x for x in frame if x and x == self.config.get(f"data.{self.role}_column")]
-        indexed = not numbered and (frame.index.name is not None or not isinstance(frame.index, pd.RangeIndex))
-        if not (named or (indexed and is_id_name(frame.index.name, self.role))):
-            named = sorted((x for x in frame if is_id_name(x, self.role)), key=lambda x: x.lower() == "id")
-        if not (named or indexed or numbered) and list(frame) == list(map(str, range(frame.shape[1]))):
-            return self._row_numbers(len(frame), name), frame.set_axis(rows)
-        if named or not indexed:
-            label = (named or list(frame))[0]
-            column = frame[label].set_axis(rows)
-            frame = frame.drop(columns=label)
-        else:
-            column = pd.Series(frame.index.to_flat_index(), rows)
-        return pd.Index(text_ids(column.rename(self.role)).astype(object)), frame.set_axis(rows)
 
     def _row_numbers(self, rows: int, name: str) -> pd.Index:
         """A matrix has no ids, so an id that is no row's number shows that its rows are meant in another way."""
@@ -123,7 +89,7 @@ class FeatureReader:
             )
         return numbers
 
-    def _matrix(self, matrix: Any, name: str) -> tuple[pd.Index, list[Column], list[str]]:
+    def _matrix(self, matrix: Any, name: str) -> Read:
         if matrix.ndim != 2 or matrix.dtype.kind not in "biuf" or not matrix.shape[1]:
             raise InputError(f"{name} must be {self.role}s × features of numbers, not {matrix.dtype} {matrix.shape}.")
         check_limit(name, "feature values", max(matrix.size, *matrix.shape))
@@ -141,47 +107,50 @@ class FeatureReader:
             column = Column("matrix", "vector", np.asarray(matrix, float).clip(-1e30, 1e30).astype(np.float32))
         if len(spoilt):
             raise InputError(f"{name}, row {spoilt[0]}: something is not a finite number.")
-        return ids, [column], []
+        # A row of zeros that is no id's of the data is padding, as row 0 is where ids count from 1.
+        rows = np.flatnonzero(ids.isin(self.ids) | (abs(column.values).sum(axis=1) > 0))
+        notes = [f"{CHECK}row 0 may be padding. It is taken for the {self.role} '0', which the data lacks"]
+        doubtful = self.role == "item" and rows[0] == 0 and "0" not in self._evidence.known
+        return Read(ids[rows], [column.of(rows)], "the rows' numbers", notes if doubtful else [])
 
-    def _aligned(self, ids: pd.Index, columns: list[Column], name: str) -> Features:
+    def _aligned(self, read: Read, name: str) -> Features:
         """In the order of the data's ids. Items that the data lacks follow, if they have any feature."""
-        role = self.role
-        if len(repeated := ids[ids.duplicated()]):
-            raise InputError(
-                f"{name} has the {role} {repeated[0]!r} more than once. Give each {role} one row, with several values "
-                f"as a list such as a|b. If the ids are in another column, write NAME:id in {self.columns_key}."
-            )
-        if "" in ids:
-            raise InputError(f"{name} has a row with no {role}.")
-        rows = ids.get_indexer(self.ids)
-        if (rows < 0).all():
-            raise InputError(
-                f"No id in {name} is one of the data's {role}s: it has {ids[0][:40]!r}, where the data has "
-                f"{self.ids[0][:40]!r}. If the ids are in another column, write NAME:id in {self.columns_key}."
-            )
-        if not columns:
-            raise InputError(f"{name} has no column of features beside its ids. Name one in {self.columns_key}.")
-        lists = sum(np.diff(x.values.indptr) for x in columns if x.kind not in DENSE)
+        ids = read.ids
+        lists = sum(np.diff(x.values.indptr) for x in read.columns if x.kind not in DENSE)
         check_limit(name, "listed features for one id", np.max(lists))
-        filled = np.any([column.filled() for column in columns], axis=0)
-        further = ids[filled & ~ids.isin(self.ids)].sort_values() if role == "item" else ids[:0]
-        rows = np.append(rows, ids.get_indexer(further))
-        return Features(tuple(column.of(rows) for column in columns), tuple(further))
+        filled = np.any([column.filled() for column in read.columns], axis=0)
+        further = ids[filled & ~ids.isin(self.ids)].sort_values() if self.role == "item" else ids[:0]
+        rows = np.concatenate([ids.get_indexer(self.ids), ids.get_indexer(further)])
+        return Features(tuple(column.of(rows) for column in read.columns), tuple(further))
 
-    def _how(self, columns: list[Column], unread: list[str]) -> list[str]:
-        notes = [f"{column.name[:40]!r} as {described(column)}" for column in columns[:_MOST_NOTES]]
+    def _summary(self, read: Read) -> str:
+        matched = read.ids.isin(self.ids).sum()
+        names = ", ".join(repr(column.name[:40]) for column in read.columns[:_MOST_NAMED])
+        more = f" and {len(read.columns) - _MOST_NAMED:,} more" if len(read.columns) > _MOST_NAMED else ""
+        return (
+            f"{READ}{self.role} features: {names}{more}, by the ids in {read.where}, which match "
+            f"{100 * matched // len(self.ids)}% of the {len(self.ids):,} {self.role}s"
+        )
+
+    def _of_role(self, note: str) -> str:
+        mark = CHECK if note.startswith(CHECK) else ""
+        return f"{mark}{self.role} features: {note.removeprefix(mark)}"
+
+    def _notes(self, read: Read, features: Features) -> Iterator[str]:
+        columns = read.columns
+        yield from (f"{column.name[:40]!r} as {described(column)}" for column in columns[:_MOST_NOTES])
         for kind in KINDS:
             if more := sum(column.kind == kind for column in columns[_MOST_NOTES:]):
-                notes.append(f"{more:,} more columns of the kind {kind}")
-        if unread:
-            notes.append(f"not read, as text, empty or not asked for: {', '.join(unread)[:300]}")
-        return notes
-
-    def _gaps(self, features: Features) -> list[str]:
+                yield f"{more:,} more columns of the kind {kind}"
+        yield from read.notes
         count = len(self.ids)
         without = int((~np.any([column.filled()[:count] for column in features.columns], axis=0)).sum())
-        mark = CHECK if without > _MANY_WITHOUT * count else ""
-        notes = [f"{mark}{self.role} features: {without:,} of the {count:,} {self.role}s have none"]
+        yield f"{CHECK if without > _MANY_WITHOUT * count else ''}{without:,} of the {count:,} {self.role}s have none"
         if further := len(features.further):
-            notes.append(f"item features: {further:,} more items have no interaction. Only recommend ranks them")
-        return notes
+            yield f"{further:,} more items have no interaction. Only recommend ranks them"
+
+
+def _is_matrix(frame: pd.DataFrame) -> bool:
+    """Whether neither its rows nor its columns have names."""
+    unnamed = list(map(str, frame.columns)) == list(map(str, range(frame.shape[1])))
+    return unnamed and not frame.empty and frame.index.name is None and isinstance(frame.index, pd.RangeIndex)

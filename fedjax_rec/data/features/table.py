@@ -31,8 +31,14 @@ class Column:
         """Row -1 is a gap."""
         if self.kind in DENSE:
             return replace(self, values=np.where(rows[:, None] >= 0, self.values[rows], np.nan))
-        gap = scipy.sparse.csr_array((1, self.values.shape[1]), dtype=np.float32)
-        return replace(self, values=scipy.sparse.vstack([self.values, gap], format="csr")[rows])
+        matrix = self.values
+        lengths = np.diff(matrix.indptr)[rows] * (rows >= 0)
+        ends = np.cumulative_sum(lengths, include_initial=True)
+        entries = np.arange(ends[-1]) + np.repeat(matrix.indptr[rows] - ends[:-1], lengths)
+        shape = len(rows), matrix.shape[1]
+        return replace(
+            self, values=scipy.sparse.csr_array((matrix.data[entries], matrix.indices[entries], ends), shape)
+        )
 
     def arrays(self) -> dict[str, np.ndarray]:
         values = self.values

@@ -22,8 +22,8 @@ _NO_LABEL = "(?!verified).*"  # Amazon's flag is about the review, not the purch
 _ENOUGH_FOR_REPEATS = 20  # rows
 
 
-def read_columns(table: Table, config: KeyValues, first: int) -> tuple[pd.DataFrame, list[str], list[str]]:
-    """A column for each role, the names of the two ids' columns, and notes. Columns before `first` number the rows."""
+def read_columns(table: Table, config: KeyValues, first: int) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
+    """A column for each role, what each is called, and notes. Columns before `first` number the rows."""
     roles = Roles(table.sample, first, config["data.date_order"])
     found = roles.found
     labels = [x.label for x in roles.columns]
@@ -46,25 +46,27 @@ def read_columns(table: Table, config: KeyValues, first: int) -> tuple[pd.DataFr
                 f"data.{role}_column={name!r} is not the name, or the number from 1, of one column of {table.name} "
                 f"that has no other role: {shape}."
             )
-    doubts = {}
+    if "time" in found:
+        roles.widen_time()
+    doubts: dict[str, Doubt] = {}
     for role in _ROLES:
         to_guess = role not in given and (role != "rating" or reads_ratings(config))
         try:
             if to_guess and (column := roles.id(role) if role in IDS else getattr(roles, role)()):
                 found[role] = column
         except Doubt as doubt:
-            doubts[role] = str(doubt)
+            doubts[role] = doubt
 
     # Only all the rows can show a label, or an item that never repeats.
     flags = [] if "label" in given | found else roles.free(_NO_LABEL, looks.flags)
     frame = table.read({role: x.place for role, x in (found | {str(x): x for x in flags}).items()} or {0: 0})
     for flag in flags:
         if _may_be_label(frame[str(flag)], frame.get("user", lambda _: 0)):
-            doubts["label"] = f"{flag} holds 0 and 1, and its zeros may be no interactions"
+            doubts["label"] = Doubt(f"{flag} holds 0 and 1, and its zeros may be no interactions", flag)
     if "item" in found.keys() - given.keys() and "user" in found and _never_repeats(frame, roles):
-        doubts["item"] = f"{found['item']} has no value twice"
+        doubts["item"] = Doubt(f"{found['item']} has no value twice")
     if doubts:
-        advice = " ".join(f"As to the {role}, {doubts[role]}. Set data.{role}_column." for role in doubts)
+        advice = " ".join(doubt.advice(role) for role, doubt in doubts.items())
         if doubts.keys() - IDS:
             advice += " For a time, a label or a split, `none` says that there is none."
         raise InputError(f"Cannot tell the columns of {table.name} apart: {shape}. {advice}")
@@ -74,7 +76,7 @@ def read_columns(table: Table, config: KeyValues, first: int) -> tuple[pd.DataFr
         notes.append("left out column 1, which numbers the rows")
     if unread := roles.free():
         notes.append(f"not read: {textwrap.shorten(', '.join(map(str, unread)), 300)}")
-    return frame[list(found)], [found[role].label for role in IDS], notes
+    return frame[list(found)], {role: x.label or f"column {x.place + 1}" for role, x in found.items()}, notes
 
 
 def _may_be_label(column: pd.Series, users: Any) -> bool:

@@ -3,8 +3,10 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,36 +14,39 @@ import pyarrow as pa
 from pyarrow import csv as arrow
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import KeyValues
 
 from .limits import LONGEST_LINE
-from .names import has_header
 from .table import Columns, Grid
 from .text import Text
 
+Rows = list[list[str]]
 _SEPARATORS = ("::", "\t", ";", "|", ",")  # and failing these, spaces
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _SPARE_SPACES = r'("[^"\r\n]*")|(?<![^ \r\n]) +| +(?![^\r\n])'  # outside quotation marks: at a line's ends, or repeated
 
 
-def delimited(text: Text, config: KeyValues) -> Grid:
-    """The separator is the first that finds a header, or else that cuts most lines into one number of fields."""
-    given = config["data.separator"]
+def delimited(text: Text, evidence: Callable[[Rows], Any], given: str = "") -> Grid:
+    """Unless it is `given`, the separator is the one whose first rows have the most `evidence`, such as a header.
+
+    In a tie it is the first that cuts most lines into one number of fields.
+    """
     if set(given) & set('"\r\n\0'):
         raise InputError(f"data.separator cannot be {given!r}.")
     rows = {x: _first_rows(text, x) for x in _SEPARATORS}
-    fitting = [x for x in rows if has_header(rows[x], config)] + [x for x in rows if _is_regular(rows[x])]
-    separator = _SEPARATOR_NAMES.get(given, given) or next(iter(fitting), " ")
+    merits = {x: (evidence(rows[x]), _is_regular(rows[x])) for x in rows}
+    best = max(merits, key=merits.__getitem__)
+    separator = _SEPARATOR_NAMES.get(given, given) or (best if any(merits[best]) else " ")
     return Grid(
         text.name,
         f"separator {separator!r}",
-        _first_rows(text, separator),
+        rows.get(separator) or _first_rows(text, separator),
         partial(_parse, text, separator),
         lambda: map(str.split, text.lines()),
+        decimal_comma=separator == ";",
     )
 
 
-def _is_regular(rows: list[list[str]]) -> bool:
+def _is_regular(rows: Rows) -> bool:
     widths = Counter(len(row) for row in rows if any(row))
     return any(width > 1 and count >= widths.total() / 2 for width, count in widths.items())
 
@@ -60,7 +65,7 @@ def _plain(block: str, separator: str) -> str:
     return block.replace(separator, _mark(separator))
 
 
-def _first_rows(text: Text, separator: str) -> list[list[str]]:
+def _first_rows(text: Text, separator: str) -> Rows:
     rows = []
     with suppress(csv.Error):  # a huge field ends the sample
         for row in csv.reader((_plain(f"{x}\n", separator) for x in text.sample), delimiter=_mark(separator)):

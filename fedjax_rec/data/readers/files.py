@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,7 @@ def read_path(path: Path, config: KeyValues) -> Log:
     }
     ratings = [log.ratings for log in logs.values() if log.ratings is not None]
     log = Log(users, items, times, tuple(notes), subsets, candidates, ratings=np.hstack(ratings) if ratings else None)
+    log = replace(log, labels=train.labels)
     return with_text_ids(log, found.ids) if found.ids else log
 
 
@@ -88,7 +90,7 @@ def _open(file: File, config: KeyValues) -> Grid | Table:
         return matrices.read_market(text, config)
     if re.match(r"""\[\s*\{|(.*\n){0,2}\s*\{\s*["']""", start) and not config["data.separator"]:
         return read_json(text, is_array=start[0] == "[")
-    return delimited(text, config)
+    return delimited(text, partial(has_header, config=config), config["data.separator"])
 
 
 def _layout_of(grid: Grid, config: KeyValues) -> str:

@@ -22,7 +22,7 @@ _LARGEST_RATING = 1e9
 
 def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
     """The columns before `first` number the rows."""
-    frame, header, notes = read_columns(table, config, first)
+    frame, labels, notes = read_columns(table, config, first)
     notes = [*table.notes, *notes]
     frame = _with_ids(frame)
 
@@ -36,15 +36,17 @@ def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
         return _with_ids(frame[~marked])
 
     frame = without(among("user", [""]) & among("item", [""]), "empty rows", "")
-    missing = [] if table.has_gaps else missing_words(config)
+    missing = [] if table.has_gaps else values.missing_words(config)
     for role in IDS:
         frame = without(among(role, ["", *missing]), f"rows with no {role}")
-    frame = without(among("user", header[:1]) & among("item", header[1:]), "repeats of the header", "")
+    frame = without(among("user", [labels["user"]]) & among("item", [labels["item"]]), "repeats of the header", "")
     if frame.empty:
         raise InputError(f"{table.name} has no rows of data, with both a user and an item.")
     if "label" in frame:
         zeros = _zeros(frame["label"], named=bool(config.get("data.label_column")))
         frame = without(zeros, "rows labelled 0. data.label_column=none keeps them")
+    if "rating" in frame:
+        frame = without(_unrated(frame["rating"], missing), "rows with no rating")
     if "data.min_rating" in config:
         low = values.numbers(frame["rating"]) < config["data.min_rating"]
         frame = without(low, f"rows with a rating below {config['data.min_rating']:g}", "")
@@ -60,11 +62,8 @@ def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
         one_clock=table.one_clock,
         time_unit=unit,
         ratings=_ratings(frame["rating"]) if config["data.feedback"] == "ratings" else None,
+        labels=labels,
     )
-
-
-def missing_words(config: KeyValues) -> list[str]:
-    return [word.strip() for word in config.get("data.missing", "").split(",") if word.strip()]
 
 
 def _with_ids(frame: pd.DataFrame) -> pd.DataFrame:
@@ -87,6 +86,16 @@ def text_ids(column: pd.Series) -> pd.Categorical:
     text = distinct.astype(str).str.strip(_SPACES).where(distinct.notna(), "")
     values.refuse_first(column, text.str.contains("\0", regex=False)[codes], "which holds a NUL character.")
     return pd.Categorical(text)[codes]
+
+
+def _unrated(column: pd.Series, marks: list[str]) -> np.ndarray:
+    """The rows whose rating is one of the `marks` of a gap. Any other that is no number is refused."""
+    codes, words = values.distinct(column)
+    gaps = values.marked_missing(words, marks)
+    odd = ~gaps & ~np.isfinite(values.in_best_style(words)[0])
+    if advice := values.gap_advice([words[i] for i in np.flatnonzero(odd)], marks):
+        values.refuse_first(column, odd[codes], f"which is not a number. Set {advice} if that means not rated.")
+    return gaps[codes]
 
 
 def _ratings(column: pd.Series) -> np.ndarray:

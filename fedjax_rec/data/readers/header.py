@@ -16,7 +16,7 @@ _MOST_COLUMNS = 1000
 Row = list[str]
 
 
-def find_table(grid: Grid, config: KeyValues, most_columns: int = _MOST_COLUMNS) -> Table:
+def find_table(grid: Grid, config: KeyValues) -> Table:
     rows = grid.filled()
     header = next((i for i in rows if is_header(rows[i], config)), None)
     typical = _typical(list(rows.values()))
@@ -25,6 +25,12 @@ def find_table(grid: Grid, config: KeyValues, most_columns: int = _MOST_COLUMNS)
         header = first if _is_label_row(rows[first], [rows[i] for i in rows if i > first]) else None
     else:  # rows of data above it mean that files were joined, and it is then dropped as a repeat
         first = next(i for i in rows if i == header or (any(_kinds(typical)) and _kinds(rows[i]) == _kinds(typical)))
+    return table_at(grid, first, header, typical, _MOST_COLUMNS)
+
+
+def table_at(grid: Grid, first: int, header: int | None, typical: Row, most_columns: int) -> Table:
+    """The table that begins in the row `first`, which may be its `header`. `typical` is a row of its data."""
+    rows = grid.filled()
     start = first + (header == first)
     notes = [f"{grid.note}, " + ("no header" if header is None else f"header on line {header + 1}")]
     if first > min(rows):
@@ -32,7 +38,7 @@ def find_table(grid: Grid, config: KeyValues, most_columns: int = _MOST_COLUMNS)
 
     top = rows[first if header is None else header]
     data = [rows[i] for i in rows if i >= start]
-    width = max(i + 1 for row in (top, *data) for i, field in enumerate(row[: len(top)]) if field)
+    width = next(i + 1 for i in reversed(range(len(top))) if any(any(row[i : i + 1]) for row in (top, *data)))
     if width > most_columns:
         raise InputError(
             f"{grid.name} has more than {most_columns:,} columns. In a log a row must be one interaction, or else set "

@@ -56,6 +56,11 @@ flags = _all(f"{NO}|{YES}")
 parts = _all("|".join(_PART_NAMES))
 
 
+def mostly_numbers(values: Values) -> bool:
+    """The rest may mark gaps."""
+    return numbers(values) or _share(values, _NUMBER.pattern) > 0.5
+
+
 def times(values: Values) -> bool:
     return dates(values) or sum(map(is_time, values)) > len(values) / 2
 

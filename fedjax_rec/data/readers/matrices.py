@@ -14,7 +14,6 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
 from . import looks, values
-from .frames import missing_words
 from .limits import check_limit, small_archive
 from .names import reads_ratings
 from .records import read_frame
@@ -50,7 +49,7 @@ def sparse_entries(matrix: Any, name: str) -> "scipy.sparse.coo_array":
 
 def _rated(ratings: np.ndarray, config: KeyValues, name: str) -> np.ndarray:
     """Which cells are no gaps. A common number that may stand for one needs a word from the user."""
-    gaps = pd.to_numeric(missing_words(config), errors="coerce")
+    gaps = pd.to_numeric(values.missing_words(config), errors="coerce")
     for gap in () if len(gaps) else _GAPS:
         if 4 * (ratings == gap).sum() > ratings.size:
             raise InputError(
@@ -116,7 +115,7 @@ def read_dense(grid: Grid, config: KeyValues) -> Table:
     frame = grid.read(start + labelled, len(top), {i: i for i in range(len(top))})
     frame = frame[frame.ne("").any(axis=1)]
     cells = frame.iloc[:, labelled:].stack().droplevel(1).rename("rating")
-    filled = values.matches(cells, "|nan?", *map(re.escape, missing_words(config))) < 0
+    filled = values.matches(cells, "|nan?", *map(re.escape, values.missing_words(config))) < 0
     ratings: np.ndarray = np.full(len(cells), np.nan)
     ratings[filled] = values.numbers(cells[filled])
     ratings = ratings.reshape(len(frame), -1)

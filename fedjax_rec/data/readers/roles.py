@@ -26,7 +26,16 @@ _ENOUGH_FOR_RATINGS = 50  # rows
 
 
 class Doubt(Exception):
-    """Why no column can be taken for a role."""
+    """Why no column can be taken for a role, and the columns that might be."""
+
+    def __init__(self, reason: str, *candidates: "Column") -> None:
+        self._reason = reason
+        self._candidates = candidates
+
+    def advice(self, role: str) -> str:
+        settings = " or ".join(f"data.{role}_column={x.place + 1}" for x in self._candidates)
+        cure = f"{settings} to take that column" if settings else f"data.{role}_column"
+        return f"As to the {role}, {self._reason}. Set {cure}."
 
 
 class Column(list[str]):
@@ -55,6 +64,7 @@ class Roles:
         self.columns = [Column(place, sample.iloc[:, place], self.unnamed) for place in range(sample.shape[1])]
         self._first = first
         self._date_order = date_order
+        self._time_by_place: Column | None = None
 
     def free(self, name: str = ".*", test: Callable[[Column], object] = bool) -> list[Column]:
         """The columns with no role yet, with such a name and such values."""
@@ -70,7 +80,12 @@ class Roles:
         return self.free(test=lambda x: looks.ids(x) and not looks.ratings(x))
 
     def rating(self) -> Column:
-        return _only(self.free(test=looks.numbers)[:1] if self.unnamed else self.named("rating"))
+        """With no header it is the only spare column of numbers. A last column that was taken for times may be it."""
+        if not self.unnamed:
+            return _only(self.named("rating"))
+        spare = self.free(test=lambda x: looks.mostly_numbers(x) and not looks.times(x))
+        rival = [self._time_by_place] if self._time_by_place and looks.ratings(self._time_by_place) else []
+        return _only(sorted(spare + rival, key=looks.ratings, reverse=True))
 
     def label(self) -> Column | None:
         named = list(filter(looks.numbers, self.named("label")))
@@ -80,7 +95,7 @@ class Roles:
         if plain := self.named("split") or self.free(test=looks.parts):
             return _only(plain)
         if rivals := self.free(_SPLIT, lambda x: x.distinct <= 10):
-            raise Doubt(f"{rivals[0]} may be a split")
+            raise Doubt(f"{rivals[0]} may be a split", rivals[0])
         return None
 
     def time(self) -> Column | None:
@@ -88,24 +103,42 @@ class Roles:
         timed = self.free(_TIMELY, looks.times)
         others = timed + self.free(_OF_AN_EVENT, lambda x: looks.dates(x) or looks.unix_times(x))
         named = self.named("time")
-        parts = {x.name: x for x in self.free("|".join(DATE_PARTS))}
-        by_parts = parts.keys() >= set(DATE_PARTS[:3])
+        by_parts = self._date_parts()
         meant = list(filterfalse(looks.clocks, named)) or ([] if by_parts else timed or named)
         if meant:
             return self._finest(meant, others)
         if others:
-            raise Doubt(f"{others[0]} looks like times")
+            raise Doubt(f"{others[0]} looks like times", others[0])
+        if len(by_parts) > 1:
+            raise Doubt(
+                f"{by_parts[0]['year']} and {by_parts[1]['year']} each begin a date", *(x["year"] for x in by_parts)
+            )
         if by_parts:
-            self.found |= parts
+            self.found |= by_parts[0]
         # In MovieLens it is the last of four, after a rating or a label.
         last = [x.place - self._first for x in self.free()] in ([2, 3], [3]) and "split" not in self.found
-        return self.free()[-1] if self.unnamed and last else None
+        self._time_by_place = self.free()[-1] if self.unnamed and last else None
+        return self._time_by_place
+
+    def _date_parts(self) -> list[dict[str, Column]]:
+        """Each year, month and day whose names are otherwise alike, such as `date_year`, with any finer parts."""
+        dates: dict[tuple[str, str], dict[str, Column]] = {}
+        for column in self.free(_OF_AN_EVENT):
+            if found := re.fullmatch(f"(.*?)({'|'.join(DATE_PARTS)})(.*)", column.name):
+                dates.setdefault((found[1], found[3]), {})[found[2]] = column
+        return [parts for parts in dates.values() if parts.keys() >= set(DATE_PARTS[:3])]
+
+    def widen_time(self) -> None:
+        """Of several dates in parts, the user names one by its year. That brings its other parts."""
+        time = self.found.pop("time")
+        dates = self._date_parts()
+        self.found |= next((parts for parts in dates if parts["year"] is time and len(dates) > 1), {"time": time})
 
     def _finest(self, meant: list[Column], others: list[Column]) -> Column:
         time = max(meant + others, key=lambda x: (not looks.days(x), x.distinct))
         if not all(x is time or self._refines(time, x) for x in meant):
             if len(meant) > 1 or looks.days(meant[0]) > looks.days(time):
-                raise Doubt("several columns hold times, in different orders")
+                raise Doubt("several columns hold times, in different orders", *meant)
             time = meant[0]
         if looks.days(time):
             if clocks := self.free(_TIMELY, looks.clocks):
@@ -168,5 +201,6 @@ class Roles:
 
 def _only(candidates: list[Column]) -> Column:
     if len(candidates) != 1:
-        raise Doubt(f"{' and '.join(map(str, candidates))} could each be it" if candidates else "nothing shows it")
+        reason = f"{' and '.join(map(str, candidates))} could each be it" if candidates else "nothing shows it"
+        raise Doubt(reason, *candidates)
     return candidates[0]

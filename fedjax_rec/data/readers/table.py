@@ -18,6 +18,7 @@ class Grid(NamedTuple):
     rows: list[list[str]]  # the first ones
     read: Callable[[int, int, Columns], pd.DataFrame]  # below so many rows, of rows that have so many cells
     words: Callable[[], Iterable[list[str]]]  # of each row
+    decimal_comma: bool = False  # whether its separator is that of countries which write one
 
     def filled(self) -> dict[int, list[str]]:
         """Of the first rows, those that have a value, by their places."""

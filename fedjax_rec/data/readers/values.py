@@ -3,23 +3,36 @@
 Messages call a column by its name, and a row by the name of the index, such as "ratings.csv, line", and its number.
 """
 
+import re
 import warnings
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
 
 _GROUPS = r"[-+]?\d{{1,3}}({0}\d{{3}})*({1}\d+)?"
+_SPACERS = " \u00a0\u202f'’"
 # Each style's pattern, its thousands separator and its decimal mark.
 _STYLES = [
-    (r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?", "_", ","),
-    (_GROUPS.format(",", r"\."), ",", "."),
-    (_GROUPS.format(r"\.", ","), r"\.", ","),
-    (_GROUPS.format("[ \u00a0\u202f'’]", "[.,]"), "[ \u00a0\u202f'’]", ","),
+    (re.compile(pattern, re.ASCII | re.IGNORECASE), str.maketrans(decimal, ".", thousands))
+    for pattern, thousands, decimal in (
+        (r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", "", "."),
+        (r"[-+]?\d+(,\d+)?(e[-+]?\d+)?", "", ","),
+        (_GROUPS.format(",", r"\."), ",", "."),
+        (_GROUPS.format(r"\.", ","), ".", ","),
+        (_GROUPS.format(f"[{_SPACERS}]", "[.,]"), _SPACERS, ","),
+    )
 ]
+ANY_STYLE = re.compile("|".join(pattern.pattern for pattern, _ in _STYLES), re.ASCII | re.IGNORECASE)
+EMPTY = "empty"  # in `data.missing`, it stands for a cell with nothing in it
+_MOST_MARKS = 5  # of a gap, in one column
 _THREE_NUMBERS = r"^([0-9]{1,2})[-/. ] ?([0-9]{1,2})[-/., ] ?([0-9]{4}|[0-9]{2})\b,?(.*)$"
 _WHOLE_DATE = r"^\d{4}[-/.](?:0?\d|1[0-2])[-/.]\d|[A-Za-z]{3}.*\d.*\D\d\d|\d.*[A-Za-z]{3}.*\d\d"
 _ONE_KIND = (
@@ -48,17 +61,56 @@ def readings(column: pd.Series) -> np.ndarray:
     for kind in (pa.int64(), pa.float64()):
         with suppress(pa.ArrowException, OverflowError):
             return np.asarray(pa.array(column).cast(kind))
-    codes, text = _distinct(column)
-    styled = [text]
-    for pattern, thousands, decimal in _STYLES:
-        fitting = text.where(text.str.fullmatch(pattern))
-        styled.append(fitting.str.replace(thousands, "", regex=True).str.replace(decimal, "."))
-    found = (pd.to_numeric(x, errors="coerce").to_numpy(float, na_value=np.nan) for x in styled)
-    best, *rivals = sorted(found, key=lambda values: np.isnan(values).sum())
-    for rival in rivals:
-        if np.isfinite(rival).all() and text.str.contains(",").any():
-            refuse_first(column, (best != rival)[codes], "whose comma may mark decimals or thousands.")
-    return best[codes]
+    codes, words = distinct(column)
+    found, doubtful = in_best_style(words)
+    refuse_first(column, doubtful[codes], "whose comma may mark decimals or thousands.")
+    return found[codes]
+
+
+def in_best_style(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers in the style that fits the most words; and where a style that fits all reads a comma otherwise."""
+    doubtful = np.zeros(len(words), bool)
+    with suppress(pa.ArrowException):
+        return pa.array(words, pa.string()).cast(pa.float64()).to_numpy(), doubtful
+    places = np.flatnonzero([ANY_STYLE.fullmatch(word) is not None for word in words])
+    numeric = [words[i] for i in places.tolist()]
+    fitting = [(list(map(bool, map(pattern.fullmatch, numeric))), marks) for pattern, marks in _STYLES]
+    fitting.sort(key=lambda style: -sum(style[0]))
+
+    def read(fits: list[bool], marks: dict[int, Any]) -> np.ndarray:
+        found = np.full(len(words), np.nan)
+        found[places[fits]] = [float(x.translate(marks)) for x in compress(numeric, fits)]
+        return found
+
+    best = read(*fitting[0])
+    for fits, marks in fitting[1:] if any("," in x for x in numeric) else ():
+        doubtful |= sum(fits) == len(words) and best != read(fits, marks)
+    return best, doubtful
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's place among the column's different values, and those as stripped text. A gap is the empty text."""
+    codes, values = pd.factorize(column.array)
+    words = [str(x).strip() for x in np.asarray(pd.Index(values).astype(str) if column.dtype.kind in "mM" else values)]
+    return (codes % (len(words) + 1), [*words, ""]) if (codes < 0).any() else (codes, words)
+
+
+def missing_words(config: KeyValues) -> list[str]:
+    return [word.strip() for word in config.get("data.missing", "").split(",") if word.strip()]
+
+
+def marked_missing(words: Sequence[str], marks: Collection[str]) -> np.ndarray:
+    """Which words are among the `marks` of `data.missing`. A mark such as -1 also stands for -1.0."""
+    forms = {*marks, *([""] if EMPTY in marks else [])}
+    return np.array([x in forms or re.sub(r"(?<=\d)[.,]0+$", "", x) in forms for x in words], bool)
+
+
+def gap_advice(odd: Sequence[str], marks: Sequence[str]) -> str:
+    """The setting that makes gaps of the `odd` words of a column of numbers, if there are few enough to be marks."""
+    if len(odd) > _MOST_MARKS or any("," in word or not word.isprintable() or len(word) > 40 for word in odd):
+        return ""
+    value = ",".join([*marks, *(word or EMPTY for word in odd)])
+    return f'data.missing="{value}"' if " " in value else f"data.missing={value}"
 
 
 def times(column: pd.Series, order: str) -> tuple[np.ndarray, str | None, list[str]]:
@@ -82,8 +134,8 @@ def times(column: pd.Series, order: str) -> tuple[np.ndarray, str | None, list[s
 
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    codes, text = pd.factorize(column, use_na_sentinel=False)
-    return codes, pd.Series(text).astype(str).fillna("").str.strip()
+    codes, words = distinct(column)
+    return codes, pd.Series(words, dtype=str)
 
 
 def _dates(column: pd.Series, order: str, notes: list[str]) -> pd.DatetimeIndex:

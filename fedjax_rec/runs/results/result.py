@@ -12,7 +12,7 @@ import pandas as pd
 from rich.filesize import decimal
 
 from fedjax_rec.config import Config
-from fedjax_rec.data import CHECK, NOTHING_HELD_OUT, Dataset
+from fedjax_rec.data import CHECK, NOTHING_HELD_OUT, READ, Dataset
 from fedjax_rec.data.new_items import new_pool, within
 from fedjax_rec.engine import Simulator, State
 from fedjax_rec.errors import InputError
@@ -384,12 +384,20 @@ class Result(Report):
         ]
         if upload := self.bytes["upload_per_client"]:
             lines[1] += f" A client uploads {decimal(upload)} a round."
+        lines += self._what_was_read()
         remarks = [note.text for note in self._remarks()]
         if self.data.has_held_out:
             legend = f"hr and ndcg rank a held-out item among {self.data.sampled} sampled items; full_, among all."
             checks = sum(text.startswith(CHECK) for text in self.data.notes)  # each changes what a score means
             remarks = [*remarks, legend][: max(checks + 1, _MOST_REMARKS)]
         return table.reset_index(names="metric"), [*self._warnings(), *lines, *remarks]
+
+    def _what_was_read(self) -> list[str]:
+        """Of the ratings, and of the features that the method reads or that a key names."""
+        reads = self.resolved.bind(self.data).reads
+        used = [name for name in ("item_features", "user_features") if name in reads or f"data.{name}" in self.config]
+        starts = tuple(READ + name.replace("_", " ") for name in ("ratings", *used))
+        return [f"R{note[1:]}." for note in self.data.notes if note.startswith(starts)]
 
     def _privacy_in_brief(self) -> str:
         if self.privacy["epsilon_total"] is None:
