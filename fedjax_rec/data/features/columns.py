@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from fedjax_rec.errors import InputError
 
 from ..readers import values
 from ..readers.limits import check_limit
 from .encoding import Cells, as_numbers, names_an_id
-from .table import Column
+from .table import Column, sparse_rows
 
 RECORDS = "holds records"
 _NESTED_LISTS = "holds more than text and numbers"
@@ -61,7 +60,7 @@ class ColumnReader:
             return self._of_lists(by_row, np.arange(len(by_row)))
         if not self.cells.filled and not (self.kind == "category" and any(self.cells.words)):
             return "is empty"
-        if self.kind != "category" and self.cells.share([_NESTED.match(x) is not None for x in self.cells.text]) > 0.1:
+        if self.kind != "category" and self._share_in_brackets(_NESTED.match) > 0.1:
             return RECORDS if any("{" in x for x in self.cells.filled) else _NESTED_LISTS
         if self.kind in (None, "list", "words", "vector") and (lists := self._text_as_lists()):
             return self._of_lists(lists, self.cells.codes)
@@ -69,14 +68,12 @@ class ColumnReader:
         if not found and self.kind not in (None, "category"):
             example = max(self.cells.filled)[:80]
             raise InputError(f"{self.cells.name!r} is said to be a {self.kind}, but has values such as {example!r}.")
-        if found and found.kind == "flag" and not found.labels:
-            return "is empty"
-        return found.of(self.cells.codes) if found else self._category()
+        return found or self._category()
 
-    def _flag(self) -> Column | None:
+    def _flag(self) -> Column | str | None:
         if self.kind not in (None, "flag") or not all(x.lower() in (*_YES, *_NO) for x in self.cells.text):
             return None
-        return _labelled(self.cells.name, "flag", [["yes"] * (x.lower() in _YES) for x in self.cells.text])
+        return self._with_labels("flag", [["yes"] * (x.lower() in _YES) for x in self.cells.text], self.cells.codes)
 
     def _number(self) -> Column | None:
         cells = self.cells
@@ -90,7 +87,7 @@ class ColumnReader:
         if numbers is None:
             return None
         cells.refuse(np.abs(numbers) > _LARGEST, "which is too large.")
-        return Column(cells.name, "number", numbers[:, None])
+        return Column(cells.name, "number", numbers[cells.codes, None])
 
     def _of_odd_words(self, odd: list[str]) -> str:
         gaps = values.gap_advice(odd, self.cells.marks)
@@ -103,13 +100,16 @@ class ColumnReader:
             return "is free text"
         return self._with_labels("category", [[x] for x in cells.words], cells.codes)
 
+    def _share_in_brackets(self, test: Callable[[str], object]) -> float:
+        cells = self.cells
+        return 0 if cells.letters.isdisjoint("[{(") else cells.share([bool(test(x)) for x in cells.text])
+
     def _text_as_lists(self) -> Lists | None:
         cells = self.cells
-        bracketed = [_BRACKETED.fullmatch(x) is not None for x in cells.text]
-        if any(bracketed) and cells.share(bracketed) > 0.5:
+        if self._share_in_brackets(_BRACKETED.fullmatch) > 0.5:
             cells.refuse([" ... " in x for x in cells.text], "which NumPy has cut short.")
-            entry = re.compile(_ENTRY.format("" if any("," in x for x in cells.filled) else r"\s"))
-            return [_entries(x, entry) if listed else [x] for x, listed in zip(cells.text, bracketed, strict=True)]
+            entry = re.compile(_ENTRY.format("" if "," in cells.letters else r"\s"))
+            return [_entries(x, entry) if _BRACKETED.fullmatch(x) else [x] for x in cells.text]
         separator = self._separator()
         return [re.split(separator, x) if x else [] for x in cells.text] if separator else None
 
@@ -120,7 +120,7 @@ class ColumnReader:
             return r"\s+"
         if self.kind == "vector" or all(map(_DECIMALS.match, filled)):
             return r"[\s,;|]+"
-        marks = [mark for mark in (r"\|", ";", ",") if any(mark[-1] in x for x in filled)]
+        marks = [mark for mark in (r"\|", ";", ",") if mark[-1] in self.cells.letters]
         if self.kind == "list":
             return min([*marks, r"\s+"], key=lambda mark: _pieces(filled, mark))
         if r"\|" in marks and (
@@ -135,8 +135,10 @@ class ColumnReader:
     def _refuse_list_or_number(self) -> None:
         """7,5 may be a list of two codes, unless a cell such as 7,05 or 7,7 shows that these are numbers."""
         filled = self.cells.filled
+        if not all(map(_WHOLE_NUMBERS.fullmatch, filled)):
+            return
         lists = [x.split(",") for x in filled]
-        if not all(map(_WHOLE_NUMBERS.fullmatch, filled)) or any(len(set(x)) < len(x) for x in lists):
+        if any(len(set(x)) < len(x) for x in lists):
             return
         later = {piece for x in lists for piece in x[1:]}
         recurring = len(later & {x[0] for x in lists}) > len(later) / 2
@@ -157,8 +159,16 @@ class ColumnReader:
         return self._with_labels("list", labels, codes)
 
     def _with_labels(self, kind: str, lists: Iterable[Iterable[str]], codes: np.ndarray) -> Column | str:
-        column = _labelled(self.cells.name, kind, [set(filter(_is_label, map(_plain, own))) for own in lists])
-        return column.of(codes) if column.labels else "is empty"
+        """`lists` has the labels of each different value, and `codes` each row's place among those."""
+        by_value = [sorted(set(filter(_is_label, map(_plain, own)))) for own in lists]
+        labels = sorted(set(chain.from_iterable(by_value)))
+        if not labels:
+            return "is empty"
+        number_of = {label: number for number, label in enumerate(labels)}
+        numbers = np.array([number_of[label] for own in by_value for label in own], np.int32)
+        ends = np.cumsum([0, *map(len, by_value)])
+        matrix = sparse_rows(np.ones(len(numbers), np.float32), numbers, ends, codes, len(labels))
+        return Column(self.cells.name, kind, matrix, tuple(labels))
 
     def _vectors(self, lists: Lists, lengths: np.ndarray, codes: np.ndarray) -> Column:
         column = self.cells.column
@@ -218,8 +228,8 @@ def _entries(text: str, entry: re.Pattern[str]) -> list[str]:
 
 def _without_sign(cells: Cells) -> list[str]:
     """Amounts such as $12.99 or 5% lose their sign. Only the commonest goes, so that two currencies are refused."""
-    amounts = [_AMOUNT.fullmatch(x) is not None for x in cells.text]
-    if not any(amounts) or cells.share(amounts) <= 0.5:
+    amounts = [_AMOUNT.fullmatch(x) is not None for x in cells.text] if any(map(_SIGN.match, cells.letters)) else []
+    if not amounts or cells.share(amounts) <= 0.5:
         return cells.text
     signs = [_SIGN.findall(x)[0] if amount else "" for x, amount in zip(cells.text, amounts, strict=True)]
     [(sign, _)] = Counter(filter(None, np.array(signs)[cells.codes])).most_common(1)
@@ -241,16 +251,6 @@ def _holds_vectors(lists: Lists) -> bool:
     one_length = len(set(map(len, sample))) == 1
     repeats = np.mean([len(set(map(str, x))) < len(x) for x in sample]) > 0.5
     return bool((np.nan_to_num(numbers, posinf=0, neginf=0) % 1).any() or (one_length and repeats))
-
-
-def _labelled(name: str, kind: str, lists: Lists) -> Column:
-    """From each row's different labels."""
-    labels = sorted(set(chain.from_iterable(lists)))
-    code_of = {label: code for code, label in enumerate(labels)}
-    codes = np.array([code for own in lists for code in sorted(map(code_of.__getitem__, own))], np.int32)
-    ends = np.cumsum([0, *map(len, lists)])
-    matrix = scipy.sparse.csr_array((np.ones(len(codes), np.float32), codes, ends), shape=(len(lists), len(labels)))
-    return Column(name, kind, matrix, tuple(labels))
 
 
 def described(column: Column) -> str:

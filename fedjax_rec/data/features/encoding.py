@@ -53,6 +53,11 @@ class Cells:
     def filled(self) -> list[str]:
         return list(filter(None, self.text))
 
+    @cached_property
+    def letters(self) -> set[str]:
+        """All that its values have. One look here saves a search of each value for what none has."""
+        return set("".join(self.filled))
+
     def share(self, marked: ArrayLike) -> float:
         """Of the rows that are no gap, those whose value is `marked`."""
         counts = np.bincount(self.codes, minlength=len(self.text)) * np.array(list(map(bool, self.text)), int)
@@ -76,12 +81,14 @@ def as_numbers(
 
     It is None if most are no numbers. `cure` advises on a few words that are none, and `of_a_comma` on a 1,234.
     """
+    if not any(map(values.ANY_STYLE.fullmatch, text)):
+        return None
     filled = np.array(list(map(bool, text)), bool)
     found = np.full(len(text), np.nan)
     doubtful = np.zeros(len(text), bool)
     found[filled], doubtful[filled] = values.in_best_style(list(filter(None, text)))
     odd = filled & ~np.isfinite(found)
-    if not filled.any() or (odd.any() and cells.share(odd) > 0.5):
+    if odd.any() and cells.share(odd) > 0.5:
         return None
     cells.refuse(doubtful, f"whose comma may mark decimals or thousands. {of_a_comma}".strip())
     if odd.any():

@@ -36,7 +36,11 @@ class Evidence:
 
     def count(self, words: Iterable[str]) -> int:
         """How many of the log's ids are among these."""
-        return sum(self.as_id(x) in self.known for x in set(words))
+        return len(self._spellings.intersection(words))
+
+    @cached_property
+    def _spellings(self) -> set[str]:
+        return {*self.known, *(f"{x}.0" for x in self.known if self._form is str.isdecimal)}
 
     def as_id(self, word: str) -> str:
         """Where the log's ids are whole numbers, 7.0 is 7. pandas writes them so beside a gap."""

@@ -32,19 +32,21 @@ class Column:
         if self.kind in DENSE:
             return replace(self, values=np.where(rows[:, None] >= 0, self.values[rows], np.nan))
         matrix = self.values
-        lengths = np.diff(matrix.indptr)[rows] * (rows >= 0)
-        ends = np.cumulative_sum(lengths, include_initial=True)
-        entries = np.arange(ends[-1]) + np.repeat(matrix.indptr[rows] - ends[:-1], lengths)
-        shape = len(rows), matrix.shape[1]
-        return replace(
-            self, values=scipy.sparse.csr_array((matrix.data[entries], matrix.indices[entries], ends), shape)
-        )
+        return replace(self, values=sparse_rows(matrix.data, matrix.indices, matrix.indptr, rows, matrix.shape[1]))
 
     def arrays(self) -> dict[str, np.ndarray]:
         values = self.values
         if self.kind in DENSE:
             return {"values": values}
         return {"values": values.data, "codes": values.indices, "ends": values.indptr}
+
+
+def sparse_rows(weights: np.ndarray, codes: np.ndarray, ends: np.ndarray, rows: np.ndarray, width: int) -> Any:
+    """Some rows of a matrix in CSR form, where -1 is an empty one. It is quick for a small matrix too."""
+    lengths = np.diff(ends)[rows] * (rows >= 0)
+    new_ends = np.cumulative_sum(lengths, include_initial=True)
+    entries = np.arange(new_ends[-1]) + np.repeat(ends[rows] - new_ends[:-1], lengths)
+    return scipy.sparse.csr_array((weights[entries], codes[entries], new_ends), (len(rows), width))
 
 
 class Encoded(NamedTuple):

@@ -69,7 +69,7 @@ def _first_rows(text: Text, separator: str) -> Rows:
     rows = []
     with suppress(csv.Error):  # a huge field ends the sample
         for row in csv.reader((_plain(f"{x}\n", separator) for x in text.sample), delimiter=_mark(separator)):
-            rows.append([field.strip() for field in row])
+            rows.append(list(map(str.strip, row)))
     return rows
 
 

@@ -3,12 +3,12 @@
 Messages call a column by its name, and a row by the name of the index, such as "ratings.csv, line", and its number.
 """
 
+import math
 import re
 import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import compress
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,23 @@ import pyarrow as pa
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
+
+class _Style(NamedTuple):
+    """A way to write numbers."""
+
+    pattern: re.Pattern[str]
+    thousands: str  # any of these may part them
+    decimal: str
+
+    def read(self, words: Sequence[str]) -> np.ndarray:
+        marks = str.maketrans(self.decimal, ".", self.thousands)
+        return np.array([float(x.translate(marks)) if self.pattern.fullmatch(x) else math.nan for x in words])
+
+
 _GROUPS = r"[-+]?\d{{1,3}}({0}\d{{3}})*({1}\d+)?"
 _SPACERS = " \u00a0\u202f'’"
-# Each style's pattern, its thousands separator and its decimal mark.
 _STYLES = [
-    (re.compile(pattern, re.ASCII | re.IGNORECASE), str.maketrans(decimal, ".", thousands))
+    _Style(re.compile(pattern, re.ASCII | re.IGNORECASE), thousands, decimal)
     for pattern, thousands, decimal in (
         (r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", "", "."),
         (r"[-+]?\d+(,\d+)?(e[-+]?\d+)?", "", ","),
@@ -30,7 +42,7 @@ _STYLES = [
         (_GROUPS.format(f"[{_SPACERS}]", "[.,]"), _SPACERS, ","),
     )
 ]
-ANY_STYLE = re.compile("|".join(pattern.pattern for pattern, _ in _STYLES), re.ASCII | re.IGNORECASE)
+ANY_STYLE = re.compile("|".join(style.pattern.pattern for style in _STYLES), re.ASCII | re.IGNORECASE)
 EMPTY = "empty"  # in `data.missing`, it stands for a cell with nothing in it
 _MOST_MARKS = 5  # of a gap, in one column
 _THREE_NUMBERS = r"^([0-9]{1,2})[-/. ] ?([0-9]{1,2})[-/., ] ?([0-9]{4}|[0-9]{2})\b,?(.*)$"
@@ -72,20 +84,14 @@ def in_best_style(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     doubtful = np.zeros(len(words), bool)
     with suppress(pa.ArrowException):
         return pa.array(words, pa.string()).cast(pa.float64()).to_numpy(), doubtful
-    places = np.flatnonzero([ANY_STYLE.fullmatch(word) is not None for word in words])
-    numeric = [words[i] for i in places.tolist()]
-    fitting = [(list(map(bool, map(pattern.fullmatch, numeric))), marks) for pattern, marks in _STYLES]
-    fitting.sort(key=lambda style: -sum(style[0]))
-
-    def read(fits: list[bool], marks: dict[int, Any]) -> np.ndarray:
-        found = np.full(len(words), np.nan)
-        found[places[fits]] = [float(x.translate(marks)) for x in compress(numeric, fits)]
-        return found
-
-    best = read(*fitting[0])
-    for fits, marks in fitting[1:] if any("," in x for x in numeric) else ():
-        doubtful |= sum(fits) == len(words) and best != read(fits, marks)
-    return best, doubtful
+    numeric = list(filter(ANY_STYLE.fullmatch, words))
+    fitting = (style for style in _STYLES if all(map(style.pattern.fullmatch, numeric)))
+    best = next(fitting, None) or max(_STYLES, key=lambda style: sum(map(bool, map(style.pattern.fullmatch, numeric))))
+    found = best.read(words)
+    if len(numeric) == len(words) and any("," in word for word in words):
+        rivals = (x for x in _STYLES if x.decimal != best.decimal and all(map(x.pattern.fullmatch, words)))
+        doubtful = found != rival.read(words) if (rival := next(rivals, None)) else doubtful
+    return found, doubtful
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
