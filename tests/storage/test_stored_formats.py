@@ -142,7 +142,7 @@ def test_a_stored_run_that_forgot_a_user_says_so_and_keeps_its_amplified_epsilon
     assert result.privacy["sampling"] == 0.3
 
 
-@pytest.mark.parametrize("name", ["format-3-amplified", "format-3-forgotten"])
+@pytest.mark.parametrize("name", ["format-3-amplified", "format-3-forgotten", "format-3-noise-from-data"])
 def test_a_stored_run_keeps_the_noise_that_its_accountant_gave(name):
     result = fr.load_run(STORED / name)
     assert result.resolved.bind(result.data).config["privacy.noise"] == pytest.approx(result.privacy["noise"], rel=1e-9)

@@ -96,8 +96,8 @@ def in_best_style(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each row's place among the column's different values, and those as stripped text. A gap is the empty text."""
-    codes, values = pd.factorize(column.array)
-    words = [str(x).strip() for x in np.asarray(pd.Index(values).astype(str) if column.dtype.kind in "mM" else values)]
+    codes, values = pd.factorize(column.astype(str).mask(column.isna()) if column.dtype.kind in "mM" else column.values)
+    words = [str(x).strip() for x in np.asarray(values)]
     return (codes % (len(words) + 1), [*words, ""]) if (codes < 0).any() else (codes, words)
 
 
