@@ -70,6 +70,10 @@ READ = {
     "a sorted frame": (BOOKS.sort_values("shelf"), RIGHT),
     "a frame after reset_index": (BOOKS.sort_values("shelf").reset_index(), RIGHT),
     "ids in the index": (BOOKS.set_index("book_no").rename_axis(None).sort_values("shelf"), RIGHT),
+    "ids in the index, beside a brand's": (
+        BOOKS.set_index("book_no").rename_axis(None).assign(brand_id=IDS % 3),
+        RIGHT | {"brand_id": [["1"], ["2"], ["0"]] * 8},
+    ),
     "ids in the index and a column": (BOOKS.set_index("book_no", drop=False), RIGHT),
     "another name, last": (csv(BOOKS[["pages", "shelf", "book_no"]].rename(columns={"book_no": "code"})), RIGHT),
     "a usual name beside a counter": (csv(BOOKS.rename(columns={"book_no": "item_id"}), index=True), RIGHT),

@@ -96,14 +96,7 @@ class FrameReader:
     def read(self) -> Read:
         columns = {label: Cells(column, self._marks) for label, column in self._frame.items()}
         label = self._id_column(columns)
-        ids = pd.Index(text_ids(self._frame[label].rename(self._evidence.role)).astype(object)).map(
-            self._evidence.as_id
-        )
-        if not self._evidence.count(ids):
-            raise InputError(
-                f"No id in {self._name} is one of the data's {self._evidence.role}s: it has {ids[0][:40]!r}, where the "
-                f"data has {min(self._evidence.known)[:40]!r}. Nor has any other of its columns the data's ids."
-            )
+        ids = self._ids(label)
         left_out = {x: "is not asked for" for x in columns if not self._declared.wants(x) and not is_unnamed(x)}
         wanted = [x for x in columns if x != label and self._declared.wants(x)]
         if not (rows := self._rows(ids, wanted)).all():
@@ -122,6 +115,16 @@ class FrameReader:
             self._notes.append(f"joined the {len(ids):,} rows of {ids.nunique():,} {self._evidence.role}s")
             read = [self._joined(column, ids) for column in read]
         return Read(ids.unique(), read, "the index" if label == _INDEX else repr(label[:40]), self._notes)
+
+    def _ids(self, label: str) -> pd.Index:
+        evidence = self._evidence
+        ids = pd.Index(text_ids(self._frame[label].rename(evidence.role)).astype(object)).map(evidence.as_id)
+        if not evidence.count(ids):
+            raise InputError(
+                f"No id in {self._name} is one of the data's {evidence.role}s: it has {ids[0][:40]!r}, where the data "
+                f"has {min(evidence.known)[:40]!r}. If another column has them, write NAME:id in {self._declared.key}."
+            )
+        return ids
 
     def _id_column(self, columns: dict[str, Cells]) -> str:
         if named := [label for label, kind in self._declared.kinds.items() if kind == "id"]:
@@ -152,10 +155,8 @@ class FrameReader:
             self._notes.append(f"{CHECK}dropped {count:,} rows with no {self._evidence.role}'s id, such as {example!r}")
         if not ids[real].has_duplicates:
             return real
-        again = (
-            real
-            & self._frame[wanted].astype(str).set_axis(ids).reset_index(allow_duplicates=True).duplicated().to_numpy()
-        )
+        as_text = self._frame[wanted].astype(str).set_axis(ids).reset_index(allow_duplicates=True)
+        again = real & as_text.duplicated().to_numpy()
         if again.any():
             self._notes.append(f"merged {again.sum():,} rows that repeat an earlier one")
         return real & ~again

@@ -119,8 +119,9 @@ class Evidence:
             is_named = self.is_own_name if best in called else self.is_id_name
             rivals += [x for x in called if is_named(x.name)]
         # The rows' numbers meet ids that count from 1 too, and then give each the features of the next.
-        if _is_counter(best) and (called or ("0" in best.words and "0" not in self.known)):
-            rivals += called[:1] or [first]
+        keys = [x for x in called if len(x.words) == len(x.codes) and not are_copies(x, best)]
+        if _is_counter(best) and (keys or ("0" in best.words and "0" not in self.known)):
+            rivals += keys[:1] or [first]
         if rivals:
             raise Rivals(*dict.fromkeys([best, *rivals]))
         return best
