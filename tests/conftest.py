@@ -41,8 +41,12 @@ def pytest_collection_modifyitems(items):
         return name if isinstance(name, str) and name in fr.methods.METHODS else ""
 
     for item in items:
-        of_manual = item.path.stem in ("test_manual", "test_notebooks", "test_accuracy")
-        item.add_marker("manual" if of_manual else "methods" if method(item) else "parts")
+        if item.path.stem == "test_accuracy":  # shared between two parts, so that the three take about as long
+            item.add_marker("parts" if method(item) else "manual")
+        elif item.path.stem in ("test_manual", "test_notebooks"):
+            item.add_marker("manual")
+        else:
+            item.add_marker("methods" if method(item) else "parts")
     items.sort(key=lambda item: method(item) if "tiny" in item.fixturenames else "")
 
 

@@ -99,7 +99,7 @@ class FrameReader:
         ids = self._ids(label)
         left_out = {x: "is not asked for" for x in columns if not self._declared.wants(x) and not is_unnamed(x)}
         wanted = [x for x in columns if x != label and self._declared.wants(x)]
-        if not (rows := self._rows(ids, wanted)).all():
+        if not (rows := self._rows(ids, label, wanted)).all():
             ids = ids[rows]
             columns = {x: Cells(column, self._marks) for x, column in self._frame[rows].items()}
         repeats = ids.has_duplicates
@@ -145,10 +145,10 @@ class FrameReader:
         other = "user" if self._evidence.role == "item" else "item"
         return has_usual_name(label, other) and not self._evidence.is_own_name(label)
 
-    def _rows(self, ids: pd.Index, wanted: list[str]) -> np.ndarray:
+    def _rows(self, ids: pd.Index, label: str, wanted: list[str]) -> np.ndarray:
         """Marks of those that describe an id, and that repeat no earlier row."""
         codes, words = pd.factorize(ids)
-        real = np.array([self._evidence.may_be_id(x) and x not in self._marks for x in words])[codes]
+        real = np.array([self._evidence.may_be_id(x, label) and x not in self._marks for x in words])[codes]
         others = self._frame[~real].astype(str).fillna("").map(str.strip).any(axis=1) if not real.all() else []
         if count := sum(others):
             example = ids[~real][np.argmax(others)][:40]

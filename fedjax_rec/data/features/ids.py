@@ -10,7 +10,7 @@ from ..readers.names import has_usual_name, plain_name
 from .encoding import Cells, names_an_id
 
 _HEADER_WITHIN = 10  # rows
-_TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?|sum")
+_TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?|sum|mean|average")
 _UNNAMED = re.compile(r"|Unnamed: \d+|index|level_0")  # as pandas calls an index that it has saved
 Row = Sequence[str]
 
@@ -51,11 +51,13 @@ class Evidence:
         """A test that all the log's ids pass, and that a word such as a column's name fails."""
         return next((test for test in (str.isdecimal, re.compile(r"\d").search) if all(map(test, self.known))), None)
 
-    def may_be_id(self, word: str) -> bool:
-        """False for a gap, a total, or a header that comes again."""
+    def may_be_id(self, word: str, label: str) -> bool:
+        """False for a gap, a total, a word among ids that are numbers, or the column's `label` again."""
         if word in self.known:
             return True
-        return bool(self._form(word) if self._form else word and not (_TOTAL.fullmatch(word) or self.is_id_name(word)))
+        if self._form is str.isdecimal:
+            return any(map(str.isdecimal, word))
+        return word not in ("", label) and not _TOTAL.fullmatch(word)
 
     def of_rows(self, rows: Sequence[Row]) -> tuple[int, int] | None:
         """For a file's first rows under some separator: the most ids that a column has, and how early it stands."""
