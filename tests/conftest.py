@@ -41,12 +41,11 @@ def pytest_collection_modifyitems(items):
         return name if isinstance(name, str) and name in fr.methods.METHODS else ""
 
     for item in items:
-        if item.path.stem == "test_accuracy":  # shared between two parts, so that the three take about as long
-            item.add_marker("parts" if method(item) else "manual")
-        elif item.path.stem in ("test_manual", "test_notebooks"):
-            item.add_marker("manual")
+        if method(item):  # those of two files go to `parts`, so that the three take about as long
+            item.add_marker("parts" if item.path.stem in ("test_accuracy", "test_forgetting") else "methods")
         else:
-            item.add_marker("methods" if method(item) else "parts")
+            of_manual = item.path.stem in ("test_manual", "test_notebooks", "test_accuracy")
+            item.add_marker("manual" if of_manual else "parts")
     items.sort(key=lambda item: method(item) if "tiny" in item.fixturenames else "")
 
 
