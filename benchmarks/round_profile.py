@@ -59,7 +59,8 @@ def main():
     sizes = data.train.sizes
     free, steps = data.items - sizes, 10 * np.ceil(5 * sizes / 256)
     needed = (steps * (sizes + free * (1 - (1 - 1 / free) ** (4 * sizes)))).sum()
-    padded = sum(steps[users[users >= 0]].sum() * g.width for g in sim.classes for users in [np.asarray(g.data.number)])
+    widths = np.array([group.width for group in sim.classes])
+    padded = steps @ widths[np.searchsorted([group.longest for group in sim.classes], sizes)]
     print(f"\n{seconds:.3f} s for {needed / 1e6:.1f} million row-steps, padded to {padded / 1e6:.1f} million.")
 
     square = jnp.ones((2048, 2048))

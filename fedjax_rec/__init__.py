@@ -15,6 +15,7 @@ try:
     from fedjax_rec.engine.interface.client import Client
     from fedjax_rec.engine.interface.method import Method
     from fedjax_rec.engine.interface.parameter import Parameter
+    from fedjax_rec.engine.interface.parts import Outcome, Part, Tally
     from fedjax_rec.engine.interface.probe import Probe
     from fedjax_rec.engine.local.sam import sam_gradient
     from fedjax_rec.engine.local.tasks import History
@@ -60,8 +61,10 @@ __all__ = [
     "Inspection",
     "Key",
     "Method",
+    "Outcome",
     "Outer",
     "Parameter",
+    "Part",
     "Probe",
     "Ranking",
     "Result",
@@ -70,6 +73,7 @@ __all__ = [
     "Simulator",
     "State",
     "SweepTable",
+    "Tally",
     "aggregators",
     "attacks",
     "build",

@@ -146,3 +146,8 @@ def process(*arguments, **variables):
 
 def settings(keys):
     return [word for key, value in keys.items() for word in ("--set", f"{key}={value}")]
+
+
+def by_user(sim, values):
+    """An array of the clients' state, in the users' order."""
+    return sim.placements[0].to_host(values)

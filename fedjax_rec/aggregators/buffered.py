@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine import Params, Upload, add_rows, factored, masked, take
+from fedjax_rec.engine import Params, Upload, add_rows, factored, masked, only, take
 from fedjax_rec.key import Key
-from fedjax_rec.noise.accounting import mechanism_of
 
 from .mean import Mean
 
@@ -32,24 +31,32 @@ class Buffered(Mean):
         return {"held": super().zero(), "stepped": jnp.zeros(1 + self.server.delay, bool)}
 
     def zero(self) -> Any:
-        return {"new": super().zero(), "by_lag": jnp.zeros(1 + self.server.delay), "arrived": jnp.zeros(())}
+        return super().zero() | {"by_lag": jnp.zeros(1 + self.server.delay), "arrived": jnp.zeros(())}
 
     @factored
     def add(self, total: Any, uploads: Upload) -> Any:
         lags = self.server.lag(uploads.user)
         damped = uploads._replace(weight=uploads.weight * take(self._factors(), lags))
-        sums = self.server.add(total["new"]["sums"], damped)
-        return {
-            "new": super().add(total["new"], uploads) | {"sums": sums},
+        added = super().add(total, uploads)
+        return added | {
+            "sums": self.server.add(total["sums"], damped),
+            "count": total["count"] if self._noise_by_lag else added["count"],
             "by_lag": add_rows(total["by_lag"], lags, 1.0 * self.server.honest(uploads)),
             "arrived": total["arrived"] + (uploads.weight > 0).sum(),
         }
 
     def conclude(self, total: Any, state: Any) -> tuple[Params, Any]:
-        new = total["new"] | {"sums": self._noisy(total), "count": total["arrived"]}
+        def add_noise(lag: Array, sums: Params) -> Params:
+            noise = self.server.noisy(self.server.zeros(), total["by_lag"][lag], lag)
+            return tree.add_scale(sums, self._factors()[lag], noise)
+
+        sums = total["sums"]
+        if self._noise_by_lag:
+            sums = jax.lax.fori_loop(0, 1 + self.server.delay, add_noise, sums)
+        new = only(state["held"], total) | {"sums": sums, "count": total["arrived"]}
         held = tree.add(state["held"], masked(total["arrived"] > 0, new))
         full = held["count"] >= self.config["server.buffer"]
-        return self._means(held), {"held": masked(~full, held), "stepped": jnp.append(full, state["stepped"][:-1])}
+        return self.finish(held), {"held": masked(~full, held), "stepped": jnp.append(full, state["stepped"][:-1])}
 
     def ready(self, arrived: Array, state: Any) -> Array:
         return state["stepped"][0]
@@ -59,17 +66,10 @@ class Buffered(Mean):
 
     def _factors(self) -> Array:
         """What an upload counts, for each lag in rounds."""
-        stepped = self.server.kept["server.rule"]["stepped"]
+        stepped = self.state["stepped"]
         return (1.0 + jnp.cumsum(stepped) - stepped) ** -0.5
 
-    def _noisy(self, total: Any) -> Params:
-        """A client's own noise shrinks with its upload, so that of each lag is drawn apart."""
-        new = total["new"]
-        if not (self.server.delay and mechanism_of(self.config).local):
-            return self.server.noisy(new["sums"], new["count"])
-
-        def add_noise(lag: Array, sums: Params) -> Params:
-            noise = self.server.noisy(self.server.zeros(), total["by_lag"][lag], lag)
-            return tree.add_scale(sums, self._factors()[lag], noise)
-
-        return jax.lax.fori_loop(0, 1 + self.server.delay, add_noise, new["sums"])
+    @property
+    def _noise_by_lag(self) -> bool:
+        """A client's own noise shrinks with its upload, so that of each lag is drawn apart, and none for the sum."""
+        return bool(self.server.delay) and self.server.privacy.mechanism.local

@@ -32,9 +32,6 @@ class Mean(Aggregator):
         }
 
     def finish(self, total: Any) -> Params:
-        return self._means(total | {"sums": self.server.noisy(total["sums"], total["count"])})
-
-    def _means(self, total: Any) -> Params:
         everyone = total["weight"]
         if self.config["server.average"] == "population":
             everyone = self.server.population

@@ -1,9 +1,9 @@
 """What an attack's author writes, and the fake clients that carry it out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from fedjax_rec.engine import (
     Client,
     ClientData,
     Method,
+    Outcome,
     Parameters,
     Params,
     Part,
@@ -49,6 +50,7 @@ class Attack(Part):
         "attack.share": Key(0.05, "fake clients, as a share of the honest ones", most=10, off_at_zero=True),
         "attack.scale": Key(1.0, "what a fake client multiplies its upload by"),
     }
+    entry = "attack"
     # 0 gives each fake client a copy of a random honest client's history. A targeted attack names so many rows.
     width: ClassVar[int] = 0
 
@@ -66,10 +68,11 @@ class Attack(Part):
 
 
 class FakeClients(Population):
-    """The guests of a run under an attack."""
+    """The population that an attack adds. It hands the hooks of a part on to the attack."""
 
     name = "fake clients"
-    state_prefix = "attack: "  # stored runs rely on it
+    entry = Attack.entry
+    measured = False
 
     def __init__(self, attack: type[Attack], config: Settings) -> None:
         super().__init__(config)
@@ -84,6 +87,21 @@ class FakeClients(Population):
 
     def parameters(self, messages: Parameters) -> Parameters:
         return self.attack.parameters(messages)
+
+    def init(self) -> Any:
+        return self.attack.init()
+
+    def emit(self, outcome: Outcome, state: Params) -> tuple[Any, Params]:
+        return self.attack.emit(outcome, state)
+
+    def update(self, sums: Any) -> Any:
+        return self.attack.update(sums)
+
+    def metrics(self, sums: Any) -> Params:
+        return self.attack.metrics(sums)
+
+    def runs(self, parts: Sequence[Any]) -> list[Any]:
+        return [part for part in parts if part is self or part.enforced]
 
     def count(self) -> Array:
         """⌊share × clients⌋, with room for the share's rounding to float32. A plain number stays one under `jit`."""
@@ -101,9 +119,10 @@ class FakeClients(Population):
         """Under a targeted attack, a fake client's history is the target alone."""
         if not self.width:
             return given
-        target = np.full((len(given.number), 1), attack_target(data, self.config), np.int32)
-        events = {name: np.zeros_like(x[:, :1]) for name, x in given.events.items()}
-        return replace(given, size=np.minimum(given.size, 1), items=target, events=events)
+        size = np.minimum(given.size, 1)
+        target = np.full(size.sum(), attack_target(data, self.config), np.int32)
+        events = jax.tree.map(lambda x: np.zeros(len(target), x.dtype), given.events)
+        return replace(given, size=size, items=replace(given.items, blocks=target), events=events)
 
     def chosen(self, numbers: Array) -> Array:
         size = jnp.round(self.config["participation"] * self.count())
@@ -117,7 +136,7 @@ class FakeClients(Population):
         row = jnp.zeros(1, jnp.int32)
         return Samples(ids=ids, row=row, counts=1.0 * (ids < items), positives=data.size, total=data.size)
 
-    def update(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
+    def train(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
         return self.attack.forge(method, params, state, client)
 
 

@@ -6,8 +6,8 @@ import re
 import socket
 
 import jax
-from jax._src.distributed import global_state
 
+from fedjax_rec.engine.machine.private_jax import hosts_store
 from fedjax_rec.errors import InputError
 
 _BIND = "JAX_COORDINATOR_BIND_ADDRESS"
@@ -69,7 +69,7 @@ def _listening_address(address: str, one_machine: bool, advice: str) -> str:
 
 def _take_equal_cores(count: int, index: int) -> None:
     """JAX needs as many devices in each process, so all take the fewest. No device exists yet to send that by."""
-    if store := global_state.client:
+    if store := hosts_store():
         store.key_value_set(f"fedjax-rec/cores/{index}", str(jax.config.values["jax_num_cpu_devices"]))
         cores = [int(store.blocking_key_value_get(f"fedjax-rec/cores/{i}", _PATIENCE_MS)) for i in range(count)]
         jax.config.update("jax_num_cpu_devices", min(cores))

@@ -163,13 +163,13 @@ class Config:
         settings = self._settings() | dict(facts)
         traced = [name for name in self._may_vary() if settings[name] != 0 or not self.keys[name].off_at_zero]
         parts = self.parts
-        guests = [fake_clients(parts.attack)] if parts.attack else []  # type: ignore[arg-type]
+        added = [fake_clients(parts.attack)] if parts.attack else []  # type: ignore[arg-type]
         return Plan(
             makers=Makers(
                 method=self.method,
                 transforms=parts.transforms,
                 aggregator=parts.aggregator,
-                populations=(Population, *guests),
+                populations=(Population, *added),
                 cohort=parts.cohort,
                 sampler=parts.sampler,
             ),
@@ -179,6 +179,7 @@ class Config:
             compiled=tuple(sorted(item for item in settings.items() if item[0] not in traced)),
             schedules=self._schedules(),
             old_tables=self._old_tables(clients),
+            probed=bool(self.probes),
             numbers=only(traced, settings),
         )
 

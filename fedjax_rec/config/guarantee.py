@@ -8,7 +8,7 @@ from fedjax_rec.data import Dataset
 from fedjax_rec.data.ratings import one_user_sets_range
 from fedjax_rec.engine import Method, Plan, vouched_for
 from fedjax_rec.key import KeyValues
-from fedjax_rec.noise.accounting import account, composed
+from fedjax_rec.noise.accounting import composed
 
 from .config import Config
 
@@ -20,10 +20,9 @@ def privacy_of(
 
     Without `data`, it is judged by the keys alone.
     """
-    own = account(
+    own = plan.privacy.account(
         config.values if plan.storage.messages else {},
-        noise=plan.config.get("privacy.noise", 0),
-        most_rounds=most_rounds,
+        most_rounds,
         federated=config.method.federated,
         void=_breach(config, plan, stopped_early) or set_by_everyone(config.values, data, plan.reads),
         outside=_public_facts(config, plan),

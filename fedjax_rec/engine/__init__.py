@@ -22,23 +22,27 @@ from .arrays import (
 )
 from .batching.sizing import chunk_clients, class_bounds
 from .interface import (
-    COUNTS,
+    NORM,
+    QUANTILES,
     Aggregator,
     Client,
     Clients,
     Cohort,
     FunctionProbe,
     Method,
+    Outcome,
     Parameter,
     Parameters,
     Part,
     Population,
+    Privacy,
     Probe,
     Sampler,
     Server,
     Settings,
     Size,
     Survey,
+    Tally,
     Upload,
     UploadTransform,
     Values,
@@ -47,6 +51,7 @@ from .interface import (
     cohort_size,
     is_ours,
     may_be_on,
+    overrides,
     stepped_names,
     vouched_for,
     zeroed,
@@ -93,8 +98,7 @@ from .machine.host import host_memory, peak_memory, return_freed_memory
 from .plans.costs import bytes_of, dense_bytes, hidden_bytes, row_bytes, score_cost
 from .plans.given import given_of
 from .plans.plan import Makers, Plan
-from .plans.storage import Storage, shapes_of
+from .plans.storage import Storage, nbytes, shapes_of
 from .rounds.cohorts import rounds_drawn
-from .rounds.norms import NORM, QUANTILES
-from .rounds.state import STATE_SPEC, ClientState, LocalCopy, State
+from .rounds.state import STATE_SPEC, ClientState, State
 from .simulator import Hyper, Simulator

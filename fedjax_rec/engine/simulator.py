@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
-from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
@@ -19,27 +18,25 @@ from fedjax_rec.data import Dataset
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import KeyValues, as_list
 
-from .arrays import Params
-from .batching.fitting import fitted
-from .batching.size_classes import SizeClass, batch_clients, of_users
+from .arrays import Params, is_ragged, without
+from .batching.enrolment import enrol
+from .batching.placement import Placement
+from .batching.roster import Roster, SizeClass
 from .interface import Probe
 from .machine.cache import make_room_for_programs
-from .machine.devices import BY_CLIENT, EVERYWHERE, make_mesh, on_several_cpus, place, platform_of
+from .machine.devices import BY_CLIENT, EVERYWHERE, make_mesh, place, platform_of
 from .machine.hardware import exact_products, jit_by_work
-from .machine.lapack import loop_over_batches
-from .machine.pacing import pace_compiled_calls
 from .plans.given import given_of, salt_of
 from .plans.plan import Plan
-from .rounds.inspection import Inspection, inspect, turns_of
-from .rounds.round import run_round
+from .rounds.inspection import Inspection, inspect, start_of
+from .rounds.local_copies import COPY
+from .rounds.round import Played, run_round
 from .rounds.start import initial_state
 from .rounds.state import STATE_SPEC, State, seed_of
 from .scores.held_out import HeldOut, held_out_metrics
 from .scores.scorer import Scorer
 
 Hyper = dict[str, Array]
-
-loop_over_batches()
 
 
 @struct.dataclass
@@ -58,7 +55,7 @@ class Simulator:
     """
 
     hyper: Hyper
-    classes: tuple[SizeClass, ...]
+    rosters: tuple[Roster, ...]  # the data's users first
     fingerprint: Array  # of the data. As a leaf, it lets other data of the same shape share a compilation
     given: Params  # the features and which items are new, if the plan reads them; and the noise's salt
     plan: Plan = struct.field(pytree_node=False)
@@ -75,19 +72,20 @@ class Simulator:
         chances: np.ndarray | None = None,
         members: np.ndarray | None = None,
         trained_on: Dataset | None = None,
-        room: Sequence[int] | None = None,
+        peers: Sequence[Dataset] = (),
     ) -> Self:
-        """Batch the clients in size classes that end at `bounds`, and place them on the devices.
+        """Place the clients on the devices, and schedule them in size classes that end at `bounds`.
 
         With `members` it holds those users alone, who keep their numbers. `trained_on` is the data that the server's
-        parameters came from, if that is not `data`. `room` is the least number of slots in each size class.
+        parameters came from, if that is not `data`. It has room for the users of any of its `peers`, and so
+        shares a compilation with theirs.
         """
         mesh = make_mesh(plan.config["devices"])
         make_room_for_programs()
         given = given_of(plan.reads, data, trained_on) | salt_of(plan.config, data)
         return cls(
             hyper={name: _scalar(x, mesh) for name, x in plan.numbers.items()},
-            classes=batch_clients(data, plan, mesh, fitted(plan, data, trained_on), bounds, chances, members, room),
+            rosters=enrol(data, plan, mesh, bounds, chances, members, trained_on, peers),
             fingerprint=place(_words(data.fingerprint), mesh, EVERYWHERE),
             given=jax.tree.map(lambda x: place(x, mesh, EVERYWHERE), given),
             plan=plan,
@@ -109,14 +107,20 @@ class Simulator:
             raise InputError(f"{self} was not built from {data}, but from another split.")
 
     @property
-    def bounds(self) -> list[int]:
-        """The longest history of each size class."""
-        return [group.data.longest for group in of_users(self.classes)]
+    def classes(self) -> list[SizeClass]:
+        return [group for roster in self.rosters for group in roster.classes]
+
+    @property
+    def placements(self) -> list[Placement]:
+        return [Placement.of(roster, self.mesh) for roster in self.rosters]
+
+    def without_probes(self) -> Self:
+        return replace(self, probes=(), plan=replace(self.plan, probed=False))
 
     @property
     def rows(self) -> int:
         """The rows of all clients' working sets, padding included: a measure of a full round's work."""
-        return sum(group.slots * group.width for group in self.classes)
+        return self.mesh.size * sum(group.room * group.width for group in self.classes)
 
     def init(self, key: Array, hyper: KeyValues | None = None, shared: Params | None = None) -> State:
         """The state before the first round. All later randomness follows from `key`.
@@ -127,14 +131,14 @@ class Simulator:
 
     def round(self, state: State, hyper: KeyValues) -> tuple[State, Params]:
         """One round: the new state, and means over the cohort. Keys missing from `hyper` keep their values."""
-        return _round(self._paced(), state, self.placed(hyper), observed=False)[:2]
+        return _round(self, state, self.placed(hyper), observed=False)[:2]
 
     def observe(self, state: State, hyper: KeyValues) -> tuple[State, Params, Params]:
         """As `round`, and also each probe's `[clients]` values by name, in the order of the users' numbers. It is pure.
 
         A client that was not in the cohort has NaN.
         """
-        return _round(self._paced(), state, self.placed(hyper), observed=True)
+        return _round(self, state, self.placed(hyper), observed=True)
 
     def inspect(self, state: State, user: int, hyper: KeyValues | None = None) -> Inspection:
         """The next update of the client with this number, as the round would compute it if the client were chosen.
@@ -147,25 +151,18 @@ class Simulator:
             )
         placed = self.placed(hyper or {})
         with jax.debug_nans(False), jax.debug_infs(False):  # other clients and padding are no part of this one's update
-            turns, population = jax.device_get(jit_by_work(_turns, 0)(self._paced(), state, placed, jnp.int32(user)))
-        server, numbers, given = jax.device_get((replace(state, clients=()), placed, self.given))
+            starts, population = jax.device_get(jit_by_work(_starts, 0)(self, state, placed, jnp.int32(user)))
+        server, numbers, given = jax.device_get((state.with_clients(), placed, self.given))
         plan = self.plan.at(*jax.tree.map(jnp.asarray, (numbers, server.round, given)))
-        return inspect(plan, server, turns, population, int(user))
+        return inspect(plan, server, starts, population, int(user))
 
     def private(self, state: State, names: Sequence[str] | None = None) -> Params:
         """The private parameters as NumPy arrays `[users, ...]`. `history` rows are `[users, longest, ...]`."""
-        classes = of_users(self.classes)
-        users = np.concatenate([process_allgather(group.data.number, tiled=True) for group in classes])
-        order = np.argsort(users)[-self.clients :]
-
-        def joined(*by_class: Array) -> np.ndarray:
-            arrays = process_allgather(by_class, tiled=True)
-            longest = arrays[-1].shape[1:]
-            pads = [[(0, 0), *((0, b - a) for a, b in zip(x.shape[1:], longest, strict=True))] for x in arrays]
-            return np.concatenate(list(map(np.pad, arrays, pads)))[order]
-
-        owns = state.clients[: len(classes)]
-        return jax.tree.map(joined, *({name: own.private[name] for name in names or own.private} for own in owns))
+        placement = Placement.of(self.rosters[0], self.mesh)
+        private = state.clients.private
+        found = placement.to_host({name: private[name] for name in names or without(COPY, private)})
+        longest = self.rosters[0].schedule[-1].longest
+        return {name: placement.padded(x, longest) if is_ragged(x) else x for name, x in found.items()}
 
     def placed(self, hyper: KeyValues) -> Hyper:
         """`self.hyper` with these numbers in place of its own, in the one form that compiles once."""
@@ -185,13 +182,13 @@ class Simulator:
         return placed
 
     def _check_room(self, name: str, value: float) -> None:
-        """A traced key may lower the number of guests, but not raise it."""
+        """A traced key may lower the size of an added population, but not raise it."""
         for index in range(1, len(self.plan.populations)):
-            guests = self.plan.at({**self.plan.numbers, name: value}).populations[index]
-            room = sum(group.guests for group in self.classes if group.population == index)
-            if guests.count() > room:
+            added = self.plan.at({**self.plan.numbers, name: value}).populations[index]
+            room = sum(roster.enrolled for roster in self.rosters if roster.population == index)
+            if added.count() > room:
                 raise InputError(
-                    f"This simulator has room for {room} {guests.name}. Build another, with {name}={value}."
+                    f"This simulator has room for {room} {added.name}. Build another, with {name}={value}."
                 )
 
     def scores(self, state: State, users: ArrayLike) -> Array:
@@ -199,7 +196,7 @@ class Simulator:
 
         A number that is no user's gets NaN.
         """
-        return _scores(self._paced(), state, jnp.atleast_1d(jnp.asarray(users, jnp.int32)))
+        return _scores(self, state, jnp.atleast_1d(jnp.asarray(users, jnp.int32)))
 
     def evaluate(
         self, state: State, data: Dataset | HeldOut, part: str = "validation", k: int | Sequence[int] = 10
@@ -219,25 +216,20 @@ class Simulator:
                 "Under eval.context=validation the test's clients have other histories, which a pure function cannot "
                 "give them. Use fr.evaluate for the test, or set eval.context=train."
             )
-        return _evaluate(self._paced(), state, held_out, tuple(as_list(k)))
-
-    def _paced(self) -> Self:
-        if on_several_cpus(self.mesh):
-            pace_compiled_calls()
-        return self
+        return _evaluate(self, state, held_out, tuple(as_list(k)))
 
     def on_devices(self, work: Callable[..., Any], specs: Any, out_specs: Any, hyper: Hyper, *arguments: Any) -> Any:
-        """`work(plan, classes, *arguments)` on each device, with its shard of the clients. A state comes first."""
+        """`work(plan, rosters, *arguments)` on each device, with its shard of the clients. A state comes first."""
 
-        def shard(classes: tuple[SizeClass, ...], hyper: Hyper, given: Params, *arguments: Any) -> Any:
+        def shard(rosters: tuple[Roster, ...], hyper: Hyper, given: Params, *arguments: Any) -> Any:
             round = arguments[0].round if isinstance(arguments[0], State) else 0
             with exact_products(platform_of(self.mesh)):
-                return work(self.plan.at(hyper, round, given), classes, *arguments)
+                return work(self.plan.at(hyper, round, given), rosters, *arguments)
 
         # Without check_vma, a gradient for a replicated input stays on its device and is not summed over all.
         specs = BY_CLIENT, EVERYWHERE, EVERYWHERE, *specs
         mapped = jax.shard_map(shard, mesh=self.mesh, in_specs=specs, out_specs=out_specs, check_vma=False)
-        return mapped(self.classes, hyper, self.given, *arguments)
+        return mapped(self.rosters, hyper, self.given, *arguments)
 
     def __repr__(self) -> str:
         return (
@@ -263,26 +255,31 @@ def _init(sim: Simulator, rng: Array, hyper: Hyper, shared: Params) -> State:
 
 @partial(jax.jit, static_argnames="observed")
 def _round(sim: Simulator, state: State, hyper: Hyper, observed: bool) -> tuple[State, Params, Params]:
-    specs = STATE_SPEC, EVERYWHERE, EVERYWHERE
-    state, metrics, by_user = sim.on_devices(partial(run_round, probes=sim.probes), [STATE_SPEC], specs, hyper, state)
-    return state, metrics, by_user if observed else {}
+    played = play(sim, state, hyper)
+    return played.state, played.metrics, played.by_user if observed else {}
 
 
-def _turns(sim: Simulator, state: State, hyper: Hyper, user: Array) -> Any:
-    return sim.on_devices(turns_of, [STATE_SPEC, EVERYWHERE], EVERYWHERE, hyper, state, user)
+def play(sim: Simulator, state: State, hyper: Hyper) -> Played:
+    """`run_round` on every device."""
+    specs: Any = STATE_SPEC, EVERYWHERE, EVERYWHERE, EVERYWHERE
+    return sim.on_devices(partial(run_round, probes=sim.probes), [STATE_SPEC], Played(*specs), hyper, state)
+
+
+def _starts(sim: Simulator, state: State, hyper: Hyper, user: Array) -> Any:
+    return sim.on_devices(start_of, [STATE_SPEC, EVERYWHERE], EVERYWHERE, hyper, state, user)
 
 
 @jax.jit
 def _scores(sim: Simulator, state: State, users: Array) -> Array:
-    def scores(plan: Plan, classes: tuple[SizeClass, ...], state: State, users: Array) -> Array:
-        return Scorer(plan, state).of_numbers(classes, users)
+    def scores(plan: Plan, rosters: tuple[Roster, ...], state: State, users: Array) -> Array:
+        return Scorer(plan, rosters[0], state).of_numbers(users)
 
     return sim.on_devices(scores, [STATE_SPEC, EVERYWHERE], EVERYWHERE, sim.hyper, state, users)
 
 
 @partial(jax.jit, static_argnames="k")
 def _evaluate(sim: Simulator, state: State, held_out: HeldOut, k: tuple[int, ...]) -> Params:
-    def metrics(plan: Plan, classes: tuple[SizeClass, ...], state: State, held_out: HeldOut) -> Params:
-        return held_out_metrics(Scorer(plan, state, held_out.pool), classes, held_out, k)
+    def metrics(plan: Plan, rosters: tuple[Roster, ...], state: State, held_out: HeldOut) -> Params:
+        return held_out_metrics(Scorer(plan, rosters[0], state, held_out.pool), held_out, k)
 
     return sim.on_devices(metrics, [STATE_SPEC, EVERYWHERE], EVERYWHERE, sim.hyper, state, held_out)

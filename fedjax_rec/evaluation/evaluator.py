@@ -1,7 +1,6 @@
 """An evaluation set laid out on a simulator's devices, so that a state can be ranked on it."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +9,6 @@ import jax
 import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
-from optax import tree
 
 from fedjax_rec.data.dataset import ItemLists
 from fedjax_rec.data.new_items import places_in
@@ -26,8 +24,6 @@ from fedjax_rec.engine import (
     place,
     score_cost,
 )
-from fedjax_rec.engine.arrays import for_each, largest, put, take
-from fedjax_rec.engine.batching.size_classes import SizeClass, of_users
 from fedjax_rec.engine.scores.affine import AffineScorer, is_affine
 from fedjax_rec.engine.scores.scorer import Queries, Scorer, rows_at_once
 
@@ -44,26 +40,14 @@ class Evaluator:
         self._sim = sim
         self._items = sim.items
         self._pool = None if part.pool is None else place(part.pool, sim.mesh, EVERYWHERE)
-        self._users: list[np.ndarray] = []
-        self._held_out: list[np.ndarray] = []
-        self.queries: list[Queries] = []
         work = scorings * sim.items * score_cost(sim.plan.storage)
-        self._list = jit_by_work(list_queries, work, "k")
-        self._count = jit_by_work(rank_queries, work)
-        self._predict = jit_by_work(predict_queries, work)
-        numbers = process_allgather([group.data.number for group in of_users(sim.classes)], tiled=True)
-        shards = [x.reshape(sim.mesh.size, -1) for x in numbers]
-        if is_affine(sim.plan):
-            self._lay_out(sim, np.hstack(shards), budgets().block[0], part)
-        else:
-            for own in shards:
-                self._lay_out(sim, own, rows_at_once(sim.plan), part)
+        self._answers = jit_by_work(answers, work, ("question", "k"))
 
-    def _lay_out(self, sim: Simulator, shards: np.ndarray, at_once: int, part: EvaluationSet) -> None:
-        """`shards` has the users of each device. Those who are asked come first, and no shape follows their number."""
+        # On each device those who are asked come first, and no shape follows their number.
+        shards = sim.placements[0].numbers.reshape(sim.mesh.size, -1)
         asked = np.isin(shards, part.users)
         most = min(shards.shape[1], part.sample or shards.shape[1])
-        chunks = -(-most // at_once)
+        chunks = -(-most // (budgets().block[0] if is_affine(sim.plan) else rows_at_once(sim.plan)))
         chunk = -(-most // chunks)
         slots = np.argsort(~asked, axis=1, kind="stable")[:, :most].astype(np.int32)
         users = np.take_along_axis(np.where(asked, shards, -1), slots, axis=1)
@@ -76,12 +60,11 @@ class Evaluator:
         def placed(x: np.ndarray) -> Array:
             return place(x.reshape(len(x) // chunk, chunk, *x.shape[1:]), sim.mesh, BY_CLIENT)
 
-        held_out = padded(part.held_out)
+        self._users = users
+        self._held_out = padded(part.held_out)
         candidates = part.candidates[np.searchsorted(part.users, users)]
-        lists = (places_in(part.pool, x) for x in (held_out, padded(part.also_known), candidates))
-        self.queries.append(Queries(*map(placed, (slots, *lists))))
-        self._users.append(users)
-        self._held_out.append(held_out)
+        lists = (places_in(part.pool, x) for x in (self._held_out, padded(part.also_known), candidates))
+        self.queries = Queries(*map(placed, (slots, *lists)))
 
     def beside(self, part: EvaluationSet) -> "Evaluator":
         """One that asks the same clients about other items."""
@@ -89,78 +72,34 @@ class Evaluator:
 
     def compile(self, sim: Simulator, state: State) -> None:
         """Compile without running."""
-        self._count.lower(sim, state, self.queries, self._pool).compile()
+        self._answers.lower(sim, state, self.queries, self._pool, "ahead").compile()
 
     def __call__(self, sim: Simulator, state: State) -> Ranks:
-        counts = process_allgather(self._count(sim, state, self.queries, self._pool), tiled=True)
-        sampled, full = map(self._of_held_out, zip(*counts, strict=True))
-        owners = [
-            np.broadcast_to(users[:, None], x.shape) for users, x in zip(self._users, self._held_out, strict=True)
-        ]
-        predictions = None
-        if sim.plan.task.rated:
-            predicted = self._predict(sim, state, self.queries, self._pool)
-            predictions = self._of_held_out(process_allgather(predicted, tiled=True))
-        ranks = Ranks.from_counts(
-            self._of_held_out(owners), self._of_held_out(self._held_out), sampled, full, predictions
-        )
+        real = self._held_out < self._items
+        sampled, full = (x[real] for x in self._ask(sim, state, "ahead"))
+        predictions = self._ask(sim, state, "predicted")[real] if sim.plan.task.rated else None
+        ranks = Ranks.from_counts(self._users[real.nonzero()[0]], self._held_out[real], sampled, full, predictions)
         return ranks if predictions is None else ranks.with_ratings(self.part.data)
-
-    def _of_held_out(self, answers: Sequence[np.ndarray]) -> np.ndarray:
-        """One entry for each held-out item, from arrays that are laid out as the queries are."""
-        pairs = zip(answers, self._held_out, strict=True)
-        return np.concatenate([x.reshape(held_out.shape)[held_out < self._items] for x, held_out in pairs])
 
     def top(self, sim: Simulator, state: State, k: int) -> tuple[np.ndarray, np.ndarray]:
         """`[users, k]`: each user's best new items, and their scores. Padding is the catalogue's size."""
         ranked = np.arange(self._items) if self.part.pool is None else self.part.pool
-        found = process_allgather(self._list(sim, state, self.queries, self._pool, k=min(k, len(ranked))), tiled=True)
-        users = np.concatenate(self._users)
-        rows = np.argsort(users)[(users < 0).sum() :]
-        scores, items = (
-            np.concatenate([x.reshape(-1, x.shape[-1]) for x in part])[rows] for part in zip(*found, strict=True)
-        )
+        rows = np.argsort(self._users)[(self._users < 0).sum() :]
+        scores, items = (x[rows] for x in self._ask(sim, state, "best", min(k, len(ranked))))
         return np.where(scores > -np.inf, ranked.take(items, mode="clip"), self._items), scores
 
-
-def list_queries(sim: Simulator, state: State, queries: list[Queries], pool: Array | None, k: int) -> list[Any]:
-    return _for_queries("best", sim, state, queries, pool, k=k)
-
-
-def predict_queries(sim: Simulator, state: State, queries: list[Queries], pool: Array | None) -> list[Array]:
-    return _for_queries("predicted", sim, state, queries, pool)
+    def _ask(self, sim: Simulator, state: State, *question: Any) -> Any:
+        """The answers, with a row for each entry of `_users`."""
+        found = process_allgather(self._answers(sim, state, self.queries, self._pool, *question), tiled=True)
+        return jax.tree.map(lambda x: x.reshape(len(self._users), -1), found)
 
 
-@jax.jit
-def rank_queries(sim: Simulator, state: State, queries: list[Queries], pool: Array | None = None) -> list[Any]:
-    return _for_queries("ahead", sim, state, queries, pool)
+def answers(sim: Simulator, state: State, queries: Queries, pool: Array | None, question: str, k: int = 0) -> Any:
+    """`question` names a method of `Scorer`, and `queries` is `[chunks, chunk, ...]`."""
 
+    def on_device(plan: Plan, rosters: Any, state: State, queries: Queries, pool: Any) -> Any:
+        scorer = Scorer(plan, rosters[0], state, pool)
+        answer = getattr(AffineScorer(scorer, queries.slots) if is_affine(plan) else scorer, question)
+        return scorer.by_chunk(partial(answer, k=k) if k else answer, queries, queries.slots)
 
-def _for_queries(
-    question: str, sim: Simulator, state: State, queries: list[Queries], pool: Array | None, **options: Any
-) -> list[Any]:
-    """`queries` has those of each size class, or under an affine score of all together, as `[chunks, chunk, ...]`."""
-
-    def answers(plan: Plan, classes: tuple[SizeClass, ...], state: State, queries: list[Queries], pool: Any) -> Any:
-        scorer = Scorer(plan, state, pool)
-        if is_affine(plan):
-            [asked] = queries
-            answer = getattr(AffineScorer(scorer, of_users(classes), asked.slots), question)
-            return [_by_chunk(partial(answer, **options), asked)]
-        return [
-            _by_chunk(jax.vmap(partial(getattr(scorer, question), group, own, **options)), asked)
-            for group, own, asked in zip(classes, state.clients, queries, strict=False)
-        ]
-
-    return sim.on_devices(answers, [STATE_SPEC, BY_CLIENT, EVERYWHERE], BY_CLIENT, sim.hyper, state, queries, pool)
-
-
-def _by_chunk(answer: Callable[[Queries], Any], asked: Queries) -> Any:
-    """The answers of the chunks in which anyone is asked. The others cost nothing."""
-    answer = jax.jit(answer)  # traced once, for its shapes and for the loop
-
-    def add(i: Array, answers: Any) -> Any:
-        return put(answers, i, answer(take(asked, i)))
-
-    blank = for_each(len(asked.slots), tree.zeros_like(answer.eval_shape(take(asked, 0))))
-    return jax.lax.fori_loop(0, largest((asked.slots[:, 0] >= 0).sum()), add, blank)
+    return sim.on_devices(on_device, [STATE_SPEC, BY_CLIENT, EVERYWHERE], BY_CLIENT, sim.hyper, state, queries, pool)

@@ -74,7 +74,7 @@ class RunFolder:
             raise InputError(
                 f"The run in {output.path} has no checkpoint yet. Pass its start again, as init= or --init."
             )
-        sim = make_simulator(config, data, begun.record["size_classes"] if begun else None)
+        sim = make_simulator(config, data)
         output.check_hosts_agree(journal.saved)
         if begun:
             if journal.saved < config["rounds"] or config["rounds"] != begun.identity.keys["rounds"]:
@@ -96,7 +96,6 @@ class RunFolder:
             "data": data.summary(),
             "identity": asdict(config.identity(config.data_identity(data))),
             "environments": used if now in used else [*used, now],
-            "size_classes": sim.bounds,
             "ended": self.journal.ended,
             "patience_from": self.journal.patience_from,
         }

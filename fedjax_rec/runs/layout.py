@@ -6,7 +6,7 @@ from fedjax_rec.storage import Kind
 from .results.by_client import CLIENTS
 from .results.files import RESULT_FILES, ROUNDS
 
-RUN = Kind("a single run", "run.json", 3)
+RUN = Kind("a single run", "run.json", 4)
 DATA = "data.npz"
 START = "start.npz"
 SKEW_FILES = "skew.csv", "skew.png", "clients.png", "contraction.json"

@@ -58,7 +58,7 @@ def load_run(
     except UNREADABLE as error:
         raise InputError(f"A result in {begun.path} is damaged ({error}). {mend}") from error
 
-    sim = make_simulator(resolved.replace({"devices": 0}), data, begun.record["size_classes"])
+    sim = make_simulator(resolved.replace({"devices": 0}), data)
     state = checkpoint = None
     if (best := summary["best_round"]) is not None:
         if (checkpoint := holding(begun.path, best)) is None:

@@ -15,4 +15,4 @@ from .migrations import (
     tuning_record,
     with_totals,
 )
-from .snapshot import Arrays, from_arrays, leaf_name, to_arrays
+from .snapshot import Arrays, as_dtype, from_arrays, leaf_name, to_arrays

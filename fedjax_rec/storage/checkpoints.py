@@ -15,7 +15,7 @@ import numpy as np
 from . import migrations
 from .folder import UNREADABLE, check_format, opened_archive
 
-FORMAT = 3
+FORMAT = 4
 _FACTS = "facts"
 _ARCHIVE = "arrays.npz"
 _UNFINISHED = "partial"

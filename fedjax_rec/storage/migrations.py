@@ -5,8 +5,10 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Collection, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,7 @@ LATER_KEYS = (
 )
 ORBAX_FOLDERS = "arrays", "arrays.orbax-checkpoint-tmp"  # of a checkpoint of format 1
 CHECKSUMS = "checksums.json"  # beside the arrays of a checkpoint, up to format 2
+_MOVED = {"tables/": "parts/eval.table/", "past/": "parts/network.delay/", "copy/": "private/copy: "}
 _OF_ONE_RUN = ("Diverged", "Stopped early", "Validation chose")
 
 
@@ -134,6 +137,57 @@ def with_whole_order(data: Dataset) -> Dataset:
     orders = data.order, data.train.sizes[data.validation.owners()], before_test[data.test.owners()]
     pairs = np.concatenate([data.train.pairs(), data.validation.pairs(), data.test.pairs()])
     return replace(data, whole_order=np.concatenate(orders)[np.argsort(pairs)])
+
+
+def by_user(arrays: Mapping[str, np.ndarray], sizes: Sequence[Mapping[str, np.ndarray]], wanted: Mapping) -> dict:
+    """Up to format 3, a state has its clients by size class, and each class's rows padded to its own length.
+
+    Args:
+        arrays: of one state.
+        sizes: for each population, its clients' numbers of rows, by what the rows are for.
+        wanted: shapes by today's names. They tell which arrays have rows.
+    """
+    if "clients/0/rounds" not in arrays:
+        return dict(arrays)
+    flat = {_renamed(name): x for name, x in arrays.items() if not name.startswith("clients/")}
+    classes = count()
+    for population, own in enumerate(sizes):
+        # The classes follow each other by the length of the history, and each has its clients in order.
+        by_size = np.argsort(own["history"], kind="stable")
+        order: list[np.ndarray] = []
+        pieces = defaultdict(list)
+        while (done := sum(x.size for x in order)) < len(by_size):
+            prefix = f"clients/{next(classes)}/"
+            if f"{prefix}rounds" not in arrays:
+                raise ValueError("it has fewer clients")
+            order.append(np.sort(by_size[done : done + len(arrays[f"{prefix}rounds"])]))
+            for name in [name for name in arrays if name.startswith(prefix)]:
+                pieces[_renamed(name.removeprefix(prefix))].append((order[-1], arrays[name]))
+        for name, found in pieces.items():
+            flat |= _joined(f"added/{population - 1}/{name}" if population else f"clients/{name}", found, own, wanted)
+    return flat
+
+
+def _renamed(name: str) -> str:
+    return next((new + name.removeprefix(old) for old, new in _MOVED.items() if name.startswith(old)), name)
+
+
+def _joined(name: str, classes: list[tuple[np.ndarray, np.ndarray]], sizes: Mapping, wanted: Mapping) -> dict:
+    """One array, from each size class's clients and their part of it."""
+    members, arrays = zip(*classes, strict=True)
+    order = np.concatenate(members)
+    for of, lengths in sizes.items():
+        if f"{name}/{of}" in wanted and all(x.ndim > 1 and x.shape[1] >= lengths[own].max() for own, x in classes):
+            rows = np.concatenate([x[np.arange(x.shape[1]) < lengths[own, None]] for own, x in classes])
+            extra = wanted[f"{name}/tail"].shape[1] if f"{name}/tail" in wanted else 0
+            tail = np.concatenate([x[:, x.shape[1] - extra :] for x in arrays])
+            by_row = np.argsort(np.repeat(order, lengths[order]), kind="stable")
+            return {f"{name}/{of}": rows[by_row], f"{name}/tail": tail[np.argsort(order)]}
+    whole = np.zeros((len(order), *arrays[-1].shape[1:]), arrays[-1].dtype)
+    for own, x in classes:
+        corner: Any = own, *map(slice, x.shape[1:])
+        whole[corner] = x
+    return {name: whole}
 
 
 def is_orbax(checkpoint: Path) -> bool:

@@ -1,25 +1,27 @@
-"""A state as named host arrays, which do not depend on the number of devices."""
+"""A state as named host arrays, in the order of the clients' numbers. Devices and size classes leave no trace."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import fields, replace
+from collections.abc import Iterator
+from dataclasses import fields
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import process_allgather
 
-from fedjax_rec.engine import BY_CLIENT, EVERYWHERE, ClientState, LocalCopy, Samples, Simulator, State, place
+from fedjax_rec.engine import EVERYWHERE, ClientState, Simulator, State, place
+from fedjax_rec.engine.arrays import Ragged, is_ragged
+from fedjax_rec.engine.batching.placement import Placement, on_host
+from fedjax_rec.engine.rounds.local_copies import OldTables
+
+from . import migrations
 
 Arrays = dict[str, np.ndarray]
 # The stored names of each class's fields, in their order. Stored runs rely on these, so a field may be renamed and
 # its entry may not. Below a field, a parameter has the name that its method gave it.
 _STORED = {
-    State: ("round", "key", "shared", "optimizer", "tables", "probes", "clients", "past", "parts"),
-    ClientState: ("private", "rounds", "last_round", "copy", "probes"),
-    LocalCopy: ("ids", "params", "samples"),
-    Samples: ("ids", "row", "counts", "positives", "total"),
+    State: ("round", "key", "shared", "optimizer", "probes", "parts", "clients", "added"),
+    ClientState: ("private", "rounds", "last_round", "probes"),
 }
 _CHAIN = re.compile(r"^optimizer/(\d+/)+")
 
@@ -28,81 +30,79 @@ def leaf_name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def _paths(tree: Any, prefix: str = "") -> Iterator[str]:
-    """The name of each leaf, in the leaves' order."""
+def _named(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf with its name, in the leaves' order. A `Ragged` counts as one."""
     if type(tree) in _STORED:
         for field, name in zip(fields(tree), _STORED[type(tree)], strict=True):
-            yield from _paths(getattr(tree, field.name), f"{prefix}{name}/")
+            yield from _named(getattr(tree, field.name), f"{prefix}{name}/")
         return
-    for path, branch in jax.tree.leaves_with_path(tree, is_leaf=lambda x: type(x) in _STORED):
-        yield from _paths(branch, f"{prefix}{leaf_name(path)}/") if path else [prefix.removesuffix("/")]
+    for path, branch in jax.tree.leaves_with_path(tree, is_leaf=lambda x: type(x) in (*_STORED, Ragged)):
+        yield from _named(branch, f"{prefix}{leaf_name(path)}/") if path else [(prefix.removesuffix("/"), branch)]
 
 
-def _unchained(names: Iterable[str]) -> list[str]:
+def _leaves(state: State) -> dict[str, Any]:
+    """A `Ragged` has two names. One ends in what its rows are for, and the other in `tail`."""
+    leaves: dict[str, Any] = {}
+    for name, x in _named(state):
+        leaves |= {f"{name}/{x.of}": x.blocks, f"{name}/tail": x.tail} if is_ragged(x) else {name: x}
+    return _unchained({name: x for name, x in leaves.items() if x is not None})
+
+
+def _unchained(arrays: dict[str, Any]) -> dict[str, Any]:
     """Without the places in the server's optax chain, which may change. A name that comes again is numbered."""
     counts: Counter[str] = Counter()
-    numbered = []
-    for name in (_CHAIN.sub("optimizer/", name) for name in names):
+    numbered = {}
+    for name, x in arrays.items():
+        name = _CHAIN.sub("optimizer/", name)
         counts[name] += 1
-        numbered.append(name if counts[name] == 1 else f"{name}#{counts[name]}")
+        numbered[name if counts[name] == 1 else f"{name}#{counts[name]}"] = x
     return numbered
 
 
-def _slots(sim: Simulator) -> dict[str, np.ndarray]:
-    """By each size class's prefix, where its clients sit, in the order of their numbers."""
-    users = [process_allgather(group.data.number, tiled=True) for group in sim.classes]
-    return {f"clients/{i}": np.argsort(numbers)[(numbers < 0).sum() :] for i, numbers in enumerate(users)}
-
-
-def _owner(name: str) -> str:
-    return "/".join(name.split("/")[:2])
-
-
 def to_arrays(sim: Simulator, state: State) -> Arrays:
-    """`clients/2/private/p` is p for the clients of the third size class. Every host must call this."""
-    slots = _slots(sim)
-    names = _unchained(_paths(state))
-    arrays = map(_on_host, jax.tree.leaves(state))
-    return {name: x[slots.get(_owner(name), ...)] for name, x in zip(names, arrays, strict=True)}
+    """`clients/private/p` is `[users, dim]`, and `clients/private/A/history` is `[pairs, rank]`.
+
+    Every host must call this.
+    """
+    server = jax.tree.map(on_host, state.with_clients())
+    return _leaves(server.with_clients(*map(Placement.to_host, sim.placements, state.populations)))
 
 
-def _on_host(leaf: jax.Array) -> np.ndarray:
-    """JAX keeps an array's host copy for as long as the array lives, so this asks another view of it."""
-    shards = [shard.data for shard in leaf.addressable_shards]
-    return process_allgather(jax.make_array_from_single_device_arrays(leaf.shape, leaf.sharding, shards), tiled=True)
+def from_arrays(sim: Simulator, arrays: Arrays) -> State:
+    """The inverse. It raises `ValueError` if the arrays do not fit."""
+    placements = sim.placements
+    shapes = jax.eval_shape(sim.init, jax.random.key(0))
+    shapes = shapes.with_clients(*map(Placement.host_shapes, placements, shapes.populations))
+    wanted = _leaves(shapes)
+    sizes = [{of: placement.sizes(of) for of in placement.spans} for placement in placements]
+    arrays = migrations.by_user(_unchained(arrays), sizes, wanted)
+
+    def restored(name: str, shape: jax.ShapeDtypeStruct) -> np.ndarray:
+        if not shape.size:
+            return np.zeros(shape.shape, shape.dtype)
+        if name not in arrays:
+            raise ValueError(f"it has no {name}")
+        stored = as_dtype(arrays[name], shape.dtype)
+        if name.startswith(f"parts/{OldTables.entry}/"):
+            return _ring(stored, len(shape), int(arrays["round"]))
+        return stored.reshape(shape.shape)
+
+    state = jax.tree.unflatten(jax.tree.structure(shapes), map(restored, wanted, wanted.values()))
+    server = jax.tree.map(lambda x: place(x, sim.mesh, EVERYWHERE), state.with_clients())
+    return server.with_clients(*map(Placement.to_devices, placements, state.populations))
 
 
-def from_arrays(sim: Simulator, arrays: Arrays, with_probes: bool) -> State:
-    """The inverse, for a simulator with the same size classes. It raises `ValueError` if the arrays do not fit."""
-    slots = _slots(sim)
-    arrays = dict(zip(_unchained(arrays), arrays.values(), strict=True))
-
-    def restored(name: str, shape: jax.ShapeDtypeStruct) -> jax.Array:
-        array = np.zeros(shape.shape, shape.dtype)
-        by_client = _owner(name) in slots
-        if array.size:
-            if name not in arrays:
-                raise ValueError(f"it has no {name}")
-            stored = arrays[name]
-            if stored.dtype.kind == "V":  # NumPy saves bfloat16 as plain bytes
-                stored = stored.view(shape.dtype)
-            if by_client:
-                array[slots[_owner(name)]] = stored
-            elif name.startswith("tables/"):
-                _refill_ring(array, stored, int(arrays["round"]))
-            else:
-                array[...] = stored.reshape(shape.shape)
-        return place(array, sim.mesh, BY_CLIENT if by_client else EVERYWHERE)
-
-    shapes = jax.eval_shape((sim if with_probes else replace(sim, probes=())).init, jax.random.key(0))
-    leaves, structure = jax.tree.flatten(shapes)
-    return jax.tree.unflatten(structure, map(restored, _unchained(_paths(shapes)), leaves))
+def as_dtype(stored: np.ndarray, dtype: Any) -> np.ndarray:
+    """NumPy saves bfloat16 as plain bytes."""
+    return stored.view(dtype) if stored.dtype.kind == "V" else stored.astype(dtype, copy=False)
 
 
-def _refill_ring(tables: np.ndarray, stored: np.ndarray, rounds: int) -> None:
+def _ring(stored: np.ndarray, length: int, rounds: int) -> np.ndarray:
     """The table of round t is entry t mod n, and a run may keep another n than it stored.
 
     The oldest stored table stands in for any that are gone.
     """
-    for round in range(max(rounds - len(tables), 0), rounds):
-        tables[round % len(tables)] = stored[max(round, rounds - len(stored)) % len(stored)]
+    tables = np.zeros((length, *stored.shape[1:]), stored.dtype)
+    for round in range(max(rounds - length, 0), rounds):
+        tables[round % length] = stored[max(round, rounds - len(stored)) % len(stored)]
+    return tables

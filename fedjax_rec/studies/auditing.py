@@ -7,7 +7,7 @@ import numpy as np
 
 from fedjax_rec.config import Config, value_of
 from fedjax_rec.data import Dataset, mix
-from fedjax_rec.engine import Params, State, bytes_of, jit_by_work, observed_uploads, row_bytes, without
+from fedjax_rec.engine import Params, State, bytes_of, jit_by_work, row_bytes, watching, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.groups import UNKNOWN, feature_groups, traits_of
 from fedjax_rec.noise.accounting import mechanism_of
@@ -80,9 +80,9 @@ def _seen(result: Result, state: State, users: np.ndarray) -> Seen:
         return Seen(upload_features(rows, counts), np.concatenate([np.zeros(1), *sizes]))
 
     if mechanism_of(result.config).local:
-        by_user = {user: read(upload) for user, upload in observed_uploads.uploads(sim, state, users)}
+        by_user = {user: read(upload) for user, upload in watching.uploads(sim, state, users)}
     else:
-        by_user = dict.fromkeys(users, read(observed_uploads.aggregate(sim, state)))
+        by_user = dict.fromkeys(users, read(watching.aggregate(sim, state)))
     return Seen(*map(np.stack, zip(*(by_user[user] for user in users), strict=True)))
 
 
@@ -110,7 +110,7 @@ def attack_bytes(config: Config, data: Dataset | None) -> float:
     if column := config.values.get("audit.feature"):
         known = data or open_data(config.values | {"data.clients": min(plan.clients, _MOST_CLIENTS)}, None)
         _groups(known, _victims(known), column)
-    uploads = 4 * observed_uploads.AT_ONCE * bytes_of(plan.storage.messages, plan.items)
+    uploads = 4 * watching.AT_ONCE * bytes_of(plan.storage.messages, plan.items)
     return uploads + _BYTES_A_PAIR * max(_MOST_PAIRS, _FEWEST_CLIENTS * plan.items)
 
 

@@ -26,7 +26,7 @@ def epsilon_lower_bound(result: Result) -> float:
     """For the whole of a run that has a central ε."""
     privacy = result.privacy
     sim = result.sim
-    bare, state = jax.device_get((replace(sim, classes=()), replace(sim.init(result.resolved.rng()), clients=())))
+    bare, state = jax.device_get((replace(sim, rosters=()), sim.init(result.resolved.rng()).with_clients()))
     without, with_canary = np.asarray(_evidence(bare, state, privacy["most_rounds"], "sampling" in privacy))
     # One half of the trials chooses the threshold, and the other is judged at it.
     thresholds = np.quantile(without[::2], 1 - np.geomspace(0.5, 2 / _TRIALS, _THRESHOLDS))

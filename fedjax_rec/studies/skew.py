@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.config import ConfigSource, as_probes
-from fedjax_rec.engine.step_size import private_rate
+from fedjax_rec.engine.watching import private_rate
 from fedjax_rec.reports import Figure, Report, TableAndNotes
 from fedjax_rec.runs.layout import SKEW_FILES
 from fedjax_rec.runs.planning import DataSource, MethodSource, gather_layers

@@ -6,8 +6,8 @@ import pytest
 from helpers import SMALL, assert_close, trained
 
 import fedjax_rec as fr
-from fedjax_rec.engine.observed_uploads import uploads
 from fedjax_rec.engine.rounds.opening import Round
+from fedjax_rec.engine.watching import uploads
 from fedjax_rec.storage import to_arrays
 
 KEYS = SMALL | {"server.rule": "buffered", "server.lr": 1, "server.weight_decay": 0, "client.epochs": 1}

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_allclose, assert_close, parameters, small, trained
+from helpers import SMALL, assert_allclose, assert_close, by_user, parameters, small, trained
 
 import fedjax_rec as fr
-from fedjax_rec.engine import observed_uploads
+from fedjax_rec.engine import watching
 from fedjax_rec.engine.rounds.opening import Round
 
 GENTLE = SMALL | {
@@ -68,7 +68,7 @@ def crowd():
 def test_a_rule_equals_numpy_on_ragged_uploads(crowd, rule, layout):
     plain, sim = (fr.build(data=crowd, config=GENTLE | keys) for keys in ({}, RULES[rule][0] | layout))
     state = trained(plain, 0)
-    seen = dict(observed_uploads.uploads(plain, state, np.arange(crowd.users)))
+    seen = dict(watching.uploads(plain, state, np.arange(crowd.users)))
     server = Round(plain.plan, state).server
     expected = RULES[rule][1](np.stack([seen[user]["Q"] for user in range(crowd.users)]).astype(float), server)
     step = np.asarray(trained(sim, 1).shared["Q"]) - np.asarray(state.shared["Q"])
@@ -151,9 +151,7 @@ def test_each_client_can_have_its_own_chance(tiny):
     chances = pd.Series(0.5, tiny.user_ids[::-1])
     chances[["u00", "u01"]] = 0, 1
     sim = fr.build(data=tiny, config=GENTLE | {"network.chances": chances})
-    rounds = dict(
-        zip(np.asarray(sim.classes[0].data.number), np.asarray(trained(sim, 20).clients[0].rounds), strict=True)
-    )
+    rounds = by_user(sim, trained(sim, 20).clients.rounds)
     assert (rounds[0], rounds[1]) == (0, 20) and all(2 < rounds[user] < 18 for user in range(2, 13))
     with pytest.raises(fr.InputError, match="none for the user 'u12'"):
         fr.build(data=tiny, config={"network.chances": chances[1:]})
@@ -200,7 +198,7 @@ def test_a_bad_setting_gets_its_cause(tiny, keys, message):
 
 def test_the_room_for_fake_clients_leaves_out_padding(tiny):
     sim = fr.build(data=tiny, config=GENTLE | {"attack.name": "sign-flip", "attack.share": 0.25})
-    assert len(sim.classes[-1].data.number) == 4
+    assert sim.rosters[-1].slots == 4
     with pytest.raises(fr.InputError, match="room for 3 fake clients"):
         sim.placed({"attack.share": 4 / 13})
 

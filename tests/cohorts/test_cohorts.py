@@ -8,7 +8,7 @@ from helpers import SMALL, assert_close, mostly_slow, parameters, small, suited,
 
 import fedjax_rec as fr
 from fedjax_rec.engine.arrays import among_largest
-from fedjax_rec.engine.observed_uploads import uploads
+from fedjax_rec.engine.watching import uploads
 from fedjax_rec.storage import to_arrays
 
 KEYS = SMALL | {"participation": 0.2, "client.epochs": 1}
@@ -20,8 +20,7 @@ def data():
 
 
 def last_rounds(sim, state):
-    """By user, for a simulator with one size class."""
-    return to_arrays(sim, state)["clients/0/last_round"]
+    return to_arrays(sim, state)["clients/last_round"]
 
 
 def cohort_of(sim, state):

@@ -79,7 +79,7 @@ def test_chunks_classes_and_devices_change_only_rounding(tiny):
 
 
 def test_client_state_is_sharded(sim):
-    p = trained(sim, 1).clients[0].private["p"]
+    p = trained(sim, 1).clients.private["p"]
     assert [shard.data.shape for shard in p.addressable_shards] == [(7, 4), (7, 4)]
 
 

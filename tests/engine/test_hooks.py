@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL, assert_close, mostly_slow, parameters, trained
+from helpers import SMALL, assert_close, by_user, mostly_slow, parameters, trained
 from jax.nn.initializers import zeros
 
 import fedjax_rec as fr
@@ -115,8 +115,7 @@ def test_side_values_are_summed_over_the_uploads_that_arrive(tiny):
 
     sim = fr.build("fedmf", tiny, GENTLE | {"upload.transforms": [Census], "network.dropout": 0.5})
     state, metrics = sim.round(trained(sim, 0), {})
-    [group], [own] = sim.classes, state.clients
-    arrived = np.isin(np.arange(13), np.asarray(group.data.number)[np.asarray(own.rounds) > 0])
+    arrived = by_user(sim, state.clients.rounds) > 0
     assert np.array_equal(state.kept["users"], arrived) and 0 < state.kept["count"] == metrics["arrived"] < 13
     assert "me" not in metrics
 

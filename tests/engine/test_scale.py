@@ -15,7 +15,7 @@ from helpers import NEXT_ITEM, SMALL, every_method, history_of, needs, settings,
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
-from fedjax_rec.evaluation.evaluator import Evaluator, rank_queries
+from fedjax_rec.evaluation.evaluator import Evaluator, answers
 from fedjax_rec.runs.planning import memory
 from fedjax_rec.runs.training.programs import advance_rounds
 
@@ -80,7 +80,7 @@ def test_rounds_update_the_state_in_place(wide):
 def test_evaluation_never_holds_clients_times_items(wide):
     data, sim, state = wide
     questions = Evaluator(sim, EvaluationSet.of(data, "test")).queries
-    plan = rank_queries.lower(sim, state, questions).compile().memory_analysis()
+    plan = jax.jit(answers, static_argnums=4).lower(sim, state, questions, None, "ahead").compile().memory_analysis()
     all_scores_of_a_device = 4 * data.users * data.items / sim.mesh.size
     assert plan.temp_size_in_bytes < all_scores_of_a_device / 10
 

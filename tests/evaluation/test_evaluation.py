@@ -6,7 +6,7 @@ from scipy import stats
 
 import fedjax_rec as fr
 from fedjax_rec.data.candidates import candidates
-from fedjax_rec.engine.scores.ranking import count_ahead
+from fedjax_rec.engine.scores.scorer import count_ahead
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import Ranks
@@ -32,10 +32,16 @@ def test_ranks_by_hand():
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("where", [0, 2])
-def test_a_non_finite_score_is_never_a_hit(bad, where):
-    scores = [3.0, 1.0, 2.0]
-    scores[where] = bad
-    assert ahead(scores, [0], [3], [1]) == [[np.inf], [np.inf]]
+def test_a_non_finite_score_is_never_a_hit(tiny, bad, where):
+    class Scores(fr.methods.Popularity):
+        def score(self, params):
+            return params["scores"]
+
+    sim = fr.build(Scores, tiny)
+    state = trained(sim, 0)
+    state = state.replace(shared={"scores": state.shared["scores"].at[where].set(bad)})
+    ranks = Evaluator(sim, EvaluationSet.of(tiny, "test"))(sim, state)
+    assert np.isinf(ranks.sampled).all() and np.isinf(ranks.full).all()
 
 
 def test_metrics_by_hand():

@@ -44,6 +44,6 @@ def test_a_client_that_was_away_or_late_is_scored_on_the_table_that_it_had(tiny,
 def test_a_stored_ring_of_tables_of_another_length_keeps_its_rounds(tiny):
     sim = fr.build(Clock, tiny, KEYS | {"network.delay": 2})
     arrays = to_arrays(sim, after(sim, 5))
-    assert arrays["tables/Q"][:, 0, 0].tolist() == [3, 4, 2]
-    arrays["tables/Q"] = arrays["tables/Q"][[1, 0]]  # as a ring of two would hold rounds 3 and 4
-    assert from_arrays(sim, arrays, True).old_tables["Q"][:, 0, 0].tolist() == [3, 4, 3]
+    assert arrays["parts/eval.table/Q"][:, 0, 0].tolist() == [3, 4, 2]
+    arrays["parts/eval.table/Q"] = arrays["parts/eval.table/Q"][[1, 0]]  # as a ring of two would hold rounds 3 and 4
+    assert from_arrays(sim, arrays).kept["eval.table"]["Q"][:, 0, 0].tolist() == [3, 4, 3]

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from helpers import NEXT_ITEM, assert_close, command, history_of, mostly_slow, small, trained, user_scores
+from helpers import NEXT_ITEM, assert_close, by_user, command, history_of, mostly_slow, small, trained, user_scores
 from twin_sequences import SCORES, summed_loss
 
 import fedjax_rec as fr
@@ -95,8 +95,7 @@ def test_one_gradient_a_client_is_central_training_on_the_same_batches(frame, ti
 
     for round in range(5):
         state, _ = sim.round(state, {})
-        [numbers], [last] = [g.data.number for g in sim.classes], [own.last_round for own in state.clients]
-        batch = np.isin(np.arange(tiny.users), np.asarray(numbers)[np.asarray(last) == round])
+        batch = by_user(sim, state.clients.last_round) == round
         assert batch.sum() == 5
         step, moments = adam.update(gradient(central, 1.0 * batch), moments)
         central = optax.apply_updates(central, step)

@@ -54,7 +54,7 @@ def test_only_a_clip_with_noise_prints_an_epsilon():
 def test_the_total_counts_the_rounds_of_the_most_chosen_client(tiny):
     keys = SMALL | {"rounds": 10, "participation": 0.2}
     result = fr.run("calibrated-sam", tiny, keys | {"privacy.epsilon": 2})
-    most = int(trained(result.sim, 10).clients[0].rounds.max())
+    most = int(trained(result.sim, 10).clients.rounds.max())
     assert 3 <= most < 10
     assert result.privacy["epsilon_total"] == 2 * most
     assert result.privacy["clipping"]["outside_guarantee"] and "outside any guarantee" in result.details()[0]

@@ -9,7 +9,7 @@ from scipy import stats
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
-from fedjax_rec.engine import observed_uploads
+from fedjax_rec.engine import watching
 from fedjax_rec.noise.mechanisms import MECHANISMS
 
 
@@ -42,7 +42,7 @@ def test_a_clip_is_one_bound_over_all_parts(clip, size, bound, scale):
 
 def sent(sim, state, hyper):
     """Every client's upload as the server would see it, as `[clients, coordinates]`."""
-    seen = dict(observed_uploads.uploads(replace(sim, hyper=sim.placed(hyper)), state, np.arange(sim.clients)))
+    seen = dict(watching.uploads(replace(sim, hyper=sim.placed(hyper)), state, np.arange(sim.clients)))
     return np.stack([np.concatenate([x.ravel() for x in jax.tree.leaves(seen[user])]) for user in range(sim.clients)])
 
 

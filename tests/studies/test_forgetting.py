@@ -18,6 +18,7 @@ from helpers import (
     SMALL,
     USERS,
     assert_close,
+    by_user,
     command,
     every_structure,
     history_of,
@@ -243,10 +244,7 @@ def test_under_poisson_the_new_run_has_coins_of_its_own():
     data = fr.load("synthetic", {"data.clients": 100, "data.items": 30})
     keys = SMALL | {"privacy.mechanism": "central-gaussian", "cohort.rule": "poisson", "participation": 0.5}
     before = fr.run(data=data, config=keys, rounds=1)
-    first, second = (
-        np.asarray(x.state.clients[0].rounds)[np.argsort(x.sim.classes[0].data.number)]
-        for x in (before, fr.forget(before, "0"))
-    )
+    first, second = (by_user(x.sim, x.state.clients.rounds) for x in (before, fr.forget(before, "0")))
     assert 0.3 < np.mean(first == second) < 0.7
 
 

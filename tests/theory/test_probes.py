@@ -99,7 +99,7 @@ def test_a_users_probe_lands_in_the_history_beside_sharpness(tiny):
 
     result = fr.run("fedmf", tiny, GENTLE | {"model.dim": 2}, rounds=4, probes=[mine, Sharpness(every=2)])
     history = result.history.set_index("round")
-    assert result.state.clients[0].copy is None and not result.sim.probes
+    assert list(result.state.clients.private) == ["p"] and not result.sim.probes
     assert_close(history["items"].to_numpy(), tiny.train.sizes.mean())
     measured = history.dropna(subset="eigenvalue_private")
     assert list(measured.index) == [2, 4] and (measured[["rise_shared", "rise_private"]] > 0).all(axis=None)

@@ -13,7 +13,7 @@ from scipy import stats
 import fedjax_rec as fr
 from fedjax_rec.config.guarantee import privacy_of
 from fedjax_rec.config.resolver import resolve
-from fedjax_rec.engine import observed_uploads
+from fedjax_rec.engine import watching
 from fedjax_rec.engine.arrays.random import Stream
 from fedjax_rec.noise import privunit
 from fedjax_rec.noise.mechanisms import MECHANISMS
@@ -35,7 +35,7 @@ def one_clients_privunit(key, upload, clip, noise):
 
 
 def sent(sim, state):
-    seen = dict(observed_uploads.uploads(sim, state, np.arange(sim.clients)))
+    seen = dict(watching.uploads(sim, state, np.arange(sim.clients)))
     return np.stack([seen[user]["Q"] for user in range(sim.clients)])
 
 

@@ -5,5 +5,6 @@ from .features import Features, FeatureTable
 from .indexing import add_at, count_up_to, look_up, roomy, running_count, running_sum
 from .loops import largest
 from .outer import Outer, Shifted, call, dense, factored, is_outer, scaled, scaled_rows
+from .ragged import AVOIDED, BLOCK, HISTORY, WORKING_SET, Ragged, Spans, is_ragged, resized
 from .random import Stream, in_cohort, permute, places_of
 from .selection import among_largest

@@ -1,1 +1,1 @@
-"""Many clients at once: size classes, storage, cohorts and devices."""
+"""Many clients at once: their flat arrays, and the order in which a round visits them."""

@@ -2,15 +2,16 @@
 
 from typing import Any, ClassVar, NamedTuple
 
+import jax
+import jax.numpy as jnp
 from jax import Array
+from optax import tree
 
-from ..arrays import Params, Stream, in_cohort
+from ..arrays import Params, Stream, in_cohort, masked, only
+from .contracts import check_shapes, pair
 from .parameter import Parameters
-from .parts import Part
+from .parts import Outcome, Part, Tally, overrides
 from .population import cohort_size
-
-COHORT_RULE = "cohort.rule"  # the rule's entry in `State.kept`, and in an upload's `side`
-COUNTS = "client.sampler"  # the entry of the items' counts in `State.kept`
 
 
 class Clients(NamedTuple):
@@ -49,7 +50,7 @@ class Cohort(Part):
     """
 
     secret: ClassVar[bool] = False  # whether the server knows neither who takes part, nor how many
-    state_prefix = f"{COHORT_RULE}: "  # stored runs rely on it
+    entry = "cohort.rule"
 
     def choose(self, clients: Clients) -> Array:
         """A priority for each client. The `self.server.cohort` highest take part, and -inf never does.
@@ -81,13 +82,27 @@ class Cohort(Part):
         """The new state, from the sums of `hear`."""
         return self.state
 
-    @property
-    def state(self) -> Any:
-        return self.server.kept[COHORT_RULE]
+    def init(self) -> Any:
+        return self.server_state(tree.zeros_like(self.server.report))
+
+    def emit(self, outcome: Outcome, state: Params) -> tuple[Any, Params]:
+        # A report travels with the upload, and is lost with it. The server's notes are stored with the client.
+        if not self.server.report:
+            return {}, state
+        report = only(self.server.report, outcome.params | {"loss": outcome.measures["loss"]})
+        notes, sums = pair(f"{self.name}'s hear", self.hear(report), "its notes and its sums")
+        before = only(self.blank(report), state)
+        check_shapes(f"What {self.name}'s hear returns as its notes", notes, before)
+        arrived = outcome.upload.weight > 0
+        sums = jax.tree.map(lambda x: jnp.asarray(x, float), sums)
+        return masked(arrived, sums), state | tree.where(arrived, notes, before)
+
+    def update(self, sums: Any) -> Any:
+        return self.server_update(sums)
 
     @property
     def has_priorities(self) -> bool:
-        return type(self).choose is not Cohort.choose
+        return overrides(self, "choose")
 
     def drawn(self, stream: Stream, numbers: Array) -> Array:
         # Without priorities, the seed alone decides, and each client has the chance `participation`.
@@ -108,6 +123,8 @@ class Sampler(Part):
     """
 
     needs_counts: ClassVar[bool] = False  # whether clients also send which items they have. That is billed
+    entry = "client.sampler"
+    enforced = True
 
     def weights(self, counts: Array | None) -> Array:
         """`[items]`, each one's chance but for a common factor. A client draws among those that it does not have.
@@ -116,6 +133,16 @@ class Sampler(Part):
         """
         raise NotImplementedError
 
+    def init(self) -> Any:
+        return jnp.zeros(self.server.items) if self.needs_counts else ()
+
+    def emit(self, outcome: Outcome, state: Params) -> tuple[Any, Params]:
+        heard = outcome.client.positive & (outcome.upload.weight > 0)
+        return Tally(outcome.client.ids, 1 * heard, self.server.items) if self.needs_counts else {}, state
+
+    def update(self, sums: Any) -> Any:
+        return self.state + sums if self.needs_counts else self.state
+
     @property
     def has_weights(self) -> bool:
-        return type(self).weights is not Sampler.weights
+        return overrides(self, "weights")

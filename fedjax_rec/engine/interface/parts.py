@@ -1,14 +1,15 @@
-"""The parts of a round beside the method: upload transforms, and the server's aggregator."""
+"""The protocol that all parts of a round follow, and two kinds of part: upload transforms and aggregators."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
 from fedjax_rec.key import Keys
-from fedjax_rec.noise.accounting import mechanism_of
 
-from ..arrays import Params, factored
+from ..arrays import Params, factored, masked, only
 from ..machine.devices import AXIS
 from .client import Client
 from .parameter import Parameters
@@ -16,15 +17,78 @@ from .server import Server, Settings
 from .upload import Size, Upload
 
 
+class Outcome(NamedTuple):
+    """One client at the end of its round, as a part's `emit` sees it.
+
+    Attributes:
+        client: the `fr.Client`, with this round's samples.
+        params: the parameters that its `update` returned.
+        upload: its `Upload` as it reaches the server. The weight is 0 if it is lost.
+        measures: its scalars for the history, such as `loss`.
+
+    Examples:
+        >>> def loss_if_heard(outcome):
+        ...     return jnp.where(outcome.upload.weight > 0, outcome.measures["loss"], 0)
+    """
+
+    client: Client
+    params: Params
+    upload: Upload
+    measures: Params
+
+
+@struct.dataclass
+class Tally:
+    """A long vector with few entries, which a part may `emit` in place of the whole. The sum is a plain array.
+
+    Attributes:
+        ids: the places of the entries. One that is `length` or more is ignored.
+        values: the entries, in the shape of `ids`.
+        length: of the vector.
+
+    Examples:
+        >>> def own_items(client):
+        ...     return fr.Tally(client.ids, 1.0 * client.positive, client.items)
+    """
+
+    ids: Array
+    values: Array
+    length: int = struct.field(pytree_node=False)
+
+
 class Part:
-    """What the parts of a round share. Pass the class, not an instance: the engine makes one for each round.
+    """What every transform, aggregator, cohort rule, sampler and attack is. Pass the class, and not an instance.
+
+    The engine makes a part anew in each round, so whatever must last is state:
+
+    1. `init` gives its state on the server, and `parameters` declares its state on each client.
+    2. Each client of the cohort runs `emit`, and the round sums the values.
+    3. `update` makes the new state from the sums, and `metrics` makes columns of the history.
 
     `keys` declares its own keys, as a method's does, and `config` holds the values of all keys.
     A run has an ε only if every part sets `keeps_guarantee`. A subclass of a built-in part must set it anew.
+    What a part emits has no clip and no noise, so a part that learns from it does not keep the guarantee.
+
+    Examples:
+        >>> class Unsampled(fr.Sampler):
+        ...     def init(self):
+        ...         return jnp.zeros(self.server.items)
+        ...
+        ...     def emit(self, outcome, state):
+        ...         return fr.Tally(outcome.client.ids, outcome.client.counts, self.server.items), state
+        ...
+        ...     def update(self, sums):
+        ...         return self.state + sums
+        ...
+        ...     def weights(self, counts):
+        ...         return 1 / (1 + self.state)
+        >>> fr.run("fedmf", data, {"client.sampler": Unsampled}, rounds=3)
     """
 
     keys: ClassVar[Keys] = {}
     keeps_guarantee: ClassVar[bool] = False
+    enforced: ClassVar[bool] = False  # whether the server or the network sees to it, so that no client can skip it
+    entry: ClassVar[str] = ""  # the name of its state in `server.kept`; stored runs rely on it
 
     def __init__(self, config: Settings) -> None:
         self.config = config
@@ -37,7 +101,15 @@ class Part:
 
     @property
     def state_prefix(self) -> str:
-        return f"{type(self).__name__}: "  # stored runs rely on it
+        return f"{self.entry or type(self).__name__}: "  # of its state on a client; stored runs rely on it
+
+    @property
+    def state(self) -> Any:
+        """Its state on the server, at the round's start."""
+        return self.server.kept[self.entry]
+
+    def as_kept(self, state: Any) -> Params:
+        return {self.entry: state}
 
     def check(self) -> None:
         """Raise `InputError` if the keys do not go together. Here every value of `config` is a plain Python value."""
@@ -45,8 +117,24 @@ class Part:
     def begin(self) -> None:
         """Compute what all clients of a round share, from `self.server`, and keep it on `self`."""
 
+    def init(self) -> Any:
+        """Its state on the server before the first round: a pytree of arrays."""
+        return ()
+
     def parameters(self, messages: Parameters) -> Parameters:
         """Its own private state on each client, such as a carried error."""
+        return {}
+
+    def emit(self, outcome: Outcome, state: Params) -> tuple[Any, Params]:
+        """One client's values to sum over the cohort, as a pytree; and the part's new `state` on that client."""
+        return {}, state
+
+    def update(self, sums: Any) -> Any:
+        """Its new state on the server, from the sums of `emit`."""
+        return self.state
+
+    def metrics(self, sums: Any) -> Params:
+        """Scalars for the history, from the sums of `emit`."""
         return {}
 
     def note(self) -> str | None:
@@ -62,7 +150,8 @@ class UploadTransform(Part):
     """A change to each upload, made on its client. List the classes in the key `upload.transforms`.
 
     It keeps the guarantee if it reads no other client's data, and its output's size shows nothing of this client's.
-    Only the data's users run it, unless it sets `enforced`.
+    Only the data's users run it, unless it sets `enforced`. Its state on the server is a dictionary, whose entries
+    join `self.server.kept`.
 
     Examples:
         >>> class Sign(fr.uploads.UploadTransform):
@@ -71,8 +160,14 @@ class UploadTransform(Part):
     """
 
     after_clip: ClassVar[bool] = False  # whether it comes after the clip of `privacy.clip`, and not before
-    enforced: ClassVar[bool] = False  # whether the server or the network sees to it, so that no client can skip it
     remembered: ClassVar[bool] = True  # whether `client.clipped` applies it too
+
+    @property
+    def state(self) -> Params:
+        return only(self.init(), self.server.kept)
+
+    def as_kept(self, state: Params) -> Params:
+        return state
 
     def active(self) -> bool:
         """False leaves it out of the program."""
@@ -88,24 +183,28 @@ class UploadTransform(Part):
         return upload, state
 
     def server_state(self) -> Params:
-        """What it keeps on the server from round to round. It finds that in `self.server.kept`."""
+        """With `upload.side` and `server_update`, a short way to keep state on the server: this is `init`."""
         return {}
 
     def server_update(self, sums: Params) -> Params:
         """The new state. `sums` has each entry of `upload.side`, summed over the `sums["arrived"]` uploads."""
-        return {}
+        return self.state
+
+    def init(self) -> Params:
+        return self.server_state()
+
+    def emit(self, outcome: Outcome, state: Params) -> tuple[Any, Params]:
+        sent = outcome.upload.side | {"arrived": jnp.ones(())} if self.state else {}
+        return masked(self.server.honest(outcome.upload), sent), state
+
+    def update(self, sums: Any) -> Params:
+        if self.server.secret:
+            sums = sums | {"arrived": self.config["participation"] * self.server.clients}
+        return self.server_update(sums) if self.state else {}
 
     def size(self, size: Size) -> Size:
         """What a message of this size becomes."""
         return size
-
-    def pooled(self, sums: Params, count: Array, number: Array | None = None) -> Params:
-        """For noise on every coordinate, too costly to draw for each client: add that of `count` uploads at once."""
-        return sums
-
-    def observed(self, values: Params, user: Array) -> Params:
-        """The same noise on one whole upload, as the audit's server sees it."""
-        return values
 
     def against_noise(self) -> str | None:
         return f"{self.name} comes after the clip and is not linear in the noise" if self.after_clip else None
@@ -114,7 +213,9 @@ class UploadTransform(Part):
 class Aggregator(Part):
     """How the server combines a round's uploads. Name it, or pass the class, in the key `server.rule`.
 
-    It keeps the guarantee if `add` is `server.add`, and `finish` reads the sums only through `server.noisy`.
+    The round adds the noise to a total that is one sum of the messages, or that holds one as `sums` beside its
+    `count`. A rule with other sums asks `server.noisy` for each. It keeps the guarantee if `add` is `server.add`,
+    and `finish` reads no sum without its noise.
 
     Examples:
         >>> class Sum(fr.aggregators.Aggregator):
@@ -122,13 +223,10 @@ class Aggregator(Part):
         ...         return total
     """
 
+    entry = "server.rule"
     robust: ClassVar[bool] = False  # whether it weighs an upload by how it compares with the others
     keeps_uploads: ClassVar[bool] = False  # whether it holds single uploads, so that the cohort's size is compiled in
     divides_by_expected: ClassVar[bool] = False  # whether its mean of a secret cohort is over the expected weight
-
-    def init(self) -> Any:
-        """What it keeps from round to round, at the start: a pytree of arrays."""
-        return ()
 
     def zero(self) -> Any:
         """What it has accumulated before any upload: a pytree of arrays."""
@@ -156,7 +254,7 @@ class Aggregator(Part):
 
         It cannot tell that a secret cohort was empty, so under central noise it then steps on the noise.
         """
-        if self.server.secret and not mechanism_of(self.config).local:
+        if self.server.secret and not self.server.privacy.mechanism.local:
             return (arrived > 0) | (self.config.get("privacy.noise", 0) > 0)
         return arrived > 0
 
@@ -179,3 +277,9 @@ def vouched_for(part: Part) -> bool:
     """
     setter = next(owner for owner in type(part).__mro__ if "keeps_guarantee" in vars(owner))
     return part.keeps_guarantee and (is_ours(type(part)) or not is_ours(setter))
+
+
+def overrides(owner: Any, hook: str) -> bool:
+    """Whether a method's or a part's class has another `hook` than the default, which the engine can then skip."""
+    classes = (owner if isinstance(owner, type) else type(owner)).__mro__
+    return sum(hook in vars(cls) for cls in classes) > 1

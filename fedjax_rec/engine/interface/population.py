@@ -1,6 +1,7 @@
-"""A kind of client. The data's users are one, and a run may have guests beside them."""
+"""A kind of client. The data's users are one population, and an attack adds another."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,14 +17,15 @@ from .contracts import pair
 from .method import Method
 from .parts import Part
 
+SomePart = TypeVar("SomePart", bound=Part)
+
 
 class Population(Part):
-    """The data's users. A subclass describes guests, whose numbers follow the users'.
+    """The data's users. A subclass adds clients, whose numbers follow the users', and who are not evaluated."""
 
-    Guests upload like anyone else. They are not measured or evaluated, and they run only `enforced` transforms.
-    """
-
+    entry = "users"
     width = 0  # the rows of each working set, if the population names them in `samples`
+    measured = True  # whether its clients count in the history's means
 
     def count(self) -> Any:
         """How many clients it has. That may follow a traced key, up to the number that was enrolled."""
@@ -34,22 +36,26 @@ class Population(Part):
         return numbers >= 0
 
     def enrol(self, data: Dataset) -> np.ndarray:
-        """For each guest, the user whose data it is given."""
-        raise NotImplementedError
+        """For each of its clients, the user whose data that client is given."""
+        return np.arange(data.users)
 
     def holdings(self, given: ClientData, data: Dataset) -> ClientData:
         """What its clients hold, from the data that they were given. This runs on the host."""
         return given
 
     def chosen(self, numbers: Array) -> Array:
-        """Which of its guests take part in this round. The data's users follow `cohort.rule`."""
+        """Which of an added population take part in this round. The data's users follow `cohort.rule`."""
         raise NotImplementedError
 
     def samples(self, data: ClientData, state: Params) -> Samples:
         """One client's working set, if the population has a `width`."""
         raise NotImplementedError
 
-    def update(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
+    def runs(self, parts: Sequence[SomePart]) -> list[SomePart]:
+        """Those of the round's parts that its clients run."""
+        return [part for part in parts if part is self or not isinstance(part, Population)]
+
+    def train(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
         """One client's new parameters, its upload, and the new state of the population's own `parameters`."""
         result = call(method, "update", params, client)
         return *pair(f"{method.name}'s update", result, "two dictionaries: its parameters and its upload"), state

@@ -1,6 +1,6 @@
 """Measurements inside the compiled round. They visit the cohort again, after the server's step."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..arrays import Params
-from ..local.tasks import ClientData
 from ..machine.devices import AXIS
 from .client import Client
 from .contracts import with_measures
@@ -48,29 +47,24 @@ class Survey:
     method: Method
     before: Params  # the shared parameters at the round's start
     after: Params
-    _clients: Sequence[ClientData]  # of each size class, as are the next two
-    _values: Sequence[Values]
-    _memory: Sequence[Values]
+    _values: Values  # [slots, ...], as is the memory
+    _memory: Values
+    _by_item: Values  # [items]: this device's sums of the values that have a row for each item of a history
 
     def names(self) -> list[str]:
-        return list(self._values[0])
+        return list(self._values)
 
     def clients(self, name: str) -> Array:
         """A scalar for every client, in no useful order. It is NaN for those outside the cohort."""
-        return jax.lax.all_gather(jnp.concatenate([values[name] for values in self._values]), AXIS, tiled=True)
+        return jax.lax.all_gather(self._values[name], AXIS, tiled=True)
 
     def remembered(self, name: str) -> Array:
         """Likewise from the clients' memory, which those outside the cohort have too."""
-        pairs = zip(self._clients, self._memory, strict=True)
-        values = [jnp.where(data.number >= 0, memory[name], jnp.nan) for data, memory in pairs]
-        return jax.lax.all_gather(jnp.concatenate(values), AXIS, tiled=True)
+        return jax.lax.all_gather(self._memory[name], AXIS, tiled=True)
 
     def items(self, name: str) -> Array:
         """For each item, the sum over the cohort of a value that clients gave for their history rows."""
-        total = jnp.zeros(self.method.config["items"])
-        for data, values in zip(self._clients, self._values, strict=True):
-            total = total.at[data.items].add(jnp.where(jnp.isnan(values[name]), 0, values[name]), mode="drop")
-        return jax.lax.psum(total, AXIS)
+        return jax.lax.psum(self._by_item[name], AXIS)
 
 
 class Probe:

@@ -1,6 +1,6 @@
 """What is public in one round, and the settings that carry it to a part."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,8 +36,6 @@ class Server:
         shared: the server's parameters at the round's start.
         messages: the shape of each message in full, as the sum over clients has it: `[items, ...]` for a table.
         tables: the names of the messages with a row for each item.
-        noisy: from a sum and the number of its uploads that `honest` counts, the sum with their noise. Several
-            sums each pass a number of their own.
         kept: what the parts keep on the server. The aggregator's is under `server.rule`.
 
     Examples:
@@ -56,7 +54,8 @@ class Server:
     messages: Params
     tables: tuple[str, ...]
     room: tuple[int, int]  # the most clients, and the most rows, that one device gives an aggregator
-    noisy: Callable[..., Params]
+    report: Params  # the shapes of what the cohort's rule asks of a client
+    privacy: Any  # the round's `Privacy`, whose module imports this one
     kept: Params
     streams: Streams
     delay: int
@@ -73,6 +72,10 @@ class Server:
     def salted(self, stream: Stream) -> Stream:
         """For draws that an ε needs to be secret. On other training data they are others, whatever the seed."""
         return stream if self.salt is None else stream.fold(self.salt[0]).fold(self.salt[1])
+
+    def noisy(self, sums: Params, count: Array | int, number: Array | None = None) -> Params:
+        """A sum with the noise of its `count` uploads, which `honest` counts. Several sums each pass a `number`."""
+        return self.privacy.noisy(sums, count, number)
 
     def lag(self, user: Array) -> Array:
         """By how many rounds the parameters that a client trains on are old, under `network.delay`."""

@@ -13,7 +13,7 @@ from jax import Array
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Keys, KeyValues
 
-from ..arrays import Params, Stream, masked
+from ..arrays import Params, Stream, masked, resized
 from .losses import LOSSES, CrossEntropy, Loss
 from .negatives import Samples, draw_samples, history_samples
 from .urn import Urn
@@ -93,7 +93,7 @@ class Task:
     def history(self, tables: Params, samples: Samples, steps: int) -> History:
         """The first `steps` rows of a working set's `tables`."""
         real = jnp.arange(steps) < samples.positives
-        return History(masked(real, jax.tree.map(partial(_first_rows, count=steps), tables)), real)
+        return History(masked(real, jax.tree.map(partial(resized, rows=steps), tables)), real)
 
     def scores(self, score: Callable[[Array], Array], queries: Array) -> Array:
         """What the loss takes, given what `encode` gave. `score` goes from one query to `[rows]`."""
@@ -102,11 +102,6 @@ class Task:
     def query(self, queries: Array, samples: Samples) -> Array:
         """Of what `encode` gave, the query that scores the catalogue."""
         return queries
-
-
-def _first_rows(table: Array, count: int) -> Array:
-    """With rows of zeros, if it has fewer."""
-    return jnp.pad(table[:count], [(0, max(count - len(table), 0))] + [(0, 0)] * (table.ndim - 1))
 
 
 class Implicit(Task):

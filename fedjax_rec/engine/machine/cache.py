@@ -5,18 +5,16 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import jax
 import platformdirs
-from jax._src import compilation_cache
 
 from .host import free_memory_maps, return_freed_memory
+from .private_jax import discard_damaged_programs
 
 CACHE_BYTES = 2**30
 _LEAST_SECONDS = 0.1  # or every small operation of a notebook would leave a file
 _MAPS_FOR_A_RUN = 15_000  # a size class takes about 2,000, and a run has up to six
-_read_entry = compilation_cache.get_executable_and_time
 
 
 def keep_compiled_programs(least_seconds: float = _LEAST_SECONDS) -> None:
@@ -32,7 +30,7 @@ def keep_compiled_programs(least_seconds: float = _LEAST_SECONDS) -> None:
         _set_unless_given("jax_compilation_cache_max_size", CACHE_BYTES)
         _discard_unfinished()
     _set_unless_given("jax_persistent_cache_min_compile_time_secs", least_seconds)
-    compilation_cache.get_executable_and_time = _read_or_discard
+    discard_damaged_programs()
 
 
 def make_room_for_programs() -> None:
@@ -73,13 +71,3 @@ def _discard_unfinished() -> None:
         for entry in _folder().glob("*-cache"):
             if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
                 entry.unlink()
-
-
-def _read_or_discard(cache_key: str, *arguments: Any, **options: Any) -> Any:
-    """JAX never writes over an entry, so one that it cannot read would stay, and warn, for ever."""
-    try:
-        return _read_entry(cache_key, *arguments, **options)
-    except Exception:
-        with suppress(OSError):
-            (_folder() / f"{cache_key}-cache").unlink()
-        return None, None

@@ -14,6 +14,7 @@ from fedjax_rec.errors import InputError
 from .cache import keep_compiled_programs
 from .hardware import ATOMIC_ADDS, set_flags, sums_retry
 from .host import has_nvidia_card, usable_cores
+from .private_jax import guard_cpu_devices
 
 AXIS = "clients"
 BY_CLIENT = PartitionSpec(AXIS)
@@ -80,15 +81,25 @@ def make_mesh(count: int) -> Mesh:
         raise InputError(f"devices={count} would leave a host idle. On several hosts, leave it at 0.")
     if len(set(Counter(device.process_index for device in devices).values())) > 1:
         raise InputError("The hosts have unequal numbers of devices. Give each the same count in fr.use_all_cores.")
-    return Mesh(np.array(devices[: count or None]), (AXIS,), axis_types=(AxisType.Auto,))
+    devices = devices[: count or None]
+    if len(devices) > jax.process_count() and devices[0].platform == "cpu" and not _cpus_are_guarded():
+        devices = devices[:: len(devices) // jax.process_count()]
+    return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+@cache
+def _cpus_are_guarded() -> bool:
+    if reason := guard_cpu_devices(AXIS):
+        logging.getLogger("fedjax_rec").warning(
+            "Running on one CPU device: several need private names of JAX, and %s lacks one (%s).",
+            jax.__version__,
+            reason,
+        )
+    return not reason
 
 
 def platform_of(mesh: Mesh) -> str:
     return mesh.devices.flat[0].platform
-
-
-def on_several_cpus(mesh: Mesh) -> bool:
-    return mesh.size > 1 and platform_of(mesh) == "cpu"
 
 
 def place(array: np.ndarray, mesh: Mesh, spec: PartitionSpec) -> Array:

@@ -145,11 +145,11 @@ def jit_with(options: Callable[[], dict[str, Any]], **arguments: Any) -> Callabl
     return decorate
 
 
-def jit_by_work(function: Callable[..., Any], numbers: float, static: str | None = None) -> jax.stages.Wrapped:
+def jit_by_work(function: Callable[..., Any], numbers: float, static: tuple[str, ...] = ()) -> jax.stages.Wrapped:
     """`jax.jit` for a function that computes so many numbers in all its calls. Light work is not optimised."""
     return _jit(function, numbers < budgets().light_work, static)
 
 
 @cache
-def _jit(function: Callable[..., Any], light: bool, static: str | None) -> Any:
+def _jit(function: Callable[..., Any], light: bool, static: tuple[str, ...]) -> Any:
     return jax.jit(function, static_argnames=static, compiler_options=compiler_options(light))

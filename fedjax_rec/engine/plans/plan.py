@@ -12,7 +12,7 @@ from jax import Array
 from fedjax_rec.errors import InputError
 
 from ..arrays import Params, only, without
-from ..interface import Aggregator, Cohort, Method, Population, Sampler, Settings, UploadTransform
+from ..interface import Aggregator, Cohort, Method, Part, Population, Privacy, Sampler, Settings, UploadTransform
 from ..interface.server_step import server_optimizer
 from ..local.tasks import Task
 from .given import ITEM_FEATURES, NEW_ITEMS, USER_FEATURES
@@ -41,6 +41,7 @@ class Plan:
     compiled: tuple[tuple[str, Any], ...]  # the values of the keys that are not traced
     schedules: tuple[tuple[str, Callable[[Any], Any]], ...]
     old_tables: int  # how many of the server's past tables the clients' copies need; 0 if no copy is scored
+    probed: bool  # whether probes look at the clients' copies
     numbers: Mapping[str, Any] = field(compare=False)  # the values of the traced keys
     given: Params = field(compare=False, default_factory=dict)  # inside a program, those that it `reads`
 
@@ -70,6 +71,11 @@ class Plan:
         return [transform for transform in chain if transform.active()] if self.method.messages() else []
 
     @cached_property
+    def privacy(self) -> Privacy:
+        """Without uploads it does nothing."""
+        return next((x for x in self.transforms if isinstance(x, Privacy)), None) or Privacy(self.config)
+
+    @cached_property
     def aggregator(self) -> Aggregator:
         return self.makers.aggregator(self.config)
 
@@ -85,9 +91,18 @@ class Plan:
     def sampler(self) -> Sampler:
         return self.makers.sampler(self.config)
 
+    @property
+    def _on_server(self) -> list[Part]:
+        return [self.aggregator, self.cohort, self.sampler]
+
+    @property
+    def keeps_copies(self) -> bool:
+        """Whether each client's trained copy of the shared parameters is stored."""
+        return self.probed or self.old_tables > 0
+
     @cached_property
     def storage(self) -> Storage:
-        return Storage(self.method, self.transforms, self.populations, self.cohort)
+        return Storage(self.method, self.transforms, self.populations, self.cohort, self._on_server)
 
     @cached_property
     def hides_new_items(self) -> bool:
@@ -135,9 +150,11 @@ class Plan:
         """Raise `InputError` if the keys do not go together, or a parameter cannot be made."""
         storage = self.storage
         self.check_data()
-        parts = self.aggregator, self.cohort, self.sampler, *self.transforms, *self.populations
-        for owner in (self.task, self.method, *parts):
+        for owner in (self.task, self.method, *self._on_server, *self.transforms, *self.populations):
             owner.check()  # type: ignore[attr-defined]
+        for part in self.transforms:
+            if part is not self.privacy and (hasattr(part, "pooled") or hasattr(part, "observed")):
+                raise InputError(f"{part.name} adds noise of its own, so it must be a subclass of fr.uploads.Noise.")
         storage.check(self.method.name)
         if self.task.ordered and (names := [name for name, kind in storage.items() if kind.history_only]):
             raise InputError(f"{names[0]!r} has `history` rows, but a next-item client holds other ones in each round.")

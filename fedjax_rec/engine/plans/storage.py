@@ -1,35 +1,44 @@
-"""Where each parameter is stored. A `Parameter`'s flags are decoded here, into one of a few kinds."""
+"""Where each parameter is stored, and with what shape."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from optax import tree
 
 from fedjax_rec.errors import InputError
 
-from ..arrays import Params, Stream, for_each, only, put, take
+from ..arrays import Params, Stream, only, take
 from ..interface import Cohort, Method, Parameter, Parameters, Part
-from ..local.tasks import ClientData
 from .given import GIVEN
 
 
 @dataclass(frozen=True)
-class SharedDense:
-    """One pytree on the server. The other kinds differ from it where they say so."""
+class Stored:
+    """One parameter. Each client's own has a first axis over the clients, and a table has an axis over the items."""
 
     name: str
     declared: Parameter
-    shared: ClassVar[bool] = True
-    by_item: ClassVar[bool] = False
-    history_only: ClassVar[bool] = False
-    per_client: ClassVar[bool] = False
+
+    @property
+    def shared(self) -> bool:
+        return self.declared.shared
+
+    @property
+    def per_client(self) -> bool:
+        return self.declared.per_client
+
+    @property
+    def by_item(self) -> bool:
+        return bool(self.declared.rows)
+
+    @property
+    def history_only(self) -> bool:
+        return self.declared.rows == "history"
 
     def draw(self, stream: Stream, items: int) -> Any:
         """One initial value. It is drawn by name, so a parameter starts alike in every method that has it."""
@@ -43,22 +52,22 @@ class SharedDense:
         source = self.name if self.name in given else self.declared.copy_of
         return given[source] if source in given else self.draw(stream, items)
 
-    def gather(self, stored: Any, slot: Array | None, ids: Array) -> Any:
-        """What the client in `slot` works on. `ids` is its `[rows]` working set."""
-        return stored
-
     def shapes(self, rows: int) -> Any:
         """The parameter's shapes, with so many rows if it has any."""
         return jax.eval_shape(lambda: self.draw(Stream(jnp.uint32(0), jnp.uint32(0)), rows))
 
     def count(self, items: float, history: float) -> float:
         """How many of `unit` one holder has."""
-        return items if self.by_item else 1
+        return history if self.history_only else items if self.by_item else 1
 
     @cached_property
     def unit(self) -> list[jax.ShapeDtypeStruct]:
         """The leaves of the parameter, or of one of its rows."""
         return jax.tree.leaves(jax.eval_shape(lambda: self.declared.init(jax.random.key(0), self._shape(1))))
+
+    @property
+    def unit_bytes(self) -> int:
+        return nbytes(self.unit)
 
     def _shape(self, rows: int) -> tuple[int, ...]:
         return (rows, *self.declared.shape) if self.by_item else self.declared.shape
@@ -76,108 +85,6 @@ class SharedDense:
                 f"{subject} has rows, so init(key, {row}) must give one array of that shape, not {shapes}."
             )
 
-    @property
-    def unit_bytes(self) -> int:
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in self.unit)
-
-
-class SharedTable(SharedDense):
-    """`[items, ...]` on the server."""
-
-    by_item = True
-
-    def gather(self, stored: Any, slot: Array | None, ids: Array) -> Any:
-        return take(stored, ids)
-
-
-class ServerRecord(SharedDense):
-    """`[clients, ...]` on the server, of which a client downloads its own entry."""
-
-    per_client = True
-
-    def gather(self, stored: Any, slot: Array | None, ids: Array) -> Any:
-        """Here `slot` is the client's number in the data set."""
-        return take(stored, (slot, ids) if self.by_item else slot)
-
-
-class ServerRecordTable(ServerRecord):
-    by_item = True
-
-
-class PrivateDense(SharedDense):
-    """A pytree of `[clients, ...]` for each size class."""
-
-    shared = False
-
-    def initial(self, stream: Stream, items: int, classes: Sequence[ClientData], given: Params) -> list[Any]:
-        """The stored value of each size class. One draw for all of them compiles once."""
-        if self.by_item or self.declared.copy_of or self.declared.common:
-            value = self.first(stream, items, given)
-            return [self._spread(value, data) for data in classes]
-        users = [data.number for data in classes]
-        values = jax.vmap(partial(self.draw, items=items))(stream.fold(jnp.concatenate(users)))
-        ends = np.cumsum(list(map(len, users)))
-        return [jax.tree.map(itemgetter(slice(end - len(x), end)), values) for x, end in zip(users, ends, strict=True)]
-
-    def _spread(self, value: Any, data: ClientData) -> Any:
-        return for_each(len(data.number), value)
-
-    def gather(self, stored: Any, slot: Array | None, ids: Array) -> Any:
-        return take(stored, slot)
-
-    def scatter(self, stored: Any, slots: Array, ids: Array, blocks: Any) -> Any:
-        """Store a chunk's blocks. `slots` is `[chunk]` and `ids` is `[chunk, rows]`."""
-        return put(stored, slots, blocks)
-
-    def whole(self, stored: Any, slot: Array, items: int) -> Any:
-        """What one client scores the catalogue with."""
-        return take(stored, slot)
-
-
-class PrivateTable(PrivateDense):
-    """`[clients, items, ...]` for each size class."""
-
-    by_item = True
-
-    def gather(self, stored: Any, slot: Array | None, ids: Array) -> Any:
-        return take(stored, (slot, ids))
-
-    def scatter(self, stored: Any, slots: Array, ids: Array, blocks: Any) -> Any:
-        return put(stored, (slots[:, None], ids), blocks)
-
-
-class HistoryRows(PrivateDense):
-    """`[clients, longest history, ...]` for each size class. A history is the first rows of a working set."""
-
-    by_item = history_only = True
-
-    def _spread(self, value: Any, data: ClientData) -> Any:
-        return value.at[data.items].get(mode="fill", fill_value=0)
-
-    def gather(self, stored: Any, slot: Array | None, ids: Array) -> Any:
-        return jnp.pad(take(stored, slot), [(0, len(ids) - stored.shape[1])] + [(0, 0)] * (stored.ndim - 2))
-
-    def scatter(self, stored: Any, slots: Array, ids: Array, blocks: Any) -> Any:
-        return put(stored, slots, blocks[:, : stored.shape[1]])
-
-    def whole(self, stored: Any, slot: Array, items: int) -> Any:
-        return jnp.zeros((items, *stored.shape[2:]))  # the history's items are never ranked
-
-    def count(self, items: float, history: float) -> float:
-        return history
-
-
-# By `shared`, `per_client` and `rows`.
-_KINDS: dict[tuple[bool, bool, Any], type[SharedDense]] = {
-    (True, False, None): SharedDense,
-    (True, False, "all"): SharedTable,
-    (True, True, None): ServerRecord,
-    (True, True, "all"): ServerRecordTable,
-    (False, False, None): PrivateDense,
-    (False, False, "all"): PrivateTable,
-    (False, False, "history"): HistoryRows,
-}
-
 
 def _kinds(owner: object, declared: Any, prefix: str = "", **flags: bool) -> dict[str, Any]:
     """The kind of each parameter that `owner` declared, after these changes to its flags."""
@@ -189,17 +96,16 @@ def _kinds(owner: object, declared: Any, prefix: str = "", **flags: bool) -> dic
         if not isinstance(name, str) or not isinstance(x, Parameter):
             raise InputError(f"{subject}'s {name!r} must be a fr.Parameter, under a name that is text.")
         x = replace(x, **flags)  # type: ignore[arg-type]
-        kind = _KINDS.get((bool(x.shared), bool(x.per_client), x.rows or None))
-        if not kind:
+        if (x.rows or None) not in (None, "all", None if x.shared else "history") or (x.per_client and not x.shared):
             raise InputError(
                 f"{subject}'s {name!r} is impossible: rows is None, 'all' or, if it is private, 'history'; "
                 "and only a shared parameter is per_client."
             )
         if x.given not in (None, *GIVEN):
             raise InputError(f"{subject}'s {name!r} is given {x.given!r}, but can be given only {', '.join(GIVEN)}.")
-        if (x.derived or not x.sent) and kind not in (SharedDense, SharedTable):
+        if (x.derived or not x.sent) and (x.per_client or not x.shared):
             raise InputError(f"{subject}'s {name!r} is derived or not sent, so it must be shared and not per_client.")
-        kinds[prefix + name] = kind(prefix + name, x)
+        kinds[prefix + name] = Stored(prefix + name, x)
     return kinds
 
 
@@ -212,6 +118,7 @@ class Storage(dict[str, Any]):
         transforms: Sequence[Part] = (),
         populations: Sequence[Part] = (),
         cohort: Cohort | None = None,
+        others: Sequence[Part] = (),
     ) -> None:
         kinds = _kinds(method, method.parameters())
         super().__init__({name: kind for name, kind in kinds.items() if not kind.declared.given})
@@ -235,12 +142,14 @@ class Storage(dict[str, Any]):
         self.tables = [name for name, kind in common.items() if kind.by_item and name not in self.unsent]
         self.sent_tables = tuple(name for name, kind in self.messages.items() if kind.by_item)
         self.report = self._report(cohort, method) if cohort else {}  # the shapes of what the cohort's rule hears
+        for part in others:
+            self.of_populations[0] |= kinds_of(part)
         if cohort and self.report:
             self.of_populations[0] |= _kinds(cohort, _notes(cohort, self.report), cohort.state_prefix)
 
     def _report(self, cohort: Cohort, method: Method) -> Params:
         kinds = {name: kind for name, kind in only(self.own, self.private).items() if not kind.by_item}
-        kinds["loss"] = PrivateDense("loss", Parameter())
+        kinds["loss"] = Stored("loss", Parameter())
         names = cohort.reports(method.parameters())
         for name in names:
             if name not in kinds:
@@ -251,9 +160,9 @@ class Storage(dict[str, Any]):
             kinds[name].check(f"{method.name}'s {name!r}")
         return shapes_of(only(names, kinds), 0)
 
-    def __missing__(self, name: str) -> SharedDense:
+    def __missing__(self, name: str) -> Stored:
         """A population's state, or else something that a broadcast added, which reaches a client whole."""
-        whole = SharedDense(name, Parameter(jax.nn.initializers.zeros, shared=True))
+        whole = Stored(name, Parameter(jax.nn.initializers.zeros, shared=True))
         return next((kinds[name] for kinds in self.of_populations if name in kinds), whole)
 
     def check(self, owner: str) -> None:
@@ -266,12 +175,17 @@ class Storage(dict[str, Any]):
                     f"{owner}'s {name!r} is a copy_of {source!r}, but there is no parameter of that name and shape."
                 )
 
-    def gather(self, stored: Params, slot: Array | None, ids: Array) -> Params:
-        """One client's block of the `stored` parameters."""
-        return {name: self[name].gather(x, slot, ids) for name, x in stored.items()}
+    def rows_of(self, whole: Params, ids: Array | None, first: Array | None = None) -> Params:
+        """The rows `ids` of each table, or else all, and the other parameters as they are.
 
-    def scatter(self, private: Params, slots: Array, ids: Array, blocks: Params) -> Params:
-        return {name: self[name].scatter(x, slots, ids, blocks[name]) for name, x in private.items()}
+        `first` indexes an axis in front of those, such as that over the clients.
+        """
+
+        def one(name: str, x: Any) -> Any:
+            index = tuple(i for i in (first, ids if self[name].by_item else None) if i is not None)
+            return take(x, index) if index else x
+
+        return {name: one(name, x) for name, x in whole.items()}
 
     def trained(self, shared: bool) -> list[str]:
         return [name for name, kind in (self.shared if shared else self.private).items() if kind.declared.trained]
@@ -297,3 +211,8 @@ def state_of(part: Part, stored: Params) -> Params:
 
 def as_stored(part: Part, state: Params) -> Params:
     return {part.state_prefix + name: x for name, x in state.items()}
+
+
+def nbytes(shapes: Any) -> int:
+    """The size of a pytree of arrays, or of their shapes."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))

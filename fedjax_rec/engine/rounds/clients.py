@@ -1,25 +1,25 @@
-"""One client's half of a round: download, update, and the chain of upload transforms."""
+"""One client's half of a round: it draws its samples, trains on its download, and clips and sends its upload."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
-from optax import tree
 
-from ..arrays import Params, Stream, call, dense, masked, only, scaled_rows, take, without
-from ..batching.size_classes import SizeClass
-from ..interface import COHORT_RULE, Client, Upload, UploadTransform, check_shapes, pair, with_measures
+from ..arrays import Params, Stream, call, dense, masked, only, scaled_rows, without
+from ..batching.roster import SizeClass
+from ..interface import Client, Outcome, Upload, UploadTransform, check_shapes, pair, with_measures
 from ..local.negatives import Samples
 from ..local.tasks import ClientData
 from ..plans.storage import as_stored, shapes_of, state_of
+from .broadcast import Broadcast
 from .opening import Round
 
 
 @struct.dataclass
-class Turn:
+class Start:
     """What one client starts a round with."""
 
     population: int = struct.field(pytree_node=False)
@@ -30,63 +30,70 @@ class Turn:
 
 
 class Trained(NamedTuple):
-    """What a method's `update` was given, and what it gave."""
+    """One client after the method's `update`."""
 
+    start: Start
     client: Client
-    params: Params
-    local: Params
+    given: Params  # what `update` was given
+    params: Params  # and what it returned
     upload: Params
+    stored: Params
 
 
-class Outcome(NamedTuple):
-    samples: Samples
-    params: Params  # all that it stores, and its copy of the shared parameters
+class Sent(NamedTuple):
+    """What one client's round leaves behind."""
+
+    ids: Array  # its working set
+    stored: Params
     upload: Upload
-    measures: Params
+    emitted: dict[int, Any]  # by each part's place in the round
 
 
-def update_client(round: Round, group: SizeClass, streams: Stream, private: Params, slot: Array) -> Outcome:
-    """The round of the client in `slot`. `streams` and `private` are those of its whole size class."""
-    return finish_turn(round, begin_turn(round, group, streams, private, slot))[1]
-
-
-def begin_turn(round: Round, group: SizeClass, streams: Stream, private: Params, slot: Array) -> Turn:
-    """The client draws its samples, and gets the rows of those items."""
-    population = round.populations[group.population]
+def start_client(round: Round, group: SizeClass, private: Params, slot: Array, stream: Stream) -> Start:
+    """The client in `slot` draws its samples, and reads its `private` parameters for those items."""
+    index = group.roster.population
     data = group.client(slot)
-    stream = take(streams, slot)
-    state = take(state_of(population, private), slot)
-    samples = population.samples(data, state) if population.width else round.samples(group, data, stream)
-    stored = round.storage.gather(private, slot, samples.ids)
-    return Turn(group.population, data, stream, samples, stored | as_stored(population, state))
+    samples = round.samples(group, data, stream, group.read(state_of(round.populations[index], private), slot))
+    return Start(index, data, stream, samples, round.read(group, private, slot, samples.ids))
 
 
-def finish_turn(round: Round, turn: Turn) -> tuple[Trained, Outcome]:
-    """The client trains, and its upload passes the transforms."""
+def train_locally(round: Round, sent: Broadcast, start: Start) -> Trained:
+    """The client downloads the rows of its working set, and runs the method's `update` on them."""
     method = round.method
-    population = round.populations[turn.population]
-    guest = turn.population > 0
-    chain = [transform for transform in round.transforms if transform.enforced or not guest]
-    ids = turn.samples.ids
-    own = only(round.storage.own, turn.stored)
-    client = round.client(turn.data, turn.samples, turn.stream, partial(_arriving, chain, turn.stored))
+    population = round.populations[start.population]
+    own = only(round.storage.own, start.stored)
+    rehearsal = partial(_rehearsed, population.runs(round.transforms), start.stored)
+    client = round.client(start.data, start.samples, start.stream, rehearsal)
 
-    given = round.late_download(turn.data.number, ids) | own
-    params, values, state = population.update(method, dict(given), state_of(population, turn.stored), client)
+    given = sent.download(client.user, client.ids) | own
+    params, upload, state = population.train(method, dict(given), state_of(population, start.stored), client)
+
     check_shapes(f"What {method.name}'s update returns as its parameters", params, own, others=True)
-    statistics = method.statistics(client)
-    expected = shapes_of(round.storage.messages, len(ids))
-    check_shapes(f"{method.name}'s upload", statistics | values if isinstance(values, dict) else values, expected)
-    measured = {} if guest else call(method, "measure", params, client)
+    if isinstance(upload, dict):
+        upload = method.statistics(client) | upload
+    check_shapes(f"{method.name}'s upload", upload, shapes_of(round.storage.messages, len(client.ids)))
+    stored = start.stored | as_stored(population, state) | dense(only(own, params))
+    return Trained(start, client, given, params, upload, stored)
 
-    upload, stored = _transformed(chain, statistics | values, turn.stored | as_stored(population, state), client)
-    check_shapes("After the transforms, the upload", upload.values, expected)
-    measures = {} if guest else _measures(client, params, measured)
-    if round.storage.report and not guest:
-        upload, stored = _reported(round, dense(params) | only(["loss"], measures), upload, stored)
-    trained = Trained(client, given, params, statistics | values)
-    learnt = stored | dense(without(round.storage.given, params))
-    return trained, Outcome(turn.samples, learnt, _as_it_arrives(upload, client), measures)
+
+def clip_and_send(round: Round, trained: Trained) -> Sent:
+    """The upload passes the transforms, of which the clip is one. Then each part emits what it wants summed."""
+    client = trained.client
+    population = round.populations[trained.start.population]
+    upload, stored = _transformed(population.runs(round.transforms), trained.upload, trained.stored, client)
+    check_shapes("After the transforms, the upload", upload.values, shapes_of(round.storage.messages, len(client.ids)))
+    upload = _as_it_arrives(upload, client)
+
+    measures = _measures(client, trained.params) if population.measured else {}
+    outcome = Outcome(client, dense(without(round.storage.given, trained.params)), dense(upload), measures)
+    emitted = {}
+    for part in population.runs(round.parts):
+        before = state_of(part, stored)
+        values, state = pair(f"{part.name}'s emit", part.emit(outcome, before), "its values and its state")
+        check_shapes(f"{part.name}'s state", state, before)
+        emitted[round.parts.index(part)] = jax.tree.map(jnp.asarray, values)
+        stored = stored | as_stored(part, state)
+    return Sent(client.ids, stored, upload, emitted)
 
 
 def _transformed(chain: list[UploadTransform], values: Params, stored: Params, client: Client) -> tuple[Upload, Params]:
@@ -110,18 +117,8 @@ def _transformed(chain: list[UploadTransform], values: Params, stored: Params, c
     return upload, stored
 
 
-def _reported(round: Round, values: Params, upload: Upload, stored: Params) -> tuple[Upload, Params]:
-    """A report travels with the upload, and is lost with it. The server's notes lie beside the client's own state."""
-    rule = round.cohort
-    before = state_of(rule, stored)
-    notes, sums = pair(f"{rule.name}'s hear", rule.hear(only(round.storage.report, values)), "its notes and its sums")
-    check_shapes(f"What {rule.name}'s hear returns as its notes", notes, before)
-    notes = tree.where(upload.weight > 0, notes, before)
-    return upload._replace(side=upload.side | {COHORT_RULE: sums}), stored | as_stored(rule, notes)
-
-
-def _arriving(chain: list[UploadTransform], stored: Params, client: Client, values: Params) -> Params:
-    """`client.clipped`: a rehearsal of the transforms, which draw the same random numbers again for the real upload."""
+def _rehearsed(chain: list[UploadTransform], stored: Params, client: Client, values: Params) -> Params:
+    """`client.clipped`. The transforms draw the same random numbers again for the real upload."""
     measures = dict(client.measures)
     remembered = [transform for transform in chain if transform.remembered]
     upload, _ = _transformed(remembered, client.method.statistics(client) | values, stored, client)
@@ -132,7 +129,7 @@ def _arriving(chain: list[UploadTransform], stored: Params, client: Client, valu
 def _as_it_arrives(upload: Upload, client: Client) -> Upload:
     """An upload that is lost, or that comes from padding, adds nothing to any sum."""
     arrives = (client.user >= 0) & (upload.weight > 0)
-    whole = {name: x for name, x in upload.values.items() if name not in client.server.tables}
+    whole = without(client.server.tables, upload.values)
     ids = jnp.where(arrives & client.real, upload.ids, client.items)
     return Upload(
         values=upload.values | masked(arrives, whole),
@@ -140,17 +137,14 @@ def _as_it_arrives(upload: Upload, client: Client) -> Upload:
         touched=upload.touched & (ids < client.items),
         weight=masked(arrives, upload.weight),
         user=client.user,
-        side=masked(arrives, jax.tree.map(_number, upload.side | {"arrived": 1})),
+        side=masked(arrives, jax.tree.map(lambda x: jnp.asarray(x, float), upload.side)),
     )
 
 
-def _measures(client: Client, params: Params, measured: Params) -> Params:
-    """Only the loss has a gradient. Padding measures 0."""
+def _measures(client: Client, params: Params) -> Params:
+    """The client's scalars for the history. Only the loss has a gradient."""
+    method = client.method
     measures = with_measures({}, "client.measures", client.measures)
-    measures = with_measures(measures, f"{client.method.name}'s measure", measured)
-    loss = call(client.method, "reported_loss", params, client)
-    return masked(client.user >= 0, jax.tree.map(_number, measures) | {"loss": loss})
-
-
-def _number(x: Array) -> Array:
-    return jax.lax.stop_gradient(jnp.asarray(x, float))
+    measures = with_measures(measures, f"{method.name}'s measure", call(method, "measure", params, client))
+    measures = {name: jax.lax.stop_gradient(jnp.asarray(x, float)) for name, x in measures.items()}
+    return measures | {"loss": call(method, "reported_loss", params, client)}

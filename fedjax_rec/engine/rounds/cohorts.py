@@ -1,8 +1,7 @@
-"""Who takes part in a round, and what the rule hears from them."""
+"""Who takes part in a round."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import jax
@@ -11,9 +10,9 @@ from jax import Array
 
 from fedjax_rec.errors import InputError
 
-from ..arrays import among_largest, places_of, put, take
-from ..batching.size_classes import SizeClass, of_users
+from ..arrays import among_largest, is_ragged, places_of, put, take
 from ..interface import Clients
+from ..local.tasks import ClientData
 from ..machine.devices import AXIS
 from ..plans.plan import Plan
 from ..plans.storage import state_of
@@ -21,24 +20,16 @@ from .opening import Round
 from .state import round_streams, seed_of
 
 
-def cohorts(round: Round) -> list[Array]:
-    """Who of each size class takes part. Each population is chosen apart, so guests change no user's turn."""
-    masks = []
-    for index, population in enumerate(round.populations):
-        if members := [group for group in round.classes if group.population == index]:
-            numbers = _joined([group.data.number for group in members])
-            chosen = population.chosen(numbers) if index else _chosen_users(round, members, numbers)
-            masks += jnp.split(chosen, list(accumulate(group.slots for group in members[:-1])))
-    return masks
+def choose_cohort(round: Round) -> list[Array]:
+    """For each roster, which of its slots take part. Each is chosen apart, so added clients displace no user."""
+    added = [round.populations[roster.population].chosen(roster.data.number) for roster in round.rosters[1:]]
+    return [_chosen_users(round, round.rosters[0].data), *added]
 
 
-def _joined(by_class: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *xs: jnp.concatenate(xs), *by_class)
-
-
-def _chosen_users(round: Round, members: Sequence[SizeClass], numbers: Array) -> Array:
+def _chosen_users(round: Round, users: ClientData) -> Array:
     server = round.server
-    chances = _joined([group.data.own.get("chance") for group in members])
+    numbers = users.number
+    chances = users.own.get("chance")
     if round.cohort.has_priorities:
         chosen = _by_priority(round, numbers, numbers >= 0 if chances is None else (numbers >= 0) & (chances > 0))
     else:
@@ -57,14 +48,9 @@ def _by_priority(round: Round, numbers: Array, present: Array) -> Array:
         spread = put(jnp.zeros((room, *values.shape[1:]), values.dtype), places, values)
         return jax.lax.psum(spread, AXIS).astype(values.dtype)
 
-    owns = round.state.clients[: len(of_users(round.classes))]
-    held = Clients(
-        number=numbers,
-        present=present,
-        rounds=_joined([own.rounds for own in owns]),
-        last_round=_joined([own.last_round for own in owns]),
-        notes=_joined([state_of(rule, own.private) for own in owns]),
-    )
+    own = round.state.clients
+    notes = {name: x for name, x in state_of(rule, own.private).items() if not is_ragged(x)}
+    held = Clients(number=numbers, present=present, rounds=own.rounds, last_round=own.last_round, notes=notes)
     clients = jax.tree.map(gathered, held)
     priorities = jnp.asarray(rule.choose(clients))
     if priorities.shape != (room,):

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import Params, Stream, dense, masked, only
-from ..batching.cohort import of_chosen
-from ..batching.size_classes import SizeClass
+from ..arrays import Params, dense, masked, only, take
+from ..batching.roster import Roster, SizeClass
 from ..plans.plan import Plan
-from .clients import begin_turn, finish_turn
-from .cohorts import cohorts
+from .broadcast import Broadcast, broadcast
+from .clients import clip_and_send, start_client, train_locally
+from .cohorts import choose_cohort
 from .opening import Round
 from .state import State
 
@@ -23,28 +23,30 @@ def not_finite(tree: Any) -> Array:
     return sum(((~jnp.isfinite(x)).sum() for x in jax.tree.leaves(tree)), jnp.zeros((), int))
 
 
-def faults(plan: Plan, classes: Sequence[SizeClass], state: State) -> list[dict[str, Params]]:
-    """For each size class, `[clients]` flags by name in each stage: `local`, `upload`, `sent` and `loss`."""
-    round = Round(plan, state, classes)
-    found = []
-    for group, chosen, own in zip(classes, cohorts(round), state.clients, strict=True):
-        streams = round.server.streams.clients.fold(group.data.number)
-        found.append(of_chosen(partial(_flags, round, group, streams, own.private), chosen, group.chunk))
-    return found
+def faults(plan: Plan, rosters: Sequence[Roster], state: State) -> list[dict[str, Params]]:
+    """For each roster, `[slots]` flags by name in each stage: `local`, `upload`, `sent` and `loss`."""
+    round = Round(plan, state, rosters)
+    sent = broadcast(plan, round.server)
+    return [
+        roster.gather(chosen, partial(_flags, round, sent, own.private))
+        for roster, chosen, own in zip(rosters, choose_cohort(round), state.populations, strict=True)
+    ]
 
 
-def _flags(round: Round, group: SizeClass, streams: Stream, private: Params, slot: Array) -> dict[str, Params]:
-    trained, outcome = finish_turn(round, begin_turn(round, group, streams, private, slot))
+def _flags(round: Round, sent: Broadcast, private: Params, group: SizeClass, slot: Array) -> dict[str, Params]:
+    stream = round.server.streams.clients.fold(take(group.roster.data.number, slot))
+    trained = train_locally(round, sent, start_client(round, group, private, slot, stream))
+    result = clip_and_send(round, trained)
     storage = round.storage
 
-    def spoilt(values: Params, kinds: Params) -> Params:
+    def flagged(values: Params, kinds: Params) -> Params:
         """Padding may hold anything."""
         real = {name: masked(trained.client.real, x) if kinds[name].by_item else x for name, x in dense(values).items()}
         return {name: not_finite(x) > 0 for name, x in real.items()}
 
     return {
-        "local": spoilt(only(storage.own, trained.local), storage),
-        "upload": spoilt(trained.upload, storage.messages),
-        "sent": spoilt(outcome.upload.values, storage.messages),
-        "loss": {name: not_finite(x) > 0 for name, x in only(["loss"], outcome.measures).items()},
+        "local": flagged(only(storage.own, trained.params), storage),
+        "upload": flagged(trained.upload, storage.messages),
+        "sent": flagged(result.upload.values, storage.messages),
+        "loss": flagged(only(["loss"], result.emitted[round.parts.index(round.measures)]["means"]), storage),
     }

@@ -10,13 +10,14 @@ import numpy as np
 from jax import Array
 
 from ..arrays import Params, dense
-from ..batching.size_classes import SizeClass, of_users
+from ..batching.roster import Roster
 from ..interface import Client, Upload
 from ..local.negatives import Samples
 from ..machine.devices import AXIS
 from ..machine.hardware import exact_products
 from ..plans.plan import Plan
-from .clients import Turn, begin_turn, finish_turn
+from .broadcast import broadcast
+from .clients import Start, clip_and_send, start_client, train_locally
 from .opening import Round
 from .state import State
 
@@ -54,46 +55,43 @@ class Inspection:
         return "\n".join(lines)
 
 
-def turns_of(plan: Plan, classes: Sequence[SizeClass], state: State, user: Array) -> tuple[list[Turn], Array]:
-    """The start of `user`'s turn, from each shard of each size class; and the weight of all clients.
+def start_of(plan: Plan, rosters: Sequence[Roster], state: State, user: Array) -> tuple[Start, Array]:
+    """How `user` starts the round, from each device; and the weight of all clients.
 
-    Only one of these shards holds the user. The others give a client whose number is not the user's.
+    Only one device holds the user. The others give a client with another number.
     """
-    round = Round(plan, state, classes)
-    turns = []
-    for group, own in zip(of_users(classes), state.clients, strict=False):
-        streams = round.server.streams.clients.fold(group.data.number)
-        turn = begin_turn(round, group, streams, own.private, jnp.argmax(group.data.number == user))
-        turns.append(jax.lax.all_gather(turn, AXIS))
-    return turns, round.server.population
+    round = Round(plan, state, rosters)
+    slot = jnp.argmax(rosters[0].data.number == user)
+    stream = round.server.streams.clients.fold(user)
+    start = start_client(round, rosters[0].classes[-1], state.clients.private, slot, stream)
+    return jax.lax.all_gather(start, AXIS), round.server.population
 
 
-def inspect(plan: Plan, state: State, turns: Sequence[Turn], population: Array, user: int) -> Inspection:
-    """`turns` and `population` are what `turns_of` gave. All arrays are on the host."""
-    [turn] = [
-        jax.tree.map(itemgetter(device), turn) for turn in turns for device in np.flatnonzero(turn.data.number == user)
-    ]
-    turn, state = jax.tree.map(jnp.asarray, (_unpadded(plan, turn), state))
+def inspect(plan: Plan, state: State, starts: Start, population: Array, user: int) -> Inspection:
+    """`starts` and `population` are what `start_of` gave. All arrays are on the host."""
+    start = jax.tree.map(itemgetter(np.argmax(starts.data.number == user)), starts)
+    start, state = jax.tree.map(jnp.asarray, (_unpadded(plan, start), state))
     with jax.disable_jit(), exact_products():
-        trained, outcome = finish_turn(Round(plan, state, population=population), turn)
+        round = Round(replace(plan, probed=False, old_tables=0), state, population=population)  # it stores no copy
+        trained = train_locally(round, broadcast(plan, round.server), start)
         return Inspection(
-            params=trained.params,
+            params=trained.given,
             client=trained.client,
-            local=dense(trained.local),
+            local=dense(trained.params),
             upload=dense(trained.upload),
-            sent=dense(outcome.upload),
+            sent=dense(clip_and_send(round, trained).upload),
         )
 
 
-def _unpadded(plan: Plan, turn: Turn) -> Turn:
-    data = turn.data
-    samples = turn.samples
+def _unpadded(plan: Plan, start: Start) -> Start:
+    data = start.data
+    samples = start.samples
     real = samples.ids < plan.items
     rows = np.flatnonzero(real)
     places = np.concatenate([np.cumsum(real) - 1, [len(rows)]])  # each row's new number, and then padding's
     size = int(data.size)
     return replace(
-        turn,
+        start,
         data=replace(data, items=data.items[:size], events={name: x[:size] for name, x in data.events.items()}),
         samples=Samples(
             ids=samples.ids[rows],
@@ -102,5 +100,5 @@ def _unpadded(plan: Plan, turn: Turn) -> Turn:
             positives=samples.positives,
             total=samples.total,
         ),
-        stored={name: x[rows] if plan.storage[name].by_item else x for name, x in turn.stored.items()},
+        stored={name: x[rows] if plan.storage[name].by_item else x for name, x in start.stored.items()},
     )

@@ -2,64 +2,64 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import Params, only, put, take
-from ..batching.cohort import for_chunks
-from ..batching.size_classes import SizeClass, of_users
+from ..arrays import HISTORY, Params, add_rows, for_each, is_ragged, leading, only, put
+from ..batching.roster import Roster, SizeClass
 from ..interface import Probe, Survey, Values, View, with_measures
 from ..machine.devices import AXIS
+from .broadcast import Broadcast
+from .local_copies import PARAMS
 from .opening import Round
-from .state import ClientState, State
+from .state import State
 
-Seen = tuple[list[Values], list[Values]]  # each probe's values, and its memory
 _COLUMNS = ("round", "user", "history")  # that the clients' table begins with
+
+
+def first_memory(probe: Probe, roster: Roster) -> Params:
+    """A probe's memory on all clients. An array with a row for each item of the history is stored `Ragged`."""
+    longest = roster.schedule[-1].longest
+
+    def stored(x: Array, longer: Array) -> Any:
+        if x.shape[:1] != longer.shape[:1] and x.shape[1:] == longer.shape[1:]:
+            return roster.spans[HISTORY].filled(HISTORY, x)
+        return for_each(roster.slots, x)
+
+    return jax.tree.map(stored, probe.client_memory(longest), probe.client_memory(longest + 1))
 
 
 def run_probes(round: Round, probes: Sequence[Probe], after: State, metrics: Values) -> tuple[State, Values, Values]:
     """`after` with the probes' new memory, `metrics` with their scalars, and their `[clients]` values by user."""
-    classes = of_users(round.classes)
-    owns = after.clients[: len(classes)]
-    client_memory = [list(own.probes) for own in owns]
-    server_memory = list(after.probes)
+    numbers = round.rosters[0].data.number
+    on_clients = list(after.clients.probes)
+    on_server = list(after.probes)
     by_user: Values = {}
+
+    def of_users(x: Array) -> Array:
+        return jnp.where(leading(numbers >= 0, x), x, jnp.nan)
+
     # Probes that look at the same rounds share one visit.
     for every in sorted({probe.every for probe in probes}):
-        due = [i for i, probe in enumerate(probes) if probe.every == every]
-        seen = []
-        for group, own, memory in zip(classes, owns, client_memory, strict=True):
-            look = partial(_look, round, [probes[i] for i in due], after.shared, group, own)
-            chosen = (own.last_round == round.state.round) & (after.round % every == 0)
-            values, remembered = _visit(look, chosen, group.chunk, [memory[i] for i in due])
-            seen.append(dict(zip(due, values, strict=True)))
-            for i, new in zip(due, remembered, strict=True):
-                memory[i] = new
-        for i in due:
-            survey = Survey(
-                round.method,
-                round.state.shared,
-                after.shared,
-                [group.data for group in classes],
-                [values[i] for values in seen],
-                [memory[i] for memory in client_memory],
-            )
-            scalars, server_memory[i] = probes[i].summarise(survey, server_memory[i])
+        due = {i: probe for i, probe in enumerate(probes) if probe.every == every}
+        chosen = (after.clients.last_round == round.state.round) & (after.round % every == 0)
+        values, by_item, memory = _visit(round, due, after, chosen)
+        for i, probe in due.items():
+            on_clients[i] = memory[i]
+            remembered = {name: of_users(x) for name, x in memory[i].items() if isinstance(x, Array)}
+            survey = Survey(round.method, round.state.shared, after.shared, values[i], remembered, by_item[i])
+            scalars, on_server[i] = probe.summarise(survey, on_server[i])
             metrics = with_measures(metrics, "A probe", scalars)
-            for name, column in _by_user(survey, classes, seen[0][i], round.plan.clients).items():
-                by_user[_unused(name, by_user)] = column
-    users = tuple(replace(own, probes=tuple(memory)) for own, memory in zip(owns, client_memory, strict=True))
-    return replace(after, clients=users + after.clients[len(users) :], probes=tuple(server_memory)), metrics, by_user
-
-
-def _by_user(survey: Survey, classes: Sequence[SizeClass], example: Values, clients: int) -> Values:
-    """Of a probe's values, those that are one number for each client."""
-    users = jax.lax.all_gather(jnp.concatenate([group.data.number for group in classes]), AXIS, tiled=True)
-    scalars = [name for name, x in example.items() if getattr(x, "ndim", None) == 1]
-    return {name: put(jnp.full(clients, jnp.nan), users, survey.clients(name)) for name in scalars}
+            users = jax.lax.all_gather(numbers, AXIS, tiled=True)
+            for name in [name for name, x in values[i].items() if getattr(x, "ndim", None) == 1]:
+                by_user[_unused(name, by_user)] = put(
+                    jnp.full(round.plan.clients, jnp.nan), users, survey.clients(name)
+                )
+    clients = replace(after.clients, probes=tuple(on_clients))
+    return replace(after, clients=clients, probes=tuple(on_server)), metrics, by_user
 
 
 def _unused(name: str, known: Values) -> str:
@@ -68,37 +68,61 @@ def _unused(name: str, known: Values) -> str:
     return next(x for x in names if x not in known and x not in _COLUMNS)
 
 
-def _visit(look: partial[Seen], chosen: Array, chunk: int, memory: list[Values]) -> Seen:
-    look_at_chunk = jax.jit(jax.vmap(look))
+def _visit(round: Round, probes: dict[int, Probe], after: State, chosen: Array) -> Any:
+    """For each probe: its values by slot, the sums by item of its values for history rows, and its new memory."""
+    roster = round.rosters[0]
+    private = after.clients.private
+    old, new = (Broadcast(round.plan, state.shared) for state in (round.state, after))
 
-    def visit(slots: Array, seen: Seen) -> Seen:
-        return put(seen, slots, look_at_chunk(slots, take(seen[1], slots)))
+    def look(group: SizeClass, memory: Any, slot: Array) -> tuple[Any, Any, Array]:
+        data = group.client(slot)
+        samples = round.samples(group, data, round.server.streams.clients.fold(data.number))  # as it drew them before
+        own = round.read(group, only(round.storage.own, private), slot, samples.ids)
+        view = View(
+            method=round.method,
+            client=round.client(data, samples),
+            local=own | old.download(data.number, samples.ids) | group.read(private[PARAMS], slot),
+            server=own | new.download(data.number, samples.ids),
+            history_rows=group.longest,
+        )
+        seen = {i: probe.look(view, _cropped(group.read(memory[i], slot), probe, group)) for i, probe in probes.items()}
+        values = jax.tree.map(lambda x: jnp.asarray(x, float), {i: x for i, (x, _) in seen.items()})
+        return (
+            values,
+            {i: jax.tree.map(_padded, memory[i], x, is_leaf=is_ragged) for i, (_, x) in seen.items()},
+            data.items,
+        )
 
-    example = jnp.zeros(chunk, jnp.int32)
-    shapes, _ = look_at_chunk.eval_shape(example, take(memory, example))
-    unseen = jax.tree.map(lambda shape: jnp.full((len(chosen), *shape.shape[1:]), jnp.nan), shapes)
-    return for_chunks(chosen, chunk, visit, (unseen, memory))
+    def one_chunk(group: SizeClass, slots: Array, carry: Any) -> Any:
+        by_slot, by_item, memory = carry
+        values, remembered, items = looks[group.longest](memory, slots)
+        by_slot = {i: put(own, slots, only(own, values[i])) for i, own in by_slot.items()}
+        by_item = {
+            i: {name: add_rows(x, items, jnp.nan_to_num(values[i][name], posinf=jnp.inf)) for name, x in own.items()}
+            for i, own in by_item.items()
+        }
+        return by_slot, by_item, group.write(memory, slots, remembered)
+
+    looks = roster.vmapped(look, (None, 0))
+    memory = {i: after.clients.probes[i] for i in probes}
+    shapes = {group.longest: looks[group.longest].eval_shape(memory, group.no_slots)[0] for group in roster.classes}
+    by_slot: Any = {i: {} for i in probes}
+    by_item: Any = {i: {} for i in probes}
+    for i, first in shapes[roster.schedule[0].longest].items():
+        for name, x in first.items():
+            found = {longest: jax.tree.map(lambda x: x.shape[1:], own[i][name]) for longest, own in shapes.items()}
+            if all(shape == (longest,) for longest, shape in found.items()):
+                by_item[i][name] = jnp.zeros(round.plan.items)
+            if len(set(map(str, found.values()))) == 1:
+                by_slot[i][name] = jax.tree.map(lambda x: jnp.full((roster.slots, *x.shape[1:]), jnp.nan), x)
+    return roster.visit(chosen, one_chunk, (by_slot, by_item, memory))
 
 
-def _look(
-    round: Round,
-    probes: list[Probe],
-    shared: Params,
-    group: SizeClass,
-    own: ClientState,
-    slot: Array,
-    memory: list[Values],
-) -> Seen:
-    data = take(group.data, slot)
-    copy = take(own.copy, slot)
-    private = round.storage.gather(only(round.storage.own, own.private), slot, copy.ids)
-    view = View(
-        method=round.method,
-        client=round.client(data, copy.samples),
-        local=private | round.download(data.number, copy.ids) | copy.params,
-        server=private | round.download(data.number, copy.ids, shared),
-        history_rows=data.longest,
-    )
-    seen = [probe.look(view, remembered) for probe, remembered in zip(probes, memory, strict=True)]
-    values = jax.tree.map(lambda x: jnp.asarray(x, float), [values for values, _ in seen])
-    return values, [remembered for _, remembered in seen]
+def _cropped(memory: Params, probe: Probe, group: SizeClass) -> Params:
+    """Memory whose shape follows the history in another way than by rows is stored at its largest."""
+    return jax.tree.map(lambda x, like: x[tuple(map(slice, like.shape))], memory, probe.client_memory(group.longest))
+
+
+def _padded(stored: Any, x: Array) -> Array:
+    x = jnp.asarray(x)
+    return x if is_ragged(stored) else jnp.zeros(stored.shape[1:], x.dtype).at[tuple(map(slice, x.shape))].set(x)

@@ -8,13 +8,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from ..arrays import Params, Stream, only
+from ..arrays import Params, Stream
 from ..interface import Streams
-from ..local.negatives import Samples
 from ..machine.devices import BY_CLIENT, EVERYWHERE
-from ..machine.pacing import wait_for
-
-RULE = "server.rule"  # the aggregator's entry in `State.kept`
+from ..machine.private_jax import wait_for
 
 
 def seed_of(rng: Array) -> Array:
@@ -34,22 +31,12 @@ def round_streams(seed: Array, round: Any, resample: bool = True) -> Streams:
 
 
 @struct.dataclass
-class LocalCopy:
-    """A client's last trained copy of the shared parameters: its working set, over the table it began with."""
-
-    ids: Array  # [rows]
-    params: Params
-    samples: Samples | None  # what it was trained on, if probes ask
-
-
-@struct.dataclass
 class ClientState:
-    """The clients of one size class. Every leaf has a first axis over them."""
+    """All clients of one population. Every leaf has a first axis over them, or is `Ragged`."""
 
-    private: Params
+    private: Params  # the method's private parameters, and each part's state under its `state_prefix`
     rounds: Array  # in how many rounds its upload has arrived
     last_round: Array  # the latest in which it took part, or -1
-    copy: LocalCopy | None
     probes: tuple[Params, ...]  # each probe's memory
 
 
@@ -70,32 +57,24 @@ class State:
     seed: Array  # uint32[2], from which all random numbers follow
     shared: Params
     optimizer: Any
-    old_tables: Params  # [n, items, ...]: round t began with entry t mod n
     probes: tuple[Params, ...]
-    clients: tuple[ClientState, ...]
-    past: Params  # [delay, ...]: the shared parameters of the rounds before, the latest first
-    kept: Params  # what the parts keep on the server
+    kept: Params  # the parts' state on the server
+    clients: ClientState  # the data's users
+    added: tuple[ClientState, ...]  # the other populations
 
     def __post_init__(self) -> None:
-        # JAX passes over the hook of `pace_compiled_calls` for a program with a callback, such as `jax.debug.print`.
+        # JAX passes over our hook after compiled calls for a program with a callback, such as `jax.debug.print`.
         wait_for(self.round)
 
-    def with_past(self) -> Params:
-        """The shared parameters of this round and of those before, the latest first."""
-        return jax.tree.map(
-            lambda now, past: jnp.concatenate([now[None], past]), only(self.past, self.shared), self.past
-        )
+    @property
+    def populations(self) -> tuple[ClientState, ...]:
+        return self.clients, *self.added
 
-    def without_probes(self, keep_copies: bool) -> "State":
-        """The state that a simulator with no probes would have."""
-
-        def stripped(own: ClientState) -> ClientState:
-            copy = replace(own.copy, samples=None) if own.copy and keep_copies else None
-            return replace(own, probes=(), copy=copy)
-
-        return replace(self, probes=(), clients=tuple(map(stripped, self.clients)))
+    def with_clients(self, users: Any = None, *added: ClientState) -> "State":
+        """With these populations. With none, it is the server's part alone."""
+        return replace(self, clients=users, added=added)
 
 
 # Where each field lies among the devices.
-_PLACES: Params = dict.fromkeys(State.__annotations__, EVERYWHERE) | {"clients": BY_CLIENT}
+_PLACES: Params = dict.fromkeys(State.__annotations__, EVERYWHERE) | {"clients": BY_CLIENT, "added": BY_CLIENT}
 STATE_SPEC = State(**_PLACES)

@@ -42,7 +42,7 @@ class Lists(NamedTuple):
 def count_ahead(
     table: Array, queries: Array, held_out: Array, history: Lists, also_known: Array, candidates: Array
 ) -> tuple[Array, Array]:
-    """As `ranking.count_ahead`, for a chunk of clients."""
+    """As `scorer.count_ahead`, for a chunk of clients."""
     items, length = table.shape
 
     def ahead(ids: Array) -> Array:

@@ -1,7 +1,6 @@
 """Evaluation inside a compiled program. A run does it on the host, where it keeps each user's ranks."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 import jax
@@ -15,11 +14,9 @@ from fedjax_rec.data.candidates import candidates
 from fedjax_rec.data.new_items import new_pool, places_in, within
 
 from ..arrays import take
-from ..batching.size_classes import SizeClass, of_users
 from ..machine.devices import AXIS
-from ..rounds.state import ClientState
 from .gains import gains
-from .scorer import Queries, Scorer
+from .scorer import Queries, Scorer, in_chunks, rows_at_once
 
 
 @struct.dataclass
@@ -64,32 +61,31 @@ class HeldOut:
         )
 
 
-def held_out_metrics(
-    scorer: Scorer, classes: tuple[SizeClass, ...], part: HeldOut, cuts: tuple[int, ...]
-) -> dict[str, Array]:
+def held_out_metrics(scorer: Scorer, part: HeldOut, cuts: tuple[int, ...]) -> dict[str, Array]:
     """They are NaN if a score is not finite."""
+    numbers = scorer.roster.data.number
 
-    def one(group: SizeClass, own: ClientState, slot: Array) -> dict[str, Array]:
-        user = group.data.number[slot]
-        mine = take(replace(part, pool=None), user)
-        asked = Queries(slot, mine.items, mine.also_known, mine.candidates)
-        sampled, full = scorer.ahead(group, own, asked)
-        real = (mine.items < scorer.ranked) & (user >= 0)
-        spoilt = jnp.where((real & jnp.isinf(full)).any(), jnp.nan, 0)
+    def of_user(sampled: Array, full: Array, real: Array) -> dict[str, Array]:
         sampled = jnp.where(real, sampled, jnp.inf) + 1
         # A user's held-out items queue behind each other.
         full = jnp.sort(jnp.where(real, full, jnp.inf)) + 1 + jnp.arange(len(real))
-        metrics = gains(sampled, full, jnp.maximum(real.sum(), 1), len(real), cuts, jnp)
-        if mine.ratings is not None and scorer.round.plan.task.rated:
-            errors = jnp.where(real, scorer.predicted(group, own, asked) - mine.ratings, 0)
-            metrics |= {"rmse": errors**2, "mae": jnp.abs(errors), "pairs": real}
-        return {name: x.sum() + spoilt for name, x in metrics.items()} | {"users": real.any()}
+        return gains(sampled, full, jnp.maximum(real.sum(), 1), len(real), cuts, jnp)
 
-    by_class = [
-        jax.lax.map(partial(one, group, own), jnp.arange(group.slots), batch_size=scorer.chunk)
-        for group, own in zip(of_users(classes), scorer.state.clients, strict=False)
-    ]
-    sums = jax.lax.psum(jax.tree.map(lambda *xs: sum(x.sum() for x in xs), *by_class), AXIS)
+    def of_chunk(slots: Array) -> dict[str, Array]:
+        users = jnp.where(slots >= 0, take(numbers, slots), -1)
+        own = take(replace(part, pool=None), users)
+        asked = Queries(slots, own.items, own.also_known, own.candidates)
+        real = (own.items < scorer.ranked) & (users >= 0)[:, None]
+        sampled, full = scorer.ahead(asked)
+        metrics = jax.vmap(of_user)(sampled, full, real)
+        if own.ratings is not None and scorer.plan.task.rated:
+            errors = jnp.where(real, scorer.predicted(asked) - own.ratings, 0)
+            metrics |= {"rmse": errors**2, "mae": jnp.abs(errors), "pairs": real}
+        fault = jnp.where((real & jnp.isinf(full)).any(), jnp.nan, 0)
+        return {name: x.sum() + fault for name, x in metrics.items()} | {"users": real.any(axis=1).sum()}
+
+    by_chunk = jax.lax.map(of_chunk, in_chunks(jnp.arange(len(numbers)), rows_at_once(scorer.plan)))
+    sums = jax.lax.psum(jax.tree.map(jnp.sum, by_chunk), AXIS)
     users = sums.pop("users")
     pairs = sums.pop("pairs", None)
     means = {name: x / users for name, x in sums.items()}

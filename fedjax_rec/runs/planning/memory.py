@@ -24,7 +24,7 @@ from fedjax_rec.engine import (
     only,
     row_bytes,
 )
-from fedjax_rec.engine.batching.client_data import lists_free_items
+from fedjax_rec.engine.batching.enrolment import lists_free_items
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 

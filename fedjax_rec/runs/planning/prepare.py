@@ -148,14 +148,9 @@ def loaded(config: Config, source: DataSource, saved: bool = False, new: bool = 
     return config, data
 
 
-def make_simulator(
-    config: Config, data: Dataset, bounds: Sequence[int] | None = None, runs: int = 1, **options: Any
-) -> Simulator:
-    """Without the `bounds` of an earlier simulator, the size classes are chosen for so many `runs`.
-
-    `options` are the last arguments of `Simulator.create`.
-    """
+def make_simulator(config: Config, data: Dataset, runs: int = 1) -> Simulator:
+    """With size classes that repay their compilation over so many `runs`."""
     warn_of_mistakes(config, data)
     plan = config.bind(data)
-    bounds = bounds or class_bounds(data.train.sizes, plan, rounds=runs * config["rounds"])
-    return Simulator.create(plan, data, bounds, config.probes, config.chances(data), **options)
+    bounds = class_bounds(data.train.sizes, plan, rounds=runs * config["rounds"])
+    return Simulator.create(plan, data, bounds, config.probes, config.chances(data))

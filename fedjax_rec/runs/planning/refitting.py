@@ -5,6 +5,7 @@ Going on from the trained ones is no more accurate, and is slower to follow a ch
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +16,24 @@ from fedjax_rec.aggregators.mean import Mean
 from fedjax_rec.cohorts import Uniform
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import (
-    COUNTS,
+    BY_CLIENT,
     ClientState,
     Params,
     Plan,
+    Sampler,
     Simulator,
     State,
+    add_rows,
     class_bounds,
     jit_by_work,
+    leading,
     only,
     row_bytes,
 )
+from fedjax_rec.engine.arrays import is_ragged
+from fedjax_rec.engine.batching.roster import Roster
 from fedjax_rec.engine.rounds.faults import not_finite
+from fedjax_rec.engine.rounds.local_copies import OldTables
 
 _ROUNDS = 50
 # With the server still, nothing that happens between it and a client matters.
@@ -48,6 +55,7 @@ def clients_alone(
         compiled=tuple((name, ALONE.get(name, x)) for name, x in plan.compiled),
         schedules=tuple((name, x) for name, x in plan.schedules if name not in ALONE),
         old_tables=min(plan.old_tables, 1),
+        probed=False,
         numbers={name: ALONE.get(name, x) for name, x in plan.numbers.items() if name != "clients"},
     )
     bounds = bounds or class_bounds(data.train.sizes, alone, rounds=_ROUNDS if _learns(alone) else 1)
@@ -57,13 +65,14 @@ def clients_alone(
 def refitted(sim: Simulator, shared: Params, kept: Params, rng: Array) -> State:
     """The state of `sim`'s clients after they have trained on these `shared` parameters.
 
-    Of what the server's parts have `kept`, they need the counts that their negatives follow.
+    Of what the server's parts have `kept`, they need the state of the sampler of their negatives.
     """
     state = jit_by_work(Simulator.init, 0)(sim, rng)
-    counts = {name: np.pad(x, (0, sim.items - len(x))) for name, x in only([COUNTS], kept).items()}
-    state = replace(state, shared=_overlaid(state.shared, shared), kept=_overlaid(state.kept, counts))
+    sampler = only([Sampler.entry], kept)
+    sampler = jax.tree.map(_lengthened, sampler, only(sampler, state.kept))
+    state = replace(state, shared=_overlaid(state.shared, shared), kept=_overlaid(state.kept, sampler))
     work = sim.rows * row_bytes(sim.plan.storage) * _ROUNDS
-    return jit_by_work(_train_clients, work)(sim, state) if _learns(sim.plan, sim.classes[0].fitted) else state
+    return jit_by_work(_train_clients, work)(sim, state) if _learns(sim.plan, sim.rosters[0].fitted) else state
 
 
 def _learns(plan: Plan, fitted: Collection[str] = ()) -> bool:
@@ -71,6 +80,11 @@ def _learns(plan: Plan, fitted: Collection[str] = ()) -> bool:
     storage = plan.storage
     unfitted = [name for name in storage.private if name in storage.own and name not in fitted]
     return bool(storage.trained(shared=False) or unfitted or plan.old_tables)
+
+
+def _lengthened(x: Array, like: Array) -> np.ndarray:
+    """With zeros for the items that only their features name."""
+    return np.pad(x, [(0, b - a) for a, b in zip(x.shape, like.shape, strict=True)]) if x.ndim else np.asarray(x)
 
 
 def _overlaid(own: Params, given: Params) -> Params:
@@ -85,12 +99,30 @@ def _train_clients(sim: Simulator, state: State) -> State:
 
     def one(_: int, before: State) -> State:
         after, _metrics = sim.round(before, {})
-        clients = tuple(map(jax.vmap(_if_finite), after.clients, before.clients))
-        return replace(before, round=after.round, clients=clients, old_tables=after.old_tables)
+        specs = [BY_CLIENT, BY_CLIENT]
+        clients = sim.on_devices(_if_finite, specs, BY_CLIENT, sim.hyper, after.clients, before.clients)
+        return replace(
+            before, round=after.round, clients=clients, kept=before.kept | only([OldTables.entry], after.kept)
+        )
 
     return jax.lax.fori_loop(0, _ROUNDS, one, state)
 
 
-def _if_finite(new: ClientState, old: ClientState) -> ClientState:
-    finite = not_finite(new) == 0
-    return jax.tree.map(lambda a, b: jnp.where(finite, a, b), new, old)
+def _if_finite(plan: Plan, rosters: tuple[Roster, ...], new: ClientState, old: ClientState) -> ClientState:
+    """The `new` state of each client whose numbers are all finite, and the `old` one of the others."""
+    [roster] = rosters
+
+    def slots_of(x: Any) -> Any:
+        """The client of each entry of the first axis."""
+        slots = jnp.arange(roster.slots)
+        return (
+            replace(x, blocks=roster.spans[x.of].owners(), tail=None if x.tail is None else slots)
+            if is_ragged(x)
+            else slots
+        )
+
+    owners = jax.tree.map(slots_of, new, is_leaf=is_ragged)
+    faults = jnp.zeros(roster.slots, int)
+    for slots, x in zip(jax.tree.leaves(owners), jax.tree.leaves(new), strict=True):
+        faults = add_rows(faults, slots, jax.vmap(not_finite)(x))
+    return jax.tree.map(lambda slots, a, b: jnp.where(leading(faults[slots] == 0, a), a, b), owners, new, old)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from ..resume import Begun
 from ..training.journal import holding
 
 LABEL = "parameters "  # how the value of the key `init` begins, in a stored configuration
+_PRIVATE = re.compile(r"clients/(\d+/)?private/(?!copy: )")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,6 @@ class Earlier:
     keys: dict[str, Any]
     round: int
     data: Dataset
-    bounds: list[int]
     arrays: Arrays
     privacy: dict[str, Any]
     start: Start | None  # its own
@@ -44,7 +44,6 @@ class Earlier:
                 keys=source.config,
                 round=source.best_round,
                 data=source.data,
-                bounds=source.sim.bounds,
                 arrays=to_arrays(source.sim, source.state),
                 privacy=source.privacy if source.epsilon_checked else {"epsilon_total": None},
                 start=source.resolved.start,
@@ -65,7 +64,6 @@ class Earlier:
             keys=dict(begun.identity.keys),
             round=summary["best_round"],
             data=begun.data(),
-            bounds=begun.record["size_classes"],
             arrays=checkpoint.of_round(summary["best_round"]),
             privacy=summary["privacy"] if epsilon_checked(summary) else {"epsilon_total": None},
             start=begun.start(),
@@ -76,16 +74,9 @@ class Earlier:
         """It tells these parameters from any others, wherever their run is kept."""
         digest = hashlib.sha256(self.data.fingerprint.encode())
         for name in sorted(self.arrays):
-            if name.startswith("shared/") or name.split("/")[2:3] == ["private"]:
+            if name.startswith("shared/"):
                 digest.update(np.ascontiguousarray(self.arrays[name]).tobytes())
-        return f"{LABEL}{digest.hexdigest()[:16]} of {self.keys['method']}, round {self.round}"
-
-    @cached_property
-    def members(self) -> list[np.ndarray]:
-        """The users of each size class, in the order of its arrays."""
-        return class_members(self.data, self.bounds)
-
-
-def class_members(data: Dataset, bounds: Sequence[int]) -> list[np.ndarray]:
-    classes = np.searchsorted(bounds, data.train.sizes)
-    return [np.flatnonzero(classes == i) for i in range(len(bounds))]
+        # A sum is the same in every format, whatever the order of the clients and the zeros between them.
+        private = (x for name, x in self.arrays.items() if _PRIVATE.match(name))
+        digest.update(str(sum(int(np.ascontiguousarray(x).view(np.uint8).sum()) for x in private)).encode())
+        return f"{LABEL}{digest.hexdigest()[:12]} of {self.keys['method']}, round {self.round}"

@@ -1,9 +1,8 @@
 """An earlier run's parameters, put in a new run's first state. Users and items are matched by id."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import jax
@@ -11,11 +10,14 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import Method, Params, Plan, Simulator, State
+from fedjax_rec.engine import Params, Plan, Simulator, State, overrides
+from fedjax_rec.engine.arrays import HISTORY
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import Arrays, from_arrays, leaf_name, to_arrays
+from fedjax_rec.storage import Arrays, as_dtype, from_arrays, leaf_name, migrations, to_arrays
 
 from .earlier import Earlier
+
+_PRIVATE = "clients/private/"
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,11 @@ class Matched:
     def names(self) -> list[str]:
         """It raises `InputError` if one has other shapes. What a method's `fit` gives is made anew."""
         storage = self.plan.storage
-        fits = self.plan.makers.method.fit is not Method.fit
         names = []
         for name in storage.own:
-            if (found := self._stored_shapes(name)) and (storage[name].shared or not fits):
+            if (found := self._stored_shapes(name)) and (
+                storage[name].shared or not overrides(self.plan.method, "fit")
+            ):
                 if found != (wanted := self._wanted_shapes(name)):
                     raise InputError(f"init has {_listed(found)}, but this run has {_listed(wanted)}.")
                 names.append(name)
@@ -49,24 +52,27 @@ class Matched:
         shared = {name: self._shared(name) for name in self.names if name in storage.shared}
         arrays = {name: np.array(x) for name, x in to_arrays(sim, first_state(shared)).items()}
         known = self.users >= 0
-        for name in self.names:
-            for leaf, _ in self._leaves(name):
-                if name in storage.records:
-                    arrays[f"shared/{leaf}"][known] = self._arrays[f"shared/{leaf}"][self.users[known]]
-                elif name in storage.private:
-                    self._copy_private(leaf, storage[name].history_only, sim.bounds, arrays)
-        return from_arrays(sim, arrays, with_probes=True)
+        for name in set(self.names) - shared.keys():
+            new, old = self._same_pairs if storage[name].history_only else (known, self.users[known])
+            for leaf in self._wanted_shapes(name):
+                arrays[leaf][new] = as_dtype(self._arrays[leaf][old], arrays[leaf].dtype)
+        return from_arrays(sim, arrays)
+
+    @cached_property
+    def _same_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where the training pairs that both runs have stand now, and where they stood before."""
+        train = self.data.train
+        items = pd.Index(self.earlier.data.item_ids).get_indexer(self.data.item_ids)
+        pairs = (self.users[train.owners()] << 32) | items[train.items]
+        old = pd.Index(self.earlier.data.train.pairs()).get_indexer(pairs)
+        return old >= 0, old[old >= 0]
 
     @cached_property
     def _arrays(self) -> Arrays:
         """The earlier run's, without the rows of the items and the features that have been forgotten since."""
-        arrays = dict(self.earlier.arrays)
-        prefixes = "shared/", *(f"clients/{i}/private/" for i in range(len(self.earlier.bounds)))
-        for name in self.plan.storage.own if self._staying else ():
-            for (leaf, shape), prefix in product(self._wanted_shapes(name).items(), prefixes):
-                if prefix + leaf in arrays:
-                    arrays[prefix + leaf] = self._narrowed(arrays[prefix + leaf], shape)
-        return arrays
+        wanted = {leaf: shape for name in self.plan.storage.own for leaf, shape in self._wanted_shapes(name).items()}
+        arrays = migrations.by_user(self.earlier.arrays, [{HISTORY: self.earlier.data.train.sizes}], wanted)
+        return {leaf: self._narrowed(x, wanted.get(leaf, [])) for leaf, x in arrays.items() if x.size}
 
     @cached_property
     def _staying(self) -> list[np.ndarray]:
@@ -78,69 +84,36 @@ class Matched:
             names += [(old.names, new.names)] if old and new else []
         return [stays for old, new in names if not (stays := pd.Index(old).isin(new)).all()]
 
-    def _narrowed(self, array: np.ndarray, shape: list[Any]) -> np.ndarray:
+    def _narrowed(self, array: np.ndarray, shape: list[int]) -> np.ndarray:
         """An axis is one of items or of features if its old and its new length are both theirs, and no other's."""
         for axis in range(-min(len(shape), array.ndim), 0):
             fitting = [x for x in self._staying if (len(x), x.sum()) == (array.shape[axis], shape[axis])]
             array = array.compress(fitting[0], axis) if len(fitting) == 1 else array
         return array
 
-    def _leaves(self, name: str) -> Iterator[tuple[str, Any]]:
-        """A parameter's leaves by their stored names, as one client holds them."""
-        shapes = {name: self.plan.storage[name].shapes(self.plan.items)}
-        return ((leaf_name(path), x) for path, x in jax.tree.leaves_with_path(shapes) if x.size)
+    def _prefix(self, name: str) -> str:
+        return ("shared/" if self.plan.storage[name].shared else _PRIVATE) + name
 
-    def _wanted_shapes(self, name: str) -> dict[str, list[Any]]:
+    def _wanted_shapes(self, name: str) -> dict[str, list[int]]:
+        """By the stored name of each leaf: its shape on the server, on one client, or for one pair."""
         kind = self.plan.storage[name]
-        return {
-            leaf: ["history", *x.shape[1:]] if kind.history_only else list(x.shape) for leaf, x in self._leaves(name)
-        }
+        if kind.history_only:
+            return {f"{self._prefix(name)}/{HISTORY}": list(kind.declared.shape)}
+        leaves = jax.tree.leaves_with_path({self._prefix(name): kind.shapes(self.plan.items)})
+        return {leaf_name(path): list(x.shape) for path, x in leaves if x.size}
 
-    def _stored_shapes(self, name: str) -> dict[str, list[Any]]:
-        kind = self.plan.storage[name]
-        prefix = "shared/" if kind.shared else "clients/0/private/"
-        shapes = {}
-        for key, x in self._arrays.items():
-            if f"{key}/".startswith(f"{prefix}{name}/") and x.size:
-                shape: list[Any] = list(x.shape[1:] if kind.per_client or not kind.shared else x.shape)
-                of_history = kind.history_only and shape[:1] == self.earlier.bounds[:1]
-                shapes[key.removeprefix(prefix)] = ["history", *shape[1:]] if of_history else shape
-        return shapes
+    def _stored_shapes(self, name: str) -> dict[str, list[int]]:
+        first = name not in self.plan.storage.shared  # an axis over the clients or the pairs
+        own = (leaf for leaf in self._arrays if f"{leaf}/".startswith(f"{self._prefix(name)}/"))
+        return {leaf: list(self._arrays[leaf].shape[first:]) for leaf in own}
 
     def _shared(self, name: str) -> Any:
         def stored(path: Any, like: jax.ShapeDtypeStruct) -> np.ndarray:
-            found = self._arrays.get(f"shared/{leaf_name(path)}", np.zeros(like.shape))
-            return found.view(like.dtype) if found.dtype.kind == "V" else found.astype(like.dtype)
+            return as_dtype(self._arrays.get(f"shared/{leaf_name(path)}", np.zeros(like.shape)), like.dtype)
 
         return jax.tree.map_with_path(stored, {name: self.plan.storage[name].shapes(self.plan.items)})[name]
 
-    def _copy_private(self, leaf: str, of_history: bool, bounds: list[int], arrays: dict[str, np.ndarray]) -> None:
-        classes = np.searchsorted(bounds, self.data.train.sizes)
-        for i in range(len(bounds)):
-            users = np.flatnonzero(classes == i)
-            target = arrays[f"clients/{i}/private/{leaf}"]
-            for j, members in enumerate(self.earlier.members):
-                places = pd.Index(members).get_indexer(self.users[users])
-                slots = np.flatnonzero(places >= 0)
-                if not len(slots):
-                    continue
-                source = self._arrays[f"clients/{j}/private/{leaf}"]
-                if of_history:
-                    new, old = self._same_items(users[slots], target.shape[1], source.shape[1])
-                    target[slots[new[0]], new[1]] = source[places[slots][old[0]], old[1]]
-                else:
-                    target[slots] = source[places[slots]]
 
-    def _same_items(self, users: np.ndarray, width: int, old_width: int) -> tuple[Any, Any]:
-        """Where the items that both histories of these users have stand now, and stood before: each as (user, row)."""
-        owners = np.arange(len(users), dtype=np.int64)[:, None] << 32
-        earlier = self.earlier.data
-        numbers_then = pd.Index(earlier.item_ids).get_indexer(self.data.item_ids)[self.data.train.items]
-        now = owners + self.data.train.padded(users, width, earlier.items, numbers_then)
-        before = owners + earlier.train.padded(self.users[users], old_width, earlier.items + 1)
-        _, new, old = np.intersect1d(now, before, return_indices=True)
-        return np.divmod(new, width), np.divmod(old, old_width)
-
-
-def _listed(shapes: dict[str, list[Any]]) -> str:
-    return ", ".join(f"{leaf} of shape [{', '.join(map(str, shape))}]" for leaf, shape in shapes.items())
+def _listed(shapes: dict[str, list[int]]) -> str:
+    text = ", ".join(f"{leaf} of shape {shape}" for leaf, shape in shapes.items())
+    return text.replace("shared/", "").replace(_PRIVATE, "").replace(f"/{HISTORY} of shape [", " of shape [history, ")

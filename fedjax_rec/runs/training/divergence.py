@@ -27,8 +27,9 @@ def state_before(round: int, advance: Advance, at_once: int, first: State, best:
     state = first
     if best is not None and int(best.round) < round:
         # A best state has no probes, and nothing that the probes hold changes a parameter.
-        pairs = zip(best.clients, first.clients, strict=True)
-        clients = tuple(replace(own, probes=fresh.probes, copy=fresh.copy) for own, fresh in pairs)
+        clients = replace(
+            best.clients, private=first.clients.private | best.clients.private, probes=first.clients.probes
+        )
         state = copied(replace(best, clients=clients, probes=first.probes))
     for later, *_ in stretches(advance, state, int(state.round), round - 1, at_once):
         state = later
@@ -59,7 +60,7 @@ def diagnose(sim: Simulator, data: Dataset, advance: Advance, before: State, at_
 
 def largest(state: State) -> float:
     """The largest size of a finite number among the parameters."""
-    return float(jit_by_work(_largest, 0)((state.shared, [own.private for own in state.clients])))
+    return float(jit_by_work(_largest, 0)((state.shared, [own.private for own in state.populations])))
 
 
 def _largest(tree: Any) -> jax.Array:
@@ -92,7 +93,7 @@ def _largest_before_overflow(advance: Advance, before: State, hyper: Hyper) -> f
 def _culprits(sim: Simulator, before: State) -> Iterator[tuple[int, str, str]]:
     """For each client with a number that is not finite: the client's number, the first such stage, and its names."""
     work = sim.rows * row_bytes(sim.plan.storage)
-    numbers = [group.data.number for group in sim.classes]
+    numbers = [roster.data.number for roster in sim.rosters]
     flags, numbers = process_allgather((jit_by_work(_faults, work)(sim, before), numbers), tiled=True)
     for stages, users in zip(flags, numbers, strict=True):
         for slot in np.flatnonzero(np.any(jax.tree.leaves(stages), axis=0)):

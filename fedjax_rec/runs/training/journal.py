@@ -71,7 +71,7 @@ class Checkpoint:
 
     def state(self, sim: Simulator, round: int, with_probes: bool = False) -> State:
         try:
-            return from_arrays(sim, self.of_round(round), with_probes)
+            return from_arrays(sim if with_probes else sim.without_probes(), self.of_round(round))
         except ValueError as error:
             raise InputError(f"{self.path} does not fit the parameters of {sim.plan.method.name}: {error}.") from error
 

@@ -13,6 +13,7 @@ import numpy as np
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Hyper, Simulator, State
+from fedjax_rec.engine.rounds.local_copies import without_probes
 
 from ..results.by_client import watched_users
 from .divergence import diagnose, largest, state_before
@@ -59,7 +60,7 @@ def train(
 
     def scored(state: State, i: int) -> State:
         # What the probes hold can be most of the state, and neither scoring nor the result needs it.
-        state = state.without_probes(keep_copies=sim.plan.old_tables > 0)
+        state = without_probes(state, sim.plan)
         return _one_of(state, i) if together else state
 
     def get_ready() -> State:
@@ -128,7 +129,7 @@ def _explain(run: Tracker, sim: Simulator, config: Config, data: Dataset, advanc
     at_first = largest(first)
     before = state_before(round, advance, at_once, first, progress.best)
     run.divergence = diagnose(sim, data, advance, before, at_first)
-    run.last_finite = before.without_probes(keep_copies=sim.plan.old_tables > 0)
+    run.last_finite = without_probes(before, sim.plan)
 
 
 def _is_true(answer: object) -> bool:

@@ -92,7 +92,7 @@ class _Test:
 class Tracker:
     def __init__(self, sim: Simulator, config: Config, evaluators: Evaluators) -> None:
         self._plan = config.bind(evaluators.data)
-        self.sim = replace(sim, hyper=sim.placed(only(sim.hyper, self._plan.config)), probes=())
+        self.sim = replace(sim.without_probes(), hyper=sim.placed(only(sim.hyper, self._plan.config)))
         self.rng = config.rng()
         self.progress = Progress()
         self.chosen: dict[str, float] = {}
@@ -154,7 +154,7 @@ class Tracker:
         config = self._config
         validate = self._evaluators.validate
         scores = self._scores(validate, self.sim, state)[1]
-        if not (scores if validate else _finite((state.shared, [own.private for own in state.clients]))):
+        if not (scores if validate else _finite((state.shared, state.clients.private))):
             progress.diverged = True
             return
         progress.rows[round - 1] |= {f"val_{name}": score for name, score in scores.items()}
@@ -188,8 +188,7 @@ class Tracker:
         config = self._config
         progress = self.progress
         self.compile_s = compile_s
-        users = last.clients[: len(self.sim.bounds)]
-        most = max(int(process_allgather(own.rounds, tiled=True).max()) for own in users)
+        most = int(process_allgather(last.clients.rounds, tiled=True).max())
         # If a client's turns are secret, or follow from earlier results, every round counts against it.
         every_round = config.sampling or self._plan.cohort.has_priorities
         self.most_rounds = len(progress.rows) if every_round else min(most, len(progress.rows))

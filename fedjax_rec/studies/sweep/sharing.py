@@ -23,14 +23,13 @@ def simulators(config: Config, datasets: Sequence[Dataset], runs: int) -> Iterat
     largest = config.bind(max(datasets, key=lambda data: data.users))
     sizes = [data.train.sizes for data in datasets]
     bounds = class_bounds(np.concatenate(sizes), largest, rounds=runs * config["rounds"])
-    room = np.max([np.bincount(np.searchsorted(bounds, own), minlength=len(bounds)) for own in sizes], axis=0)
     for data in datasets:
         plan = replace(largest, numbers={**config.bind(data).numbers, "clients": data.users})
-        yield Simulator.create(plan, data, bounds, config.probes, config.chances(data), room=room.tolist())
+        yield Simulator.create(plan, data, bounds, config.probes, config.chances(data), peers=datasets)
 
 
 def _may_trace_clients(config: Config, data: Dataset) -> bool:
-    """A user's code may shape an array by the number of clients, as records, guests and kept uploads do."""
+    """A user's code may shape an array by the number of clients, as records, fake clients and kept uploads do."""
     plan = config.bind(data)
     shaped = plan.storage.records or plan.aggregator.keeps_uploads or len(plan.populations) > 1
     follows_the_data = plan.reads or plan.task.rated  # in its features, or in the range of its ratings

@@ -1,0 +1,194 @@
+"""The privacy part: the clip, the noise, and the ε that they give."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from optax import tree
+
+from fedjax_rec.key import Key, KeyValues
+from fedjax_rec.noise.accounting import DEFAULT_MECHANISM, account, mechanism_of
+from fedjax_rec.noise.clipping import shrinkage
+from fedjax_rec.noise.mechanisms import MECHANISMS
+from fedjax_rec.noise.privunit import DRAWS, along
+
+from ..arrays import Params, Stream, factored, is_outer, running_sum, scaled
+from .client import Client
+from .contracts import with_measures
+from .parts import Outcome, Tally, UploadTransform
+from .server import Settings, may_be_on
+from .upload import Upload
+
+NORM = "upload_norm"  # the measure whose quantiles are reported beside its mean
+QUANTILES = (10, 50, 90)
+_GROWTH = "clip growth"
+_CLIP_RATE = 0.2
+_DROPPED_BITS = 18  # a float32's exponent and the first five bits of its fraction name its bin of a histogram
+
+
+class Privacy(UploadTransform):
+    """It clips each upload, adds noise to an upload or to a sum, adapts the clip, and gives the run's ε."""
+
+    keys = {
+        "privacy.mechanism": Key(DEFAULT_MECHANISM, "the noise, and who adds it", choices=tuple(MECHANISMS)),
+        "privacy.noise": Key(
+            0.0, "Laplace scale λ, Gaussian σ, or the deviation of PrivUnitG's isotropic part; 0 is none"
+        ),
+        "privacy.epsilon": Key(1.0, "ε a round, which sets the noise", positive=True, optional=True),
+        "privacy.epsilon_total": Key(1.0, "ε for the whole run, which sets the noise", positive=True, optional=True),
+        "privacy.noise_from": Key(
+            "data",
+            "the noise follows from the seed and the training `data`, or from the `seed` alone",
+            choices=("data", "seed"),
+        ),
+        "privacy.accountant": Key(
+            "prv",
+            "for an amplified ε: `prv` is tight and the default, and `rdp` is the looser Rényi bound",
+            choices=("prv", "rdp"),
+            optional=True,
+        ),
+        "privacy.redrawn": Key(
+            "", "the rounds, from 0 and between commas, from which the noise is another", optional=True
+        ),
+    }
+    keeps_guarantee = after_clip = True
+    remembered = False
+
+    def __init__(self, config: Settings) -> None:
+        super().__init__(config)
+        self.mechanism = mechanism_of(config)
+        self._with_noise: list[Array] = []  # the sums that have had their noise in this round
+
+    def check(self) -> None:
+        self._redrawn_from()
+
+    def against_noise(self) -> None:
+        return None
+
+    def account(self, keys: KeyValues, most_rounds: int, **terms: Any) -> dict[str, Any]:
+        """The ε of a run with these keys and this noise, and what it means."""
+        return account(keys, self.config.get("privacy.noise", 0), most_rounds, **terms)
+
+    # On a client.
+
+    def clip(self, upload: Upload, client: Client) -> Upload:
+        """The upload, scaled to a norm of at most `privacy.clip`. The norm that it had goes in `client.measures`."""
+        bound = self.config["privacy.clip"] * self.state.get(_GROWTH, 1)
+        norm = self._norm(upload.values)
+        measures = {NORM: norm, "clipped": (bound > 0) & (norm > bound)} | ({"clip": bound} if self.state else {})
+        client.measures = with_measures(measures, "client.measures", client.measures)
+        return upload._replace(values=scaled(upload.values, shrinkage(norm, bound)))
+
+    def _norm(self, values: Any) -> Array:
+        """Under either norm ‖c vᵀ‖ = ‖c‖‖v‖, so ‖v‖c stands in for a product."""
+        values = jax.tree.map(lambda x: x.column * self._norm(x.vector) if is_outer(x) else x, values, is_leaf=is_outer)
+        return self.mechanism.clip(values, 0)[1]
+
+    @factored
+    def apply(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:
+        # PrivUnitG's noise along the upload cannot be pooled.
+        if self.config["privacy.mechanism"] != "privunit" or "privacy.noise" not in self.config:
+            return upload, state
+        uniform = self._secret(self.server.stream("privunit", client.user)).uniform(jnp.arange(DRAWS))
+        scale = jnp.where(self.config["privacy.noise"] > 0, along(uniform, self._clip_over_noise()), 1)
+        return upload._replace(values=scaled(upload.values, scale)), state
+
+    def observed(self, values: Params, user: Array) -> Params:
+        """One whole upload with its own client's noise, as the audit's server sees it."""
+        flat, unflatten = ravel_pytree(values)
+        rng = self._secret(self.server.streams.noise).fold(user).rng()
+        return (
+            unflatten(flat + self.mechanism.noise(rng, flat.shape, self._scale())) if self.mechanism.local else values
+        )
+
+    # On a sum.
+
+    def add_noise(self, total: Any, uploads: Array) -> Any:
+        """An aggregator's total of so many `uploads`, with their noise. See `Aggregator` for the totals it knows."""
+        if jax.tree.map(jnp.shape, total) == jax.tree.map(jnp.shape, self.server.messages):
+            return self.noisy(total, uploads)
+        if isinstance(total, dict) and "sums" in total and jnp.ndim(total.get("count", [])) == 0:
+            return total | {"sums": self.noisy(total["sums"], total["count"])}
+        return total
+
+    def noisy(self, sums: Params, count: Array, number: Array | None = None) -> Params:
+        """`sums` with the noise of `count` uploads, unless they have it already."""
+        done = {id(x) for x in self._with_noise}
+        if "privacy.noise" not in self.config or all(id(x) in done for x in jax.tree.leaves(sums)):
+            return sums
+        sums = self.pooled(sums, count, number)
+        self._with_noise += jax.tree.leaves(sums)
+        return sums
+
+    def pooled(self, sums: Params, count: Array, number: Array | None = None) -> Params:
+        """Add the noise of `count` uploads at once. Each `number` has other draws."""
+        stream = self.server.streams.noise if number is None else self.server.stream("noise", number)
+        rng = self._secret(stream).rng()
+        scale = self._scale()
+
+        def draw(sums: Params) -> Params:
+            flat, unflatten = ravel_pytree(sums)
+            # Drawn at scale 1, so that a gradient need not go through the draw's loop.
+            return unflatten(flat + scale * self.mechanism.pooled_noise(rng, flat.shape, 1.0, count))
+
+        return jax.lax.cond(scale > 0, draw, lambda sums: sums, sums)
+
+    # Its state, which is the adaptive clip's; and the norms in the history.
+
+    def init(self) -> Params:
+        return {_GROWTH: jnp.ones(())} if may_be_on(self.config.get("privacy.clip_quantile", 0)) else {}
+
+    def emit(self, outcome: Outcome, state: Params) -> tuple[Any, Params]:
+        if NORM not in outcome.measures:
+            return {}, state
+        norm = outcome.measures[NORM]
+        bin = jax.lax.bitcast_convert_type(jnp.abs(norm).astype(jnp.float32), jnp.int32) >> _DROPPED_BITS
+        values: Params = {"norms": Tally(bin, jnp.int32(1), 2 ** (31 - _DROPPED_BITS))}
+        if self.state:
+            arrived = 1.0 * (outcome.upload.weight > 0)
+            values |= {"arrived": arrived, "within": arrived * ((norm <= outcome.measures["clip"]) - 0.5)}
+        return values, state
+
+    def update(self, sums: Any) -> Params:
+        if "within" not in sums:
+            return self.state
+        arrived = self.config["participation"] * self.server.clients if self.server.secret else sums["arrived"]
+        count = jnp.maximum(arrived, 1)
+        rng = self._secret(self.server.stream("bits")).rng()
+        noise = self.mechanism.bit_noise(rng, self.mechanism.span * self._clip_over_noise(), count)
+        bits = sums["within"] + jnp.where(self._scale() > 0, noise, 0)
+        quantile = self.config["privacy.clip_quantile"]
+        error = jnp.where((arrived > 0) & (quantile > 0), jnp.clip(0.5 + bits / count, 0, 1) - quantile, 0)
+        return {_GROWTH: self.state[_GROWTH] * jnp.exp(-_CLIP_RATE * error)}
+
+    def metrics(self, sums: Any) -> Params:
+        # Unlike a sort, a histogram can be summed over chunks and devices. Each quantile is within 1.6%.
+        if "norms" not in sums:
+            return {}
+        below = running_sum(sums["norms"].astype(jnp.float32))
+        short = below[None] < below[-1] * np.array(QUANTILES, np.float32)[:, None] / 100
+        bins = (short.astype(jnp.float32) @ jnp.ones_like(below)).astype(jnp.int32)
+        middles = (bins << _DROPPED_BITS) + (1 << _DROPPED_BITS - 1)
+        norms = jnp.where(bins > 0, jax.lax.bitcast_convert_type(middles, jnp.float32), 0)
+        return {f"{NORM}_q{q}": x for q, x in zip(QUANTILES, norms, strict=True)}
+
+    def _scale(self) -> Array:
+        return self.config.get("privacy.noise", 0.0) * self.state.get(_GROWTH, 1)
+
+    def _clip_over_noise(self) -> Array:
+        noise = self.config.get("privacy.noise", 0.0)
+        return self.config["privacy.clip"] / jnp.where(noise > 0, noise, 1)
+
+    def _redrawn_from(self) -> list[int]:
+        rounds = self.config.get("privacy.redrawn", "")
+        return [Key(0).check("Each of privacy.redrawn", x) for x in rounds.split(",")] if rounds else []
+
+    def _secret(self, stream: Stream) -> Stream:
+        """Two runs with the same noise would show, in their difference, the users that only one of them had."""
+        stream = self.server.salted(stream)
+        for number, first in enumerate(self._redrawn_from(), 1):
+            stream = tree.where(self.server.round >= first, stream.named("redrawn").fold(number), stream)
+        return stream
