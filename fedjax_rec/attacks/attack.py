@@ -109,6 +109,9 @@ class FakeClients(Population):
             share = jnp.asarray(self.config["attack.share"], jnp.float32)
             return jnp.floor(share * self.config["clients"] * (1 + 2.0**-21)).astype(jnp.int32)
 
+    def first_round(self) -> int:
+        return self.attack.first_round() if self.config["attack.share"] > 0 else 0
+
     def present(self, numbers: Array) -> Array:
         return (numbers >= 0) & (numbers < self.config["clients"] + self.count())
 

@@ -16,13 +16,13 @@ from fedjax_rec.attacks.attack import fake_clients
 from fedjax_rec.cohorts import Poisson, Uniform
 from fedjax_rec.data import DATA_KEYS, Dataset
 from fedjax_rec.data.sources.synthetic import history_lengths
-from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, is_ours, only, rounds_drawn, without
+from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, Task, is_ours, only, rounds_drawn, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import RATING_METRICS, direction
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
 from fedjax_rec.key import Keys, KeyValues, Layer, Scaled, Sizes, as_list
 from fedjax_rec.methods import METHODS
-from fedjax_rec.methods.on_ratings import ON_RATINGS
+from fedjax_rec.methods.rated_als import RatedALS
 from fedjax_rec.models import Dot
 from fedjax_rec.noise.accounting import NOISE_KEYS, has_noise, mechanism_of, noise_scale
 from fedjax_rec.storage import Identity, code
@@ -42,6 +42,8 @@ class Config:
     """A method, and a checked value for every key that applies to it. It knows no data until it is bound."""
 
     method: type[Method]
+    task: type[Task]
+    preset: Layer  # as the method has it
     values: Layer
     keys: Keys  # the declaration of each
     fixed: Layer  # the values of the keys that the round reads, but that do not apply
@@ -136,7 +138,7 @@ class Config:
     def program(self) -> Any:
         """What two configurations must share, beside the data, to share one compiled round."""
         settings = self._settings() | dict.fromkeys(self._may_vary())
-        return self.method, self.parts, self.model, self.probes, self._schedules(), tuple(settings.items())
+        return self.method, self.task, self.parts, self.model, self.probes, self._schedules(), tuple(settings.items())
 
     def bind(self, data: Dataset | None) -> Plan:
         """The run on that data, or on `synthetic` of the size of its keys. Each size's plan is made once."""
@@ -167,6 +169,7 @@ class Config:
         return Plan(
             makers=Makers(
                 method=self.method,
+                task=self.task,
                 transforms=parts.transforms,
                 aggregator=parts.aggregator,
                 populations=(Population, *added),
@@ -246,7 +249,7 @@ class Config:
         return [part for part in self.parts.classes() if not is_ours(part)]
 
     def identity(self, fingerprint: str | None = None) -> Identity:
-        own = None if self.method in (*METHODS.values(), *ON_RATINGS.values()) else self.method
+        own = None if self.method in (*METHODS.values(), RatedALS) else self.method
         described = code.describe(own, self.model, self.probes, self.own_parts(), self.objects)
         return Identity(self.values, described, fingerprint)
 

@@ -20,15 +20,16 @@ def privacy_of(
 
     Without `data`, it is judged by the keys alone.
     """
+    outside = _public_facts(config, plan)
     own = plan.privacy.account(
         config.values if plan.storage.messages else {},
         most_rounds,
         federated=config.method.federated,
         void=_breach(config, plan, stopped_early) or set_by_everyone(config.values, data, plan.reads),
-        outside=_public_facts(config, plan),
+        outside=outside,
         sampling=config.sampling,
     )
-    return composed(config.start.privacy, own) if config.start else own
+    return composed(config.start.privacy, own, outside) if config.start else own
 
 
 def set_by_everyone(keys: KeyValues, data: Dataset | None, reads: Collection[str] = ()) -> str | None:

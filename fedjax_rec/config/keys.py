@@ -11,7 +11,7 @@ from fedjax_rec.evaluation.metrics import RATING_METRICS
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS
 from fedjax_rec.key import Key, keys_of
 from fedjax_rec.methods import METHODS, factorisation
-from fedjax_rec.methods.on_ratings import ON_RATINGS
+from fedjax_rec.methods.rated_als import RatedALS
 from fedjax_rec.models.choice import MODEL, MODELS
 from fedjax_rec.noise.mechanisms import Gaussian
 from fedjax_rec.theory.schedules import AGGREGATION_KEYS, CALIBRATION_KEYS
@@ -94,5 +94,5 @@ KEYS = (
     | OF_FEDERATION
     | {name: key for keys in OF_CHOICES.values() for name, key in keys.items()}
 )
-KEYS |= {name: key for name, key in keys_of(*ON_RATINGS.values(), *METHODS.values()).items() if name not in KEYS}
+KEYS |= {name: key for name, key in keys_of(RatedALS, *METHODS.values()).items() if name not in KEYS}
 KEYS |= AGGREGATION_KEYS | CALIBRATION_KEYS

@@ -9,9 +9,25 @@ from fedjax_rec.aggregators.mean import Mean
 from fedjax_rec.attacks import ATTACKS
 from fedjax_rec.attacks.attack import TARGET, Attack
 from fedjax_rec.cohorts import COHORTS, SAMPLERS, Uniform, UniformNegatives
-from fedjax_rec.engine import EVERY_RUN, NETWORK, OF_UPLOADS, Aggregator, Cohort, Method, Sampler, UploadTransform, only
+from fedjax_rec.engine import (
+    EVERY_RUN,
+    NETWORK,
+    OF_UPLOADS,
+    Aggregator,
+    Cohort,
+    Implicit,
+    Method,
+    Ratings,
+    Sampler,
+    Task,
+    UploadTransform,
+    is_ours,
+    only,
+)
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key, Keys, keys_of
+from fedjax_rec.key import Key, Keys, Layer, keys_of
+from fedjax_rec.methods import IALS, FedMF
+from fedjax_rec.methods.rated_als import RatedALS
 from fedjax_rec.models.choice import LAYER_RATE, MODELS
 from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.uploads import chain
@@ -49,12 +65,30 @@ def chosen_parts(method: type[Method], chosen: Mapping[str, Any], networked: boo
     )
 
 
-def method_keys(method: type[Method], preset: Mapping[str, Any], model: Any) -> Keys:
+def on_data(method: Any, ratings: bool) -> tuple[type[Method], type[Task], dict[str, Layer]]:
+    """The class that a method's name stands for, its task and its presets, on data with or without `ratings`.
+
+    On ratings, a user's subclass of `Method` or of `FedMF` keeps its own code and its own presets.
+    """
+    if ratings and method is IALS:
+        method = RatedALS
+    if not ratings or method.task.rated:
+        return method, method.task, method.presets
+    parent = next(filter(is_ours, method.__mro__))
+    if parent not in (Method, FedMF) or "task" in vars(method) or method.task is not Implicit:
+        raise InputError(
+            f"{method.name} does not take data.feedback=ratings. fedmf, fedrec and ials do, and so does a class whose "
+            "task is fr.tasks.Ratings. To train on the well-rated items alone, set data.min_rating in its place."
+        )
+    return method, Ratings, FedMF.rating_presets if method.presets is FedMF.presets else method.presets
+
+
+def method_keys(method: type[Method], task: type[Task], preset: Mapping[str, Any], model: Any) -> Keys:
     """Those that the method takes or lists, those that its preset names, and its task's and its model's."""
     taken = [name for name in method.takes if method.uploads or name not in OF_UPLOADS]
     if unknown := set(taken) - KEYS.keys():
         raise InputError(f"{method.__name__}.takes names {min(unknown)!r}, which is no built-in key. List it in keys.")
-    keys = RUN_KEYS | EVERY_RUN | method.task.keys | only(taken, KEYS)
+    keys = RUN_KEYS | EVERY_RUN | task.keys | only(taken, KEYS)
     own = keys_of(method)
     for name, value in preset.items():
         if name not in own and not any(name in of_choices for of_choices in OF_CHOICES.values()):
@@ -64,9 +98,9 @@ def method_keys(method: type[Method], preset: Mapping[str, Any], model: Any) -> 
     return keys | own
 
 
-def sampler_keys(method: type[Method], parts: Parts) -> Keys:
+def sampler_keys(method: type[Method], task: type[Task], parts: Parts) -> Keys:
     """A sampler needs a server, and a task that draws negatives for each positive."""
-    return SAMPLER | keys_of(parts.sampler) if method.uploads and "client.negatives" in method.task.keys else {}
+    return SAMPLER | keys_of(parts.sampler) if method.uploads and "client.negatives" in task.keys else {}
 
 
 def network_keys(method: type[Method], parts: Parts, mechanism: str) -> Keys:

@@ -26,7 +26,6 @@ from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.metrics import RATING_METRICS
 from fedjax_rec.key import Key, Keys, KeyValues, Layer, Scaled, defaults, keys_of
 from fedjax_rec.methods import METHODS
-from fedjax_rec.methods.on_ratings import on_ratings
 from fedjax_rec.models.choice import check_model, chosen_model, label, make_model
 from fedjax_rec.noise.accounting import NOISE_KEYS, check_noise, has_noise
 from fedjax_rec.storage import migrations
@@ -35,7 +34,7 @@ from fedjax_rec.uploads import Noise
 from .config import Config
 from .keys import KEYS, OF_CHOICES, OF_FEDERATION
 from .objects import CLASS_KEYS, as_object, is_label, object_label
-from .owners import chosen_parts, method_keys, network_keys, sampler_keys
+from .owners import chosen_parts, method_keys, network_keys, on_data, sampler_keys
 from .toml_files import read_toml
 from .vocabulary import our_key, our_method
 
@@ -79,7 +78,7 @@ def full_name(key: object) -> str:
 def resolve(layers: Sequence[Layer]) -> Config:
     """Check the layers, of which a later one overrides an earlier, and fill in the preset and the defaults."""
     named: Any = find_method(value_of("method", merged(layers)))
-    method = on_ratings(named) if _checked("data.feedback", merged(layers)) == "ratings" else named
+    method, task, presets = on_data(named, _checked("data.feedback", merged(layers)) == "ratings")
     if not method.federated:
         layers = [migrations.without_defaults(layer, OF_FEDERATION) for layer in layers]
     written = merged(list(filter(migrations.is_written, layers)))
@@ -90,13 +89,13 @@ def resolve(layers: Sequence[Layer]) -> Config:
     applicable = keys_of(method, Noise) if networked and same_method else keys_of(method)
     layers = [migrations.completed(layer, applicable) for layer in layers]
     given = _overlaid(layers)
-    preset = _preset(method, given) | _suiting_the_data(given)
+    preset = _preset(method, presets, given) | _suiting_the_data(given)
     chosen = preset | given
 
     # Who takes part in the run, and so which keys it has.
     model = chosen_model(chosen["model.name"]) if "model.name" in preset else None
     parts = chosen_parts(method, chosen | _objects(only(CLASS_KEYS, chosen), {}), networked)
-    declared = method_keys(method, preset | only(preset, written), model) | sampler_keys(method, parts)
+    declared = method_keys(method, task, preset | only(preset, written), model) | sampler_keys(method, task, parts)
     if federated:
         declared |= COHORT
     if networked:
@@ -124,6 +123,8 @@ def resolve(layers: Sequence[Layer]) -> Config:
     unchanged = defaults(declared) | preset
     config = Config(
         method=method,
+        task=task,
+        preset=presets[values["preset"]],
         values=only(KEYS, values) | values,
         keys=declared,
         fixed=_ENGINE_DEFAULTS | only(declared.keys() - keys.keys(), unchanged),
@@ -144,13 +145,13 @@ def _checked(name: str, keys: Layer) -> Any:
     return KEYS[name].check(name, value_of(name, keys))
 
 
-def _preset(method: type[Method], given: Layer) -> Layer:
+def _preset(method: type[Method], presets: dict[str, Layer], given: Layer) -> Layer:
     """With its changes for the run's privacy mechanism."""
     name = _checked("preset", given)
-    if name not in method.presets:
-        raise InputError(f"{method.name} has no preset {name!r}. {nearest(name, method.presets)}")
-    mechanism = _checked("privacy.mechanism", method.presets[name] | given)
-    preset = _overlaid([method.presets[name], method.mechanism_presets.get(mechanism, {}).get(name, {})])
+    if name not in presets:
+        raise InputError(f"{method.name} has no preset {name!r}. {nearest(name, presets)}")
+    mechanism = _checked("privacy.mechanism", presets[name] | given)
+    preset = _overlaid([presets[name], method.mechanism_presets.get(mechanism, {}).get(name, {})])
     if value_of("client.loss", preset | given) != value_of("client.loss", preset):
         preset.pop("client.negative_weight", None)  # it means another thing in each loss
     return preset

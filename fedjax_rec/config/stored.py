@@ -1,10 +1,10 @@
 """Stored keys. A folder's config.toml is a copy for the user: its record says what was run."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key, KeyValues, Layer
+from fedjax_rec.key import Keys, KeyValues, Layer
 from fedjax_rec.storage import Identity, completed
 from fedjax_rec.storage.migrations import IMPLIED_OF_DATA
 
@@ -35,7 +35,7 @@ def inherited(stored: KeyValues, config: Config) -> Layer:
     return layer
 
 
-def unedited(folder: Path, keys: KeyValues, declared: Mapping[str, Key], free: Collection[str] = ()) -> Layer:
+def unedited(folder: Path, keys: KeyValues, declared: Keys, free: Collection[str] = ()) -> Layer:
     """The file's keys, which must be the recorded `keys` but for the `free` ones. The data may have moved."""
     found = as_layer(folder / CONFIG) if (folder / CONFIG).exists() else dict(keys)
     if not found:

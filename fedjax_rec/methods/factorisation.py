@@ -4,7 +4,6 @@ Q is the item table, p the user's vector, W the model's layers, and AB a private
 A `prior`, if a method has one, is a number for each item that is added to its score.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -36,7 +35,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Scaled
 from fedjax_rec.models import buffer_ratio, calibrated_score
 from fedjax_rec.models.choice import has_weights, initial_weights, vector_length
-from fedjax_rec.models.dot import change_of_items, is_dot
+from fedjax_rec.models.dot import is_dot
 
 KEYS = {
     "private.lr_scale": Key(1.0, "the user vector's learning rate, as a multiple of `client.lr`"),
@@ -131,10 +130,14 @@ def train_with_user_frozen(
         local = client.train(params, optimizers, score=score)
         return local, change(method, params, local)
 
-    def descend(start: Array, score_of: Callable[[Array], Array]) -> Array:
-        return client.train({"Q": start}, optimizers, score=lambda x: score_of(x["Q"]))["Q"]
-
-    step = Outer(*change_of_items(params["p"], score(params), descend))
+    # While p is frozen, every row's gradient is a multiple of u = p/‖p‖, under SAM too. So the table's change is cuᵀ,
+    # which adds cᵢ‖p‖ to a score, and the client trains the `[rows]` numbers c alone.
+    square = params["p"] @ params["p"]
+    length = jnp.sqrt(jnp.where(square > 0, square, 1))
+    slope = length * (square > 0)
+    scores = score(params)
+    c = client.train({"Q": jnp.zeros_like(scores)}, optimizers, score=lambda x: scores + x["Q"] * slope)["Q"]
+    step = Outer(c, params["p"] / length)
     return params | {"Q": Shifted(params["Q"], step)}, {"Q": step}
 
 

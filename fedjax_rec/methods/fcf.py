@@ -4,12 +4,11 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import Client, Method, Outer, Parameter, Parameters, Params, Task, factored, inverse, spectrum
+from fedjax_rec.engine import Client, Outer, Parameter, Parameters, Params, factored, inverse, spectrum
 from fedjax_rec.key import Key
 
-from . import als
+from .als import Solving
 
 _RARITY_POWER = -1.3
 _PRESET = {
@@ -42,7 +41,7 @@ _UNDER_CENTRAL_NOISE = {
 }
 
 
-class FCF(Method):
+class FCF(Solving):
     """Clients solve for their vectors, and the server steps along the gradient over an estimate of the curvature.
 
     1. A client solves for p. For each item of its history it uploads (1 - p·qᵢ)p, 1 and ‖p‖², and once ppᵀ.
@@ -54,34 +53,24 @@ class FCF(Method):
     source = "ours: FCF's exchange (arXiv 1901.09888) on iALS's loss"
     presets = {"paper": _PRESET, "tuned": _PRESET}  # the paper's own settings could not be confirmed
     mechanism_presets = {"central-gaussian": {"tuned": _UNDER_CENTRAL_NOISE}}
-    keys = als.KEYS | {
+    keys = {
         "fcf.count_scale": Key(
             1.0, "the counts are uploaded times this, so that they take less of a clipped norm", positive=True
         ),
         "fcf.l2_rare": Key(0.0, "a further penalty on an item, which grows as its share of the histories falls"),
         "fcf.decay": Key(0.0, "the server's step in round t is divided by t to this power, which averages out noise"),
     }
-    takes = als.TAKES
-    without = ("privacy.damping",)  # it acts on changes to a table, and these uploads are none
-    task = Task
-    space = als.SPACE
-    parameters = als.parameters
-    broadcast = als.broadcast
-    score = als.score
-    personalise = als.personalise
-    reported_loss = als.reported_loss
-    server_state = als.server_state
 
     def messages(self) -> Parameters:
         dim = self.config["model.dim"]
-        number = Parameter(zeros, rows="all")
-        return {"r": Parameter(zeros, (dim,), rows="all"), "n": number, "h": number, "G": Parameter(zeros, (dim, dim))}
+        number = Parameter(rows="all")
+        return {"r": Parameter(shape=(dim,), rows="all"), "n": number, "h": number, "G": Parameter(shape=(dim, dim))}
 
     @factored
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         own = client.counts
         scale = self.config["fcf.count_scale"]
-        p = als.solve(self, params, client, own, self.config["als.steps"])
+        p = self._solve(params, client, own, self.config["als.steps"])
         upload = {
             "r": Outer(own * (1 - params["Q"] @ p), p),
             "n": own * scale,
@@ -92,7 +81,7 @@ class FCF(Method):
 
     def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
         counts = {name: aggregate[name] / self.config["fcf.count_scale"] for name in ("n", "h")}
-        return als.server_step(self, shared, aggregate | counts, self.item_step), state
+        return super().server_update(shared, state, aggregate | counts)
 
     def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
         alpha = self.config["als.alpha"]
@@ -100,7 +89,7 @@ class FCF(Method):
         shares = jnp.maximum(shares, 0)
         rarity = (shares / jnp.maximum(shares.mean(), 1e-30) + 1e-3) ** _RARITY_POWER
         extra = self.config["fcf.l2_rare"] * alpha * values.mean() * rarity
-        penalty = (als.penalty(self, sums["n"], self.config["clients"]) + extra)[:, None]
+        penalty = (self._penalty(sums["n"], self.config["clients"]) + extra)[:, None]
         own = 3 * jnp.maximum(sums["h"], 0)[:, None] / jnp.maximum(values.sum(), 1e-30)
         gradient = sums["r"] @ V - (alpha * values[None] + penalty) * (Q @ V)
         step = (gradient * inverse((alpha + own) * values[None] + penalty)) @ V.T

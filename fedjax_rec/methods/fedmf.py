@@ -5,7 +5,8 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.engine import Client, Method, Parameters, Params, affine, only, stepped_names
+from fedjax_rec.engine import Client, Method, Parameters, Params, affine, only, rating_scale, stepped_names
+from fedjax_rec.key import FromData
 
 from .factorisation import change, embeddings, plain_score, server_sgd
 
@@ -21,13 +22,14 @@ PAPER_CLIENT = {
     "private.lr_scale": 1.0,
     "private.weight_decay": 0.0,
 }
+_RIDGE = 14  # over the number of ratings, so that a row's penalty stays the same beside its ratings' errors
 
 
 class FedMF(Method):
     """Train the user vector p and a copy of the item table Q together, and upload the copy's change.
 
     A model with layers has their weights in W. That, and any parameter that a subclass declares, is trained too, and
-    uploaded if it is shared.
+    uploaded if it is shared. On ratings, the last number of p and that of an item's row are also their biases.
     """
 
     name = "fedmf"
@@ -45,6 +47,22 @@ class FedMF(Method):
             **server_sgd(100.0, 1e-4),
         },
     }
+    rating_presets = {
+        "paper": PAPER_CLIENT | {"model.init_scale": 0.1},
+        "tuned": {
+            "model.name": "dot",
+            "model.lr_scale": 0.1,
+            "model.dim": 16,
+            "client.lr": 0.2,
+            "client.epochs": 2,
+            "private.lr_scale": 1.0,
+            "private.weight_decay": 0.2,
+            "server.optimizer": "adam",
+            "server.lr": 0.02,
+            "server.weight_decay": FromData(1e-4, lambda sizes: _RIDGE / (sizes.clients * sizes.histories.mean())),
+            "server.weights": "size",
+        },
+    }
 
     @property
     def model(self) -> nn.Module:
@@ -55,7 +73,11 @@ class FedMF(Method):
 
     @affine
     def score(self, params: Params) -> Array:
-        return plain_score(self.model, params)
+        scores = plain_score(self.model, params)
+        if "lowest_rating" not in self.config:
+            return scores
+        middle, unit = rating_scale(self.config)
+        return middle + unit * (scores + params["Q"][:, -1] + params["p"][-1])
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         local = client.train(params, self.shared_optimizers() | self.private_optimizers())

@@ -1,30 +1,25 @@
 """iALS: Rendle et al., "Revisiting the Performance of iALS on Item Recommendation Benchmarks", RecSys 2022."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from jax import Array
-from jax.nn.initializers import zeros
 
 from fedjax_rec.engine import (
     Client,
-    Method,
     Outer,
     Parameter,
     Parameters,
     Params,
-    Task,
     budgets,
     conjugate_gradients,
     factored,
     spectrum,
 )
 
-from . import als
+from .als import Solving, triangle_places
 
 
-class IALS(Method):
+class IALS(Solving):
     """Both halves of alternating least squares, with the items' solved from sums.
 
     1. A client solves for p. For each item of its history it uploads ppᵀ, p and 1, and once ppᵀ.
@@ -55,29 +50,18 @@ class IALS(Method):
             "als.popularity": "auto",
         },
     }
-    keys = als.KEYS
-    takes = als.TAKES
-    without = ("privacy.damping",)  # it acts on changes to a table, and these uploads are none
-    task = Task
-    space = als.SPACE
-    parameters = als.parameters
-    broadcast = als.broadcast
-    score = als.score
-    personalise = als.personalise
-    reported_loss = als.reported_loss
-    server_state = als.server_state
 
     def messages(self) -> Parameters:
         dim = self.config["model.dim"]
         rows = {"A": (dim * (dim + 1) // 2,), "b": (dim,), "n": ()}  # of Aᵢ, one triangle
-        return {name: Parameter(zeros, shape, rows="all") for name, shape in rows.items()} | {
-            "G": Parameter(zeros, (dim, dim))
+        return {name: Parameter(shape=shape, rows="all") for name, shape in rows.items()} | {
+            "G": Parameter(shape=(dim, dim))
         }
 
     @factored
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         own = client.counts
-        p = als.solve(self, params, client, own, self.config["als.steps"])
+        p = self._solve(params, client, own, self.config["als.steps"])
         first, second = np.triu_indices(len(p))
         upload = {
             "A": Outer(own, p[first] * p[second]),
@@ -87,17 +71,14 @@ class IALS(Method):
         }
         return params | {"p": p}, upload
 
-    def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
-        return als.server_step(self, shared, aggregate, self.item_step), state
-
     def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
         (values, V) = spectrum(sums["G"])
-        places = als.triangle_places(Q.shape[1])
+        places = triangle_places(Q.shape[1])
 
         def step(item: tuple[Array, Array, Array, Array]) -> Array:
             q, triangle, b, count = item
             A = triangle[places]
-            diagonal = self.config["als.alpha"] * values + als.penalty(self, count, self.config["clients"])
+            diagonal = self.config["als.alpha"] * values + self._penalty(count, self.config["clients"])
             residual = b - A @ q - V @ (diagonal * (q @ V))
             return conjugate_gradients(lambda x: A @ x, residual, V, diagonal, values, self.config["als.steps"])
 

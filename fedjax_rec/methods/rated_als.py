@@ -47,9 +47,8 @@ class RatedALS(Method):
         "als.l2_bias": Key(5.0, "on ratings, the penalty on a bias's square", positive=True)
     }
     takes = (*VECTORS, "server.lr")
-    without = ("privacy.damping",)  # it acts on changes to a table, and these uploads are none
+    without = als.Solving.without
     space = {"als.l2": (1.0, 100.0, "log"), "als.l2_count": (0.001, 0.3, "log"), "als.l2_bias": (0.5, 50.0, "log")}
-    server_state = als.server_state
 
     def parameters(self) -> Parameters:
         length = self.config["model.dim"] + 1
@@ -91,6 +90,9 @@ class RatedALS(Method):
             "totals": jnp.stack([own @ ratings, own.sum()]),
         }
         return params | {"p": p}, upload
+
+    def server_state(self, shared: Params) -> Any:
+        return ()
 
     def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
         """A cohort's sums stand for everyone's, and move the parameters by the cohort's share of the whole step."""

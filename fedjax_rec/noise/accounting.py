@@ -124,11 +124,15 @@ def account(
     }
     if sampling:
         privacy["sampling"] = sampling
-    statement = brief_statement(privacy), mechanism.threat_model, mechanism.neighbouring, outside
-    return privacy | {"statement": " ".join(statement)}
+    return _stated(privacy, outside)
 
 
-def composed(earlier: Mapping[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def _stated(privacy: dict[str, Any], outside: str) -> dict[str, Any]:
+    sentences = brief_statement(privacy), privacy["threat_model"], privacy["neighbouring"], outside
+    return privacy | {"statement": " ".join(sentences)}
+
+
+def composed(earlier: Mapping[str, Any], own: dict[str, Any], outside: str) -> dict[str, Any]:
     """The `privacy` of a run that started from an `earlier` one's parameters. Their ε and their δ add up."""
     if own["epsilon_total"] is None:
         return own
@@ -145,8 +149,7 @@ def composed(earlier: Mapping[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         "delta": delta,
         "epsilon_of_start": earlier["epsilon_total"],
     }
-    terms = own["statement"].removeprefix(brief_statement(own))
-    return both | {"statement": brief_statement(both) + terms}
+    return _stated(both, outside)
 
 
 def brief_statement(privacy: Mapping[str, Any]) -> str:

@@ -45,7 +45,7 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
     if resolved.parts.attack and data is None and "attack.share" not in resolved.given:
         resolved = resolved.replace({"attack.share": 0.25})  # or so few clients would have no fake one
     resolved.bind(dataset).check()
-    if resolved.method.task.ordered:
+    if resolved.task.ordered:
         check_ordered(dataset, resolved["method"])
     if ahead := looking_ahead(resolved, dataset):
         raise InputError(ahead)
@@ -67,7 +67,7 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
             f"{name}'s {changed} depends on how clients are grouped into chunks and devices. An aggregator's `add` "
             "must add up, in any order, and pass over uploads of weight 0. Draw random numbers from client.key(name)."
         )
-    causal = " No step looks ahead." if resolved.method.task.ordered else ""
+    causal = " No step looks ahead." if resolved.task.ordered else ""
     print(
         f"{name} passed, on two rounds of {dataset.users:,} clients. No hook looks misspelt. Its parameters, loss and "
         "scores are finite. Its result repeats, and does not depend on the held-out items, on padding, or on chunks "
@@ -77,7 +77,7 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
 
 def _needs(config: Config) -> Layer:
     """The keys that give the tiny data all that a method might read."""
-    return dict.fromkeys(FEATURE_KEYS, "synthetic") | ({"data.feedback": "ratings"} if config.method.task.rated else {})
+    return dict.fromkeys(FEATURE_KEYS, "synthetic") | ({"data.feedback": "ratings"} if config.task.rated else {})
 
 
 def _with_other_held_out(data: Dataset) -> Dataset:

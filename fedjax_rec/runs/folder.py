@@ -11,6 +11,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
 from fedjax_rec.storage import Output, save_dataset
 from fedjax_rec.storage.environment import environment
+from fedjax_rec.storage.migrations import same_value
 
 from .layout import DATA, RUN, START
 from .planning import DataSource, check_memory, check_new_run, loaded, make_simulator
@@ -34,16 +35,17 @@ class RunFolder:
         self._earlier: Earlier | None = None
         if output.mine and resume:
             settle(output)
-        self._begun = Begun.read(output.path) if output.path and resume and output.has(RUN.record) else None
-        if not self._begun:
-            output.check_unused([RUN.record] if resume else ())
+        resumed = RUN.resumed(output, resume)
+        self._begun = resumed and Begun.read(resumed)
 
     def resolve(self, layers: Sequence[Layer]) -> Config:
         source = merged(layers).get("init")
         stored = self._begun and self._begun.identity.keys.get("init")
         if source is not None and not (isinstance(source, str) and source == stored):
             self._earlier = Earlier.of(source)
-        label = {"init": self._earlier.label} if self._earlier else {"init": stored} if stored else {}
+        label = {"init": stored} if stored else {}
+        if self._earlier and not same_value(stored, self._earlier.label, {}):  # the stored label seeds the run
+            label = {"init": self._earlier.label}
         layers = [*({key: x for key, x in layer.items() if key != "init"} for layer in layers), label]
         return self._begun.continued(layers) if self._begun else resolve(layers)
 
@@ -101,7 +103,7 @@ class RunFolder:
         }
         if config.start:
             record["start"] = {"note": config.start.note, "privacy": config.start.privacy}
-        self._output.write_record(RUN, record)
+        RUN.write(self._output, record)
         if config.start:
             self._output.write(START, partial(save_dataset, config.start.trained_on))
         self._output.write(DATA, partial(save_dataset, data))

@@ -1,12 +1,11 @@
 """The files of a run's folder."""
 
 from fedjax_rec.config import CONFIG
-from fedjax_rec.storage import Kind
+from fedjax_rec.storage import RUN
 
 from .results.by_client import CLIENTS
 from .results.files import RESULT_FILES, ROUNDS
 
-RUN = Kind("a single run", "run.json", 4)
 DATA = "data.npz"
 START = "start.npz"
 SKEW_FILES = "skew.csv", "skew.png", "clients.png", "contraction.json"

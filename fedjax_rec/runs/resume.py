@@ -50,13 +50,13 @@ class Begun:
     @classmethod
     def read(cls, path: Path) -> Self:
         settle_if_need_be(path)
-        record = RUN.read(path)
-        try:
+
+        def parsed(record: dict[str, Any]) -> Begun:
             record = run_record(record, partial(_keys_in_file, path))
             identity = Identity(**record["identity"])
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{path / RUN.record} is damaged ({error}).") from error
-        return cls(path, record, identity, unedited(path, identity.keys, KEYS, _FREE))
+            return cls(path, record, identity, unedited(path, identity.keys, KEYS, _FREE))
+
+        return RUN.read(path, parsed)
 
     def summary(self) -> dict[str, Any]:
         """Empty unless the run has finished."""
@@ -117,10 +117,10 @@ class Begun:
         config = self.config(layers)
         now = config.identity()
         stored = self.identity.code
-        code = {**now.code, "probes": stored["probes"]}
-        for kind in ("digests", "contents"):
-            of_probes = {name: x for name, x in stored.get(kind, {}).items() if name.split(".")[0] in stored["probes"]}
-            code[kind] = code[kind] | of_probes
+        of_probes = {
+            name: x for name, x in stored.get("contents", {}).items() if name.split(".")[0] in stored["probes"]
+        }
+        code = {**now.code, "probes": stored["probes"], "contents": now.code["contents"] | of_probes}
         self._check(replace(now, code=code))
         return config
 
@@ -142,7 +142,9 @@ class Begun:
         free = {key: x for key, x in self.file_keys.items() if key in _FREE or (key in KEYS and KEYS[key].incidental)}
         config = self.same([free, *layers])
         if "privacy.epsilon_total" in keys and config["rounds"] != keys["rounds"]:
-            self._refuse(f"its privacy.epsilon_total is shared among rounds={keys['rounds']}, not {config['rounds']}")
+            RUN.refuse(
+                self.path, f"its privacy.epsilon_total is shared among rounds={keys['rounds']}, not {config['rounds']}"
+            )
         return config
 
     def same_data(self, config: Config, given: Layer, source: DataSource) -> Dataset:
@@ -153,17 +155,13 @@ class Begun:
         # The keys that say how to read one source need not fit another.
         fitting = resolver.data_keys_of((stored | given)["data.source"])
         data = open_data(resolver.resolve_data({key: x for key, x in stored.items() if key in fitting} | given), source)
-        if difference := Identity({}, data=self.identity.data).difference(
-            Identity({}, data=config.data_identity(data)), KEYS
-        ):
-            self._refuse(
-                "; ".join(filter(None, [difference, Identity(stored).difference(Identity(data.config), KEYS)]))
-            )
+        if difference := Identity(data=self.identity.data).difference(Identity(data=config.data_identity(data)), KEYS):
+            cause = Identity(stored).difference(Identity(data.config), KEYS)
+            RUN.refuse(self.path, f"{difference}; {cause}" if cause else difference)
         return replace(data, config=stored)
 
     def _check(self, now: Identity) -> None:
-        if difference := self.identity.difference(now, KEYS, _FREE):
-            self._refuse(difference)
+        RUN.check(self.path, self.identity, now, KEYS, _FREE)
 
     def check_epsilon(self, config: Config, data: Dataset) -> None:
         """If the record could not check config.toml, a finished run's summary shows an edit that would change ε."""
@@ -176,9 +174,6 @@ class Begun:
                     f"{self.path / CONFIG} was edited after training: its privacy keys give ε = {new} a round, "
                     f"but the run had {old}. Undo that."
                 )
-
-    def _refuse(self, difference: str) -> None:
-        raise InputError(f"That is not the run in {self.path}: {difference}.")
 
 
 def _keys_in_file(path: Path) -> Layer:

@@ -1,12 +1,13 @@
 """`fr.run`."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from fedjax_rec.config import Config, ConfigSource, resolve
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import Simulator
+from fedjax_rec.engine import Simulator, State
 from fedjax_rec.key import Layer
 from fedjax_rec.reports.tables import to_csv
 from fedjax_rec.storage import Folder, Output
@@ -18,10 +19,11 @@ from .results.by_client import CLIENTS
 from .results.files import save_result
 from .results.result import Result
 from .resume import Begun
+from .training.ending import result_of
+from .training.interrupts import deferred
 from .training.journal import Journal
-from .training.loop import train
-from .training.progress import round_bar
-from .training.tracking import Callback, Evaluators
+from .training.loop import After, Callback, calling, round_bar, train
+from .training.tracking import Evaluators, Tracker
 
 
 def run(
@@ -98,10 +100,19 @@ def finished(
     callback: Callback | None = None,
 ) -> Result:
     """Train a run that has been planned, and save its result."""
-    with round_bar(config["rounds"], progress) as on_rounds:
-        evaluators = Evaluators(sim, data, [config])
-        [tracker] = train(sim, [config], evaluators, on_rounds, journal=journal, callback=callback, alone=True)
-    result = tracker.result()
+    run = Tracker(sim, config, Evaluators(sim, data, [config]), alone=True)
+    after = [calling(callback)] if callback else []
+    with round_bar(config["rounds"], progress, journal.saved if journal else 0) as bar, ExitStack() as stack:
+        if journal:
+            run.resume(sim, journal)
+            signals = stack.enter_context(deferred())
+
+            def save(runs: object, state: State, count: int) -> None:
+                journal.note(sim, state, run.progress, config["rounds"], signals)
+
+            after.append(After(save, journal.every))
+        train(sim, [run], [bar, *after])
+    result = result_of(run)
     if output.mine:
         if config.probes:
             output.write(CLIENTS, to_csv(result.clients))

@@ -3,10 +3,7 @@
 It is taken from the loaded bytecode, so it is that of the code which runs, in a notebook too. Comments,
 docstrings and line numbers do not count. It follows the helpers and constants that the code names, within the
 same package.
-
-Each function or class member has two digests. That in `contents` also covers lists, sets, dictionaries and the fields
-of objects, except those that the code itself changes as it runs. That in `digests` does not: it is what format 2
-stores, and what the labels of optimisers and schedules are made from.
+It covers lists, sets, dictionaries and the fields of objects too, except those that the code changes as it runs.
 """
 
 import dis
@@ -36,8 +33,7 @@ class _Walk:
     """One digest's way through the code of a package."""
 
     package: str
-    deep: bool = False
-    changing: set[str] = field(default_factory=set)  # names whose values the code changes. A deep walk adds to them
+    changing: set[str]  # names whose values the code changes. The walk adds to them
     seen: list[int] = field(default_factory=list)
 
 
@@ -47,56 +43,51 @@ def describe(
     """`method` is None for a built-in one. `objects` are the values of keys, such as schedules."""
     functions = [getattr(probe, "function", type(probe)) for probe in probes]
     names = [getattr(x, "__name__", type(probe).__name__) for x, probe in zip(functions, probes, strict=True)]
-    roots = method, *classes, None if model is None else type(model), *functions
-    deep_pieces = _pieces(roots, deep=True) | dict(objects)
+    pieces: dict[str, Any] = {}
+    for x in filter(None, (method, *classes, None if model is None else type(model), *functions)):
+        pieces |= dict(_members(x)) if isinstance(x, type) else {getattr(x, "__name__", "a probe"): x}
+    pieces |= objects
     for name, probe in zip(names, probes, strict=True):
         if not hasattr(probe, "function"):
-            deep_pieces.setdefault(f"{name}.settings", []).append(vars(probe))
+            pieces.setdefault(f"{name}.settings", []).append(vars(probe))
     return {
         "class": method and method.__name__,
         "probes": names,
         "python": "{}.{}".format(*sys.version_info),
-        "digests": {name: digest(x) for name, x in _pieces(roots, deep=False).items()},
-        "contents": _contents(deep_pieces),
+        "contents": _digests(pieces),
     }
 
 
-def digest(x: Any, deep: bool = False, changing: set[str] | None = None) -> str:
-    package = _package(getattr(x, "func", x))
-    walk = _Walk("" if package == "optax" else package, deep, set() if changing is None else changing)
-    return hashlib.sha256(_text(x, walk).encode()).hexdigest()[:16]
+def digest(x: Any) -> str:
+    return _digests({"": x})[""]
 
 
-def _contents(pieces: Mapping[str, Any]) -> dict[str, str]:
+def _digests(pieces: Mapping[str, Any]) -> dict[str, str]:
     changing: set[str] = set()
+
+    def of(x: Any) -> str:
+        package = _package(getattr(x, "func", x))
+        return hashlib.sha256(_text(x, _Walk("" if package == "optax" else package, changing)).encode()).hexdigest()[
+            :16
+        ]
+
     for x in pieces.values():  # a first walk finds what any of the code changes
-        digest(x, True, changing)
-    constant = {name: x for name, x in pieces.items() if name.rpartition(".")[2] not in changing or callable(x)}
-    return {name: digest(x, True, changing) for name, x in constant.items()}
-
-
-def _pieces(roots: Sequence[Any], deep: bool) -> dict[str, Any]:
-    pieces: dict[str, Any] = {}
-    for x in roots:
-        if isinstance(x, type):
-            pieces |= dict(_members(x, deep))
-        elif x is not None:
-            pieces[getattr(x, "__name__", "a probe")] = x
-    return pieces
+        of(x)
+    return {name: of(x) for name, x in pieces.items() if name.rpartition(".")[2] not in changing or callable(x)}
 
 
 def _package(x: Any) -> str:
     return str(getattr(x, "__module__", "")).partition(".")[0]
 
 
-def _members(cls: type, deep: bool) -> Iterator[tuple[str, Any]]:
+def _members(cls: type) -> Iterator[tuple[str, Any]]:
     for owner in cls.__mro__:
         if _package(owner) not in ("fedjax_rec", "flax", "builtins"):
             for name, x in vars(owner).items():
                 x = getattr(x, "fget", getattr(x, "__func__", getattr(x, "func", x)))
                 x = inspect.unwrap(x) if callable(x) else x
                 written = isinstance(x, FunctionType) and _package(x) == _package(owner)
-                constant = deep and not name.startswith("__") and not callable(x)
+                constant = not name.startswith("__") and not callable(x)
                 if name not in _UNCOUNTED and (
                     not name.startswith("_") or constant or (written and x.__code__.co_filename != "<string>")
                 ):
@@ -116,7 +107,7 @@ def _text(x: Any, walk: _Walk) -> str:
         return hashlib.sha256(np.asarray(x).tobytes()).hexdigest()
     if isinstance(x, partial):
         return inner((x.func, x.args, tuple(x.keywords.items())))
-    if walk.deep and id(x) not in seen and (held := _held(x, walk)) is not None:
+    if id(x) not in seen and (held := _held(x, walk)) is not None:
         seen.append(id(x))
         return inner(held)
     if isinstance(x, CodeType):
@@ -132,13 +123,12 @@ def _text(x: Any, walk: _Walk) -> str:
         return str(getattr(x, "__name__", ""))
     seen.append(id(x))
     if isinstance(x, type):
-        members = _members(x, walk.deep)
-        return inner(tuple(item for item in members if not (walk.deep and item[0].rpartition(".")[2] in walk.changing)))
+        return inner(tuple(item for item in _members(x) if item[0].rpartition(".")[2] not in walk.changing))
     named = {name: x.__globals__[name] for name in _names(x.__code__, ("LOAD_GLOBAL",)) if name in x.__globals__}
     for name, cell in zip(x.__code__.co_freevars, x.__closure__ or (), strict=True):
         with suppress(ValueError):  # a cell that is still empty
             named[name] = cell.cell_contents
-    passed_over = {"__class__", *_names(x.__code__, _WRITES), *(walk.changing if walk.deep else ())}
+    passed_over = {"__class__", *_names(x.__code__, _WRITES), *walk.changing}
     constant = tuple(named[name] for name in sorted(named.keys() - passed_over))
     return inner((x.__code__, x.__defaults__, tuple((x.__kwdefaults__ or {}).items()), constant))
 

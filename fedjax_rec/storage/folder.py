@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Self
+from typing import Any, BinaryIO, Self
 
 import filelock
 import jax
@@ -24,27 +24,6 @@ SUMMARY_FORMAT = 1  # of summary.json and contraction.json
 LOCK = ".fedjax-rec.lock"
 _PARTIAL = ".partial"
 _QUIET_WAIT_S = 30
-
-
-class Kind(NamedTuple):
-    """A kind of folder. Its record is written before any other file, and so tells our folders from the user's."""
-
-    title: str
-    record: str
-    format: int
-
-    def read(self, path: Path) -> dict[str, Any]:
-        try:
-            record = json.loads((path / self.record).read_bytes())
-            check_format(path, record["format"], self.format)
-        except InputError:
-            raise
-        except UNREADABLE as error:
-            reason = getattr(error, "strerror", None) or error
-            raise InputError(
-                f"{path} is not the folder of {self.title}: cannot read its {self.record} ({reason})."
-            ) from error
-        return record
 
 
 @contextmanager
@@ -191,9 +170,6 @@ class Output:
                 _replace(partial, self.mine / name)
             finally:
                 partial.unlink(missing_ok=True)
-
-    def write_record(self, kind: Kind, record: Mapping[str, Any]) -> None:
-        self.write(kind.record, {"format": kind.format, **record})
 
     def plot(self, name: str, draw: Callable[[], Any]) -> None:
         self.write(name, lambda file: draw().savefig(file, format=Path(name).suffix[1:].lower()))

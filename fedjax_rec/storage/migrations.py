@@ -34,6 +34,8 @@ LATER_KEYS = (
 ORBAX_FOLDERS = "arrays", "arrays.orbax-checkpoint-tmp"  # of a checkpoint of format 1
 CHECKSUMS = "checksums.json"  # beside the arrays of a checkpoint, up to format 2
 _MOVED = {"tables/": "parts/eval.table/", "past/": "parts/network.delay/", "copy/": "private/copy: "}
+_OLD_START = re.compile(r"parameters [0-9a-f]{16} ")
+_DIGEST = re.compile(r" [0-9a-f]{8}(?=>$)|(?<=^parameters) [0-9a-f]+")
 _OF_ONE_RUN = ("Diverged", "Stopped early", "Validation chose")
 
 
@@ -74,6 +76,19 @@ def short_label(value: Any) -> Any:
     """A label as format 1 has it: `Mine(fedmf)` as `fedmf`, and a flax module without its fields."""
     found = re.fullmatch(r"(<flax module \w+)\(.*\)(>)|\w+\(([\w-]+)\)", str(value))
     return "".join(found.groups("")) if found else value
+
+
+def same_value(stored: Any, asked: Any, code: Mapping[str, Any]) -> bool:
+    """Whether a key that was stored beside this `code` has the value that is asked for.
+
+    Format 1 has shorter labels. Up to format 3, an object's label ends in a digest of another kind, and that of a
+    run's start in a longer one. Neither is compared.
+    """
+    if stored == asked or ("python" not in code and stored == short_label(asked)):
+        return True
+    if "digests" in code or _OLD_START.match(str(stored)):
+        return _DIGEST.sub("", str(stored)) == _DIGEST.sub("", str(asked))
+    return False
 
 
 def run_record(record: Record, read_keys: Callable[[], Layer]) -> Record:

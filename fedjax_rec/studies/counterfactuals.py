@@ -23,9 +23,9 @@ from fedjax_rec.runs.planning import (
     open_data,
 )
 from fedjax_rec.runs.results.result import Result
-from fedjax_rec.runs.training.loop import OnRounds, train
-from fedjax_rec.runs.training.progress import round_bar
-from fedjax_rec.runs.training.tracking import Evaluators
+from fedjax_rec.runs.training.ending import result_of
+from fedjax_rec.runs.training.loop import After, round_bar, train
+from fedjax_rec.runs.training.tracking import Evaluators, Tracker
 from fedjax_rec.theory import schedules
 
 _SAME_FOR_ALL = ("seed", "rounds", "model.dim", "data.")
@@ -107,8 +107,8 @@ def counterfactuals(
     size = 4 * len(configs) * first["rounds"] * dataset.users * first["model.dim"]
     if 2 * size > host_memory():
         raise InputError(f"The paths of p would take {size / 1e9:,.1f} GB. Use fewer rounds, variants or clients.")
-    with round_bar(len(configs) * first["rounds"], progress) as on_rounds:
-        runs = {name: _follow(resolved, dataset, on_rounds) for name, resolved in configs.items()}
+    with round_bar(len(configs) * first["rounds"], progress) as bar:
+        runs = {name: _follow(resolved, dataset, bar) for name, resolved in configs.items()}
     return Counterfactuals({name: run[0] for name, run in runs.items()}, {name: run[1] for name, run in runs.items()})
 
 
@@ -125,12 +125,13 @@ def _resolve_variant(layers: list[Layer], variant: Layer) -> Config:
     return resolve([*layers, variant, {"method": method}])
 
 
-def _follow(config: Config, data: Dataset, on_rounds: OnRounds) -> tuple[Result, np.ndarray]:
+def _follow(config: Config, data: Dataset, bar: After) -> tuple[Result, np.ndarray]:
     sim = make_simulator(config, data)
     path = []
 
-    def watch(state: State) -> None:
+    def watch(runs: object, state: State, count: int) -> None:
         path.append(sim.private(state, ["p"])["p"])
 
-    [run] = train(sim, [config], Evaluators(sim, data, [config]), on_rounds, watch=watch)
-    return run.result(), np.stack(path)
+    run = Tracker(sim, config, Evaluators(sim, data, [config]))
+    train(sim, [run], [After(watch, every=1), bar])
+    return result_of(run), np.stack(path)

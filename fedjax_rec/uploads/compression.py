@@ -133,14 +133,9 @@ class LowRank(_Compression):
 
 
 def _basis(rng: Array, rank: int, length: int) -> Array:
-    """`[rank, length]` orthonormal rows, uniformly at random, by Gram and Schmidt's method."""
-    draws = jax.random.normal(rng, (rank, length))
-
-    def add(i: Array, rows: Array) -> Array:
-        row = draws[i] - (rows @ draws[i]) @ rows
-        return rows.at[i].set(row / jnp.linalg.norm(row))
-
-    return jax.lax.fori_loop(0, rank, add, jnp.zeros_like(draws))
+    """`[rank, length]` orthonormal rows, uniformly at random."""
+    columns, triangle = jnp.linalg.qr(jax.random.normal(rng, (rank, length)).T)
+    return columns.T * jnp.sign(triangle.diagonal())[:, None]
 
 
 class Quantise(_Compression):

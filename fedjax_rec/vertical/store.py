@@ -14,7 +14,7 @@ import numpy as np
 
 from fedjax_rec.config import CONFIG, as_toml, unedited
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import Kind, Output, checkpoints, leaf_name
+from fedjax_rec.storage import VERTICAL, Identity, Output, checkpoints, leaf_name
 from fedjax_rec.storage.environment import environment
 
 from .features import Samples, Slots
@@ -22,7 +22,6 @@ from .federation import Federation
 from .keys import KEYS
 from .trainer import Checkpoint, Trainer, Training
 
-VERTICAL = Kind("a vertical run", "vertical.json", 2)
 _TREES = ("weights", "moments", "best")
 
 
@@ -58,7 +57,7 @@ def save(federation: Federation, path: Path) -> None:
             for name, at in named.items():
                 _save_checkpoint(target / name, at, trainer)
                 _load_checkpoint(target / name, trainer)  # the model before it goes only once this one has been read
-        output.write_record(VERTICAL, record)
+        VERTICAL.write(output, record)
     except InputError:
         _remove_generation(target)
         raise
@@ -102,8 +101,10 @@ def _save_checkpoint(path: Path, at: Checkpoint, trainer: Trainer) -> None:
 def load(path: Path, record: dict[str, Any], samples: Samples) -> Federation:
     """`samples` may lack a party that is about to be erased."""
     for name, fingerprint in samples.fingerprints().items():
-        if fingerprint != (stored := record["fingerprints"][name]):
-            raise InputError(f"That is not the data of {path}: {name!r} has fingerprint {fingerprint}, not {stored}.")
+        stored = record["fingerprints"][name]
+        VERTICAL.check(
+            path, Identity(data=f"{stored} for {name!r}"), Identity(data=f"{fingerprint} for {name!r}"), KEYS
+        )
     slots = Slots(**record["slots"] | {"names": tuple(record["slots"]["names"])})
     trainer = Trainer(record["config"], samples, slots)
     *before_joins, last = (

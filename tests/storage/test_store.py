@@ -16,9 +16,9 @@ from helpers import SMALL, command
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.runs.results.files import save_result
+from fedjax_rec.storage import Identity
 from fedjax_rec.storage.code import describe
 from fedjax_rec.storage.folder import Output
-from fedjax_rec.storage.identity import Identity
 
 STORED = Path(__file__).parents[1] / "stored"
 KEYS = SMALL | {"rounds": 2, "privacy.epsilon_total": 8}

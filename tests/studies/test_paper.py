@@ -18,6 +18,7 @@ import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.reports.statistics import holm
 from fedjax_rec.runs.planning.memory import check_memory
+from fedjax_rec.runs.training import ending
 from fedjax_rec.runs.training.tracking import Tracker
 from fedjax_rec.studies.tune import tune
 from fedjax_rec.studies.tune.space import default_space
@@ -82,8 +83,8 @@ def test_different_splits_cannot_share_a_column(swept, tmp_path):
 
 @pytest.mark.slow
 def test_trials_compile_once_and_only_the_winner_is_tested(tmp_path, caplog, monkeypatch):
-    tests, result = [], Tracker.result
-    monkeypatch.setattr(Tracker, "result", lambda run: tests.append(1) or result(run))
+    tests, test = [], ending._test  # noqa: SLF001
+    monkeypatch.setattr(ending, "_test", lambda *arguments: tests.append(1) or test(*arguments))
     space = {"private.lr_scale": (0.3, 1e14, "log"), "sam.rho_private": "0..0.3"}
     with jax.log_compiles():
         tuning = fr.tune(config=QUICK | {"model.dim": 3}, space=space, trials=12, seeds=2, out=tmp_path)

@@ -224,7 +224,7 @@ class Client:
             score: from the parameters to `[rows]` logits; by default, the method's.
             penalty: from the parameters to a scalar, which is added to each batch's loss.
             in_turn: the parameters step one after another on each batch, and each takes a fresh gradient.
-            first_epoch: each call goes on to new shuffles. Inside `lax.scan` that count cannot advance, so pass it.
+            first_epoch: the first epoch's number, which seeds the shuffle. Pass it if you call this in `lax.scan`.
             sample_penalty: from the parameters to `[rows]`, whose mean over the batch's samples is added too. It needs
                 `client.loss=bce`.
 

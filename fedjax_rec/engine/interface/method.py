@@ -84,12 +84,77 @@ class Method:
     def __init__(self, config: Settings) -> None:
         self.config = config
 
-    def check(self) -> None:
-        """Raise `InputError` if the keys do not go together. Here every value of `config` is a plain Python value."""
+    # The steps of a round. Every method writes the first three.
 
     def parameters(self) -> Parameters:
         """Each parameter, and where it lives."""
         raise NotImplementedError
+
+    def score(self, params: Params) -> Array:
+        """The `[rows]` logits of the item rows in `params`. A row's score may not depend on other rows."""
+        raise NotImplementedError
+
+    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
+        """One client's round: its new parameters, and its upload, with an entry for each of `messages`."""
+        raise NotImplementedError
+
+    def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
+        """The server's new parameters and state, from the mean upload or what `server.rule` gives in its place.
+
+        By default `server.optimizer` steps on minus that mean. A parameter that is not `trained` has it added.
+        """
+        trained = only(stepped_names(self), shared)
+        check_shapes("The aggregate", aggregate, trained, others=True)
+        gradient = optax.tree.scale(-1, only(trained, aggregate))
+        steps, state = server_optimizer(self.config).update(gradient, state, trained)
+        steps = only(shared, aggregate) | steps
+        return shared | {name: optax.apply_updates(shared[name], step) for name, step in steps.items()}, state
+
+    # What travels, and what the server keeps.
+
+    def messages(self) -> Parameters:
+        """The shape of each part of an upload. By default a client sends a change to each shared parameter."""
+        return {name: x for name, x in self.parameters().items() if x.shared and x.sent and not x.per_client}
+
+    def statistics(self, client: Client) -> Params:
+        """Messages that need no training, such as counts. They join the upload that `update` returns."""
+        return {}
+
+    def broadcast(self, shared: Params) -> Params:
+        """What the server sends to every client, computed once a round: the shared parameters, and perhaps more.
+
+        Here and in `server_update`, `shared` also has the whole of each parameter that is `given`.
+        """
+        return shared
+
+    def download(self, sent: Params, record: Params) -> Params:
+        """What one client receives, from the broadcast and its own entry of each `per_client` parameter."""
+        return sent | record
+
+    def extra_rows(self, client: Client) -> ArrayLike:
+        """A fixed number of items whose rows join the working set, at its end unless they are in it already."""
+        return ()  # type: ignore[return-value]
+
+    def server_state(self, shared: Params) -> Any:
+        """What the server keeps from round to round beside its parameters: by default, its optimiser's state."""
+        return server_optimizer(self.config).init(only(stepped_names(self), shared))
+
+    # Private parameters that follow from the history.
+
+    def encode(self, params: Params, history: History, key: Array | None) -> Array:
+        """What takes the place of p in `score`, under a task that reads the history.
+
+        Under `NextItem` it gives `[steps, ...]`, where a step's query may not depend on later rows. Under `Star`
+        it gives one query. `key` is for dropout, and is None outside training.
+        """
+        raise NotImplementedError
+
+    def personalise(self, params: Params, client: Client) -> Params:
+        """Private parameters to score one client with, in place of its stored ones. They may not have rows.
+
+        `params` has the server's newest parameters, on the rows of the client's history.
+        """
+        return {}
 
     def fit(self, train: "scipy.sparse.csr_array") -> Params:
         """Private parameters, `[clients, ...]`, that start from a computation on the host and not from `init`.
@@ -109,36 +174,10 @@ class Method:
         fitted = self.fit(scipy.sparse.vstack([train, histories], format="csr"))
         return jax.tree.map(lambda x: x[train.shape[0] :], fitted)
 
-    def encode(self, params: Params, history: History, key: Array | None) -> Array:
-        """What takes the place of p in `score`, under a task that reads the history.
+    # What a run checks and reports.
 
-        Under `NextItem` it gives `[steps, ...]`, where a step's query may not depend on later rows. Under `Star`
-        it gives one query. `key` is for dropout, and is None outside training.
-        """
-        raise NotImplementedError
-
-    def score(self, params: Params) -> Array:
-        """The `[rows]` logits of the item rows in `params`. A row's score may not depend on other rows."""
-        raise NotImplementedError
-
-    def update(self, params: Params, client: Client) -> tuple[Params, Params]:
-        """One client's round: its new parameters, and its upload, with an entry for each of `messages`."""
-        raise NotImplementedError
-
-    def statistics(self, client: Client) -> Params:
-        """Messages that need no training, such as counts. They join the upload that `update` returns."""
-        return {}
-
-    def upload_rates(self) -> dict[str, ArrayLike]:
-        """About how many times minus its gradient each trained message is."""
-        return dict.fromkeys(self.messages(), self.config["client.lr"] * self.config["client.epochs"])
-
-    def personalise(self, params: Params, client: Client) -> Params:
-        """Private parameters to score one client with, in place of its stored ones. They may not have rows.
-
-        `params` has the server's newest parameters, on the rows of the client's history.
-        """
-        return {}
+    def check(self) -> None:
+        """Raise `InputError` if the keys do not go together. Here every value of `config` is a plain Python value."""
 
     @factored
     def reported_loss(self, params: Params, client: Client) -> Array:
@@ -153,40 +192,11 @@ class Method:
         """Scalars for the history, from the shared parameters before and after the server's step."""
         return {}
 
-    def extra_rows(self, client: Client) -> ArrayLike:
-        """A fixed number of items whose rows join the working set, at its end unless they are in it already."""
-        return ()  # type: ignore[return-value]
+    def upload_rates(self) -> dict[str, ArrayLike]:
+        """About how many times minus its gradient each trained message is."""
+        return dict.fromkeys(self.messages(), self.config["client.lr"] * self.config["client.epochs"])
 
-    def messages(self) -> Parameters:
-        """The shape of each part of an upload. By default a client sends a change to each shared parameter."""
-        return {name: x for name, x in self.parameters().items() if x.shared and x.sent and not x.per_client}
-
-    def broadcast(self, shared: Params) -> Params:
-        """What the server sends to every client, computed once a round: the shared parameters, and perhaps more.
-
-        Here and in `server_update`, `shared` also has the whole of each parameter that is `given`.
-        """
-        return shared
-
-    def download(self, sent: Params, record: Params) -> Params:
-        """What one client receives, from the broadcast and its own entry of each `per_client` parameter."""
-        return sent | record
-
-    def server_state(self, shared: Params) -> Any:
-        """What the server keeps from round to round beside its parameters: by default, its optimiser's state."""
-        return server_optimizer(self.config).init(only(stepped_names(self), shared))
-
-    def server_update(self, shared: Params, state: Any, aggregate: Params) -> tuple[Params, Any]:
-        """The server's new parameters and state, from the mean upload or what `server.rule` gives in its place.
-
-        By default `server.optimizer` steps on minus that mean. A parameter that is not `trained` has it added.
-        """
-        trained = only(stepped_names(self), shared)
-        check_shapes("The aggregate", aggregate, trained, others=True)
-        gradient = optax.tree.scale(-1, only(trained, aggregate))
-        steps, state = server_optimizer(self.config).update(gradient, state, trained)
-        steps = only(shared, aggregate) | steps
-        return shared | {name: optax.apply_updates(shared[name], step) for name, step in steps.items()}, state
+    # Optimisers for `update` to use.
 
     def optimizer(self, rate: ArrayLike, weight_decay: ArrayLike | None = None) -> optax.GradientTransformation:
         """The optimiser of `client.optimizer` at this learning rate, with `weight_decay`·θ added to the gradient."""
@@ -196,7 +206,7 @@ class Method:
         )
 
     def optimizer_along(self, rate: ArrayLike, vector: Array) -> optax.GradientTransformation:
-        """The same steps, sooner, for item rows whose gradients are all multiples of `vector`."""
+        """A faster form of `optimizer`, for item embeddings whose gradients are all multiples of `vector`."""
         fast = self.config["client.optimizer"] == "adam" and not self.config["engine.static_loops"]
         return adam_along(rate, vector) if fast else self.optimizer(rate)
 

@@ -24,7 +24,7 @@ class Parameter:
         copy_of: the shared parameter that this private one starts equal to.
         common: whether all clients start with the same value.
         per_client: with `shared`, the server holds one for each client, as `[clients, ...]`.
-        over_cohort: its message's mean is over all who were chosen, and a lost upload counts as 0.
+        over_cohort: divide the sum of its uploads by the cohort's size, and not by the number that arrived.
         given: it is data, which is never trained, billed or checkpointed. `item_features` and `user_features` arrive
             as `fr.Features`. `new_items` is `[rows]`, true for an item that nobody trains on.
         derived: a shared one that `broadcast` computes in each round, and that the server does not store.

@@ -31,6 +31,10 @@ class Population(Part):
         """How many clients it has. That may follow a traced key, up to the number that was enrolled."""
         return self.config["clients"]
 
+    def first_round(self) -> int:
+        """The first round, from 0, in which its clients upload anything."""
+        return 0
+
     def present(self, numbers: Array) -> Array:
         """Which of the enrolled clients are among those counted."""
         return numbers >= 0

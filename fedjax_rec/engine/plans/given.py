@@ -5,6 +5,7 @@ It is an argument of the program.
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -36,6 +37,20 @@ def given_of(names: set[str], data: Dataset, trained_on: Dataset | None = None) 
 def salt_of(config: KeyValues, data: Dataset) -> Params:
     """Two words that make the noise another on other training data. Two runs' noise then never cancels."""
     return {SALT: np.frombuffer(data.training_digest, "<u4", 2)} if config.get("privacy.noise_from") == "data" else {}
+
+
+def stand_ins(config: KeyValues) -> Params:
+    """Zeros in place of all the `GIVEN`, for finding shapes."""
+
+    def table(rows: int, features: int) -> FeatureTable:
+        none = jnp.zeros((1, 1), jnp.int32)
+        return FeatureTable(none, 1.0 * none, jnp.zeros((rows, features)), 0, none, jnp.zeros(rows + 1, jnp.int32), 0)
+
+    return {
+        NEW_ITEMS: jnp.zeros(config["items"], bool),
+        ITEM_FEATURES: table(config["items"], config[ITEM_FEATURES]),
+        USER_FEATURES: table(config["clients"], config[USER_FEATURES]),
+    }
 
 
 def _of_nobody(users: Encoded, count: int) -> Encoded:

@@ -23,6 +23,7 @@ class Makers(NamedTuple):
     """The classes of a run, each of which is made from its `Settings`."""
 
     method: type[Method]
+    task: type[Task]
     transforms: tuple[type[UploadTransform], ...]
     aggregator: type[Aggregator]
     populations: tuple[Callable[[Settings], Population], ...]  # the data's users first
@@ -62,7 +63,7 @@ class Plan:
 
     @cached_property
     def task(self) -> Task:
-        return self.method.task(self.config)
+        return self.makers.task(self.config)
 
     @cached_property
     def transforms(self) -> list[UploadTransform]:

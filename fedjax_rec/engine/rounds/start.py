@@ -7,11 +7,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from ..arrays import HISTORY, Params, Ragged, for_each
-from ..batching.roster import Roster
+from ..arrays import BLOCK, HISTORY, WORKING_SET, Params, Ragged, Spans, for_each
+from ..batching.roster import Roster, Shape
 from ..interface import Probe
+from ..local.tasks import ClientData
+from ..plans.given import stand_ins
 from ..plans.plan import Plan
 from ..plans.storage import Stored
 from .local_copies import blank_copies
@@ -61,3 +64,29 @@ def initial_state(plan: Plan, rosters: Sequence[Roster], seed: Array, given: Par
         copies = blank_copies(plan, shared, rosters[0], round.width(group) - group.width)
         users = replace(users, private=users.private | copies)
     return replace(state, kept=round.server.kept, clients=users)
+
+
+def state_shapes(plan: Plan, sizes: np.ndarray, probes: Sequence[Probe]) -> State:
+    """The shapes of a state, before any data is at hand. `sizes` are the lengths of the histories, or of a sample."""
+
+    def roster(population: int, clients: int) -> Roster:
+        lengths = {HISTORY: sizes, WORKING_SET: np.broadcast_to(plan.width(sizes), sizes.shape)}
+        slots = jnp.zeros(clients, jnp.int32)
+        spans = {of: Spans(slots, slots, int(clients * np.ceil(x / BLOCK).mean()) + 1) for of, x in lengths.items()}
+        items = spans[HISTORY].filled(HISTORY, slots[:1])
+        data = ClientData(slots, slots, items, dict.fromkeys(("timeline", "age", "rating"), items), {})
+        longest = int(sizes.max())
+        return Roster(data, {}, spans, population, clients, (Shape(longest, int(plan.width(longest)), 0, 1, clients),))
+
+    def state() -> State:
+        rosters = [roster(i, count) for i, count in enumerate(counts) if count]
+        return initial_state(
+            plan.at(plan.numbers, 0, stand_ins(plan.config)), rosters, jnp.zeros(2, jnp.uint32), {}, probes
+        )
+
+    counts = [int(population.count()) for population in plan.populations]
+    try:
+        return jax.eval_shape(state)
+    except Exception:
+        plan.check()  # which names the cause, if that is a key
+        raise

@@ -13,7 +13,6 @@ from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
 from fedjax_rec.data.sources.synthetic import history_lengths
 from fedjax_rec.engine import (
-    Method,
     bytes_of,
     chunk_clients,
     class_bounds,
@@ -21,10 +20,14 @@ from fedjax_rec.engine import (
     given_of,
     hidden_bytes,
     host_memory,
+    nbytes,
     only,
+    overrides,
     row_bytes,
 )
 from fedjax_rec.engine.batching.enrolment import lists_free_items
+from fedjax_rec.engine.rounds.local_copies import without_probes
+from fedjax_rec.engine.rounds.start import state_shapes
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
@@ -80,19 +83,12 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     bounds = np.array(class_bounds(sizes, plan, scale, config["rounds"]))
     padded = bounds[np.searchsorted(bounds, sizes)]
     widths = plan.width(padded)
-    history_rows = float(padded.sum()) * scale
     working_rows = float(widths.sum()) * scale
 
     chunks = {width: chunk_clients(width, plan, clients) for width in map(int, np.unique(widths))}
     block = max(width * chunk for width, chunk in chunks.items())
     a_row = row_bytes(storage) + plan.task.share_in_layers * hidden_bytes(storage)
     scratch = 16.0 * (block * a_row + max(chunks.values()) * dense_bytes(storage))
-    sharded = clients * (8 + bytes_of(storage.private, items, history_rows / clients))
-    sharded += 2 * clients * bytes_of(storage.of_populations[0], items)
-    copies = 4 * working_rows + clients * bytes_of(storage.shared, working_rows / clients)
-    replicated = (5 + 3 * config["network.delay"]) * bytes_of(storage.shared, items)
-    replicated += plan.old_tables * bytes_of(only(storage.tables, storage), items)
-    replicated += clients * bytes_of(storage.records, items)
     whole = bytes_of(storage.messages, items)
     sent_row = bytes_of(only(storage.sent_tables, storage.messages), 1)
     share = config["participation"]
@@ -103,21 +99,22 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
 
     evaluated = min(config["eval.users"] or clients, clients)
     candidates = 2 * evaluated * config["data.candidates"] * np.min_scalar_type(items).itemsize
-    lists = 4 * history_rows * (1 + (config["protocol"] == "published") + plan.task.ordered + plan.task.rated)
+    pairs = float((sizes + 2).sum()) * scale
+    lists = 4 * 1.2 * pairs * (1 + (config["protocol"] == "published") + plan.task.ordered + plan.task.rated)
     if lists_free_items(plan):
         lists += clients * items * np.min_scalar_type(items).itemsize
-    if config.method.fit is not Method.fit:
+
+    state = state_shapes(plan, sizes, config.probes)
+    sharded = nbytes(state.populations)
+    replicated = nbytes(state.with_clients()) + 2 * nbytes(state.shared)  # with a broadcast and a step
+    if overrides(config.method, "fit"):
         lists += _COPIES_IN_A_FIT * sharded
-    given = sum(x.nbytes for x in jax.tree.leaves(given_of(plan.reads, data))) if data else 0
+    if config["rounds"] > config["eval.every"] or runs > 1:  # the best round's state is kept too
+        sharded += nbytes(without_probes(state, plan).populations)
+    given = nbytes(given_of(plan.reads, data)) if data else 0
     devices = config["devices"] or jax.device_count()
-    # The state of the best round is kept beside the one in training, but without what only probes need.
-    states = 2 if config["rounds"] > config["eval.every"] or runs > 1 else 1
-    sharded = states * (sharded + (copies if plan.old_tables else 0))
-    if config.probes:
-        sharded += 16 * working_rows + (0 if plan.old_tables else copies)
     device = (runs * sharded + lists + candidates) / devices + given + runs * (2 * replicated + scratch)
     limit = config["memory.gb"] * 1e9
-    pairs = float((sizes + 2).sum()) * scale
     saving = saved * (sharded + 2 * replicated)
     program = _PROGRAM + _PROGRAM_A_CLASS * len(bounds)
     drawn = candidates / 2  # one part's, on their way to the devices

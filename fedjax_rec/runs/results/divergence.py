@@ -57,7 +57,7 @@ def describe_divergence(found: Divergence | None, round: int, config: Config, da
 
 def _rates(config: Config, data: Dataset) -> str:
     """The learning rates that are above the preset's, or else all of them."""
-    preset = config.method.presets[config["preset"]]
+    preset = config.preset
     scaled = {key: x for key, x in preset.items() if isinstance(x, Scaled)}
     preset = preset | only(scaled, replace(config, scaled=scaled).sized(data).values)
     rates = [

@@ -14,7 +14,7 @@ import pandas as pd
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset, ItemLists
-from fedjax_rec.engine import Method, Params, Plan, Simulator, State, only
+from fedjax_rec.engine import Params, Plan, Simulator, State, only, overrides
 from fedjax_rec.engine.arrays import for_each
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
@@ -120,7 +120,7 @@ class Recommender:
 
     @property
     def _fits(self) -> bool:
-        return self.config.method.fit is not Method.fit
+        return overrides(self.config.method, "fit")
 
     @cached_property
     def _whole(self) -> Dataset:

@@ -325,7 +325,7 @@ class Result(Report):
     def _left_at_defaults(self) -> str:
         """The keys that the preset leaves to validation, and that were not given."""
         config = self.resolved
-        automatic = [key for key, x in config.method.presets[config["preset"]].items() if x == "auto"]
+        automatic = [key for key, x in config.preset.items() if x == "auto"]
         return " and ".join(key for key in automatic if key not in config.given)
 
     def _forgetting(self) -> str:

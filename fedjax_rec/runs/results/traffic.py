@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import Params, Plan, Size, bytes_of, cohort_size, given_of, shapes_of
+from fedjax_rec.engine import Params, Plan, Size, bytes_of, cohort_size, given_of, nbytes, shapes_of
 
 Traffic = dict[str, int | None]
 _NAMES = ("upload_per_client", "download_per_client", "upload_per_round", "download_per_round", "private_per_client")
@@ -26,7 +26,7 @@ def traffic(config: Config, data: Dataset) -> Traffic:
     if config["eval.table"] == "local":
         private += bytes_of(plan.storage.shared, data.items)
     by_item = 4 * data.items
-    up = round(_upload_bytes(plan)) + _bytes(plan.storage.report) + by_item * plan.sampler.needs_counts
+    up = round(_upload_bytes(plan)) + nbytes(plan.storage.report) + by_item * plan.sampler.needs_counts
     down = _download_bytes(plan, data) + by_item * plan.sampler.has_weights
     cohort = int(cohort_size(np.float32(config["participation"]), data.users))
     return dict(zip(_NAMES, (up, down, up * cohort, down * cohort, round(private)), strict=True))
@@ -49,11 +49,7 @@ def _download_bytes(plan: Plan, data: Dataset) -> int:
         return plan.method.download(replace(plan, given=given).broadcast(shared), record)
 
     shapes = (shapes_of(kinds, plan.items) for kinds in (plan.storage.shared, plan.storage.records))
-    return _bytes(jax.eval_shape(download, *shapes, given_of(plan.reads, data)))
-
-
-def _bytes(shapes: Params) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+    return nbytes(jax.eval_shape(download, *shapes, given_of(plan.reads, data)))
 
 
 def describe_traffic(counts: Traffic) -> str:

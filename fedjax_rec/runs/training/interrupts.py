@@ -15,12 +15,10 @@ class Interrupted(KeyboardInterrupt):
 
 
 @contextmanager
-def deferred(wanted: bool) -> Iterator[list[int]]:
+def deferred() -> Iterator[list[int]]:
     """A list that receives the number of the first signal. A second one acts at once."""
     caught: list[int] = []
-    numbers = (
-        (signal.SIGINT, signal.SIGTERM) if wanted and threading.current_thread() is threading.main_thread() else ()
-    )
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
 
     def restore() -> None:

@@ -128,8 +128,9 @@ class Journal:
         start, self._start = self._start, None  # its arrays must not stay in memory
         return (start.state(sim, start.rounds, with_probes=True), start.progress(sim)) if start else None
 
-    def note(self, sim: Simulator, state: State, progress: Progress, last: bool, signals: list[int]) -> None:
-        """Save if it is time. After a signal, save and stop."""
+    def note(self, sim: Simulator, state: State, progress: Progress, rounds: int, signals: list[int]) -> None:
+        """Save if it is time, as it is after the last of the run's `rounds`. After a signal, save and stop."""
+        last = progress.rounds == rounds or progress.over
         due = progress.rounds % self.every == 0 if self.every else time.monotonic() >= self._due
         signal = max(signals, default=0)
         if jax.process_count() > 1:

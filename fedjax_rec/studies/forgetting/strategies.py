@@ -28,7 +28,7 @@ def exact(config: Config, before: Dataset, after: Dataset) -> Config:
 
 def _resized(config: Config, before: Dataset, after: Dataset) -> Config:
     """The values that the preset took from the data are taken again, without the users and their items."""
-    preset = only(config.values, config.method.presets[config["preset"]])
+    preset = only(config.values, config.preset)
     rules = {key: x for key, x in preset.items() if isinstance(x, Scaled)}
     # A stored run with noise may have taken them from the real histories.
     variants = config.values, without(NOISE_KEYS, config.values)

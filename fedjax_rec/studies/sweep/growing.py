@@ -1,15 +1,15 @@
 """A resumed sweep: which of its settings are stored already, and whether the new ones may stand beside them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fedjax_rec.config import KEYS, Config, data_part, inherited, same_preset
 from fedjax_rec.data import FEATURE_KEYS, reads_of
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
-from fedjax_rec.runs.training.journal import log
-from fedjax_rec.storage import Identity, completed, short_label
+from fedjax_rec.storage import SWEEP, Identity, completed, short_label
 from fedjax_rec.storage.migrations import IMPLIED_OF_DATA
 
 from .grid import Design
@@ -61,38 +61,35 @@ def grown(path: Path, stored: Outline, asked: Outline, design: Design) -> tuple[
     known = {point: i for i, point in enumerate(points(stored, False))}
     without_code = {point: i for point, i in known.items() if not stored.code[i]}
     places = [known.get(a, without_code.get(b)) for a, b in zip(points(asked, False), points(asked, True), strict=True)]
-    if difference := next(filter(None, _differences(stored, asked, places, design, keys)), None):
-        raise InputError(f"Cannot resume the sweep in {path}: {difference}.")
-    if any(
-        place is not None and not stored.code[place] and code["digests"]
-        for place, code in zip(places, asked.code, strict=True)
-    ):
-        log.warning("%s has format 1, which does not say whose code made its runs. Make sure that it was this.", path)
+    if asked.inspection != stored.inspection:
+        SWEEP.refuse(path, f"it was made by `{stored.inspection or 'sweep'}`, not `{asked.inspection or 'sweep'}`")
+    for old, new, free in _must_agree(stored, asked, places, design, keys):
+        SWEEP.check(path, old, new, KEYS, free)
     return stored.joined(asked, places)
 
 
-def _differences(
+def _must_agree(
     stored: Outline, asked: Outline, places: list[int | None], design: Design, keys: list[str]
-) -> Iterator[str | None]:
-    if asked.inspection != stored.inspection:
-        yield f"it was made by `{stored.inspection or 'sweep'}`, not `{asked.inspection or 'sweep'}`"
+) -> Iterator[tuple[Identity, Identity, Collection[str]]]:
+    """What was stored, what is asked for, and the keys in which the two may differ."""
     before = stored.identities()
     now = asked.identities()
     for place, identity in zip(places, now, strict=True):
         if place is not None:
-            yield before[place].difference(identity, KEYS, _FREE)
+            yield before[place], identity, _FREE
     if None not in places:
         return
     # A new value of the grid must come with the same other keys and code as the stored values had.
     for name, old in zip(stored.names, before, strict=True):
-        for new in [
+        alike = [
             x for x, own in zip(now, asked.names, strict=True) if own == name and x.keys["method"] == old.keys["method"]
-        ][:1]:
-            yield _code(old, keys).difference(_code(new, keys), KEYS) if "model.name" not in keys else None
+        ]
+        if alike and "model.name" not in keys:
+            yield _code(old, keys), _code(alike[0], keys), ()
         if name in design.named:
             with suppress(InputError):  # a value that was an object, and is not given again
                 again = design.resolve(name, {key: old.keys[key] for key in keys if key in old.keys})
-                yield Identity(old.keys).difference(Identity(again.values), KEYS, (*_FREE, *again.scaled))
+                yield replace(old, data=None), Identity(again.values), (*_FREE, *again.scaled)
 
     def reading(identity: Identity) -> str:
         own: Layer = {key: x for key, x in data_part(completed(identity.keys, ())).items() if x != KEYS[key].default}
@@ -100,7 +97,7 @@ def _differences(
 
     fingerprints = {reading(old): old.data for old in before}
     for new in now:
-        yield Identity({}, data=fingerprints.get(reading(new))).difference(Identity({}, data=new.data), KEYS)
+        yield Identity(data=fingerprints.get(reading(new))), Identity(data=new.data), ()
 
 
 def _code(identity: Identity, varied: list[str]) -> Identity:

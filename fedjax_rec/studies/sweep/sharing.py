@@ -10,7 +10,7 @@ import numpy as np
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import Method, Simulator, class_bounds
+from fedjax_rec.engine import Simulator, class_bounds, overrides
 from fedjax_rec.runs.planning.prepare import make_simulator
 from fedjax_rec.runs.planning.vetting import own_classes
 
@@ -33,4 +33,4 @@ def _may_trace_clients(config: Config, data: Dataset) -> bool:
     plan = config.bind(data)
     shaped = plan.storage.records or plan.aggregator.keeps_uploads or len(plan.populations) > 1
     follows_the_data = plan.reads or plan.task.rated  # in its features, or in the range of its ratings
-    return not (shaped or follows_the_data or own_classes(config) or config.method.fit is not Method.fit)
+    return not (shaped or follows_the_data or own_classes(config) or overrides(config.method, "fit"))

@@ -13,17 +13,16 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.config import CONFIG, KEYS, Config, unedited, value_of
+from fedjax_rec.engine import without
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.groups import Trait
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.reports.text import escaped
 from fedjax_rec.runs.results.files import ROUNDS, SUMMARY, read_ranks, save_result, stored_ranks, stored_traits
 from fedjax_rec.runs.results.result import Result
-from fedjax_rec.storage import UNREADABLE, Identity, Kind, Output, newest, sweep_record, with_totals
+from fedjax_rec.storage import SWEEP, UNREADABLE, Identity, Output, newest, sweep_record, with_totals
 from fedjax_rec.storage.migrations import LATER_KEYS
 
-SWEEP = Kind("a sweep", "sweep.json", 3)
-TUNING = Kind("a tuning", "tune.json", 2)
 _TELLING = ("method", "data.source", "protocol", "eval.select", "eval.context", "eval.items")
 
 RunId = tuple[int, int]  # the setting's place in the grid, and the seed
@@ -43,12 +42,7 @@ class Outline:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        stored = SWEEP.read(path)
-        try:
-            stored.pop("format")
-            return cls(**sweep_record(stored))
-        except (TypeError, KeyError) as error:
-            raise InputError(f"{path / SWEEP.record} is damaged ({error}).") from error
+        return SWEEP.read(path, lambda record: cls(**without(["format"], sweep_record(record))))
 
     @classmethod
     def of_run(cls, run: Identity) -> Self:

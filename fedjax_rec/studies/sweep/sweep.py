@@ -15,7 +15,6 @@ from fedjax_rec.data import NOTHING_HELD_OUT, SYNTHETIC, Dataset, follows_from_k
 from fedjax_rec.engine import Simulator, budgets, make_mesh
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
-from fedjax_rec.runs.layout import RUN
 from fedjax_rec.runs.planning import (
     DataSource,
     MethodSource,
@@ -30,17 +29,17 @@ from fedjax_rec.runs.planning import (
 from fedjax_rec.runs.results.files import SUMMARY, rank_columns
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.resume import Begun
-from fedjax_rec.runs.training.loop import OnRounds, train
-from fedjax_rec.runs.training.progress import round_bar
+from fedjax_rec.runs.training.ending import result_of
+from fedjax_rec.runs.training.loop import After, round_bar, train
 from fedjax_rec.runs.training.tracking import Evaluators, Tracker
-from fedjax_rec.storage import Folder, Output
+from fedjax_rec.storage import RUN, SWEEP, TUNING, Folder, Output
 
 from .grid import Design, compile_groups, covering, data_keys, families
 from .growing import grown, stored_keys
 from .reports import save_reports, save_results
 from .runs import Sweep
 from .sharing import simulators
-from .store import SWEEP, TUNING, Outline, Record, RunId, read_runs, save_run
+from .store import Outline, Record, RunId, read_runs, save_run
 from .table import SweepTable
 
 
@@ -101,12 +100,10 @@ def run_sweep(
     inspection: Inspection | None = None,
 ) -> SweepTable:
     together = Key(0).check("together", together)
-    resumed = resume and output.has(SWEEP.record)
-    stored = Outline.read(output.path) if output.path and resumed else None
+    resumed = SWEEP.resumed(output, resume)
+    stored = resumed and Outline.read(resumed)
     if stored:
         design.inherit(partial(stored_keys, stored, design))
-    else:
-        output.check_unused([SWEEP.record] if resume else [])
     configs = [setting.config for setting in design.settings]
     renamed = "data.source" in design.keys or any("data.source" in keys for keys in design.named.values())
     if renamed and data is not None and not isinstance(data, str | os.PathLike | Dataset):
@@ -120,17 +117,18 @@ def run_sweep(
     values = [config.values for config in configs]
     outline = Outline(design.keys, names, values, fingerprints, code, seeds, inspection.name if inspection else "")
     places = list(range(len(configs)))
-    if output.path and stored:
-        outline, places = grown(output.path, stored, outline, design)
-    records = read_runs(output.path, outline) if output.path and resumed else {}
+    records = {}
+    if resumed and stored:
+        outline, places = grown(resumed, stored, outline, design)
+        records = read_runs(resumed, outline)
     for place, config in zip(places, configs, strict=True):
         if any((place, seed) not in records for seed in seeds):
             check_new_run(config, files.get(data_keys(config)))
     output.check_hosts_agree(len(records))
-    output.write_record(SWEEP, asdict(outline))
+    SWEEP.write(output, asdict(outline))
 
     missing = [(i, seed) for i, place in enumerate(places) for seed in seeds if (place, seed) not in records]
-    with round_bar(sum(configs[setting]["rounds"] for setting, _ in missing), progress) as on_rounds:
+    with round_bar(sum(configs[setting]["rounds"] for setting, _ in missing), progress) as bar:
         for family in families(configs):
             to_run = [
                 {(places[i], seed): configs[i].replace({"seed": seed}) for i, seed in missing if i in group}
@@ -144,7 +142,7 @@ def run_sweep(
             ]
             sims = simulators(cover, datasets, runs=len(family[0]) * len(seeds))
             for runs, dataset, sim in zip(to_run, datasets, sims, strict=True):
-                for run, result in _train_group(sim, runs, cover, dataset, together, on_rounds) if runs else ():
+                for run, result in _train_group(sim, runs, cover, dataset, together, bar) if runs else ():
                     summary = result.summary() | ({inspection.name: inspection.measure(result)} if inspection else {})
                     records[run] = Record.of(summary, rank_columns(result), result.history)
                     if output.mine:
@@ -220,7 +218,7 @@ def _open_files(configs: Sequence[Config], source: DataSource, inspection: Inspe
 
 
 def _train_group(
-    sim: Simulator, runs: Mapping[RunId, Config], cover: Config, data: Dataset, together: int, on_rounds: OnRounds
+    sim: Simulator, runs: Mapping[RunId, Config], cover: Config, data: Dataset, together: int, bar: After
 ) -> Iterator[tuple[RunId, Result]]:
     """Train runs that share one simulator, in batches of one size, so that the round compiles once."""
     evaluators = Evaluators(sim, data, list(runs.values()))
@@ -231,8 +229,10 @@ def _train_group(
     for alike in schedules.values():
         for start in range(0, len(alike), size):
             batch = alike[start : start + size]
-            configs = [runs[run] for run in batch]
-            yield from zip(batch, map(Tracker.result, train(sim, configs, evaluators, on_rounds, size)), strict=True)
+            trackers = [Tracker(sim, runs[run], evaluators) for run in batch]
+            train(sim, trackers, [bar], size)
+            while trackers:  # so that no state outlives its result
+                yield batch[-len(trackers)], result_of(trackers.pop(0))
 
 
 def _batch_size(sim: Simulator, config: Config, data: Dataset, runs: int, asked: int) -> int:

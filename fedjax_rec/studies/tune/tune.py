@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -24,13 +25,12 @@ from fedjax_rec.runs.planning import (
     loaded,
     make_simulator,
 )
-from fedjax_rec.runs.training.loop import OnRounds, train
-from fedjax_rec.runs.training.progress import round_bar
-from fedjax_rec.runs.training.tracking import Evaluators
-from fedjax_rec.storage import Folder, Identity, Output, tuning_record
+from fedjax_rec.runs.training.ending import choose_automatic
+from fedjax_rec.runs.training.loop import After, calling, round_bar, train
+from fedjax_rec.runs.training.tracking import Evaluators, Tracker
+from fedjax_rec.storage import TUNING, Folder, Identity, Output, tuning_record
 
 from ..sweep.grid import Design, compile_groups, covering, describe
-from ..sweep.store import TUNING
 from ..sweep.sweep import run_sweep
 from ..sweep.table import SweepTable
 from .space import Choices, Space, default_space, parse_space
@@ -116,15 +116,12 @@ def tune(
     given = merged(layers)
     layers = [{key: x for key, x in layer.items() if key != "space"} for layer in layers]
     with Output.locked(out, resume, wait=resume) as output:
-        stored = (
-            tuning_record(TUNING.read(output.path)) if output.path and resume and output.has(TUNING.record) else None
-        )
+        resumed = TUNING.resumed(output, resume)
+        stored = TUNING.read(resumed, tuning_record) if resumed else {}
         if stored:  # the keys that are not given are the stored ones, whatever the presets are now
             today = resolve(layers)
             keys = stored["identity"]["keys"]
             layers = [inherited(keys, today) if same_preset(keys, today) else {}, *layers]
-        else:
-            output.check_unused([TUNING.record] if resume else [])
         base, dataset = loaded(resolve(layers), data, new=not stored)
         if not dataset.has_held_out:
             raise InputError(NOTHING_HELD_OUT)
@@ -133,10 +130,10 @@ def tune(
             space = given.get("space", stored["space"] if stored else default_space(base, given))
         axes = parse_space(space, layers)
         record = _record(base, dataset, axes, stored)
-        if stored:
-            _check_resumable(output, stored, record)
+        if resumed:
+            _check_resumable(resumed, stored, record)
         else:
-            output.write_record(TUNING, record)
+            TUNING.write(output, record)
     first = {key: base[key] for key in axes if key in base.values}
     with output.writing():
         study = Study(output.path, axes, first, base["seed"], base["rounds"])
@@ -144,11 +141,11 @@ def tune(
     run = _Trials([*layers, {"seed": record["search_seed"]}], axes, dataset, seeds)
     trials = study.limit(trials)
     to_come = max(trials - len(study.finished()), 0) * base["rounds"]
-    with round_bar(to_come, progress) as on_rounds, output.writing():
+    with round_bar(to_come, progress) as bar, output.writing():
         while len(study.finished()) < trials:
             with study.next_trial(trials) as trial:
                 if trial:
-                    study.tell(trial, *run(trial, study.values(trial) or {}, on_rounds))
+                    study.tell(trial, *run(trial, study.values(trial) or {}, bar))
             with study.alone():
                 output.write("trials.csv", to_csv(study.table()))
                 others = [] if trial else study.running()
@@ -171,11 +168,11 @@ def tune(
         best = design.settings[0].config.replace(dataset.config)
         output.write(CONFIG, best.to_toml())
         output.write("results.csv", to_csv(results))
-        output.write_record(TUNING, record | {"winner": name})
+        TUNING.write(output, record | {"winner": name})
     return Tuning(table, values, best.values, results, _warnings(axes, values, winner.user_attrs["facts"], best))
 
 
-def _record(base: Config, data: Dataset, space: Space, stored: dict[str, Any] | None) -> dict[str, Any]:
+def _record(base: Config, data: Dataset, space: Space, stored: dict[str, Any]) -> dict[str, Any]:
     """Sweeps count their seeds up from `seed`, as the winner's test does. So the search takes one from the far end."""
     seeds = {"search_seed": LARGEST_WHOLE - base["seed"], "test_seed": base["seed"]}
     if stored:
@@ -184,13 +181,12 @@ def _record(base: Config, data: Dataset, space: Space, stored: dict[str, Any] | 
     return {"identity": identity, "space": {key: str(axis) for key, axis in space.items()}} | seeds
 
 
-def _check_resumable(output: Output, stored: dict[str, Any], record: dict[str, Any]) -> None:
-    difference = Identity(**stored["identity"]).difference(
-        Identity(**record["identity"]), KEYS, ["data.source", *FEATURE_KEYS]
+def _check_resumable(path: Path, stored: dict[str, Any], record: dict[str, Any]) -> None:
+    TUNING.check(
+        path, Identity(**stored["identity"]), Identity(**record["identity"]), KEYS, ["data.source", *FEATURE_KEYS]
     )
-    if difference or stored["space"] != record["space"]:
-        difference = difference or f"its space is {describe(stored['space'])}, not {describe(record['space'])}"
-        raise InputError(f"Cannot resume the tuning in {output.path}: {difference}.")
+    if stored["space"] != record["space"]:
+        TUNING.refuse(path, f"its space is {describe(stored['space'])}, not {describe(record['space'])}")
 
 
 def _why_no_winner(trials: pd.DataFrame) -> str:
@@ -218,7 +214,7 @@ class _Trials:
             for x in (axis if isinstance(axis, Choices) else [axis.low, axis.high])
         ]
 
-    def __call__(self, trial: Any, values: Layer, on_rounds: OnRounds) -> tuple[float, dict[str, Any], bool]:
+    def __call__(self, trial: Any, values: Layer, bar: After) -> tuple[float, dict[str, Any], bool]:
         """Its score, its row of the table, and whether it was stopped for being poor."""
         try:
             config = resolve([*self._layers, values])
@@ -239,10 +235,11 @@ class _Trials:
                 poor.extend([1] if row["round"] < config["rounds"] and trial.should_prune() else [])
             return bool(poor)
 
-        [run] = train(sim, [config], evaluators, on_rounds, callback=judge, batched=True)
+        run = Tracker(sim, config, evaluators)
+        train(sim, [run], [calling(judge, every=0), bar])
         progress = run.progress
         facts = {"status": "pruned" if poor and not progress.diverged else progress.status}
-        found = {"rounds_run": len(progress.rows), "best_round": progress.best_round} | run.chosen
+        found = {"rounds_run": len(progress.rows), "best_round": progress.best_round} | choose_automatic(run)
         scores = {f"val_{name}": x for name, x in progress.validation.items()}
         return _NO_SCORE if progress.diverged else config.merit(progress.validation), facts | found | scores, bool(poor)
 
