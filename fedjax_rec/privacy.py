@@ -2,7 +2,7 @@
 
 from fedjax_rec.noise.accounting import laplace_epsilon
 from fedjax_rec.noise.clipping import clip_l1, clip_l2
-from fedjax_rec.noise.laplace import laplace_noise, pooled_laplace_noise
+from fedjax_rec.noise.mechanisms import laplace_noise, pooled_laplace_noise
 from fedjax_rec.studies.audit import audit
 from fedjax_rec.studies.forgetting.traces import audit_forgetting
 

@@ -9,7 +9,7 @@ from twin_models import SCORERS, with_factors
 
 from fedjax_rec.engine.arrays.random import in_cohort
 from fedjax_rec.engine.rounds.state import round_streams
-from fedjax_rec.noise.laplace import pooled_laplace_noise
+from fedjax_rec.noise.mechanisms import pooled_laplace_noise
 
 
 def flat(params):

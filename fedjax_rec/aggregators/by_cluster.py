@@ -1,18 +1,22 @@
-"""A mean for each cluster of clients, and the clusters themselves."""
+"""A mean for each cluster of clients, and the k-means that finds the clusters."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.nn.initializers import constant
 
 from fedjax_rec.engine import Aggregator, Parameter, Parameters, Params, Upload, add_rows, leading, masked, take
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import Key
 
-from .buckets import add_to_buckets, empty_buckets
-from .k_means import CLUSTER_COUNT, NO_CLUSTER, k_means, nearest
+from .mean import add_to_buckets, empty_buckets
 
 _STEPS = 3  # of k-means in a round, from the last round's centres
+CLUSTER_COUNT = {"cluster.count": Key(5, "the number of clusters of clients", least=1, most=100)}
+NO_CLUSTER = -1  # of a client that has not been heard
+_NUDGE = 0.1
 
 
 class ByCluster(Aggregator):
@@ -88,3 +92,26 @@ class ByCluster(Aggregator):
 
     def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
         return 3 * (1 + self.config["cluster.count"]) * whole_bytes
+
+
+def nearest(points: Array, centres: Array) -> Array:
+    """For each of `[points, dim]`, the number of the nearest of `[clusters, dim]`."""
+    return jnp.argmin((centres**2).sum(axis=1)[None] - 2 * points @ centres.T, axis=1).astype(jnp.int32)
+
+
+def moved_centres(sums: Array, members: Array, rng: Array) -> Array:
+    """Each cluster's mean. An empty one starts again beside the largest, of which it then takes a part."""
+    means = sums / jnp.where(members > 0, members, 1)[:, None]
+    largest = means[jnp.argmax(members)]
+    nudges = _NUDGE * jnp.sqrt(jnp.mean(largest**2)) * jax.random.normal(rng, means.shape, jnp.float32)
+    return jnp.where(members[:, None] > 0, means, largest[None] + nudges)
+
+
+def k_means(points: Array, known: Array, centres: Array, rng: Array, steps: int) -> Array:
+    """The `centres` after some of Lloyd's steps on those of the `points` that are `known`."""
+
+    def step(number: Array, centres: Array) -> Array:
+        joined = jax.nn.one_hot(nearest(points, centres), len(centres)) * known[:, None]
+        return moved_centres(joined.T @ points, joined.sum(axis=0), jax.random.fold_in(rng, number))
+
+    return jax.lax.fori_loop(0, steps, step, centres)

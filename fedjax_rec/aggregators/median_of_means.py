@@ -10,8 +10,7 @@ from fedjax_rec.engine import Params, Upload, add_rows, leading
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
-from .buckets import add_to_buckets, empty_buckets
-from .mean import Mean
+from .mean import Mean, add_to_buckets, empty_buckets
 
 
 class MedianOfMeans(Mean):

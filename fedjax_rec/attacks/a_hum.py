@@ -6,7 +6,7 @@ from jax import Array
 
 from fedjax_rec.engine import Client, Method, Params
 
-from .targeted import Targeted
+from .attack import Targeted
 
 _USERS = 10
 _STEPS = 30

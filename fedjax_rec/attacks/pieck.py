@@ -7,7 +7,7 @@ import numpy as np
 
 from fedjax_rec.engine import Client, Method, Parameter, Parameters, Params
 
-from .targeted import Targeted
+from .attack import Targeted
 
 _POPULAR = 150
 _FIFTHS = (2.8, 2.2, 1.6, 1.0, 0.4)  # the weights that its authors' code gives the popular rows, by their rank

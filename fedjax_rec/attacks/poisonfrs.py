@@ -9,7 +9,7 @@ from jax import Array
 from fedjax_rec.engine import Client, Method, Parameter, Parameters, Params
 from fedjax_rec.key import Key
 
-from .targeted import Targeted
+from .attack import Targeted
 
 _POPULAR = 5
 _AMPLIFICATION = 10

@@ -10,7 +10,7 @@ from typer import Option
 from fedjax_rec.config import KEYS
 from fedjax_rec.engine import make_mesh
 from fedjax_rec.storage import devices_in_words
-from fedjax_rec.storage.environment import environment
+from fedjax_rec.storage.store import environment
 from fedjax_rec.studies.bench import CLIENTS, ITEMS, bandwidth, timed_sizes
 
 from .output import say, show_table

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedjax_rec.reports import Report
-from fedjax_rec.runs.training.interrupts import Interrupted
+from fedjax_rec.runs.training.journal import Interrupted
 from fedjax_rec.studies.sweep.table import SweepTable
 
 

@@ -3,8 +3,7 @@
 from fedjax_rec.engine import Cohort, Sampler
 
 from .cluster import Cluster
-from .drawn import Poisson, Uniform
-from .loss import Loss
+from .drawn import Loss, Poisson, Uniform
 from .samplers import PopularNegatives, UniformNegatives
 
 COHORTS: dict[str, type[Cohort]] = {"uniform": Uniform, "poisson": Poisson, "loss": Loss, "cluster": Cluster}

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.aggregators.k_means import CLUSTER_COUNT, NO_CLUSTER, moved_centres, nearest
+from fedjax_rec.aggregators.by_cluster import CLUSTER_COUNT, NO_CLUSTER, moved_centres, nearest
 from fedjax_rec.engine import Clients, Cohort, Parameters, Params, take
 from fedjax_rec.engine.arrays import running_count
 from fedjax_rec.key import Key

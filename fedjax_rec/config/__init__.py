@@ -1,6 +1,6 @@
 """Layers of settings, merged and checked."""
 
-from .config import Config, as_toml, reads_order, selection
+from .config import Config, Start, as_toml, reads_order, selection
 from .guarantee import privacy_of, set_by_everyone
 from .keys import AUDIT_KEYS, KEYS, OF_FEDERATION
 from .objects import imported
@@ -18,5 +18,4 @@ from .resolver import (
     seed_list,
     value_of,
 )
-from .start import Start
 from .stored import CONFIG, inherited, same_preset, unedited

@@ -2,8 +2,9 @@
 
 import math
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 import flax.linen as nn
 import jax
@@ -16,7 +17,21 @@ from fedjax_rec.attacks.attack import fake_clients
 from fedjax_rec.cohorts import Poisson, Uniform
 from fedjax_rec.data import DATA_KEYS, Dataset
 from fedjax_rec.data.sources.synthetic import history_lengths
-from fedjax_rec.engine import Makers, Method, Plan, Population, Probe, Task, is_ours, only, rounds_drawn, without
+from fedjax_rec.engine import (
+    Makers,
+    Method,
+    Params,
+    Plan,
+    Population,
+    Probe,
+    Simulator,
+    State,
+    Task,
+    is_ours,
+    only,
+    rounds_drawn,
+    without,
+)
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import RATING_METRICS, direction
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
@@ -30,11 +45,25 @@ from fedjax_rec.storage import Identity, code
 from .keys import RUN_KEYS
 from .objects import OPTIMIZER_KEYS
 from .owners import Parts, chosen_parts
-from .start import Start
 
 Facts = tuple[tuple[str, Any], ...]
 
 _OUTSIDE_THE_ROUND = {*RUN_KEYS, *DATA_KEYS, *NOISE_KEYS, "privacy.delta", "privacy.accountant", "network.chances"}
+
+
+class Inherited(Protocol):
+    def placed(self, sim: Simulator, first_state: Callable[[Params], State]) -> State:
+        """The first state, which `first_state` makes from some shared parameters, with the inherited ones in it."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """A stored run keeps all of this but the parameters, which its checkpoints have replaced."""
+
+    note: str  # what was taken, from what
+    privacy: dict[str, Any]  # of the earlier run, with that of its own start
+    trained_on: Dataset  # its training part has all the pairs that the parameters have seen
+    parameters: Inherited | None = None
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,11 @@
 
 import numbers
 import os
+import re
+import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ from fedjax_rec.data import (
     SYNTHETIC,
     declared_range,
     feature_source,
+    reading,
 )
 from fedjax_rec.data.moments import MOMENT_KEYS
 from fedjax_rec.engine import COHORT, FunctionProbe, Implicit, Method, Probe, only, without
@@ -35,7 +39,6 @@ from .config import Config
 from .keys import KEYS, OF_CHOICES, OF_FEDERATION
 from .objects import CLASS_KEYS, as_object, is_label, object_label
 from .owners import chosen_parts, method_keys, network_keys, on_data, sampler_keys
-from .toml_files import read_toml
 from .vocabulary import our_key, our_method
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
@@ -44,6 +47,10 @@ _ENGINE_DEFAULTS = defaults(ENGINE_KEYS | Implicit.keys)
 _SHORT_NAMES = {"data": "data.source", "model": "model.name"}
 _OF_A_SPLIT: dict[str, Layer] = {"time": {"data.minimums_count": "training"}, "none": {"data.min_interactions": 1}}
 _OF_A_SOURCE = {SYNTHETIC: OF_SYNTHETIC, DATAFRAME: OF_TABLES, MATRIX: OF_TABLES}
+_MOST_CHARACTERS = 2**24
+_MOST_LEVELS = 20
+_MOST_DIGITS = 100
+_TEXT_OR_COMMENT = r'''"""[\s\S]*?"""|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|#.*'''
 
 
 class NotApplicable(InputError):
@@ -291,3 +298,26 @@ def _find_key(name: str, keys: Keys, subject: str, chosen: Layer) -> Key:
         if name in OF_CHOICES[chooser]:
             subject += f" with {chooser}={getattr(choice := chosen[chooser], '__name__', choice)}"
     raise NotApplicable(name, f"{name} does not apply to {subject}. {nearest(name, keys)}")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    with reading(path, " as TOML in UTF-8"), path.open(encoding="utf-8-sig") as file:
+        text = file.read(_MOST_CHARACTERS + 1)
+    if len(text) > _MOST_CHARACTERS:
+        raise InputError(f"{path} has more than {_MOST_CHARACTERS:,} characters, which is the limit for TOML.")
+    _check_limits(path, re.sub(_TEXT_OR_COMMENT, "x", text))
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path} is nested too deeply, or has too long a number.") from error
+
+
+def _check_limits(path: Path, structure: str) -> None:
+    """`structure` is the file without its strings and comments."""
+    depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", structure))
+    if max(depths, default=0) > _MOST_LEVELS or re.search(rf"(?:\.[\w \t-]++){{{_MOST_LEVELS}}}", structure):
+        raise InputError(f"{path} is nested more than {_MOST_LEVELS} deep, which is the limit for TOML.")
+    if re.search(rf"\b\d\w{{{_MOST_DIGITS}}}", structure):
+        raise InputError(f"{path} has a number of more than {_MOST_DIGITS} digits, which is the limit for TOML.")

@@ -95,10 +95,9 @@ from .machine.hardware import (
     set_flags,
 )
 from .machine.host import host_memory, peak_memory, return_freed_memory
-from .plans.costs import bytes_of, dense_bytes, hidden_bytes, row_bytes, score_cost
 from .plans.given import given_of
 from .plans.plan import Makers, Plan
-from .plans.storage import Storage, nbytes, shapes_of
+from .plans.storage import Storage, bytes_of, dense_bytes, hidden_bytes, nbytes, row_bytes, score_cost, shapes_of
 from .rounds.cohorts import rounds_drawn
 from .rounds.state import STATE_SPEC, ClientState, State
 from .simulator import Hyper, Simulator

@@ -1,20 +1,22 @@
-"""What studies read from a state's coming round: the uploads, their aggregate, and a learning rate."""
+"""What is read from a state's coming round: its uploads, their aggregate, a learning rate, and its faults."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .arrays import HISTORY, Params, for_each, masked, only, take
+from .arrays import HISTORY, Params, dense, for_each, masked, not_finite, only, take
 from .batching.roster import Roster, SizeClass
 from .local.optimizers import first_step
 from .machine.devices import AXIS, EVERYWHERE
 from .machine.hardware import compiler_options, jit_with
 from .plans.plan import Plan
-from .rounds.broadcast import broadcast
+from .rounds.broadcast import Broadcast, broadcast
 from .rounds.clients import clip_and_send, start_client, train_locally
+from .rounds.cohorts import choose_cohort
 from .rounds.opening import Round
 from .rounds.state import STATE_SPEC, State
 from .simulator import Simulator, play
@@ -87,3 +89,32 @@ def private_rate(sim: Simulator, state: State) -> Array:
         return jnp.stack(steps).max() if steps else jnp.full((), jnp.nan)
 
     return sim.on_devices(rate, [STATE_SPEC], EVERYWHERE, sim.hyper, state)
+
+
+def faults(plan: Plan, rosters: Sequence[Roster], state: State) -> list[dict[str, Params]]:
+    """For each roster, `[slots]` flags by name in each stage: `local`, `upload`, `sent` and `loss`."""
+    round = Round(plan, state, rosters)
+    sent = broadcast(plan, round.server)
+    return [
+        roster.gather(chosen, partial(_flags, round, sent, own.private))
+        for roster, chosen, own in zip(rosters, choose_cohort(round), state.populations, strict=True)
+    ]
+
+
+def _flags(round: Round, sent: Broadcast, private: Params, group: SizeClass, slot: Array) -> dict[str, Params]:
+    stream = round.server.streams.clients.fold(take(group.roster.data.number, slot))
+    trained = train_locally(round, sent, start_client(round, group, private, slot, stream))
+    result = clip_and_send(round, trained)
+    storage = round.storage
+
+    def flagged(values: Params, kinds: Params) -> Params:
+        """Padding may hold anything."""
+        real = {name: masked(trained.client.real, x) if kinds[name].by_item else x for name, x in dense(values).items()}
+        return {name: not_finite(x) > 0 for name, x in real.items()}
+
+    return {
+        "local": flagged(only(storage.own, trained.params), storage),
+        "upload": flagged(trained.upload, storage.messages),
+        "sent": flagged(result.upload.values, storage.messages),
+        "loss": flagged(only(["loss"], result.emitted[round.parts.index(round.measures)]["means"]), storage),
+    }

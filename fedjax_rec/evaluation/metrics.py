@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine.scores.gains import gains
+from fedjax_rec.engine.scores.held_out import gains
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import as_list
 

@@ -25,7 +25,7 @@ from fedjax_rec.engine import (
     only,
     without,
 )
-from fedjax_rec.engine.interface.server_step import server_optimizer
+from fedjax_rec.engine.interface.server import server_optimizer
 from fedjax_rec.key import Key
 
 from . import feature_rows

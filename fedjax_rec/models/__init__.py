@@ -1,7 +1,6 @@
 """Scoring models, in flax, and the low-rank buffer."""
 
-from .buffer import buffer_ratio, calibrated_score
-from .dot import Dot
+from .dot import Dot, buffer_ratio, calibrated_score
 from .mlp import MLP, NeuMF
 from .sequences import GRU, DecayedSums, SelfAttention
 

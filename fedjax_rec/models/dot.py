@@ -1,6 +1,7 @@
-"""Matrix factorisation's scorer."""
+"""Matrix factorisation's scorer, and the low-rank buffer AB that a client adds to the item table."""
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 
@@ -19,3 +20,41 @@ class Dot(nn.Module):
 def is_dot(model: nn.Module) -> bool:
     """Whether the dot product's fast paths hold. A subclass may score otherwise."""
     return type(model) is Dot
+
+
+def calibrated_score(p: Array, Q: Array, A: Array, B: Array) -> Array:
+    """(Q + AB)p, without forming AB.
+
+    Args:
+        p: `[dim]`, the user's vector.
+        Q: `[rows, dim]`, the item table.
+        A: `[rows, rank]`, the buffer's first factor. It may end before Q does.
+        B: `[rank, dim]`, its second.
+
+    Returns:
+        `[rows]` scores.
+
+    Examples:
+        >>> fr.models.calibrated_score(jnp.ones(4), jnp.ones((7, 4)), jnp.ones((7, 2)), jnp.ones((2, 4)))
+    """
+    return Q @ p + jnp.pad(A @ (B @ p), (0, len(Q) - len(A)))
+
+
+def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array) -> Array:
+    """‖AB‖/‖Q‖ over some rows.
+
+    Args:
+        Q: `[rows, dim]`, the item table.
+        A: `[rows, rank]`, the buffer's first factor.
+        B: `[rank, dim]`, its second.
+        rows: a mask of the rows that count. It may end before the table does.
+
+    Examples:
+        >>> fr.models.buffer_ratio(jnp.ones((7, 4)), jnp.ones((7, 2)), jnp.ones((2, 4)), jnp.arange(7) < 3)
+    """
+
+    Q = Q[: len(rows)]
+    A = A[: len(rows)] * rows[:, None]
+    buffer = jnp.vdot(A.T @ A, B @ B.T)
+    table = (rows.astype(Q.dtype) @ (Q * Q)).sum()
+    return jnp.sqrt(jnp.maximum(buffer, 0) / jnp.where(table > 0, table, 1))

@@ -9,15 +9,14 @@ from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Simulator
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
-from fedjax_rec.storage import Output, save_dataset
-from fedjax_rec.storage.environment import environment
+from fedjax_rec.storage import RUN, Output, save_dataset
 from fedjax_rec.storage.migrations import same_value
+from fedjax_rec.storage.store import environment
 
-from .layout import DATA, RUN, START
 from .planning import DataSource, check_memory, check_new_run, loaded, make_simulator
 from .replacing import settle
 from .results.by_client import CLIENTS
-from .results.files import RESULT_FILES
+from .results.files import DATA, RESULT_FILES, START
 from .resume import Begun
 from .starting.checks import start_from
 from .starting.earlier import Earlier

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fedjax_rec.storage import Output, forms_of
+from fedjax_rec.storage import RUN, Output, forms_of
 
-from .layout import FILES, RUN
+from .results.files import FILES
 from .training.journal import CHECKPOINTS
 
 STAGED = ".staged-run"

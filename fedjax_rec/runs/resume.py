@@ -28,12 +28,11 @@ from fedjax_rec.config import (
 from fedjax_rec.data import Dataset, reads_of
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
-from fedjax_rec.storage import UNREADABLE, Identity, load_dataset, newest, run_record
+from fedjax_rec.storage import RUN, UNREADABLE, Identity, load_dataset, newest, run_record
 
-from .layout import DATA, RUN, START
 from .planning import DataSource, open_data
 from .replacing import settle_if_need_be
-from .results.files import ROUNDS, SUMMARY
+from .results.files import DATA, ROUNDS, START, SUMMARY
 
 _FREE = ("rounds", "eval.patience")  # beside the incidental keys, those that a resumed run may change
 

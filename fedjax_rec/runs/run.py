@@ -10,18 +10,16 @@ from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Simulator, State
 from fedjax_rec.key import Layer
 from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.storage import Folder, Output
+from fedjax_rec.storage import RUN, Folder, Output
 
 from .folder import RunFolder
-from .layout import RUN
 from .planning import DataSource, MethodSource, check_no_audit, gather_layers, open_data
 from .results.by_client import CLIENTS
 from .results.files import save_result
 from .results.result import Result
 from .resume import Begun
 from .training.ending import result_of
-from .training.interrupts import deferred
-from .training.journal import Journal
+from .training.journal import Journal, deferred
 from .training.loop import After, Callback, calling, round_bar, train
 from .training.tracking import Evaluators, Tracker
 

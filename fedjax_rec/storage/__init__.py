@@ -2,7 +2,6 @@
 
 from .code import digest, names_in
 from .datasets import load_dataset, save_dataset
-from .environment import devices_in_words
 from .folder import LOCK, SUMMARY_FORMAT, UNREADABLE, Folder, Lock, Output, forms_of, newest, opened_archive
 from .migrations import (
     completed,
@@ -15,4 +14,4 @@ from .migrations import (
     with_totals,
 )
 from .snapshot import Arrays, as_dtype, from_arrays, leaf_name, to_arrays
-from .store import RUN, SWEEP, TUNING, VERTICAL, Identity
+from .store import RUN, SWEEP, TUNING, VERTICAL, Identity, devices_in_words

@@ -5,17 +5,23 @@ A record is a JSON file. It is written before any other file, and so tells our f
 
 import json
 import logging
+import platform
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
+
+import jax
 
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Keys
 
 from .folder import UNREADABLE, Output, check_format
 from .migrations import Record, completed, same_value
+
+_PACKAGES = ("fedjax-rec", "jax", "jaxlib", "flax", "optax", "numpy")
 
 
 @dataclass(frozen=True)
@@ -118,3 +124,17 @@ def _warn_once(path: Path) -> None:
         "made it. Make sure that it is the same.",
         path,
     )
+
+
+def environment(devices: int) -> dict[str, Any]:
+    return {
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
+        "device": jax.local_devices()[0].device_kind,
+        "devices": devices,
+    }
+
+
+def devices_in_words(environment: Mapping[str, Any]) -> str:
+    kind = environment["device"]
+    count = environment["devices"]
+    return f"{count} {'CPU' if kind == 'cpu' else kind} device{'s' if count > 1 else ''}"

@@ -11,8 +11,8 @@ import pandas as pd
 from fedjax_rec.config import ConfigSource, as_probes
 from fedjax_rec.engine.watching import private_rate
 from fedjax_rec.reports import Figure, Report, TableAndNotes
-from fedjax_rec.runs.layout import SKEW_FILES
 from fedjax_rec.runs.planning import DataSource, MethodSource, gather_layers
+from fedjax_rec.runs.results.files import SKEW_FILES
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.run import run_in
 from fedjax_rec.storage import SUMMARY_FORMAT, Folder, Output

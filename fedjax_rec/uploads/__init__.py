@@ -6,8 +6,7 @@ from fedjax_rec.engine import Size, Upload, UploadTransform
 
 from .compression import Feedback, LowRank, Quantise, Top
 from .drop import Drop
-from .privacy import Clip, Damp, Noise
-from .row_clip import RowClip
+from .privacy import Clip, Damp, Noise, RowClip
 
 # In their order. Each does nothing until its key turns it on.
 BUILT_IN: tuple[type[UploadTransform], ...] = (RowClip, Damp, Clip, Feedback, Top, LowRank, Quantise, Noise, Drop)

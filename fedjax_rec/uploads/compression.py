@@ -26,7 +26,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 from fedjax_rec.models.choice import vector_length
 
-from .row_clip import row_squares
+from .privacy import row_squares
 
 
 class _Compression(UploadTransform):

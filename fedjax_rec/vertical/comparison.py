@@ -13,7 +13,7 @@ from fedjax_rec.config import ConfigSource, seed_list
 from fedjax_rec.errors import InputError
 from fedjax_rec.reports import Figure, Report, TableAndNotes, to_csv
 from fedjax_rec.storage import Folder, Output, devices_in_words
-from fedjax_rec.storage.environment import environment
+from fedjax_rec.storage.store import environment
 
 from . import forgetting, store
 from .calls import prepare

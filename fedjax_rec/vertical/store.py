@@ -15,7 +15,7 @@ import numpy as np
 from fedjax_rec.config import CONFIG, as_toml, unedited
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import VERTICAL, Identity, Output, checkpoints, leaf_name
-from fedjax_rec.storage.environment import environment
+from fedjax_rec.storage.store import environment
 
 from .features import Samples, Slots
 from .federation import Federation

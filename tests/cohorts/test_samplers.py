@@ -9,7 +9,7 @@ from helpers import SMALL, assert_close, trained
 import fedjax_rec as fr
 from fedjax_rec.config import resolve
 from fedjax_rec.engine.arrays import Stream
-from fedjax_rec.engine.local.urn import Urn
+from fedjax_rec.engine.local.negatives import Urn
 from fedjax_rec.runs.results.traffic import traffic
 
 

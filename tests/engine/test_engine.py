@@ -8,7 +8,7 @@ from helpers import SMALL, assert_close, parameters, trained
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
-from fedjax_rec.engine.arrays.loops import largest
+from fedjax_rec.engine.arrays.indexing import largest
 from fedjax_rec.engine.batching.sizing import class_bounds
 from fedjax_rec.engine.local.optimizers import adam, adam_along
 

@@ -7,8 +7,7 @@ from scipy import stats
 from fedjax_rec.engine.arrays.indexing import running_sum
 from fedjax_rec.engine.arrays.random import Stream, in_cohort, permute
 from fedjax_rec.engine.local.losses import SHUFFLE_ROUNDS
-from fedjax_rec.engine.local.negatives import draw_samples
-from fedjax_rec.engine.local.urn import Urn
+from fedjax_rec.engine.local.negatives import Urn, draw_samples
 
 ROOT = Stream(jnp.uint32(1), jnp.uint32(2))
 STREAMS = ROOT.fold(jnp.arange(20_000))

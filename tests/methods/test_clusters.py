@@ -9,7 +9,7 @@ from twin import Twin, flat
 from twin_draws import Draws
 
 import fedjax_rec as fr
-from fedjax_rec.aggregators.k_means import k_means, nearest
+from fedjax_rec.aggregators.by_cluster import k_means, nearest
 from fedjax_rec.config import resolve
 from fedjax_rec.storage import to_arrays
 

@@ -11,7 +11,7 @@ from helpers import NEXT_ITEM, assert_close, by_user, command, history_of, mostl
 from twin_sequences import SCORES, summed_loss
 
 import fedjax_rec as fr
-from fedjax_rec.engine.interface.server_step import server_optimizer
+from fedjax_rec.engine.interface.server import server_optimizer
 
 EXACT = {
     "model.dim": 4,

@@ -53,3 +53,8 @@ def leading(short: Array, like: Array) -> Array:
 def masked(mask: Array, tree: Any) -> Any:
     """Zero every leaf where `mask`, which covers its first axes, is false."""
     return jax.tree.map(lambda x: jnp.where(leading(mask, x), x, 0), tree)
+
+
+def not_finite(tree: Any) -> Array:
+    """How many of a pytree's numbers are NaN or infinite."""
+    return sum(((~jnp.isfinite(x)).sum() for x in jax.tree.leaves(tree)), jnp.zeros((), int))

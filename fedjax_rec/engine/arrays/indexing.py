@@ -1,4 +1,4 @@
-"""Running sums, look-ups and scatters on one client's vectors, in the forms that XLA runs fastest under `vmap`."""
+"""Running sums, look-ups, scatters and selections, in the forms that XLA runs fastest under `vmap`."""
 
 from collections.abc import Callable
 
@@ -11,6 +11,7 @@ from jax.custom_batching import custom_vmap
 from ..machine.hardware import COMPARE_UP_TO, UNROLL_UP_TO, by_device
 
 _BLOCK = 32
+_DIGITS = (21, 11), (10, 11), (0, 10)  # a float32's bits, from the highest: where each digit begins, and its length
 
 
 def running_sum(x: Array) -> Array:
@@ -90,3 +91,44 @@ def _count_below(ordered: Array, values: Array) -> Array:
         return jnp.where(look_up(ordered, trial - 1) < values, trial, count)
 
     return jax.lax.fori_loop(0, steps, halve, jnp.zeros_like(values))
+
+
+@custom_vmap
+def largest(count: Array) -> Array:
+    """`count`, or under any number of `vmap`s its maximum over them.
+
+    A loop with a batched trip count copies its whole carry at every step. With this count it does not,
+    and its body must make the surplus steps change nothing.
+    """
+    return count
+
+
+@largest.def_vmap
+def _largest_of_batch(size: int, batched: list[bool], count: Array) -> tuple[Array, bool]:
+    return largest(count.max(axis=0) if batched[0] else count), False
+
+
+def among_largest(values: Array, count: Array) -> Array:
+    """Which of `values` are the `count` largest. Of two that tie the earlier wins. NaN and -inf never do.
+
+    The smallest winner is found one digit at a time, from a histogram of the values that agree with it so far.
+    """
+    eligible = values > -jnp.inf
+    codes = jnp.where(eligible, _in_order(values), 0)
+    bar = jnp.uint32(0)
+    for shift, length in _DIGITS:
+        agrees = (codes ^ bar) >> shift >> length == 0
+        digits = jnp.where(agrees, (codes >> shift) % 2**length, 2**length).astype(jnp.int32)
+        histogram = jnp.zeros(2**length, jnp.int32).at[digits].add(1, mode="drop", wrap_negative_indices=False)
+        above = histogram.sum() - jnp.cumsum(histogram)
+        digit = (above >= count).sum().clip(max=2**length - 1)
+        count -= above[digit]
+        bar |= digit.astype(jnp.uint32) << shift
+    ties = codes == bar
+    return eligible & ((codes > bar) | (ties & (running_count(ties) <= count)))
+
+
+def _in_order(values: Array) -> Array:
+    """Whole numbers in the same order as `values`."""
+    bits = jax.lax.bitcast_convert_type(jnp.abs(values).astype(jnp.float32), jnp.uint32)
+    return jnp.where(values < 0, jnp.uint32(2**31) - bits, jnp.uint32(2**31) + bits)

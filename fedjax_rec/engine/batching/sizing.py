@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ..machine.hardware import budgets
-from ..plans.costs import dense_bytes, hidden_bytes, row_bytes, step_cost
 from ..plans.plan import Plan
+from ..plans.storage import dense_bytes, hidden_bytes, row_bytes, step_cost
 
 _MOST_CLASSES = 6
 _LEAST_SAVING = 1e6  # in steps on a row: a few milliseconds

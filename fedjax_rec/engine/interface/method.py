@@ -18,8 +18,7 @@ from .client import Client
 from .contracts import check_shapes
 from .parameter import Parameters
 from .parts import Aggregator
-from .server import Settings
-from .server_step import server_optimizer
+from .server import Settings, server_optimizer
 
 AFFINE: set[Any] = set()
 

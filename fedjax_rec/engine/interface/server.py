@@ -1,4 +1,4 @@
-"""What is public in one round, and the settings that carry it to a part."""
+"""What is public in one round, the settings that carry it to a part, and the server's optimiser."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,11 +6,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from optax import tree
 
+from fedjax_rec.errors import InputError
+
 from ..arrays import Params, Stream, add_rows, is_outer, leading
+from ..local.optimizers import chosen_optimizer
 from .upload import Upload
+
+_OPTIONS = {"b1": "server.beta1", "b2": "server.beta2", "eps": "server.epsilon"}
+_LAST_SHARE = 0.05
+_TAKES = {"sgd": (), "momentum": ("b1",), "rmsprop": ("b2", "eps"), "fedadagrad": ("b1", "eps")}
 
 
 class Streams(NamedTuple):
@@ -130,3 +138,23 @@ def weight_of(config: Settings, history: Array, real: Array) -> Array:
 def may_be_on(value: Any) -> bool:
     """For a key that is off at 0: it is traced, or above 0."""
     return isinstance(value, Array) or value > 0
+
+
+def server_optimizer(config: Settings) -> optax.GradientTransformation:
+    choice = config["server.optimizer"]
+    named = isinstance(choice, str)
+    options = {option: config[key] for option, key in _OPTIONS.items() if key in config}
+    if unused := options.keys() - set(_TAKES.get(choice, _OPTIONS) if named else ()):
+        raise InputError(
+            f"{_OPTIONS[min(unused)]} does not apply to {choice if named else 'an optimiser of your own'}."
+        )
+    rate = config["server.lr"]
+    now = rate * _annealed(config) if may_be_on(config.get("server.anneal", 0)) else rate
+    return chosen_optimizer(choice, now, config["server.weight_decay"], rate, config["engine.static_loops"], **options)
+
+
+def _annealed(config: Settings) -> Array:
+    """The share of the server's rate that is left in this round."""
+    rounds = config["server.anneal"]
+    done = jnp.where(rounds > 0, jnp.minimum(config["round"] / jnp.maximum(rounds, 1), 1), 0)
+    return _LAST_SHARE + (1 - _LAST_SHARE) * (1 + jnp.cos(jnp.pi * done)) / 2

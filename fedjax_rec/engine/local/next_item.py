@@ -13,9 +13,8 @@ from fedjax_rec.key import Key, KeyValues
 
 from ..arrays import Params, Stream, look_up, take
 from .losses import Loss
-from .negatives import Samples, other_items
+from .negatives import Samples, Urn, other_items
 from .tasks import ClientData, History, Implicit, Task
-from .urn import Urn
 
 _DEAR_PADDING = 2**30  # padded histories of so many items in all are as bad as twice the work
 _EXCLUDED = -1e30

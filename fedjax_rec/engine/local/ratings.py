@@ -9,9 +9,8 @@ from fedjax_rec.key import Key, KeyValues
 
 from ..arrays import Stream, look_up, permute
 from .losses import SHUFFLE_ROUNDS, Loss
-from .negatives import Samples, other_items
+from .negatives import Samples, Urn, other_items
 from .tasks import ClientData, Implicit, Task
-from .urn import Urn
 
 
 def rating_scale(config: KeyValues) -> tuple[float, float]:

@@ -15,8 +15,7 @@ from fedjax_rec.key import Key, Keys, KeyValues
 
 from ..arrays import Params, Stream, masked, resized
 from .losses import LOSSES, CrossEntropy, Loss
-from .negatives import Samples, draw_samples, history_samples
-from .urn import Urn
+from .negatives import Samples, Urn, draw_samples, history_samples
 
 
 @struct.dataclass

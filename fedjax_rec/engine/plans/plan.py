@@ -13,7 +13,7 @@ from fedjax_rec.errors import InputError
 
 from ..arrays import Params, only, without
 from ..interface import Aggregator, Cohort, Method, Part, Population, Privacy, Sampler, Settings, UploadTransform
-from ..interface.server_step import server_optimizer
+from ..interface.server import server_optimizer
 from ..local.tasks import Task
 from .given import ITEM_FEATURES, NEW_ITEMS, USER_FEATURES
 from .storage import Storage

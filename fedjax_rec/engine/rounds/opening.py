@@ -14,9 +14,8 @@ from fedjax_rec.errors import InputError
 from ..arrays import Params, Stream, put, resized, take
 from ..batching.roster import Roster, SizeClass
 from ..interface import SAMPLES, Client, Part, Privacy, Server, Settings, cohort_size, weight_of
-from ..local.negatives import Samples, with_extra_rows, with_other_rows
+from ..local.negatives import Samples, Urn, with_extra_rows, with_other_rows
 from ..local.tasks import ClientData
-from ..local.urn import Urn
 from ..machine.devices import AXIS
 from ..plans.given import NEW_ITEMS, SALT
 from ..plans.plan import Plan

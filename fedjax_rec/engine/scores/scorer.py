@@ -18,8 +18,8 @@ from ..batching.roster import Roster, SizeClass
 from ..interface import check_names, overrides
 from ..machine.devices import AXIS
 from ..machine.hardware import budgets
-from ..plans.costs import score_cost
 from ..plans.plan import Plan
+from ..plans.storage import score_cost
 from ..rounds.broadcast import Broadcast
 from ..rounds.local_copies import COPY, IDS, local_scores
 from ..rounds.opening import Round

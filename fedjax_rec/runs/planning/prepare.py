@@ -26,8 +26,8 @@ from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.key import KeyValues, Layer
 
-from .context import evaluator_of_test
 from .memory import check_generator_memory, check_memory
+from .refitting import evaluator_of_test
 from .refusals import check_new_run
 from .vetting import warn_of_mistakes
 

@@ -1,4 +1,4 @@
-"""The files that hold a finished run's result."""
+"""The files of a run's folder, and how a result is written to them and read."""
 
 import json
 import zipfile
@@ -10,14 +10,20 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.config import CONFIG
 from fedjax_rec.evaluation.groups import Trait
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.storage import Output, opened_archive, rank_numbers
+from fedjax_rec.storage import RUN, Output, opened_archive, rank_numbers
 
+from .by_client import CLIENTS
 from .result import NO_RANKS, Result
 
 SUMMARY, RANKS, CURVE = RESULT_FILES = "summary.json", "ranks.npz", "curve.png"
 ROUNDS = "history.csv"
+DATA = "data.npz"
+START = "start.npz"
+SKEW_FILES = "skew.csv", "skew.png", "clients.png", "contraction.json"
+FILES = RUN.record, DATA, START, CONFIG, ROUNDS, CLIENTS, *RESULT_FILES, *SKEW_FILES  # beside a run's checkpoints
 _TEXT_AT_ONCE = 2**22  # bytes
 _MOST_TEXT = 2**31
 

@@ -26,10 +26,9 @@ from fedjax_rec.storage import SUMMARY_FORMAT, devices_in_words
 
 from .by_client import ByClient
 from .by_group import group_table
-from .clipping import describe_clipping
 from .divergence import Divergence, describe_divergence
 from .recommending import Recommender
-from .traffic import Traffic, describe_traffic
+from .traffic import Traffic, describe_clipping, describe_traffic
 
 PROTOCOLS = {
     "strict": "Protocol strict: training never saw the held-out items.",

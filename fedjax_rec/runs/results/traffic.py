@@ -1,14 +1,18 @@
-"""The bytes that a method sends and keeps."""
+"""What a run's clients send and keep: the bytes, and how the uploads met the clip."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from rich.filesize import decimal
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import Params, Plan, Size, bytes_of, cohort_size, given_of, nbytes, shapes_of
+from fedjax_rec.engine import QUANTILES, Params, Plan, Size, bytes_of, cohort_size, given_of, nbytes, shapes_of
+from fedjax_rec.noise.accounting import mechanism_of
 
 Traffic = dict[str, int | None]
 _NAMES = ("upload_per_client", "download_per_client", "upload_per_round", "download_per_round", "private_per_client")
@@ -59,3 +63,26 @@ def describe_traffic(counts: Traffic) -> str:
         "A client uploads {upload_per_client} and downloads {download_per_client} a round "
         "(the cohort, {upload_per_round} and {download_per_round}), and keeps {private_per_client} private."
     ).format(**{name: decimal(count or 0) for name, count in counts.items()})
+
+
+def clipping(config: Mapping[str, Any], rows: pd.DataFrame) -> dict[str, Any] | None:
+    """The share of uploads clipped, and each quantile of their norms as its median over the rounds."""
+    if "privacy.clip" not in config or "clipped" not in rows:
+        return None
+    norms = {f"q{q}": rows[f"upload_norm_q{q}"].median() for q in QUANTILES}
+    return {
+        "norm": mechanism_of(config).norm,
+        "clip": float(rows["clip"].iloc[-1]) if "clip" in rows else config["privacy.clip"] or None,
+        "share_clipped": float(rows["clipped"].mean()),
+        "norm_quantiles": {name: float(x) if np.isfinite(x) else None for name, x in norms.items()},
+        "outside_guarantee": True,
+    }
+
+
+def describe_clipping(found: Mapping[str, Any]) -> str:
+    norms = ", ".join("not finite" if x is None else f"{x:.3g}" for x in found["norm_quantiles"].values())
+    clipped = f"{found['share_clipped']:.0%} were clipped to {found['clip']:g}" if found["clip"] else "there is no clip"
+    return (
+        f"Uploads, measured outside any guarantee: the {', '.join(f'{q}%' for q in QUANTILES)} quantiles of their "
+        f"{found['norm']} norms are {norms}, and {clipped}."
+    )

@@ -11,7 +11,8 @@ from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import BY_CLIENT, STATE_SPEC, Hyper, Simulator, State, jit_by_work, row_bytes
-from fedjax_rec.engine.rounds.faults import faults, not_finite
+from fedjax_rec.engine.arrays import not_finite
+from fedjax_rec.engine.watching import faults
 
 from ..results.divergence import Divergence
 from .programs import Advance, on_host, stretches

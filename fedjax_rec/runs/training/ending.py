@@ -9,10 +9,10 @@ import pandas as pd
 from fedjax_rec.config import privacy_of
 from fedjax_rec.evaluation.metrics import baseline_of
 from fedjax_rec.evaluation.ranking import measured
-from fedjax_rec.storage.environment import environment
+from fedjax_rec.storage.store import environment
 
-from ..results.clipping import clipping
 from ..results.result import Result
+from ..results.traffic import clipping
 from .tracking import Scores, Tracker
 
 

@@ -1,8 +1,11 @@
-"""A run's checkpoints: when to write one, and which to go on from."""
+"""A run's checkpoints: when to write one, which to go on from, and signals that wait for one."""
 
 import logging
+import signal
+import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,12 +21,42 @@ from fedjax_rec.storage import Arrays, Output, checkpoints, from_arrays, to_arra
 
 from ..results.by_client import ByClient
 from ..results.files import ROUNDS
-from .interrupts import Interrupted
 
 CHECKPOINTS = "checkpoints"
 _TRAINING_PER_SAVING = 20
 
 log = logging.getLogger("fedjax_rec")
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run stopped on a signal, after saving. The message says how to go on."""
+
+    def __init__(self, message: str, number: int) -> None:
+        super().__init__(message)
+        self.number = number
+
+
+@contextmanager
+def deferred() -> Iterator[list[int]]:
+    """A list that receives the number of the first signal. A second one acts at once."""
+    caught: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def note(number: int, frame: object) -> None:
+        caught.append(number)
+        restore()
+
+    for number in before:
+        signal.signal(number, note)
+    try:
+        yield caught
+    finally:
+        restore()
 
 
 @dataclass

@@ -23,8 +23,7 @@ from fedjax_rec.engine import (
     jit_by_work,
     return_freed_memory,
 )
-from fedjax_rec.engine.arrays import for_each, take
-from fedjax_rec.engine.rounds.faults import not_finite
+from fedjax_rec.engine.arrays import for_each, not_finite, take
 
 _MOST_ROUNDS_A_CALL = 32
 _COST_OF_A_DRAW = 8  # in scores

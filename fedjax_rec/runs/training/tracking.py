@@ -14,7 +14,7 @@ from fedjax_rec.attacks.attack import attack_target
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Simulator, State, only, return_freed_memory
-from fedjax_rec.engine.rounds.faults import not_finite
+from fedjax_rec.engine.arrays import not_finite
 from fedjax_rec.evaluation.biases import with_biases
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
@@ -23,7 +23,7 @@ from fedjax_rec.evaluation.ranking import measured
 from fedjax_rec.key import as_list
 from fedjax_rec.storage import with_totals
 
-from ..planning.context import evaluator_of_test
+from ..planning.refitting import evaluator_of_test
 from ..results.by_client import watched_users
 from ..results.divergence import Divergence
 from ..results.traffic import traffic

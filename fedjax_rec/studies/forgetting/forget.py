@@ -14,15 +14,14 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Layer
 from fedjax_rec.runs import replacing
 from fedjax_rec.runs.folder import RunFolder
-from fedjax_rec.runs.layout import SKEW_FILES
 from fedjax_rec.runs.load_run import load_run
 from fedjax_rec.runs.planning import MethodSource, check_memory, gather_layers, make_simulator
+from fedjax_rec.runs.results.files import SKEW_FILES
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.resume import Begun
 from fedjax_rec.runs.run import finished
 from fedjax_rec.runs.starting.earlier import Earlier
-from fedjax_rec.runs.training.interrupts import Interrupted
-from fedjax_rec.runs.training.journal import log
+from fedjax_rec.runs.training.journal import Interrupted, log
 from fedjax_rec.storage import Folder, Output
 from fedjax_rec.theory import Gamma, Skew
 
