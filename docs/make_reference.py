@@ -58,6 +58,7 @@ MEMBERS = {
     fr.tasks.Ratings: [],
     fr.tasks.Star: [],
     fr.State: [],
+    fr.uploads.Noise: ["pooled", "observed"],
     fr.Simulator: ["init", "round", "observe", "inspect", "scores", "evaluate", "private"],
 }
 

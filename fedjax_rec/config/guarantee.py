@@ -6,7 +6,7 @@ from typing import Any
 from fedjax_rec.attacks.attack import fakes_in
 from fedjax_rec.data import Dataset
 from fedjax_rec.data.ratings import one_user_sets_range
-from fedjax_rec.engine import Method, Plan, vouched_for
+from fedjax_rec.engine import Method, Plan, own_members, vouched_for
 from fedjax_rec.key import KeyValues
 from fedjax_rec.noise.accounting import composed
 
@@ -61,6 +61,8 @@ def _breach(config: Config, plan: Plan, stopped_early: bool) -> str | None:
     for part in (*plan.transforms, plan.aggregator, plan.cohort, plan.sampler, fakes and fakes.attack):
         if part and not vouched_for(part):
             return f"{part.name} does not set keeps_guarantee"
+        if part and {"emit", "update"} <= own_members(part):
+            return f"{part.name} learns from what it emits, outside the noise"
     if fakes and not config["attack.target"]:
         return "everyone's histories choose the item that the attack aims at. Name one in attack.target"
     if automatic := config.automatic():

@@ -52,6 +52,7 @@ from .interface import (
     is_ours,
     may_be_on,
     overrides,
+    own_members,
     stepped_names,
     vouched_for,
     zeroed,

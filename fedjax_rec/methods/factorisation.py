@@ -24,8 +24,8 @@ from fedjax_rec.engine import (
     Params,
     Settings,
     factored,
-    is_ours,
     only,
+    own_members,
     stepped_names,
 )
 from fedjax_rec.engine.arrays import Shifted
@@ -123,7 +123,8 @@ def train_with_user_frozen(
         plain = type(method).score in AFFINE and optimizers.keys() <= {"Q", "W"}
         return plain_score(model, x) if plain else method.score(x | no_buffer)
 
-    only_a_table = _has_our_dot_score(method) and len(optimizers) == 1 and not _has_own_optimizers(method)
+    own_steps = own_members(method) & {"shared_optimizers", "shared_rates", "optimizer"}
+    only_a_table = _has_our_dot_score(method) and len(optimizers) == 1 and not own_steps
     if only_a_table:
         optimizers = {"Q": method.optimizer_along(method.config["client.lr"], params["p"])}
     if not (only_a_table and isinstance(optimizers["Q"], Linear)):
@@ -154,12 +155,6 @@ def calibrate(method: Any, params: Params, client: Client) -> Params:
 
 def _has_our_dot_score(method: Method) -> bool:
     return type(method).score in AFFINE and is_dot(method.config.model)
-
-
-def _has_own_optimizers(method: Method) -> bool:
-    """Whether a user's class may step on Q otherwise than by `client.optimizer` at `client.lr`."""
-    own = (vars(owner) for owner in type(method).__mro__ if not is_ours(owner))
-    return any(members.keys() & {"shared_optimizers", "shared_rates", "optimizer"} for members in own)
 
 
 def gradient_round(method: Any, params: Params, client: Client) -> tuple[Params, Params]:

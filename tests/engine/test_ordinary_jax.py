@@ -3,6 +3,9 @@
 import subprocess
 import sys
 
+import pytest
+from helpers import mostly_slow
+
 START = """
 import jax, jax.numpy as jnp, numpy as np, fedjax_rec as fr
 fr.use_all_cores()
@@ -68,3 +71,22 @@ def test_lapack_in_a_method_a_part_and_a_probe():
 
 def test_a_python_loop_over_ones_own_jit():
     finishes(LOOP)
+
+
+@pytest.mark.parametrize(
+    "removal",
+    mostly_slow(
+        [
+            "from jax._src import api; del api._nan_check_posthook",
+            "import sys; sys.modules['jax._src.interpreters.mlir'] = sys.modules['jax._src.distributed'] = None",
+        ],
+        "from jax._src import api; del api._nan_check_posthook",
+    ),
+)
+def test_without_a_private_name_of_jax_a_run_takes_one_device_and_says_why(removal):
+    start = START.replace("fr.use_all_cores()", "fr.use_all_cores(2)")
+    program = f"import jax\n{removal}\n{start}\nprint([fr.run('popularity', data).sim.mesh.size for _ in range(2)])"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=150)
+    assert done.stdout == "[1, 1]\n", done.stderr
+    [line] = done.stderr.splitlines()
+    assert line.startswith("Running on one CPU device: several need private names of JAX")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, history_of, parameters, process, settings
+from helpers import SMALL, assert_close, history_of, mostly_slow, parameters, process, settings
 
 import fedjax_rec as fr
 from fedjax_rec.storage import LOCK, checkpoints
@@ -212,3 +212,24 @@ def test_the_probes_memory_is_resumed(tiny, tmp_path):
     )
     pd.testing.assert_frame_equal(resumed.table, unbroken.table, check_exact=True)
     assert len(fr.load_run(tmp_path).recommend("u01", 2)) == 2
+
+
+@pytest.mark.parametrize(
+    "keys",
+    mostly_slow(
+        [
+            {"participation": 0.6, "eval.table": "local", "network.delay": 1},
+            {"attack.name": "sign-flip", "attack.share": 0.25, "probes": [fr.theory.Gamma()]},
+        ],
+        {"participation": 0.6, "eval.table": "local", "network.delay": 1},
+    ),
+    ids=["local tables", "attack"],
+)
+def test_a_run_resumes_under_other_size_classes_and_devices(tiny, keys, tmp_path):
+    keys = SMALL | {"eval.every": 2, "client.negatives": 1} | keys
+    assert len(fr.run(data=tiny, config=keys | {"engine.classes": 3}, rounds=2, out=tmp_path).sim.classes) >= 3
+    resumed = fr.run(data=tiny, config=keys, rounds=4, devices=1, out=tmp_path, resume=True)
+    unbroken = fr.run(data=tiny, config=keys, rounds=4, devices=1)
+    assert len(resumed.sim.rosters[0].classes) == 1
+    pd.testing.assert_frame_equal(history_of(tmp_path), unbroken.history.drop(columns="seconds"), rtol=1e-3)
+    assert_close(*(parameters(x.sim, x.state) for x in (resumed, unbroken)), 1e-4)

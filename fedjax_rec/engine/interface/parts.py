@@ -67,7 +67,7 @@ class Part:
 
     `keys` declares its own keys, as a method's does, and `config` holds the values of all keys.
     A run has an ε only if every part sets `keeps_guarantee`. A subclass of a built-in part must set it anew.
-    What a part emits has no clip and no noise, so a part that learns from it does not keep the guarantee.
+    What a part emits has no clip and no noise, so a run in which a part of yours has `emit` and `update` has no ε.
 
     Examples:
         >>> class Unsampled(fr.Sampler):
@@ -268,6 +268,11 @@ class Aggregator(Part):
 
 def is_ours(owner: type) -> bool:
     return owner.__module__.startswith("fedjax_rec.")
+
+
+def own_members(owner: object) -> set[str]:
+    """The names that a user's classes have written, among those of a method or a part."""
+    return {name for cls in type(owner).__mro__[:-1] if not is_ours(cls) for name in vars(cls)}
 
 
 def vouched_for(part: Part) -> bool:

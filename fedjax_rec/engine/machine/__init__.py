@@ -1,1 +1,1 @@
-"""The devices and the host, and every number that depends on them."""
+"""The devices and the host."""

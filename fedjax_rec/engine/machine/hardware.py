@@ -1,4 +1,4 @@
-"""Every number that depends on the kind of device. Those for a CPU are measured, and the others reasoned."""
+"""Sizes and compiler flags for each kind of device. Those for a CPU are measured, and the others reasoned."""
 
 import os
 from collections.abc import Callable
