@@ -1,13 +1,18 @@
-"""The options that the training commands share, and the keys that they stand for."""
+"""The options that commands share, the keys that they stand for, and JAX's start with those keys."""
 
 import csv
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 from typer import Argument, Option
 
-from fedjax_rec.config import as_layer, full_name
+from fedjax_rec.config import KEYS, ConfigSource, as_layer, full_name
+from fedjax_rec.engine import set_flags, use_all_cores
+from fedjax_rec.engine.machine.cache import keep_compiled_programs
 from fedjax_rec.errors import InputError
+
+from .hosts import join
 
 # Those of the Python calls, which a key must not pass for.
 _ARGUMENTS = "config out progress grid seeds resume together probes callback settings space trials".split()  # noqa: SIM905
@@ -64,3 +69,15 @@ def grid_axes(pairs: list[str] | None, keys: dict[str, Any]) -> dict[str, list[s
         key: [x.strip() for x in values.split(",")] if values else []
         for key, values in axes(pairs, keys, "--grid").items()
     }
+
+
+def start_jax(config: ConfigSource, keys: dict[str, Any], hosts: str | None) -> None:
+    """Make a CPU device of each core, or as many as `devices` asks for, and keep a compilation cache."""
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # only a profiler reads them, and they slow the compiler
+    if jax.config.values["jax_num_cpu_devices"] < 0:
+        use_all_cores(KEYS["devices"].check("devices", (as_layer(config) | keys).get("devices", 0)))
+    else:
+        set_flags()
+    keep_compiled_programs(least_seconds=0)
+    if hosts is not None:
+        join(hosts)

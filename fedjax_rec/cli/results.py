@@ -1,4 +1,4 @@
-"""The commands that read finished runs: `report`, `retrain` and `recommend`."""
+"""The commands that take finished runs: `report`, `retrain`, `recommend` and `forget`."""
 
 from functools import partial
 from pathlib import Path
@@ -14,11 +14,12 @@ from fedjax_rec.runs.results.recommending import latest_of
 from fedjax_rec.runs.results.result import PROTOCOLS
 from fedjax_rec.runs.retrain import retrain
 from fedjax_rec.storage import Output
+from fedjax_rec.studies.forgetting.forget import forget
+from fedjax_rec.studies.forgetting.traces import audit_forgetting
 from fedjax_rec.studies.report import report
 
 from . import options
-from .output import exit_on_signal, say, show_report, show_table
-from .startup import start_jax
+from .output import exit_on_signal, say, show_body, show_report, show_table
 
 
 def _new_file(path: Path | None) -> Output:
@@ -69,7 +70,7 @@ def retrain_command(
 ) -> None:
     """Train a run again on all its data, with what validation chose. Exits 1 if it diverges."""
     keys = {name: imported(name, x) for name, x in options.given_keys(pairs).items()}
-    start_jax(None, keys, None)
+    options.start_jax(None, keys, None)
     with exit_on_signal():
         result = retrain(folder, out=out, method=method, config=keys)
     show_report(result, out)
@@ -92,7 +93,7 @@ def recommend_command(
     if (user is not None) + everyone + (items is not None) != 1 or (everyone and not out):
         raise InputError("Give one of --user ID, --items A,B,C, and --all --out FILE.")
     output = _new_file(out)
-    start_jax(None, {}, None)
+    options.start_jax(None, {}, None)
     result = load_run(folder, method=method, config={k: imported(k, x) for k, x in options.given_keys(pairs).items()})
     own = None if items is None else options.listed_ids(items)
     rated = own and result.data.ratings is not None and all("=" in x for x in own)
@@ -109,3 +110,30 @@ def recommend_command(
         say(note)
     if result.config["protocol"] != "strict":
         say(PROTOCOLS[result.config["protocol"]])
+
+
+def forget_command(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The --out of a run. It is changed in place.")],
+    users: Annotated[list[str], Option(metavar="A,B", help="Their ids; may be repeated. Quote one that has a comma.")],
+    strategy: Annotated[
+        str | None, Option(metavar="exact|warm", help="Default: exact. Warm is quicker, and leaves traces.")
+    ] = None,
+    rounds: Annotated[int | None, Option(metavar="N", help="Of warm. Default: a tenth of the run's.")] = None,
+    audit: Annotated[bool, Option("--audit", help="Erase nothing, and measure what each strategy leaves.")] = False,
+    method: options.MethodName = None,
+    pairs: options.Set = None,
+) -> None:
+    """Erase users from a run, as if they had never taken part. Exits 1 if the new run diverges."""
+    if audit and strategy:
+        raise InputError("--audit tries both strategies, and erases nothing. Leave out --strategy.")
+    ids = [user for text in users for user in options.listed_ids(text)]
+    keys = {name: imported(name, x) for name, x in options.given_keys(pairs).items()}
+    options.start_jax(None, keys, None)
+    if audit:
+        show_body(audit_forgetting(load_run(folder, method=method, config=keys), ids, rounds=rounds))
+        say("Nothing was erased. To erase them, leave out --audit.")
+        return
+    with exit_on_signal():
+        result = forget(folder, ids, strategy or "exact", rounds=rounds, method=method, config=keys)
+    show_report(result, folder)
+    raise Exit(0 if result.status == "ok" else 1)

@@ -1,5 +1,4 @@
 """Presentation that knows no result: tables, figures and statistics."""
 
-from .report import Figure, Report, TableAndNotes
 from .statistics import holm, mean_and_margin, paired_test, with_margin
-from .tables import to_csv, to_latex, to_markdown
+from .tables import Figure, Report, TableAndNotes, to_csv, to_latex, to_markdown

@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from .text import escaped
+from .tables import escaped
 
 _INCHES_A_LETTER = 0.07
 _BELOW: Any = "outside lower center"  # matplotlib's annotations lack it

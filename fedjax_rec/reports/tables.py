@@ -1,12 +1,18 @@
-"""Tables as CSV, Markdown and LaTeX. Users' text stays text in each."""
+"""A report is a table and some notes. This file writes one as text, HTML, CSV, Markdown and LaTeX.
 
+A user's text stays text in each format: it is never read as markup or as a formula.
+"""
+
+import html
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
 
-from .text import escaped
+if TYPE_CHECKING:
+    import matplotlib.figure
 
 # A plain number, or a hyphen before letters, digits, _ and - alone, can call no function.
 _HARMLESS = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|-[\w-]*")
@@ -15,6 +21,35 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[":
 _LATEX |= {"†": r"$\dagger$", "×": r"$\times$", "*": "{*}", "≤": r"$\le$", "≥": r"$\ge$"}
 _LATIN_CAPITALS = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))  # LaTeX has no other form of these
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+Figure: TypeAlias = "matplotlib.figure.Figure"  # matplotlib is slow to import, so each `plot` imports it when called
+TableAndNotes = tuple[pd.DataFrame, list[str]]
+
+
+class Report:
+    def heading(self) -> str:
+        return ""
+
+    def as_text(self) -> TableAndNotes:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        text, notes = self.as_text()
+        return "\n".join(filter(None, [self.heading(), text.to_string(index=False) if len(text) else "", *notes]))
+
+    def _repr_html_(self) -> str:
+        return as_html(self.heading(), *self.as_text())
+
+
+def as_html(heading: str, text: pd.DataFrame, notes: list[str]) -> str:
+    lines = "<br>".join(map(html.escape, notes))
+    with pd.option_context("display.max_colwidth", None):
+        table = text.to_html(index=False, border=0) if len(text) else ""
+    return f"<p><b>{html.escape(heading)}</b></p>{table}<p>{lines}</p>"
+
+
+def escaped(text: str) -> str:
+    """With each control character but a tab or a line break as an escape, such as `\\x1b`."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 def needs_guard(text: object) -> bool:

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from fedjax_rec.config import KEYS
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.reports.text import escaped
+from fedjax_rec.reports.tables import escaped
 
 from .store import Outline
 

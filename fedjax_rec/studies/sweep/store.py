@@ -17,7 +17,7 @@ from fedjax_rec.engine import without
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.groups import Trait
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.reports.text import escaped
+from fedjax_rec.reports.tables import escaped
 from fedjax_rec.runs.results.files import ROUNDS, SUMMARY, read_ranks, save_result, stored_ranks, stored_traits
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.storage import SWEEP, UNREADABLE, Identity, Output, newest, sweep_record, with_totals

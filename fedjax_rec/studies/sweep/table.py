@@ -15,7 +15,7 @@ from fedjax_rec.evaluation.groups import activity_groups, feature_groups
 from fedjax_rec.evaluation.metrics import baseline_of
 from fedjax_rec.noise.accounting import epsilon_text
 from fedjax_rec.reports import Figure, TableAndNotes, mean_and_margin, paired_test, to_latex, to_markdown, with_margin
-from fedjax_rec.reports.report import as_html
+from fedjax_rec.reports.tables import as_html
 from fedjax_rec.runs.results.by_group import group_table
 
 from .labels import Names, labels
