@@ -14,6 +14,8 @@ from fedjax_rec.key import as_list
 CutOffs = int | Sequence[int]
 RATING_METRICS = ("rmse", "mae")
 _LOWER_IS_BETTER = ("gini", *RATING_METRICS)
+_PENALTY = 5  # on a bias's square, as if it had so many more ratings at the mean
+_SWEEPS = 10
 
 
 def direction(metric: str) -> int:
@@ -103,3 +105,21 @@ def _errors(errors: np.ndarray, owner: np.ndarray, held: np.ndarray) -> dict[str
         "rmse": rmse + influence(errors**2) / (2 * rmse or 1),
         "mae": np.abs(errors).mean() + influence(np.abs(errors)),
     }
+
+
+def with_biases(ranks: Ranks, data: Dataset) -> Ranks:
+    """`ranks` with the predictions of the baseline for ratings: their mean, plus a user's and an item's bias.
+
+    The biases are fitted to the training ratings, by alternating least squares.
+    """
+    users = data.train.owners()
+    items = data.train.items
+    ratings = data.ratings_of(data.train).astype(float)
+    mean = ratings.mean()
+    raters = np.bincount(items, minlength=data.items)
+    of_users = np.zeros(data.users)
+    for _ in range(_SWEEPS):
+        of_items = np.bincount(items, ratings - mean - of_users[users], data.items) / (raters + _PENALTY)
+        of_users = np.bincount(users, ratings - mean - of_items[items], data.users) / (data.train.sizes + _PENALTY)
+    predictions = np.clip(mean + of_users[ranks.users] + of_items[ranks.items], *data.rating_range)
+    return replace(ranks, predictions=predictions.astype(np.float32)).with_ratings(data)

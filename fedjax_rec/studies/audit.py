@@ -9,19 +9,21 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.config import ConfigSource, value_of
-from fedjax_rec.noise.accounting import epsilon_text, mechanism_of
+from fedjax_rec.evaluation.metrics import baseline_of
+from fedjax_rec.noise.accounting import NOISE_KEYS, epsilon_text, mechanism_of
 from fedjax_rec.reports import Figure, Report, TableAndNotes, to_csv
 from fedjax_rec.runs.planning import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.results.result import PROTOCOLS
 from fedjax_rec.storage import Folder, Output
 
-from . import feature_guess
 from .auditing import COLUMNS, attack_bytes, attack_run
-from .sweep.grid import Design
+from .inference import FEATURE_MEASURES
+from .sweep.grid import Design, describe
+from .sweep.runs import Sweep, floor_column
 from .sweep.sweep import Inspection, run_sweep
 from .sweep.table import SweepTable
 
-_SHOWN = ("auc", "auc_popularity", "auc_both", "tpr", "precision", "precision_rounds", *feature_guess.MEASURES)
+_SHOWN = ("auc", "auc_popularity", "auc_both", "tpr", "precision", "precision_rounds", *FEATURE_MEASURES)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,13 +36,11 @@ class AuditReport(Report):
     def table(self) -> pd.DataFrame:
         table = pd.DataFrame(self.runs).rename(columns={"epsilon_per_round": "epsilon"})
         table = table.drop(columns=["round_s", "device", "setting_id", *table.filter(like="bytes_")])
-        numbers = ("epsilon", "epsilon_total", "epsilon_lower", *COLUMNS, *feature_guess.MEASURES)
+        numbers = ("epsilon", "epsilon_total", "epsilon_lower", *COLUMNS, *FEATURE_MEASURES)
         return table.astype({name: float for name in numbers if name in table})
 
     def plot(self) -> Figure:
         """Accuracy and leakage against ε."""
-        from .audit_plot import accuracy_and_leakage
-
         return accuracy_and_leakage(self.table, self.runs.sweep)
 
     def as_text(self) -> TableAndNotes:
@@ -116,3 +116,41 @@ def audit(
         output.write("audit.csv", to_csv(report.table))
         output.plot("audit.png", report.plot)
     return report
+
+
+def accuracy_and_leakage(table: pd.DataFrame, runs: Sweep) -> Figure:
+    from fedjax_rec.reports.figures import legend_above, panels, plain
+
+    outline = runs.outline
+    metric = runs.metric(None)
+    figure, axes = panels(3, "Accuracy, and what one upload shows of a client's history", outline.protocol())
+    # Runs with no guarantee stand to the right of the others, by their noise.
+    rank = -table.get("privacy.noise", pd.Series(0, table.index))
+    epsilons = table["epsilon"].fillna(np.inf).map(lambda x: float(f"{x:.3g}"))
+    points = list(zip(epsilons, rank.where(np.isinf(epsilons), 0), strict=True))
+    ticks = sorted(set(points))
+    table = table.assign(place=list(map(ticks.index, points)))
+    others = [key for key in outline.columns if key not in NOISE_KEYS]
+    groups = table.groupby(others, sort=False) if others else [((), table)]
+    for i, (fixed, rows) in enumerate(groups):
+        name = plain(describe(dict(zip(others, fixed, strict=True))) if others else outline.settings[0]["method"])
+        means = rows.groupby("place").mean(numeric_only=True)
+        colour = f"C{i}"
+        hidden = "_" if i else ""
+        axes[0].plot(means[metric], "o-", color=colour, label=name)
+        for axis, kind in zip(axes[1:], ("auc", "tpr"), strict=True):
+            axis.plot(means[kind], "o-", color=colour, label=f"{hidden}the upload alone")
+            if f"{kind}_rounds" in means:
+                axis.plot(means[f"{kind}_rounds"], "^-.", color=colour, label=f"{hidden}several rounds")
+            axis.plot(means[f"{kind}_both"], "x:", color=colour, label=f"{hidden}with popularity")
+            axis.plot(means[f"{kind}_popularity"], "_--", color="grey", label=f"{hidden}popularity alone")
+    for i, floor in enumerate(runs.summary()[floor_column(metric)].unique()):
+        axes[0].axhline(floor, color="grey", linestyle="--", label=None if i else baseline_of(metric))
+    names = [f"{e:,g}" if e < np.inf else f"none\nnoise {-noise:g}" if noise else "none" for e, noise in ticks]
+    labels = f"test {metric}", "AUC (0.5 is chance)", "history found at 1% false positives"
+    for axis, label, limits in zip(axes, labels, ((0, None), (0.45, 1.02), (0, 1.02)), strict=True):
+        axis.set_xticks(range(len(ticks)), names, fontsize="small")
+        axis.set(xlabel="ε a round", ylabel=label, ylim=limits)
+    for axis in axes[:2]:
+        legend_above(axis)
+    return figure

@@ -14,9 +14,8 @@ from fedjax_rec.noise.accounting import mechanism_of
 from fedjax_rec.runs.planning import open_data
 from fedjax_rec.runs.results.result import Result
 
-from . import feature_guess
 from .canary import epsilon_lower_bound
-from .inference import MEASURES, attack, upload_features
+from .inference import FEATURE_MEASURES, MEASURES, attack, guess_feature, upload_features
 
 COLUMNS = tuple(f"{kind}{source}" for kind in MEASURES for source in ("", "_first", "_rounds", "_popularity", "_both"))
 _MOST_CLIENTS = 1000
@@ -37,9 +36,7 @@ def attack_run(result: Result) -> dict[str, Any]:
     """Attack the first round and the one after the best. From whichever shows more, go on for `audit.rounds`."""
     column = result.config.get("audit.feature")
     if result.status == "diverged" or result.state is None:  # an attack that fails on NaN shows no safety
-        return dict.fromkeys(
-            (*COLUMNS, *(feature_guess.MEASURES if column else ()), "audited_round", "audited_clients")
-        )
+        return dict.fromkeys((*COLUMNS, *(FEATURE_MEASURES if column else ()), "audited_round", "audited_clients"))
     data = result.data
     sim = result.sim
     users = _victims(data)
@@ -97,7 +94,7 @@ def _groups(data: Dataset, users: np.ndarray, column: str) -> np.ndarray:
 def _guess(seen: Seen, groups: np.ndarray) -> dict[str, float]:
     known = groups >= 0
     blocks = [*np.moveaxis(seen.clues[known], 2, 0), seen.sizes[known]]
-    return feature_guess.guess_feature(blocks, groups[known])
+    return guess_feature(blocks, groups[known])
 
 
 def attack_bytes(config: Config, data: Dataset | None) -> float:

@@ -20,8 +20,7 @@ from fedjax_rec.runs.results.by_group import group_table
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.storage import Folder
 
-from .sweep.labels import Names, labels
-from .sweep.runs import Sweep, floor_of
+from .sweep.runs import Names, Sweep, floor_of, labels
 from .sweep.sweep import table_of
 from .sweep.table import SweepTable
 from .tune.tune import Tuning

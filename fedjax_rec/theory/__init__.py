@@ -2,11 +2,20 @@
 
 from fedjax_rec.engine import View
 
-from .contraction import fit_rate, ratio, ratio_summary, skew_bound
+from .measures import (
+    angle,
+    calibration_terms,
+    fit_rate,
+    loss_rise,
+    ratio,
+    ratio_summary,
+    skew,
+    skew_bound,
+    skew_terms,
+    top_eigenvalue,
+)
 from .probes import Gamma, Sharpness, Skew
 from .schedules import with_aggregation_schedule, with_late_calibration
-from .sharpness import loss_rise, top_eigenvalue
-from .skew import angle, calibration_terms, skew, skew_terms
 
 __all__ = [
     "Gamma",

@@ -10,9 +10,7 @@ from optax import tree
 from fedjax_rec.engine import Method, Params, Probe, Storage, Survey, Values, View, only
 from fedjax_rec.errors import InputError
 
-from .contraction import ratio, ratio_summary
-from .sharpness import loss_rise, top_eigenvalue
-from .skew import angle, skew_terms
+from .measures import angle, loss_rise, ratio, ratio_summary, skew_terms, top_eigenvalue
 
 
 def _row_squares(method: Method, a: Params, b: Params) -> Array:

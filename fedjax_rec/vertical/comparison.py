@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.config import ConfigSource, seed_list
+from fedjax_rec.data import VALIDATION
 from fedjax_rec.errors import InputError
 from fedjax_rec.reports import Figure, Report, TableAndNotes, to_csv
 from fedjax_rec.storage import Folder, Output, devices_in_words
 from fedjax_rec.storage.store import environment
+from fedjax_rec.storage.environment import environment
+from fedjax_rec.studies.inference import roc
 
-from . import forgetting, store
+from . import store
 from .calls import prepare
 from .features import Samples
 from .federation import STRATEGIES, Federation, check_erasable, trained, without
@@ -26,6 +29,7 @@ JOINED = (0.0, 0.5, 0.8)
 TOLERANCE = 0.005
 _RATE_FACTORS = (1, 0.5, 0.2, 0.05)
 _CASE = ["joined", "strategy", "optimizer"]
+_LINES = {"scratch": "-", "rollback": "--", "warm": ":"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,8 +47,6 @@ class UnlearnReport(Report):
 
     def plot(self) -> Figure:
         """Validation AUC against the time spent retraining, for the first seed."""
-        from .plots import quality_against_time
-
         return quality_against_time(self.table, self.curves, self.party)
 
     def as_text(self) -> TableAndNotes:
@@ -68,6 +70,24 @@ class UnlearnReport(Report):
             "warm is approximate. rollback saves nothing for a party that was there from the start.",
             f"Run on {devices_in_words(environment(1))}.",
         ]
+
+
+def quality_against_time(table: pd.DataFrame, curves: pd.DataFrame, party: str) -> Figure:
+    from fedjax_rec.reports.figures import panels
+
+    table, curves = (frame[frame["seed"] == table["seed"].iloc[0]] for frame in (table, curves))
+    target = table["target_auc"].iloc[0]
+    longest = table["seconds"].max()
+    figure, axes = panels(table["joined"].nunique(), f"Retraining without {party}")
+    for axis, (joined, cases) in zip(axes, curves.groupby("joined"), strict=True):
+        for (strategy, optimizer), curve in cases.groupby(["strategy", "optimizer"], sort=False):
+            colour = f"C{OPTIMIZERS.index(optimizer)}"
+            axis.plot(curve["seconds"], curve["auc"], _LINES[strategy], color=colour, label=f"{strategy}, {optimizer}")
+        axis.axhline(target, color="grey", linewidth=1, label="target")
+        axis.set(title=f"joined at {joined:.0%}", xlabel="seconds", ylabel="validation AUC")
+        axis.set(xlim=(0, 1.4 * longest), ylim=(target - 0.04, curves["auc"].max() + 0.003))
+    figure.legend(*axes[0].get_legend_handles_labels(), frameon=False, fontsize="small", loc="outside right center")
+    return figure
 
 
 def unlearn(
@@ -174,12 +194,47 @@ class _Trial:
                 yield row | {"test_auc": federation.auc["test"], "target_auc": self._target}, curve.assign(**case)
 
     def secrets(self) -> Iterator[dict[str, Any]]:
-        samples, secret = forgetting.plant(self._base.samples, self._party, self._seed)
+        samples, secret = plant(self._base.samples, self._party, self._seed)
         other_seed = (self._seed + 2**20) % 2**30
-        reference = forgetting.logits(self._trained({f"joins.{self._party}": NEVER, "seed": other_seed}), self._party)
+        reference = logits(self._trained({f"joins.{self._party}": NEVER, "seed": other_seed}), self._party)
         planted = self.joined_at(JOINED[1], samples)
         controls = {"never_had_auc": self._baseline, "only_dropped_auc": planted}
-        measure = partial(forgetting.knowledge, reference=reference, secret=secret)
-        known = {name: measure(forgetting.logits(model, self._party)) for name, model in controls.items()}
+        measure = partial(knowledge, reference=reference, secret=secret)
+        known = {name: measure(logits(model, self._party)) for name, model in controls.items()}
         for case, federation in self._erased(planted, JOINED[1]):
-            yield case | {"secret_auc": measure(forgetting.logits(federation, self._party))} | known
+            yield case | {"secret_auc": measure(logits(federation, self._party))} | known
+
+
+def plant(samples: Samples, party: str, seed: int) -> tuple[Samples, np.ndarray]:
+    """Plant a secret in the leaving party's columns. Returns the new samples, and each validation row's secret.
+
+    The party gets one more column: the label plus a secret, which is a random function of the other parties' features.
+    The column is worth using only once the secret is taken off, so the others learn the secret, in their own weights.
+    The labels do not depend on it, so a model that never had the party cannot know it.
+    """
+    rng = np.random.default_rng(seed)
+    secret = np.zeros(len(samples.labels))
+    for own in (own for name, own in samples.parties.items() if name != party):
+        secret += rng.normal(size=own.codes.max(initial=0) + 1)[own.codes].sum(axis=1)
+        secret += own.numbers @ rng.normal(size=own.numbers.shape[1]) / np.sqrt(own.numbers.shape[1] or 1)
+    secret = (secret - secret.mean()) / (secret.std() or 1)
+    column = samples.labels - 0.5 + secret + 0.5 * rng.normal(size=len(secret))
+    own = samples.parties[party]
+    planted = replace(own, numbers=np.column_stack([own.numbers, column]).astype(np.float32))
+    return replace(samples, parties=samples.parties | {party: planted}), secret[samples.subsets == VALIDATION]
+
+
+def logits(federation: Federation, party: str) -> np.ndarray:
+    """The scores of the validation rows, with one party's output left out."""
+    others = tuple(name for name in federation.parties if name != party)
+    return federation.trainer.logits(federation.training.last.best, others, VALIDATION)
+
+
+def knowledge(scores: np.ndarray, reference: np.ndarray, secret: np.ndarray) -> float:
+    """The AUC with which the secret's sign is read from a model's scores; 0.5 is chance.
+
+    `reference` has the scores of a model that never had the party. What they explain is taken off first.
+    """
+    if not np.isfinite(scores).all():
+        return np.nan
+    return roc(np.polyval(np.polyfit(reference, scores, 1), reference) - scores, secret > 0)[0]

@@ -77,8 +77,6 @@ class Federation:
 
     def plot(self) -> Figure:
         """The validation AUC by epoch."""
-        from .plots import learning_curve
-
         return learning_curve(self.history, repr(self).partition(":")[0])
 
     def summary(self) -> dict[str, Any]:
@@ -95,6 +93,15 @@ class Federation:
         text = f"A model of {', '.join(self.parties)}: {scores}."
         how = "none of them ever influenced it" if self.exact else "this is APPROXIMATE, as warm keeps what it learnt"
         return f"{text} Erased: {', '.join(self.erased)}; {how}." if self.erased else text
+
+
+def learning_curve(rows: pd.DataFrame, title: str) -> Figure:
+    from fedjax_rec.reports.figures import panels
+
+    figure, [axis] = panels(1, title)
+    axis.plot(rows["epoch"], rows["val_auc"])
+    axis.set(xlabel="epoch", ylabel="validation AUC")
+    return figure
 
 
 def trained(trainer: Trainer) -> Federation:

@@ -12,7 +12,7 @@ from helpers import assert_close, command, settings
 import fedjax_rec as fr
 from fedjax_rec.data.split import TRAIN
 from fedjax_rec.storage import checkpoints
-from fedjax_rec.vertical import forgetting
+from fedjax_rec.vertical import comparison
 from fedjax_rec.vertical.calls import prepare
 from fedjax_rec.vertical.federation import trained
 from fedjax_rec.vertical.keys import NEVER, gather
@@ -198,11 +198,11 @@ def test_ml_100k_has_three_parties(real_data):
 
 def test_the_check_on_forgetting_finds_the_secret_in_a_model_that_only_dropped_the_party():
     base = prepare(gather(table(rows=4000), KEYS, {}), table(rows=4000))
-    samples, secret = forgetting.plant(base.samples, "[bank]", 0)
+    samples, secret = comparison.plant(base.samples, "[bank]", 0)
     planted, never, reference = (
         trained(Trainer(base.config | keys, samples, base.network.slots))
         for keys in ({}, {"joins.[bank]": NEVER}, {"joins.[bank]": NEVER, "seed": 1})
     )
-    dropped, unknowing, reference = (forgetting.logits(model, "[bank]") for model in (planted, never, reference))
-    assert forgetting.knowledge(dropped, reference, secret) > 0.8
-    assert forgetting.knowledge(unknowing, reference, secret) == pytest.approx(0.5, abs=0.15)
+    dropped, unknowing, reference = (comparison.logits(model, "[bank]") for model in (planted, never, reference))
+    assert comparison.knowledge(dropped, reference, secret) > 0.8
+    assert comparison.knowledge(unknowing, reference, secret) == pytest.approx(0.5, abs=0.15)

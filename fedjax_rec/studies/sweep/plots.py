@@ -15,8 +15,7 @@ from fedjax_rec.reports.figures import legend_below, log_axis, panels, plain
 from fedjax_rec.reports.paper import header_of
 
 from .grid import describe
-from .labels import Incomparable
-from .runs import floor_column
+from .runs import Incomparable, floor_column
 from .store import Outline
 
 _SHARES = ("hr", "ndcg", "mrr", "er", "coverage", "gini")  # metrics between 0 and 1

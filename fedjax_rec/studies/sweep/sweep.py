@@ -36,11 +36,12 @@ from fedjax_rec.storage import RUN, SWEEP, TUNING, Folder, Output
 
 from .grid import Design, compile_groups, covering, data_keys, families
 from .growing import grown, stored_keys
-from .reports import save_reports, save_results
 from .runs import Sweep
 from .sharing import simulators
 from .store import Outline, Record, RunId, read_runs, save_run
 from .table import SweepTable
+from .store import SWEEP, TUNING, Outline, Record, RunId, read_runs, save_run
+from .table import SweepTable, save_reports, save_results
 
 
 class Inspection(NamedTuple):

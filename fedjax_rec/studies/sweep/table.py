@@ -1,8 +1,10 @@
-"""What a sweep gives back: a DataFrame of runs that can summarise itself."""
+"""What a sweep gives back: a DataFrame of runs that summarises itself, and saves its tables and plots."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -14,12 +16,23 @@ from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.groups import activity_groups, feature_groups
 from fedjax_rec.evaluation.metrics import baseline_of
 from fedjax_rec.noise.accounting import epsilon_text
-from fedjax_rec.reports import Figure, TableAndNotes, mean_and_margin, paired_test, to_latex, to_markdown, with_margin
+from fedjax_rec.reports import (
+    Figure,
+    TableAndNotes,
+    mean_and_margin,
+    paired_test,
+    to_csv,
+    to_latex,
+    to_markdown,
+    with_margin,
+)
 from fedjax_rec.reports.tables import as_html
 from fedjax_rec.runs.results.by_group import group_table
+from fedjax_rec.storage import Output
 
-from .labels import Names, labels
-from .runs import Setting, Sweep, floor_column, floor_of
+from .runs import Incomparable, Names, Setting, Sweep, floor_column, floor_of, labels
+
+_ALL_PAIRS_UP_TO = 20
 
 
 class SweepTable(pd.DataFrame):
@@ -205,3 +218,35 @@ class SweepTable(pd.DataFrame):
             + (", among the settings that share the data, the protocol and that metric." if apart else ".")
         ]
         return text, [*notes, *sweep.notes(), sweep.where()]
+
+
+def save_results(table: SweepTable, output: Output) -> None:
+    output.write("results.csv", to_csv(table))
+
+
+def save_reports(table: SweepTable, output: Output) -> None:
+    sweep = table.sweep
+    summary = sweep.summary()
+    few = len(summary) <= _ALL_PAIRS_UP_TO
+    settings = sweep.outline.settings
+    arena = {i: (sweep.evaluation_set(i), settings[i]["protocol"], settings[i]["eval.context"]) for i in summary.index}
+    pairs = [(a, b) for a, b in itertools.combinations(summary.index, 2) if arena[a] == arena[b]]
+    pairs = [pair for pair in pairs if few or summary["best"][list(pair)].any()]
+    texts = {
+        "summary.csv": to_csv(summary.reset_index()),
+        "summary.md": table.report("markdown"),
+        "summary.tex": table.report("latex"),
+        "activity.csv": to_csv(table.by_activity()),
+    }
+    if pairs:
+        tests = pd.concat({pair: table.compare(*pair) for pair in pairs}, names=["setting_a", "setting_b"])
+        texts["comparisons.csv"] = to_csv(tests.reset_index())
+    save_results(table, output)
+    output.remove("comparisons.csv", "heatmap.png")  # a grown sweep may no longer have them
+    for name, text in texts.items():
+        output.write(name, text)
+    if sweep.outline.columns:
+        output.plot("lines.png", table.plot_lines)
+    if len(sweep.outline.keys) >= 2:
+        with suppress(Incomparable):
+            output.plot("heatmap.png", table.plot_heatmap)
