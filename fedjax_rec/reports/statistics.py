@@ -1,4 +1,6 @@
-"""Student's t for a mean, paired tests, and numbers as text."""
+"""Confidence intervals, t-tests and Holm's correction. SciPy imports its slow `stats` only when one is asked for."""
+
+import warnings
 
 import numpy as np
 import scipy
@@ -10,21 +12,21 @@ def mean_and_margin(values: ArrayLike) -> tuple[float, float]:
     x = np.asarray(values, float)
     if len(x) < 2:
         return float(x[0]) if len(x) else np.nan, np.nan
-    return float(x.mean()), float(scipy.special.stdtrit(len(x) - 1, 0.975) * x.std(ddof=1) / np.sqrt(len(x)))
+    standard_error = x.std(ddof=1) / np.sqrt(len(x))
+    return float(x.mean()), float(scipy.stats.t.ppf(0.975, len(x) - 1) * standard_error)
 
 
 def paired_test(differences: ArrayLike) -> dict[str, float]:
     """The mean difference, its 95% interval, and the two-sided p-value for a true mean of 0."""
     x = np.asarray(differences, float)
     mean, margin = mean_and_margin(x)
-    if margin > 0:
-        p = 2 * scipy.special.stdtr(len(x) - 1, -abs(mean) * np.sqrt(len(x)) / x.std(ddof=1))
-    else:
-        p = float(mean == 0) if margin == 0 else np.nan
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of small or constant samples
+        p = 1 if mean == margin == 0 else scipy.stats.ttest_1samp(x, 0).pvalue
     return {"n": len(x), "difference": mean, "low": mean - margin, "high": mean + margin, "p": float(p)}
 
 
 def with_margin(mean: float, margin: float, form: str = ".4f") -> str:
+    """A mean as text, such as `0.6120 ± 0.0040`. A margin that is NaN is left out."""
     if np.isnan(mean):
         return "none"
     return f"{mean:{form}}" + ("" if np.isnan(margin) else f" ± {margin:{form.removeprefix('+')}}")
@@ -43,8 +45,6 @@ def gap_test(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:
     gap = float(ours.mean() - theirs.mean()) if len(theirs) else np.nan
     if min(len(ours), len(theirs)) < 2:
         return {"gap": gap, "p": np.nan}
-    variances = np.array([x.var(ddof=1) / len(x) for x in (ours, theirs)])
-    if not variances.any():
-        return {"gap": gap, "p": float(gap == 0)}
-    freedom = variances.sum() ** 2 / (variances**2 / [len(ours) - 1, len(theirs) - 1]).sum()
-    return {"gap": gap, "p": float(2 * scipy.special.stdtr(freedom, -abs(gap) / np.sqrt(variances.sum())))}
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a constant sample
+        p = 1 if gap == 0 else scipy.stats.ttest_ind(ours, theirs, equal_var=False).pvalue
+    return {"gap": gap, "p": float(p)}

@@ -20,14 +20,18 @@ _PENALTY = 1.0  # beside a kernel whose mean diagonal is 1
 
 def upload_features(rows: np.ndarray, counts: Sequence[np.ndarray] = ()) -> np.ndarray:
     """`[items, clues]` from one upload's `[items, dim]` rows, and from any of its tables that are `[items]`."""
-    rows = np.nan_to_num(rows.astype(float), posinf=0, neginf=0)
+    rows = _finite(rows)
     along = rows @ np.linalg.eigh(rows.T @ rows)[1][:, -1]
     # The direction's sign is unknown. Negatives are the majority, early on the larger sum, and later the smaller rows.
     signs = np.sign([-np.sign(along).sum(), -along.sum(), (along**3).sum()])
     along = _squashed(along)
     length = _squashed(np.linalg.norm(rows, axis=1))
-    own = [_squashed(np.nan_to_num(np.asarray(x, float), posinf=0, neginf=0)) for x in counts]
+    own = [_squashed(_finite(x)) for x in counts]
     return np.column_stack([np.outer(along, signs), np.abs(along), length, rows.any(axis=1), *own]).astype(np.float32)
+
+
+def _finite(x: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.asarray(x, float), posinf=0, neginf=0)
 
 
 def _squashed(x: np.ndarray) -> np.ndarray:
@@ -55,7 +59,7 @@ def attack(features: np.ndarray, history: np.ndarray, counts: np.ndarray) -> dic
             both[1] @ _learn(both[0], history[known]),
         )
         for found, score in zip(results.values(), scores, strict=True):
-            found += ((*roc(*pair), precision(*pair)) for pair in zip(score, history[victims], strict=True))
+            found += map(_measures, score, history[victims])
     means = {name: np.mean(found, axis=0) for name, found in results.items()}
     return {f"{kind}{name}": float(mean[i]) for name, mean in means.items() for i, kind in enumerate(MEASURES)}
 
@@ -76,23 +80,32 @@ def _learn(features: np.ndarray, history: np.ndarray) -> np.ndarray:
     return slopes[:-1]
 
 
-def roc(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """The area under the ROC curve, and its height at `FALSE_POSITIVE_RATE`. Ties are broken at random."""
+def _guesses(scores: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    """The ROC curve in counts: the right and the wrong guesses so far, from 0, as a threshold passes each score."""
     _, level = np.unique(-scores, return_inverse=True)
-    true, false = (_running(level, side) / side.sum() for side in (labels, ~labels))
-    return float(np.trapezoid(true, false)), float(np.interp(FALSE_POSITIVE_RATE, false, true))
+    return [np.cumulative_sum(np.bincount(level, side), include_initial=True) for side in (labels, ~labels)]
 
 
-def precision(scores: np.ndarray, labels: np.ndarray) -> float:
-    """The share that is right of as many guesses as the history has items. Ties are broken at random."""
-    _, level = np.unique(-scores, return_inverse=True)
-    guesses, right = (_running(level, side) for side in (None, labels))
-    return float(np.interp(labels.sum(), guesses, right) / labels.sum())
+def roc_auc(scores: np.ndarray, labels: np.ndarray) -> float:
+    """The area under the ROC curve. A tie counts as half.
+
+    SciPy's `rankdata` gives the same in twice the time, which the clock of a vertical run would count.
+    """
+    right, wrong = _guesses(scores, labels)
+    return float(np.trapezoid(right / right[-1], wrong / wrong[-1]))
 
 
-def _running(level: np.ndarray, counted: np.ndarray | None) -> np.ndarray:
-    """How many of the `counted` entries, or of all, lie before each level."""
-    return np.cumulative_sum(np.bincount(level, counted), include_initial=True)
+def _measures(scores: np.ndarray, labels: np.ndarray) -> tuple[float, ...]:
+    """The `MEASURES` of one client's `[items]` scores. Interpolation gives the mean over all ways to break ties.
+
+    `tpr` is the share of the history that is found at `FALSE_POSITIVE_RATE`. `precision` is the share that is right
+    of as many guesses as the history has items.
+    """
+    right, wrong = _guesses(scores, labels)
+    positives = labels.sum()
+    tpr = np.interp(FALSE_POSITIVE_RATE, wrong / wrong[-1], right) / positives
+    precision = np.interp(positives, right + wrong, right) / positives
+    return roc_auc(scores, labels), tpr, precision
 
 
 def guess_feature(blocks: Sequence[np.ndarray], groups: np.ndarray) -> dict[str, float]:
@@ -105,14 +118,14 @@ def guess_feature(blocks: Sequence[np.ndarray], groups: np.ndarray) -> dict[str,
     shares = np.array([labels[fold != i].mean(axis=0) for i in range(_FOLDS)])[fold]
     found = []
     for evidence in (_held_out_evidence(_kernel(block), labels, fold) for block in blocks):
-        auc = np.mean([roc(*pair)[0] for pair in zip(evidence.T, labels.T, strict=True)])
+        auc = np.mean(list(map(roc_auc, evidence.T, labels.T)))
         found.append((float(auc), _accuracy(shares + evidence, labels)))
     return dict(zip(FEATURE_MEASURES, (*max(found), _accuracy(shares, labels)), strict=True))
 
 
 def _kernel(clues: np.ndarray) -> np.ndarray:
     """Each client's clues get length 1 first, since an upload's size says little."""
-    clues = np.nan_to_num(clues.astype(float), posinf=0, neginf=0)
+    clues = _finite(clues)
     clues /= np.maximum(np.linalg.norm(clues, axis=1, keepdims=True), 1e-300)
     clues -= clues.mean(axis=0)
     kernel = clues @ clues.T

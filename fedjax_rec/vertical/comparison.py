@@ -16,7 +16,7 @@ from fedjax_rec.reports import Figure, Report, TableAndNotes, to_csv
 from fedjax_rec.storage import Folder, Output, devices_in_words
 from fedjax_rec.storage.store import environment
 from fedjax_rec.storage.environment import environment
-from fedjax_rec.studies.inference import roc
+from fedjax_rec.studies.inference import roc_auc
 
 from . import store
 from .calls import prepare
@@ -237,4 +237,4 @@ def knowledge(scores: np.ndarray, reference: np.ndarray, secret: np.ndarray) -> 
     """
     if not np.isfinite(scores).all():
         return np.nan
-    return roc(np.polyval(np.polyfit(reference, scores, 1), reference) - scores, secret > 0)[0]
+    return roc_auc(np.polyval(np.polyfit(reference, scores, 1), reference) - scores, secret > 0)

@@ -15,7 +15,7 @@ from fedjax_rec.data import TEST, TRAIN, VALIDATION
 from fedjax_rec.engine import make_room_for_programs, warn_of_an_idle_card
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import KeyValues
-from fedjax_rec.studies.inference import roc
+from fedjax_rec.studies.inference import roc_auc
 
 from .features import Samples, Slots
 from .keys import NEVER, by_party
@@ -107,7 +107,7 @@ class Trainer:
     def auc(self, weights: Weights, present: tuple[str, ...], part: int) -> float:
         """NaN if a score is not finite."""
         logits = self.logits(weights, present, part)
-        return roc(logits, np.asarray(self.rows[part].labels) > 0)[0] if np.isfinite(logits).all() else math.nan
+        return roc_auc(logits, np.asarray(self.rows[part].labels) > 0) if np.isfinite(logits).all() else math.nan
 
     def train(self, at: Checkpoint) -> Training:
         """Go on until early stopping. While a join or a leave is still to come, a stalled model waits for it."""

@@ -5,7 +5,7 @@ from helpers import SMALL, command, settings
 from scipy import stats
 
 import fedjax_rec as fr
-from fedjax_rec.studies.inference import roc
+from fedjax_rec.studies.inference import _measures, roc_auc
 
 
 def test_roc_with_ties():
@@ -13,9 +13,10 @@ def test_roc_with_ties():
     labels = rng.random(500) < 0.2
     scores = np.round(rng.normal(size=500) + labels)
     pairs = stats.mannwhitneyu(scores[labels], scores[~labels]).statistic
-    assert roc(scores, labels)[0] == pytest.approx(pairs / labels.sum() / (~labels).sum())
-    assert roc(np.zeros(500), labels) == pytest.approx((0.5, 0.01))
-    assert roc(labels * 1.0, labels) == (1, 1)
+    assert roc_auc(scores, labels) == pytest.approx(pairs / labels.sum() / (~labels).sum())
+    assert roc_auc(np.full(500, np.nan), labels) == 0.5
+    assert _measures(np.zeros(500), labels) == pytest.approx((0.5, 0.01, labels.mean()))
+    assert _measures(labels * 1.0, labels) == (1, 1, 1)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.reports import Report, TableAndNotes, mean_and_margin, with_margin
 from fedjax_rec.runs.results.result import Result
 
-from ..inference import roc
+from ..inference import roc_auc
 from .forget import Users, as_ids, forget
 
 _HALVES = 7  # the hash that splits a history
@@ -117,5 +117,5 @@ def _recovered(result: Result, halves: Dataset) -> np.ndarray:
     hidden = halves.test.matrix(halves.items).toarray()
     ranked = hidden | ~halves.touched.matrix(halves.items).toarray()
     return np.array(
-        [roc(own[among], labels[among])[0] for own, labels, among in zip(scores, hidden, ranked, strict=True)]
+        [roc_auc(own[among], labels[among]) for own, labels, among in zip(scores, hidden, ranked, strict=True)]
     )
