@@ -25,7 +25,7 @@ def paired_test(differences: ArrayLike) -> dict[str, float]:
     return {"n": len(x), "difference": mean, "low": mean - margin, "high": mean + margin, "p": float(p)}
 
 
-def with_margin(mean: float, margin: float, form: str = ".4f") -> str:
+def with_margin(mean: float, margin: float = np.nan, form: str = ".4f") -> str:
     """A mean as text, such as `0.6120 ± 0.0040`. A margin that is NaN is left out."""
     if np.isnan(mean):
         return "none"

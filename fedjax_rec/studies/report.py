@@ -1,8 +1,8 @@
 """`fr.report`: one table for a paper, from any runs, sweeps and tunings."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,16 @@ import pandas as pd
 from fedjax_rec.config import selection
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.groups import Groups, feature_groups
-from fedjax_rec.evaluation.metrics import Ranks, baseline_of, direction
-from fedjax_rec.key import Key, KeyValues, as_list
+from fedjax_rec.evaluation.metrics import baseline_of, direction
+from fedjax_rec.key import Key, as_list
 from fedjax_rec.methods import Popularity
 from fedjax_rec.noise.accounting import epsilon_text
 from fedjax_rec.reports import Figure, Report, TableAndNotes, holm, mean_and_margin, paired_test, with_margin
 from fedjax_rec.reports.paper import Cell, as_csv, as_latex, as_markdown, header_of, plain_table
-from fedjax_rec.runs.results.by_group import group_table
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.storage import Folder
 
-from .sweep.runs import Names, Sweep, floor_of, labels
+from .sweep.runs import Names, SettingRuns, Sweep, floor_of, labels
 from .sweep.sweep import table_of
 from .sweep.table import SweepTable
 from .tune.tune import Tuning
@@ -30,6 +29,7 @@ _LEAKS = " (leaks)"
 _CONTEXTS = ("train", "validation")
 _SPREADS = {"ci": "the half-width of a 95% interval over seeds", "sd": "the standard deviation over seeds", "none": ""}
 _OF_THE_GAP = "p is the smallest of Welch's tests of a group against all other users, after Holm's correction."
+Rows = dict[str, SettingRuns]  # the settings on one data set, by their rows' labels
 _FORMATS = {"markdown": as_markdown, "csv": as_csv, "latex": as_latex}
 
 
@@ -94,95 +94,97 @@ def report(
     if best:
         table = table[table["setting_id"].isin(_best_of_each(table.sweep))]
     sweep = table.sweep
-    shown = as_list(
-        metrics.split(",")
-        if isinstance(metrics, str)
-        else metrics or list(next(iter(sweep.records.values())).summary["test"])[:4]
-    )
-    columns: dict[str, dict[str, int]] = {}
+    if isinstance(metrics, str):
+        metrics = metrics.split(",")
+    shown = as_list(metrics or list(sweep.settings[0].first.summary["test"])[:4])
     apart = _other_context(sweep)
-    for setting, (data, label) in labels(sweep.outline, sweep.settings(), names).items():
-        label += _LEAKS if sweep.outline.settings[setting]["protocol"] == "published" else ""
-        label += f" (context: {apart[setting]})" if setting in apart else ""
-        while label in columns.setdefault(data, {}):  # the same keys, and other code
-            label += "'"
-        columns[data][label] = setting
+    by_data = _rows(sweep, names, apart)
     cells = {}
     tested = set()
-    epsilons = table.summary()["epsilon_total"]
-    for data, rows in columns.items():
+    for data, rows in by_data.items():
         for metric in map(sweep.metric, shown):
-            for heading, members in _headings(sweep, rows, metric, by).items():
-                cells[data, heading], over = _column(_entries(sweep, rows, metric, members), metric, digits, spread)
+            header = header_of(metric)
+            groups = _groups(rows, by) if by else []
+            columns = {f"{header}, {by}={group}": members for group, members in groups} or {header: None}
+            for heading, members in columns.items():
+                cells[data, heading], over = _column(_entries(rows, metric, members, apart), metric, digits, spread)
                 tested |= over
             if by:
-                cells[data, f"{header_of(metric)}, p of the gap"] = _gaps(sweep, rows, metric, by)
-        if epsilons[list(rows.values())].notna().any():
-            cells[data, "ε"] = {
-                label: Cell(epsilon_text(epsilons[i]), epsilons[i], protocol=sweep.outline.settings[i]["protocol"])
-                for label, i in rows.items()
-            }
-    asked = [label for rows in columns.values() for label in rows]
-    order = list(dict.fromkeys([*asked, *(label for column in cells.values() for label in column)]))
+                cells[data, f"{header}, p of the gap"] = {
+                    label: _gap(setting, metric, groups) for label, setting in rows.items() if setting.sound(metric)
+                }
+        epsilons = {label: _epsilon(setting) for label, setting in rows.items()}
+        if not all(np.isnan(cell.value) for cell in epsilons.values()):
+            cells[data, "ε"] = epsilons
+    order = list(dict.fromkeys(chain(*by_data.values(), *cells.values())))  # the baselines come last
     frame = pd.DataFrame(
         {key: [column.get(label, Cell("")) for label in order] for key, column in cells.items()}, order
     )
-    notes = [*_explained(sweep, spread, tested, best), *([_OF_THE_GAP] if by else []), *sweep.notes()]
-    return PaperTable(frame, notes, table, names)
-
-
-def _groups(sweep: Sweep, rows: dict[str, int], by: str) -> Groups:
-    """The rows of a column share their test's users, so any run that has the feature will do."""
-    traits = [run.traits for setting in rows.values() for run in sweep.runs(setting).values()]
-    return feature_groups(max(traits, key=lambda own: (by in own, len(own))), by)
-
-
-def _headings(sweep: Sweep, rows: dict[str, int], metric: str, by: str | None) -> dict[str, np.ndarray | None]:
-    """A metric's columns, each with the mask of its users unless it has all."""
-    if not by:
-        return {header_of(metric): None}
-    return {f"{header_of(metric)}, {by}={label}": members for label, members in _groups(sweep, rows, by)}
-
-
-def _gaps(sweep: Sweep, rows: dict[str, int], metric: str, by: str) -> dict[str, Cell]:
-    cells = {}
-    for label, setting in rows.items():
-        keys = sweep.outline.settings[setting]
-        if runs := [run.ranks for run in sweep.runs(setting, metric).values()]:
-            p = group_table(runs, keys["eval.k"], metric, _groups(sweep, rows, by))["p"].min()
-            cells[label] = Cell("none" if np.isnan(p) else f"{p:.2g}", p, protocol=keys["protocol"])
-    return cells
+    notes = _explained(sweep, spread, tested, best) + ([_OF_THE_GAP] if by else [])
+    return PaperTable(frame, notes + sweep.notes(), table, names)
 
 
 def _check_splits(sweep: Sweep) -> None:
-    seen: dict[str, tuple[Any, str]] = {}
-    for setting, (data, label) in labels(sweep.outline, sweep.settings()).items():
-        (split, users), first = seen.setdefault(data, (now := sweep.evaluation_set(setting), label))
-        if now != (split, users):
-            cause = (
-                f"the split {split}, but {label} has {now[0]}"
-                if split != now[0]
-                else f"eval.users={users}, but {label} has {now[1]}"
-            )
-            raise InputError(f"These results on {data} cannot stand in one column: {first} has {cause}.")
+    """Refuse results that would share a column, but were tested on different users or items."""
+    seen: dict[str, tuple[SettingRuns, str]] = {}
+    for setting, (data, label) in labels(sweep).items():
+        first, name = seen.setdefault(data, (setting, label))
+        for what, ours, theirs in zip(
+            ("the split ", "eval.users="), first.evaluation_set, setting.evaluation_set, strict=True
+        ):
+            if ours != theirs:
+                raise InputError(
+                    f"These results on {data} cannot stand in one column: {name} has {what}{ours}, "
+                    f"but {label} has {theirs}."
+                )
 
 
 def _best_of_each(sweep: Sweep) -> list[str]:
+    """For each data set and each name or method, the id of the setting that validated best and never diverged."""
     outline = sweep.outline
-    summary = sweep.summary()
-    named = labels(sweep.outline, sweep.settings())
-    groups = [(named[i][0], outline.names[i] or outline.settings[i]["method"], sweep.contest(i)) for i in summary.index]
-    scores = sweep.merits(summary).where(summary["diverged"] == 0).fillna(-np.inf)
-    winners = scores.groupby(list(map(str, groups)), sort=False).idxmax()
-    return [outline.ids[i] for i in winners]
+    summary = sweep.with_merits(sweep.summary())
+    groups = [
+        str((data, outline.names[setting.place] or setting.keys["method"], setting.contest))
+        for setting, (data, _) in labels(sweep).items()
+    ]
+    merits = summary["merit"].where(summary["diverged"] == 0).fillna(-np.inf)
+    return [outline.ids[place] for place in merits.groupby(groups).idxmax()]
 
 
-def _other_context(sweep: Sweep) -> dict[int, str]:
-    """The settings that are not of the commonest `eval.context`, each with its own. None changes popularity."""
-    settings = sweep.outline.settings
-    contexts = {i: settings[i]["eval.context"] for i in sweep.settings() if settings[i]["method"] != Popularity.name}
+def _other_context(sweep: Sweep) -> dict[SettingRuns, str]:
+    """The settings that are not of the commonest `eval.context`, each with its own. No context changes popularity."""
+    contexts = {x: x.keys["eval.context"] for x in sweep.settings if x.keys["method"] != Popularity.name}
     commonest = max(reversed(_CONTEXTS), key=list(contexts.values()).count)
-    return {i: context for i, context in contexts.items() if context != commonest}
+    return {setting: context for setting, context in contexts.items() if context != commonest}
+
+
+def _rows(sweep: Sweep, names: Names | None, apart: dict[SettingRuns, str]) -> dict[str, Rows]:
+    """Each data set's rows. A label says if its row leaks the test, or is of another context."""
+    by_data: dict[str, Rows] = {}
+    for setting, (data, label) in labels(sweep, names).items():
+        rows = by_data.setdefault(data, {})
+        label += _LEAKS if setting.keys["protocol"] == "published" else ""
+        label += f" (context: {apart[setting]})" if setting in apart else ""
+        while label in rows:  # the same keys, and other code
+            label += "'"
+        rows[label] = setting
+    return by_data
+
+
+def _groups(rows: Rows, by: str) -> Groups:
+    """The rows of a column share their test's users, so any run that has the feature will do."""
+    traits = [run.traits for setting in rows.values() for run in setting.runs.values()]
+    return feature_groups(max(traits, key=lambda own: (by in own, len(own))), by)
+
+
+def _gap(setting: SettingRuns, metric: str, groups: Groups) -> Cell:
+    p = setting.by_group(metric, groups)["p"].min()
+    return Cell(with_margin(p, form=".2g"), p, protocol=setting.keys["protocol"])
+
+
+def _epsilon(setting: SettingRuns) -> Cell:
+    epsilon = setting.epsilon("epsilon_total")
+    return Cell(epsilon_text(epsilon), epsilon, protocol=setting.keys["protocol"])
 
 
 @dataclass(frozen=True)
@@ -190,71 +192,56 @@ class _Entry:
     """One row's results in one column."""
 
     by_seed: pd.Series  # without the seeds that diverged
-    by_user: np.ndarray | None  # as a mean over those seeds, if the stored ranks give it
-    protocol: str  # empty for a baseline, which no protocol changes
+    by_user: np.ndarray  # the mean over those seeds. Empty if the stored ranks do not give it
+    protocol: str = ""  # empty for a baseline, which no protocol changes
     diverged: int = 0
     in_context: bool = True
 
 
-def _entries(sweep: Sweep, rows: dict[str, int], metric: str, members: np.ndarray | None) -> dict[str, _Entry]:
+def _entries(rows: Rows, metric: str, members: np.ndarray | None, apart: Container[SettingRuns]) -> dict[str, _Entry]:
+    """A column's results, on all users or on the mask `members`. The baseline is added, unless a row stands for it."""
     entries = {}
-    apart = _other_context(sweep)
     for label, setting in rows.items():
-        runs = sweep.runs(setting, metric)
-        keys = sweep.outline.settings[setting]
-        by_user = {seed: _by_user(run.ranks, keys, metric, members) for seed, run in runs.items()}
-        known = [x for x in by_user.values() if x is not None]
-        means = {seed: run.summary["test"][metric] for seed, run in runs.items()}
+        by_user = setting.by_user(metric, members)
         entries[label] = _Entry(
-            by_seed=pd.Series(
-                means if members is None else dict(zip(runs, map(np.mean, known), strict=True)), dtype=float
-            ),
-            by_user=np.mean(known, axis=0) if known else None,
-            protocol=keys["protocol"],
-            diverged=sum(run.summary["status"] != "ok" for run in sweep.runs(setting).values()),
+            by_seed=setting.by_seed(metric) if members is None else by_user.mean(),
+            by_user=by_user.mean(axis=1).to_numpy(),
+            protocol=setting.keys["protocol"],
+            diverged=setting.diverged,
             in_context=setting not in apart,
         )
-    chosen = [sweep.outline.settings[setting] for setting in rows.values()]
     baseline = baseline_of(metric)
-    if baseline in rows or any((x["method"], x["protocol"]) == (baseline, "strict") for x in chosen):
+    if baseline in rows or any(x.keys["method"] == baseline and x.keys["protocol"] == "strict" for x in rows.values()):
         return entries
-    return entries | _baseline(sweep, rows, metric, members)
+    return entries | _baseline(rows, metric, members)
 
 
-def _by_user(ranks: Ranks, keys: KeyValues, metric: str, members: np.ndarray | None) -> np.ndarray | None:
-    if members is None:
-        return ranks.per_user(keys["eval.k"]).get(metric)
-    return ranks.of_groups([members], keys["eval.k"], metric)[0]
-
-
-def _baseline(sweep: Sweep, rows: dict[str, int], metric: str, members: np.ndarray | None) -> dict[str, _Entry]:
-    """Every run holds the baselines' results in its own test."""
-    known = [
-        (run, sweep.outline.settings[setting])
-        for setting in rows.values()
-        for run in sweep.runs(setting).values()
-        if floor_of(run.summary, metric) is not None and (members is None or run.popularity)
-    ]
-    if not known:
-        return {}
-    run, keys = max(known, key=lambda pair: pair[0].popularity is not None)
-    by_user = _by_user(run.popularity, keys, metric, members) if run.popularity else None
-    mean = floor_of(run.summary, metric) if members is None or by_user is None else by_user.mean()
-    return {baseline_of(metric): _Entry(pd.Series([mean], dtype=float), by_user, "")}
+def _baseline(rows: Rows, metric: str, members: np.ndarray | None) -> dict[str, _Entry]:
+    """The baseline's entry. Every run holds its mean, and all but those of older formats hold its ranks too."""
+    runs = [(x, run) for x in rows.values() for run in x.runs.values() if floor_of(run, metric) is not None]
+    for setting, run in runs:
+        if run.popularity:
+            by_user = setting.per_user(run.popularity, metric, members)
+            mean = floor_of(run, metric) if members is None else by_user.mean()
+            return {baseline_of(metric): _Entry(pd.Series([mean]), by_user)}
+    if runs and members is None:
+        _, run = runs[0]
+        return {baseline_of(metric): _Entry(pd.Series([floor_of(run, metric)]), np.zeros(0))}
+    return {}
 
 
 def _column(entries: dict[str, _Entry], metric: str, digits: int, spread: str) -> tuple[dict[str, Cell], set[str]]:
-    """The cells, and what the tests against the best were paired over."""
-    sign = direction(metric)
+    """A column's cells, each ranked and tested against the best; and what the tests were paired over."""
     barred = "published" if any(x.protocol == "strict" for x in entries.values()) else None
     competing = [label for label, x in entries.items() if len(x.by_seed) and x.protocol != barred and x.in_context]
-    order = sorted(competing, key=lambda label: -sign * entries[label].by_seed.mean())
+    order = sorted(competing, key=lambda label: -direction(metric) * entries[label].by_seed.mean())
     tests = {}
     over = set()
     for label in order[1:]:
         differences, unit = _differences(entries[order[0]], entries[label])
         tests[label] = paired_test(differences)["p"]
-        over |= {unit} if len(differences) > 1 else set()
+        if len(differences) > 1:
+            over.add(unit)
     corrected = dict(zip(tests, holm(list(tests.values())), strict=True))
     shown = list(dict.fromkeys(f"{entries[label].by_seed.mean():.{digits}f}" for label in order))
     cells = {}
@@ -277,22 +264,24 @@ def _column(entries: dict[str, _Entry], metric: str, digits: int, spread: str) -
 
 
 def _differences(a: _Entry, b: _Entry) -> tuple[np.ndarray, str]:
-    if a.by_user is not None and b.by_user is not None:
+    """a - b for each user if both have such values, and otherwise for each seed; and which of the two it is."""
+    if len(a.by_user) and len(b.by_user):
         return a.by_user - b.by_user, "users"
     first, second = (x.by_seed if x.protocol else x.by_seed.iloc[0] for x in (a, b))  # a baseline has no seed
     return (first - second).dropna().to_numpy(), "seeds"
 
 
 def _explained(sweep: Sweep, spread: str, tested: set[str], best: bool) -> list[str]:
-    counts = sorted({len(sweep.runs(setting)) for setting in sweep.settings()})
-    seeds = "one seed" if counts == [1] else f"{' to '.join(map(str, sorted({counts[0], counts[-1]})))} seeds"
-    notes = [
-        f"Test metrics, as means over {seeds}."
-        + (f" ± is {_SPREADS[spread]}." if spread != "none" and counts[-1] > 1 else "")
-    ]
-    notes += ["Each row is the point of its grid that validated best."] if best else []
+    """The notes that say how to read the table."""
+    counts = [len(setting.runs) for setting in sweep.settings]
+    fewest, most = min(counts), max(counts)
+    seeds = "one seed" if most == 1 else f"{most} seeds" if fewest == most else f"{fewest} to {most} seeds"
+    margin = f" ± is {_SPREADS[spread]}." if spread != "none" and most > 1 else ""
+    notes = [f"Test metrics, as means over {seeds}.{margin}"]
+    if best:
+        notes.append("Each row is the point of its grid that validated best.")
     notes.append("The best is bold, and the second underlined.")
-    if len({sweep.outline.settings[i]["protocol"] for i in sweep.settings()}) > 1:
+    if len({setting.keys["protocol"] for setting in sweep.settings}) > 1:
         notes.append("A row that leaks does not compete with those that do not.")
     if apart := set(_other_context(sweep).values()):
         [commonest] = set(_CONTEXTS) - apart
@@ -300,7 +289,7 @@ def _explained(sweep: Sweep, spread: str, tested: set[str], best: bool) -> list[
             f"A row of the context {apart.pop()} had other input at the test, so it is neither ranked nor tested. "
             f"To compare it, run it again with eval.context={commonest}."
         )
-    if len(chosen_by := {selection(sweep.outline.settings[i]) for i in sweep.settings()}) > 1:
+    if len(chosen_by := {selection(setting.keys) for setting in sweep.settings}) > 1:
         notes.append(f"The rows' rounds were chosen by different validation metrics: {', '.join(sorted(chosen_by))}.")
     if tested:
         over = " or ".join(sorted(tested, reverse=True))

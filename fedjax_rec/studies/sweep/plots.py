@@ -1,6 +1,7 @@
-"""A sweep's summary as lines and as a heat map."""
+"""A sweep's summary as lines and as a heat map, and its validation curves."""
 
-from typing import Any, NamedTuple
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,14 +16,15 @@ from fedjax_rec.reports.figures import legend_below, log_axis, panels, plain
 from fedjax_rec.reports.paper import header_of
 
 from .grid import describe
-from .runs import Incomparable, floor_column
-from .store import Outline
+from .runs import Incomparable, Names, Sweep, floor_column, floor_of, labels
 
 _SHARES = ("hr", "ndcg", "mrr", "er", "coverage", "gini")  # metrics between 0 and 1
 _MARKERS = "os^Dv"  # after each ten colours
 
 
-def lines(summary: pd.DataFrame, outline: Outline, x: str | None, metric: str) -> Figure:
+def lines(sweep: Sweep, x: str | None, metric: str | None) -> Figure:
+    metric = sweep.metric(metric)
+    outline = sweep.outline
     grid = outline.grid()
     numeric_first = sorted(grid, key=lambda key: (isinstance(grid[key][0], str), -len(grid[key])))
     x = _axis(x, numeric_first)
@@ -31,17 +33,19 @@ def lines(summary: pd.DataFrame, outline: Outline, x: str | None, metric: str) -
     # Numbers that span decades, 0 among them or not, read best evenly spaced.
     spaced = named or values[-1] > 20 * min((abs(value) for value in values if value), default=1)
     place = {value: i if spaced else value for i, value in enumerate(values)}
+    summary = sweep.summary()
+    places = summary[x].map(place)
     figure, [axis] = panels(1, "Mean over seeds, with its 95% interval", outline.protocol())
     implied = ("method", "protocol") if "name" in grid else ()
     others = [key for key in grid if key != x and (key in outline.keys or key not in implied)]
     for fixed, rows in summary.groupby(others, sort=False) if others else [((), summary)]:
-        rows = rows.assign(place=rows[x].map(place)).sort_values("place")
+        rows = rows.assign(place=places).sort_values("place")
         setting = dict(zip(others, map(_written, fixed), strict=True))
         label = plain(describe(setting) if others else outline.settings[0]["method"])
-        low, high = _interval(rows[metric], rows[f"{metric}_ci"], metric)
-        errors = rows[metric] - low, high - rows[metric]
-        axis.errorbar(rows["place"], rows[metric], errors, fmt="o" if named else "o-", capsize=3, label=label)
-    floor = summary.assign(place=summary[x].map(place)).groupby("place")[floor_column(metric)]
+        mean = rows[metric].to_numpy()
+        errors = abs(_interval(mean, rows[f"{metric}_ci"], metric) - mean)
+        axis.errorbar(rows["place"], mean, errors, fmt="o" if named else "o-", capsize=3, label=label)
+    floor = summary.groupby(places)[floor_column(metric)]
     if (floor.nunique() == 1).all():
         axis.plot(floor.first(), "_" if named else "_--", color="grey", markersize=12, label=baseline_of(metric))
     axis.set_xticks(list(place.values()), list(map(_tick, values)))
@@ -52,7 +56,10 @@ def lines(summary: pd.DataFrame, outline: Outline, x: str | None, metric: str) -
     return figure
 
 
-def heatmap(summary: pd.DataFrame, outline: Outline, x: str | None, y: str | None, metric: str) -> Figure:
+def heatmap(sweep: Sweep, x: str | None, y: str | None, metric: str | None) -> Figure:
+    metric = sweep.metric(metric)
+    summary = sweep.with_merits(sweep.summary())
+    outline = sweep.outline
     grid = outline.grid()
     order = [*outline.keys, *grid]
     y = _axis(y, [key for key in order if key != x])
@@ -84,30 +91,31 @@ AGAINST = {
 }
 
 
-class Curves(NamedTuple):
-    """One data set's panel."""
-
-    by_label: dict[str, list[pd.DataFrame]]  # the curve of each seed that did not diverge
-    floor: float | None  # the baseline's test score
-
-
-def curves(by_data: dict[str, Curves], against: str, metric: str, protocol: str) -> Figure:
+def curves(sweep: Sweep, against: str, metric: str | None, names: Names | None) -> Figure:
+    metric = sweep.metric(metric)
+    if not any(setting.sound(metric) for setting in sweep.settings):
+        raise InputError("Every run diverged, so there is no curve.")
     if against not in AGAINST:
         raise InputError(f"A curve cannot be against {against!r}. {nearest(against, AGAINST)}")
     column, title = AGAINST[against]
-    labels = dict.fromkeys(label for panel in by_data.values() for label in panel.by_label)
-    styles = {label: {"color": f"C{i}", "marker": _MARKERS[i // 10 % len(_MARKERS)]} for i, label in enumerate(labels)}
-    figure, axes = panels(len(by_data), "Mean over seeds, with its 95% interval", protocol)
-    for axis, (data, panel) in zip(axes, by_data.items(), strict=True):
+    floors: dict[str, float | None] = {}  # the baseline's test score on each data set
+    by_data: dict[str, dict[str, list[pd.DataFrame]]] = defaultdict(dict)  # for each label, each seed's curve
+    for setting, (data, label) in labels(sweep, names).items():
+        floors.setdefault(data, floor_of(setting.first, metric))
+        if metric in setting.first.summary["test"]:
+            by_data[data][label] = [run.curve for run in setting.sound(metric).values()]
+    shown = dict.fromkeys(label for data in floors for label in by_data[data])
+    styles = {label: {"color": f"C{i}", "marker": _MARKERS[i // 10 % len(_MARKERS)]} for i, label in enumerate(shown)}
+    figure, axes = panels(len(floors), "Mean over seeds, with its 95% interval", sweep.outline.protocol())
+    for axis, (data, floor) in zip(axes, floors.items(), strict=True):
         axis.set(title=plain(data), xlabel=title, ylabel=plain(f"validation {header_of(metric)}"))
-        for label, seeds in panel.by_label.items():
-            shown = " " + plain(label)  # a legend hides a label that begins with _
-            _curve(axis, seeds, column, metric, shown, styles[label])
-        if panel.floor is not None:
-            axis.axhline(panel.floor, color="grey", linestyle="--", label=f"{baseline_of(metric)}, test")
+        for label, seeds in by_data[data].items():
+            _curve(axis, seeds, column, metric, " " + plain(label), styles[label])  # a legend hides a leading _
+        if floor is not None:
+            axis.axhline(floor, color="grey", linestyle="--", label=f"{baseline_of(metric)}, test")
         if against == "rounds":
             axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        elif any(curve[column].max() > 0 for seeds in panel.by_label.values() for curve in seeds):
+        elif any(curve[column].max() > 0 for seeds in by_data[data].values() for curve in seeds):
             axis.set_xscale("log")
             log_axis(axis.xaxis, "B" if against == "bytes" else "")
     legend_below(figure)
@@ -129,11 +137,11 @@ def _curve(axis: Axes, seeds: list[pd.DataFrame], column: str, metric: str, labe
         axis.axhline(np.nanmax(mean), color=style["color"], linestyle=":", label=f"{label}: uploads nothing")
 
 
-def _interval(mean: Any, margin: Any, metric: str) -> tuple[Any, Any]:
-    """Its two ends, within the values that the metric can have."""
+def _interval(mean: Any, margin: Any, metric: str) -> np.ndarray:
+    """`[2, points]`: the interval's lower and upper ends, within the values that the metric can have."""
     is_share = metric.partition("@")[0].removeprefix("full_") in _SHARES
-    ends = mean - margin, mean + margin
-    return (np.clip(ends[0], 0, 1), np.clip(ends[1], 0, 1)) if is_share else ends
+    ends = np.array([mean - margin, mean + margin])
+    return ends.clip(0, 1) if is_share else ends
 
 
 def _axis(key: str | None, keys: list[str]) -> str:

@@ -1,7 +1,8 @@
-"""A sweep's finished runs, as plain records."""
+"""A sweep's finished runs, grouped by setting, with their statistics and their labels in tables and legends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
@@ -10,18 +11,93 @@ import pandas as pd
 
 from fedjax_rec.config import KEYS, selection, value_of
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.evaluation.metrics import baseline_of, direction
+from fedjax_rec.evaluation.groups import Groups
+from fedjax_rec.evaluation.metrics import Ranks, baseline_of, direction
+from fedjax_rec.key import KeyValues
 from fedjax_rec.noise.accounting import WEAK_EPSILON
 from fedjax_rec.reports import mean_and_margin
 from fedjax_rec.reports.tables import escaped
+from fedjax_rec.runs.results.by_group import group_table
 from fedjax_rec.storage import devices_in_words, note_kinds
 
 from .grid import describe
 from .store import Outline, Record, RunId
 
-Setting = Mapping[str, Any] | int | str
+Setting = KeyValues | int | str  # how a user names one: by grid values, by its row in the summary, or by its name
+EPSILONS = ("epsilon_per_round", "epsilon_total")
 _OF_ONE_RUN_ALONE = "An ε covers one run. Runs that share a seed share their noise, so together they have none."
 Names = Mapping[str, str]  # from a data set's name or path to its title
+
+
+@dataclass(frozen=True, eq=False)
+class SettingRuns:
+    """One setting of a sweep, with its finished runs."""
+
+    place: int  # in the sweep's outline
+    keys: KeyValues
+    point: dict[str, Any]  # the values that tell it from the other settings
+    runs: dict[int, Record]  # by seed
+
+    @property
+    def first(self) -> Record:
+        """Any one run, for what all seeds share: the data, the metrics' names and the baselines."""
+        return next(iter(self.runs.values()))
+
+    def sound(self, metric: str | None = None) -> dict[int, Record]:
+        """The runs that did not diverge. With `metric`, only those that have it."""
+        sound = {seed: run for seed, run in self.runs.items() if run.summary["status"] == "ok"}
+        return {seed: run for seed, run in sound.items() if not metric or run.summary["test"].get(metric) is not None}
+
+    @property
+    def diverged(self) -> int:
+        return len(self.runs) - len(self.sound())
+
+    @property
+    def evaluation_set(self) -> tuple[str, int]:
+        """The split in words, and `eval.users`. Two settings can be paired by user only if this is the same."""
+        data = self.first.summary["data"]
+        ratings = f" with the ratings {data['ratings']}" if "ratings" in data else ""
+        items = " on new items" if value_of("eval.items", self.keys) == "new" else ""
+        return data["fingerprint"] + ratings + items, self.keys["eval.users"]
+
+    @property
+    def contest(self) -> str:
+        """Two settings can be compared by their validation scores only if this is the same."""
+        return f"{self.evaluation_set} {self.keys['protocol']} {selection(self.keys)}"
+
+    def epsilon(self, kind: str) -> float:
+        """The largest of one of the `EPSILONS` over the seeds. NaN if there is no guarantee."""
+        found = (run.summary["privacy"][kind] for run in self.runs.values())
+        return max((x for x in found if x is not None), default=np.nan)
+
+    def by_seed(self, metric: str) -> pd.Series:
+        """A test metric in each run that did not diverge."""
+        return pd.Series({seed: run.summary["test"][metric] for seed, run in self.sound(metric).items()}, dtype=float)
+
+    def by_user(self, metric: str, members: np.ndarray | None = None) -> pd.DataFrame:
+        """A test metric with a row for each user and a column for each seed. Empty if it is no mean over users."""
+        values = {seed: self.per_user(run.ranks, metric, members) for seed, run in self.sound(metric).items()}
+        return pd.DataFrame(values)
+
+    def per_user(self, ranks: Ranks, metric: str, members: np.ndarray | None) -> np.ndarray:
+        """A metric for each user, or for those in the mask `members`. Empty if it is no mean over users."""
+        if members is None:
+            return ranks.per_user(self.keys["eval.k"]).get(metric, np.zeros(0))
+        return ranks.of_groups([members], self.keys["eval.k"], metric)[0]
+
+    def by_group(self, metric: str, groups: Groups) -> pd.DataFrame:
+        ranks = [run.ranks for run in self.sound(metric).values()]
+        return group_table(ranks, self.keys["eval.k"], metric, groups)
+
+    def summary(self) -> dict[str, Any]:
+        """This setting's row in the sweep's summary."""
+        sound = [run.summary for run in self.sound().values()]
+        row = self.point | {"seeds": len(sound), "diverged": self.diverged}
+        row["validation"], _ = mean_and_margin([_validation(self.keys, run) for run in sound])
+        for metric in self.first.summary["test"]:
+            row[metric], row[f"{metric}_ci"] = mean_and_margin([run["test"][metric] for run in sound])
+            row[floor_column(metric)] = floor_of(self.first, metric)
+        return row | {kind: self.epsilon(kind) for kind in EPSILONS}
 
 
 @dataclass(frozen=True)
@@ -39,31 +115,25 @@ class Sweep:
         runs = sorted(self.records, key=lambda run: (run[0], self.outline.seeds.index(run[1])))
         return replace(self, records={run: self.records[run] for run in runs})
 
-    def summary(self) -> pd.DataFrame:
-        rows = {}
-        for setting in self.settings():
-            runs = self.runs(setting)
-            config = self.outline.settings[setting]
-            finished = [r.summary for r in runs.values() if r.summary["status"] == "ok"]
-            first = next(iter(runs.values())).summary
-            row = self.outline.point(setting) | {"seeds": len(finished), "diverged": len(runs) - len(finished)}
-            row["validation"] = mean_and_margin([_selection(config, run) for run in finished])[0]
-            for metric in first["test"]:
-                row[metric], row[f"{metric}_ci"] = mean_and_margin([run["test"][metric] for run in finished])
-                row[floor_column(metric)] = floor_of(first, metric)
-            for key in ("epsilon_per_round", "epsilon_total"):
-                row[key] = max(
-                    (x for r in runs.values() if (x := r.summary["privacy"][key]) is not None), default=np.nan
-                )
-            rows[setting] = row
-        summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("setting")
-        merits = self.merits(summary)[summary["diverged"] == 0]
-        winners = merits.groupby(merits.index.map(self.contest)).idxmax()
-        return summary.assign(best=summary.index.isin(winners))
+    @cached_property
+    def settings(self) -> list[SettingRuns]:
+        """Those that have a finished run."""
+        runs: dict[int, dict[int, Record]] = {}
+        for (place, seed), record in self.records.items():
+            runs.setdefault(place, {})[seed] = record
+        return [SettingRuns(i, self.outline.settings[i], self.outline.point(i), runs[i]) for i in runs]
 
-    def merits(self, summary: pd.DataFrame) -> pd.Series:
-        """A summary's validation scores, with the sign that makes more better."""
-        return summary["validation"] * [direction(selection(self.outline.settings[i])) for i in summary.index]
+    def summary(self) -> pd.DataFrame:
+        rows = {setting.place: setting.summary() for setting in self.settings}
+        summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("setting")
+        rivals = self.with_merits(summary).query("diverged == 0")
+        return summary.assign(best=summary.index.isin(rivals.groupby("contest")["merit"].idxmax()))
+
+    def with_merits(self, summary: pd.DataFrame) -> pd.DataFrame:
+        """A summary with each setting's `contest`, and its `merit`: its validation score, signed so more is better."""
+        signs = [direction(selection(setting.keys)) for setting in self.settings]
+        contests = [setting.contest for setting in self.settings]
+        return summary.assign(contest=contests, merit=summary["validation"] * signs)
 
     def notes(self) -> list[str]:
         """What holds for the runs, each said once. The ε of each is a column."""
@@ -90,67 +160,38 @@ class Sweep:
         used = dict.fromkeys(devices_in_words(record.summary["environment"]) for record in self.records.values())
         return f"Run on {', and on '.join(used)}."
 
-    def settings(self) -> list[int]:
-        return list(dict.fromkeys(setting for setting, _ in self.records))
-
-    def runs(self, setting: int, metric: str | None = None) -> dict[int, Record]:
-        """A setting's runs by seed; with `metric`, only those that have it and did not diverge."""
-        runs = {seed: record for (own, seed), record in self.records.items() if own == setting}
-        sound = {
-            seed
-            for seed, r in runs.items()
-            if r.summary["status"] == "ok" and r.summary["test"].get(metric) is not None
-        }
-        return {seed: r for seed, r in runs.items() if metric is None or seed in sound}
-
-    def evaluation_set(self, setting: int) -> tuple[str, int]:
-        data = next(iter(self.runs(setting).values())).summary["data"]
-        keys = self.outline.settings[setting]
-        split = data["fingerprint"] + (f" with the ratings {data['ratings']}" if "ratings" in data else "")
-        return split + (" on new items" if value_of("eval.items", keys) == "new" else ""), keys["eval.users"]
-
-    def contest(self, setting: int) -> str:
-        """Settings may be compared by their validation scores only if this is the same."""
-        config = self.outline.settings[setting]
-        return f"{self.evaluation_set(setting)} {config['protocol']} {selection(config)}"
-
-    def by_user(self, setting: int, seeds: list[int], metric: str) -> np.ndarray | None:
-        """`[seeds, users]`, if the stored ranks give the metric for each user."""
-        k = self.outline.settings[setting]["eval.k"]
-        found = [self.records[setting, seed].ranks.per_user(k).get(metric) for seed in seeds]
-        return None if found[0] is None else np.array(found)
-
     def metric(self, metric: str | None) -> str:
         names = list(dict.fromkeys(name for record in self.records.values() for name in record.summary["test"]))
         if metric is not None and metric not in names:
             raise InputError(f"Unknown metric {metric!r}. {nearest(metric, names)}")
         return metric or names[0]
 
-    def find(self, wanted: Setting) -> int:
+    def find(self, wanted: Setting) -> SettingRuns:
         wanted = {"name": wanted} if isinstance(wanted, str) else wanted
         if isinstance(wanted, Mapping):
-            found = [s for s in self.settings() if wanted.items() <= self.outline.point(s).items()]
+            name = describe(wanted)
+            found = [setting for setting in self.settings if wanted.items() <= setting.point.items()]
         else:
-            found = [s for s in self.settings() if s == wanted]
+            name = f"setting {wanted}"
+            found = [setting for setting in self.settings if setting.place == wanted]
         if len(found) != 1:
-            name = describe(wanted) if isinstance(wanted, Mapping) else f"setting {wanted}"
             raise InputError(f"{name} matches {len(found)} settings of the grid {self.outline.grid()}, not one.")
         return found[0]
 
-    def row(self, run: RunId) -> dict[str, Any]:
+    def row(self, place: int, seed: int) -> dict[str, Any]:
+        """One run's row in the sweep's table."""
         outline = self.outline
-        config = outline.settings[run[0]]
-        record = self.records[run]
+        record = self.records[place, seed]
         summary = record.summary
-        row = outline.point(run[0]) | {"seed": run[1], "status": summary["status"]}
+        row = outline.point(place) | {"seed": seed, "status": summary["status"]}
         row |= {name: np.nan if value is None else value for name, value in summary["test"].items()}
-        row |= {"validation": _selection(config, summary), "best_round": summary["best_round"]}
-        row |= {key: summary["privacy"][key] for key in ("epsilon_per_round", "epsilon_total")}
+        row |= {"validation": _validation(outline.settings[place], summary), "best_round": summary["best_round"]}
+        row |= {key: summary["privacy"][key] for key in EPSILONS}
         row |= summary.get(outline.inspection, {})
         row |= {f"bytes_{name}": count for name, count in summary.get("bytes", {}).items()}
         evaluated = summary.get("evaluated_users", len(record.activity))
         row |= {"protocol": summary["protocol"], "evaluated_users": evaluated, "round_s": summary["timing"]["round_s"]}
-        return row | {"device": summary["environment"]["device"], "setting_id": outline.ids[run[0]]}
+        return row | {"device": summary["environment"]["device"], "setting_id": outline.ids[place]}
 
 
 def floor_column(metric: str) -> str:
@@ -158,63 +199,63 @@ def floor_column(metric: str) -> str:
     return f"{baseline_of(metric)}_{metric}"
 
 
-def floor_of(summary: Mapping[str, Any], metric: str) -> float | None:
+def floor_of(run: Record, metric: str) -> float | None:
     """The baseline's value in one run."""
-    return summary["baselines"].get(baseline_of(metric), {}).get(metric)
+    return run.summary["baselines"].get(baseline_of(metric), {}).get(metric)
 
 
-def _selection(config: Mapping[str, Any], summary: Mapping[str, Any]) -> float:
-    return summary["validation"].get(selection(config), np.nan)
+def _validation(keys: KeyValues, summary: Mapping[str, Any]) -> float:
+    return summary["validation"].get(selection(keys), np.nan)
 
 
 class Incomparable(InputError):
     """Settings whose validation scores mean different things."""
 
 
-def labels(outline: Outline, settings: Sequence[int], names: Names | None = None) -> dict[int, tuple[str, str]]:
-    """For each setting, its data set, and its name or method with the keys in which it differs from its namesakes."""
-    # One data set may lie at several paths, and is called by the first.
-    first_paths: dict[str, str] = {}
-    paths = {}
-    for i in settings:
-        path = outline.settings[i]["data.source"]
-        fingerprint = (outline.fingerprints[i] or "").partition(",")[0]
-        paths[i] = first_paths.setdefault(fingerprint, path) if fingerprint else path
-    short = len({PurePath(path).name for path in paths.values()}) == len(set(paths.values()))
-    sources = {i: PurePath(path).name if short else path for i, path in paths.items()}
-    titles = _titles(sources, paths, names or {})
-    found = {}
-    for i in settings:
-        keys = outline.settings[i]
-        varied = [
-            f"{key}={keys[key]}"
-            for key in outline.keys
-            if key.startswith("data.") and key != "data.source" and key in keys
-        ]
-        found[i] = ", ".join([titles[i], *varied]), escaped(outline.names[i]) or keys["method"]
+def labels(sweep: Sweep, names: Names | None = None) -> dict[SettingRuns, tuple[str, str]]:
+    """For each setting, the title of its data set, and its name or method. Keys are added to tell namesakes apart."""
+    outline = sweep.outline
+    varied = [key for key in outline.keys if key.startswith("data.") and key != "data.source"]
+    bare = {
+        setting: (_with_keys(title, setting, varied), escaped(outline.names[setting.place]) or setting.keys["method"])
+        for setting, title in _titles(sweep, names or {}).items()
+    }
 
-    def telling(i: int) -> list[str]:
-        keys = outline.settings[i]
-        others = [outline.settings[j] for j in settings if found[j] == found[i]]
-        free = [
+    def telling(setting: SettingRuns) -> list[str]:
+        namesakes = [other.keys for other in bare if bare[other] == bare[setting]]
+        differing = [
             key
-            for key in keys
+            for key, value in setting.keys.items()
             if key != "seed" and not key.startswith("data.") and not (key in KEYS and KEYS[key].incidental)
+            if any(other.get(key) != value for other in namesakes)
         ]
-        differing = [key for key in free if any(other.get(key) != keys[key] for other in others)]
         # A preset or a grid's key brings other differences with it.
         chief = [key for key in differing if key in (*outline.keys, "preset", "protocol")]
-        enough = len({str([other.get(key) for key in chief]) for other in others}) == len(others)
-        return [f"{key}={keys[key]}" for key in (chief if enough else differing)]
+        enough = len({str([other.get(key) for key in chief]) for other in namesakes}) == len(namesakes)
+        return chief if enough else differing
 
-    return {i: (data, ", ".join([name, *telling(i)])) for i, (data, name) in found.items()}
+    return {setting: (data, _with_keys(name, setting, telling(setting))) for setting, (data, name) in bare.items()}
 
 
-def _titles(sources: dict[int, str], paths: dict[int, str], names: Names) -> dict[int, str]:
+def _with_keys(name: str, setting: SettingRuns, keys: list[str]) -> str:
+    return ", ".join([name, *(f"{key}={setting.keys[key]}" for key in keys if key in setting.keys)])
+
+
+def _titles(sweep: Sweep, names: Names) -> dict[SettingRuns, str]:
+    """Each setting's data set, by its title in `names` or its file's name. Paths stay whole if two end alike."""
+    first_paths: dict[str, str] = {}  # one data set may lie at several paths, and is called by the first
+    paths = {}
+    for setting in sweep.settings:
+        path = setting.keys["data.source"]
+        fingerprint = (sweep.outline.fingerprints[setting.place] or "").partition(",")[0]
+        paths[setting] = first_paths.setdefault(fingerprint or path, path)
+    short = {path: PurePath(path).name for path in paths.values()}
+    if len(set(short.values())) < len(short):
+        short = {path: path for path in short}
     for name in names:
-        if name not in (*sources.values(), *paths.values()):
-            raise InputError(f"No data set is called {name!r}. {nearest(name, set(sources.values()))}")
-    titles = {i: str(names.get(paths[i], names.get(source, source))) for i, source in sources.items()}
-    if len(set(titles.values())) < len(set(sources.values())):
+        if name not in (*short, *short.values()):
+            raise InputError(f"No data set is called {name!r}. {nearest(name, short.values())}")
+    titles = {path: str(names.get(path, names.get(name, name))) for path, name in short.items()}
+    if len(set(titles.values())) < len(titles):
         raise InputError("Two data sets cannot have the same name.")
-    return titles
+    return {setting: titles[path] for setting, path in paths.items()}

@@ -27,10 +27,9 @@ from fedjax_rec.reports import (
     with_margin,
 )
 from fedjax_rec.reports.tables import as_html
-from fedjax_rec.runs.results.by_group import group_table
 from fedjax_rec.storage import Output
 
-from .runs import Incomparable, Names, Setting, Sweep, floor_column, floor_of, labels
+from .runs import EPSILONS, Incomparable, Names, Setting, Sweep, floor_column
 
 _ALL_PAIRS_UP_TO = 20
 
@@ -51,7 +50,7 @@ class SweepTable(pd.DataFrame):
     @classmethod
     def of(cls, sweep: Sweep) -> SweepTable:
         sweep = sweep.ordered()
-        table = cls(map(sweep.row, sweep.records))
+        table = cls(itertools.starmap(sweep.row, sweep.records))
         table.whole = sweep
         return table
 
@@ -100,17 +99,14 @@ class SweepTable(pd.DataFrame):
         The test over users needs both settings to be evaluated on the same users.
         """
         sweep = self.sweep
-        pair = [sweep.find(setting) for setting in (a, b)]
+        first, second = sweep.find(a), sweep.find(b)
         metric = sweep.metric(metric)
-        first, second = (sweep.runs(setting, metric) for setting in pair)
-        seeds = [seed for seed in first if seed in second]
-        tests = {
-            "seeds": paired_test([first[s].summary["test"][metric] - second[s].summary["test"][metric] for s in seeds])
-        }
-        if seeds and sweep.evaluation_set(pair[0]) == sweep.evaluation_set(pair[1]):
-            ours, theirs = (sweep.by_user(setting, seeds, metric) for setting in pair)
-            if ours is not None and theirs is not None:
-                tests["users"] = paired_test((ours - theirs).mean(axis=0))
+        by_seed = (first.by_seed(metric) - second.by_seed(metric)).dropna()
+        tests = {"seeds": paired_test(by_seed)}
+        if len(by_seed) and first.evaluation_set == second.evaluation_set:
+            by_user = first.by_user(metric) - second.by_user(metric)
+            if len(by_user):
+                tests["users"] = paired_test(by_user[by_seed.index].mean(axis=1))
         return pd.DataFrame.from_dict(tests, orient="index").rename_axis("over")
 
     def by_activity(
@@ -120,13 +116,11 @@ class SweepTable(pd.DataFrame):
         sweep = self.sweep
         metric = sweep.metric(metric)
         rows = []
-        for setting in sweep.settings():
-            if runs := sweep.runs(setting, metric):
-                k = sweep.outline.settings[setting]["eval.k"]
-                for members, row in activity_groups(next(iter(runs.values())).activity, groups, bounds):
-                    means = [run.ranks.of_groups([members], k, metric)[0].mean() for run in runs.values()]
-                    mean, margin = mean_and_margin(means)
-                    rows.append(sweep.outline.point(setting) | row | {metric: mean, f"{metric}_ci": margin})
+        for setting in sweep.settings:
+            if setting.sound(metric):
+                for members, group in activity_groups(setting.first.activity, groups, bounds):
+                    mean, margin = mean_and_margin(setting.by_user(metric, members).mean())
+                    rows.append(setting.point | group | {metric: mean, f"{metric}_ci": margin})
         return pd.DataFrame(rows)
 
     def by_group(
@@ -136,13 +130,10 @@ class SweepTable(pd.DataFrame):
         sweep = self.sweep
         metric = sweep.metric(metric)
         rows = []
-        for setting in sweep.settings():
-            if runs := list(sweep.runs(setting, metric).values()):
-                found = feature_groups(runs[0].traits, column, groups, bounds)
-                table = group_table(
-                    [run.ranks for run in runs], sweep.outline.settings[setting]["eval.k"], metric, found
-                )
-                rows += [sweep.outline.point(setting) | row for row in table.to_dict("records")]
+        for setting in sweep.settings:
+            if runs := list(setting.sound(metric).values()):
+                table = setting.by_group(metric, feature_groups(runs[0].traits, column, groups, bounds))
+                rows += [setting.point | row for row in table.to_dict("records")]
         return pd.DataFrame(rows)
 
     def report(self, form: str = "markdown") -> str:
@@ -156,36 +147,22 @@ class SweepTable(pd.DataFrame):
         """A test metric against one grid key, with a line for each combination of the others."""
         from .plots import lines
 
-        sweep = self.sweep
-        return lines(sweep.summary(), sweep.outline, x, sweep.metric(metric))
+        return lines(self.sweep, x, metric)
 
     def plot_heatmap(self, x: str | None = None, y: str | None = None, metric: str | None = None) -> Figure:
         """A test metric over two grid keys. Any other keys take the values that validated best in each cell."""
         from .plots import heatmap
 
-        sweep = self.sweep
-        summary = sweep.summary()
-        summary = summary.assign(contest=summary.index.map(sweep.contest), merit=sweep.merits(summary))
-        return heatmap(summary, sweep.outline, x, y, sweep.metric(metric))
+        return heatmap(self.sweep, x, y, metric)
 
     def plot_curves(self, against: str = "rounds", metric: str | None = None, names: Names | None = None) -> Figure:
         """Each setting's validation metric against `rounds`, `seconds` or `bytes`, with a panel for each data set.
 
         `names` gives data sets other titles, as in `fr.report`.
         """
-        from .plots import Curves, curves
+        from .plots import curves
 
-        sweep = self.sweep
-        metric = sweep.metric(metric)
-        if not any(sweep.runs(setting, metric) for setting in sweep.settings()):
-            raise InputError("Every run diverged, so there is no curve.")
-        by_data: dict[str, Curves] = {}
-        for setting, (data, label) in labels(sweep.outline, sweep.settings(), names).items():
-            summary = next(iter(sweep.runs(setting).values())).summary
-            panel = by_data.setdefault(data, Curves({}, floor_of(summary, metric)))
-            if metric in summary["test"]:
-                panel.by_label[label] = [record.curve for record in sweep.runs(setting, metric).values()]
-        return curves(by_data, against, metric, sweep.outline.protocol())
+        return curves(self.sweep, against, metric, names)
 
     def _repr_html_(self) -> str | None:
         """A whole sweep shows its summary and its notes. A part of one shows its rows, as any DataFrame does."""
@@ -200,18 +177,16 @@ class SweepTable(pd.DataFrame):
         text = summary[[*sweep.outline.columns, "seeds"]].astype(str)
         if summary["diverged"].any():
             text["diverged"] = summary["diverged"]
-        text["validation"] = [with_margin(x, np.nan) for x in summary["validation"]]
+        text["validation"] = summary["validation"].map(with_margin)
         metrics = [name for name in summary if f"{name}_ci" in summary]
         for metric in metrics:
             text[metric] = list(map(with_margin, summary[metric], summary[f"{metric}_ci"]))
         text[f"{baseline_of(metrics[0])} {metrics[0]}"] = summary[floor_column(metrics[0])].map("{:.4f}".format)
         if summary["epsilon_total"].notna().any():
-            text["ε a round"], text["ε in all"] = (
-                summary[x].map(epsilon_text) for x in ("epsilon_per_round", "epsilon_total")
-            )
+            text[["ε a round", "ε in all"]] = summary[list(EPSILONS)].map(epsilon_text)
         text["best"] = np.where(summary["best"], "yes", "")
-        selections = " or ".join(dict.fromkeys(selection(sweep.outline.settings[i]) for i in sweep.settings()))
-        apart = len(set(map(sweep.contest, summary.index))) > 1
+        selections = " or ".join(dict.fromkeys(selection(setting.keys) for setting in sweep.settings))
+        apart = len({setting.contest for setting in sweep.settings}) > 1
         notes = [
             "Test metrics: means over seeds, ± a 95% interval if there are two or more. "
             f"Best is by validation {selections}"
@@ -225,26 +200,24 @@ def save_results(table: SweepTable, output: Output) -> None:
 
 
 def save_reports(table: SweepTable, output: Output) -> None:
+    """Write a finished sweep's tables and plots. In a large sweep only the best settings are tested against others."""
     sweep = table.sweep
     summary = sweep.summary()
-    few = len(summary) <= _ALL_PAIRS_UP_TO
-    settings = sweep.outline.settings
-    arena = {i: (sweep.evaluation_set(i), settings[i]["protocol"], settings[i]["eval.context"]) for i in summary.index}
-    pairs = [(a, b) for a, b in itertools.combinations(summary.index, 2) if arena[a] == arena[b]]
-    pairs = [pair for pair in pairs if few or summary["best"][list(pair)].any()]
-    texts = {
-        "summary.csv": to_csv(summary.reset_index()),
-        "summary.md": table.report("markdown"),
-        "summary.tex": table.report("latex"),
-        "activity.csv": to_csv(table.by_activity()),
+    arena = {x.place: (x.evaluation_set, x.keys["protocol"], x.keys["eval.context"]) for x in sweep.settings}
+    best = summary["best"]
+    tests = {
+        (a, b): table.compare(a, b)
+        for a, b in itertools.combinations(arena, 2)
+        if arena[a] == arena[b] and (len(arena) <= _ALL_PAIRS_UP_TO or best[a] or best[b])
     }
-    if pairs:
-        tests = pd.concat({pair: table.compare(*pair) for pair in pairs}, names=["setting_a", "setting_b"])
-        texts["comparisons.csv"] = to_csv(tests.reset_index())
     save_results(table, output)
     output.remove("comparisons.csv", "heatmap.png")  # a grown sweep may no longer have them
-    for name, text in texts.items():
-        output.write(name, text)
+    output.write("summary.csv", to_csv(summary.reset_index()))
+    output.write("summary.md", table.report("markdown"))
+    output.write("summary.tex", table.report("latex"))
+    output.write("activity.csv", to_csv(table.by_activity()))
+    if tests:
+        output.write("comparisons.csv", to_csv(pd.concat(tests, names=["setting_a", "setting_b"]).reset_index()))
     if sweep.outline.columns:
         output.plot("lines.png", table.plot_lines)
     if len(sweep.outline.keys) >= 2:
