@@ -6,12 +6,13 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import jax
 import pandas as pd
-import typer
+from typer import Argument, Exit, Option, Typer
 
 from fedjax_rec import __version__
 from fedjax_rec.config import KEYS, find_method, imported, resolve
@@ -27,18 +28,18 @@ from fedjax_rec.storage.environment import environment
 from fedjax_rec.studies.bench import CLIENTS, ITEMS, bandwidth, timed_sizes
 
 from . import options, results, training
-from .output import say, show_table
+from .output import exit_on_signal, say, show_table
 
-_COLUMNS = {
-    "clients": ("clients", "{:,}"),
-    "round_s": ("a round", "{:.4f} s"),
-    "clients_per_s": ("clients a second", "{:,.0f}"),
-    "compile_s": ("compiling", "{:.1f} s"),
-    "peak_memory_gb": ("peak memory", "{:.2f} GB"),
-    "bandwidth_share": ("of the bandwidth", "{:.1%}"),
+_BENCH_COLUMNS = {
+    "clients": "{clients:,}",
+    "a round": "{round_s:.4f} s",
+    "clients a second": "{clients_per_s:,.0f}",
+    "compiling": "{compile_s:.1f} s",
+    "peak memory": "{peak_memory_gb:.2f} GB",
+    "of the bandwidth": "{bandwidth_share:.1%}",
 }
 
-app = typer.Typer(
+app = Typer(
     help="Simulate federated recommendation, a whole round as one compiled function.",
     no_args_is_help=True,
     add_completion=False,
@@ -51,36 +52,23 @@ app = typer.Typer(
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"fedjax-rec {__version__}")
-        raise typer.Exit
+        raise Exit
 
 
 @app.callback()
 def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     pass
 
 
-app.command("run")(training.run_command)
-app.command("skew")(training.skew_command)
-app.command("sweep")(training.sweep_command)
-app.command("audit")(training.audit_command)
-app.command("tune")(training.tune_command)
-app.command("report")(results.report_command)
-app.command("retrain")(results.retrain_command)
-app.command("recommend")(results.recommend_command)
-app.command("forget")(results.forget_command)
-app.command("unlearn")(training.unlearn_command)
-
-
-@app.command("bench")
 def bench_command(
-    clients: Annotated[str, typer.Option(metavar="N,N", help="The sizes.")] = ",".join(map(str, CLIENTS)),
-    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    clients: Annotated[str, Option(metavar="N,N", help="The sizes.")] = ",".join(map(str, CLIENTS)),
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Time a few rounds at several sizes on this machine's device."""
     sizes = [KEYS["data.clients"].check("--clients", size) for size in clients.split(",")]
-    options.start_jax(None, {}, None)
+    options.start_jax({})
     jax.config.update("jax_enable_compilation_cache", False)  # or a second bench would not time the compiler
     mesh = make_mesh(0)
     machine = environment(mesh.size)
@@ -96,15 +84,14 @@ def bench_command(
         print(json.dumps(machine | {"bandwidth_gb_per_s": rate / 1e9, "sizes": rows}))
         return
     say(f"The default method with {ITEMS:,} synthetic items, on {devices_in_words(machine)}", "bold")
-    cells = [[form.format(row[name]) for name, (_, form) in _COLUMNS.items()] for row in rows if "skipped" not in row]
-    show_table(pd.DataFrame(cells, columns=[title for title, _ in _COLUMNS.values()]))
+    timed = [row for row in rows if "skipped" not in row]
+    show_table(pd.DataFrame({title: [form.format(**row) for row in timed] for title, form in _BENCH_COLUMNS.items()}))
     say(f"The measured bandwidth is {rate / 1e9:,.0f} GB/s. Its share counts only the bytes that a round must move.")
 
 
-@app.command("data")
 def data_command(
     source: options.Source,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the counts and the fingerprint as JSON.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the counts and the fingerprint as JSON.")] = False,
     pairs: options.Set = None,
 ) -> None:
     """Read and split a data set, and say what was found."""
@@ -121,11 +108,10 @@ def data_command(
         say(note)
 
 
-@app.command("export")
 def export_command(
     source: options.Source,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder; the files bear its name.")],
-    layout: Annotated[str, typer.Option(metavar="ncf|recbole", help="The tool that will read the files.")] = "ncf",
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder; the files bear its name.")],
+    layout: Annotated[str, Option(metavar="ncf|recbole", help="The tool that will read the files.")] = "ncf",
     pairs: options.Set = None,
 ) -> None:
     """Write a data set's split for another tool."""
@@ -133,11 +119,8 @@ def export_command(
         say(file)
 
 
-@app.command("methods")
 def methods_command(
-    name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="Show every key of this method's presets.")
-    ] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Show every key of this method's presets.")] = None,
 ) -> None:
     """List the methods, or one method's presets."""
     if name is None:
@@ -154,12 +137,31 @@ def methods_command(
     show_table(table[~table.index.str.match(r"data\.|method$|preset$")].reset_index(names="key"))
 
 
-for _command in app.registered_commands:  # or the list of commands cuts each summary off at the line's end
-    _command.short_help = str(_command.callback.__doc__).partition(". ")[0].rstrip(".") + "."
+_TRAINING: dict[str, Callable[..., None]] = {
+    "run": training.run_command,
+    "skew": training.skew_command,
+    "sweep": training.sweep_command,
+    "audit": training.audit_command,
+    "tune": training.tune_command,
+}
+_COMMANDS = _TRAINING | {
+    "report": results.report_command,
+    "retrain": results.retrain_command,
+    "recommend": results.recommend_command,
+    "forget": results.forget_command,
+    "unlearn": training.unlearn_command,
+    "bench": bench_command,
+    "data": data_command,
+    "export": export_command,
+    "methods": methods_command,
+}
+for _name, _command in _COMMANDS.items():
+    _summary = str(_command.__doc__).partition(". ")[0].rstrip(".") + "."  # Typer would cut it off at the line's end
+    app.command(_name, short_help=_summary)(exit_on_signal()(_command))
 
 
 def _refuse_foreign_options(words: list[str]) -> None:
-    if words[:1] and words[0] in ("run", "skew", "sweep", "audit", "tune"):
+    if words and words[0] in _TRAINING:
         for option in (word.partition("=")[0] for word in words if word.startswith("--")):
             if ours := our_key(option):
                 raise InputError(f"No such option: {option}. {ours} A key is set with --set KEY=VALUE.")

@@ -2,15 +2,16 @@
 
 import csv
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 from typer import Argument, Option
 
-from fedjax_rec.config import KEYS, ConfigSource, as_layer, full_name
+from fedjax_rec.config import KEYS, ConfigSource, as_layer, full_name, imported
 from fedjax_rec.engine import set_flags, use_all_cores
 from fedjax_rec.engine.machine.cache import keep_compiled_programs
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import Layer
 
 from .hosts import join
 
@@ -24,6 +25,7 @@ MethodName = Annotated[
         help="One of `fedjax-rec methods`, or your own as package.module:Class. Default: calibrated-sam.",
     ),
 ]
+RunFolder = Annotated[Path, Argument(metavar="DIR", help="The --out of a finished run.")]
 Source = Annotated[str, Argument(metavar="NAME|PATH", help="synthetic, a named data set, or a file or folder.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key; may be repeated.")]
 
@@ -43,7 +45,7 @@ def listed_ids(text: str) -> list[str]:
     return [x.strip() for x in next(csv.reader([text], skipinitialspace=True), [])]
 
 
-def given_keys(pairs: list[str] | None, **named: str | None) -> dict[str, Any]:
+def given_keys(pairs: list[str] | None, **named: str | None) -> Layer:
     """The keys of `--set` and of the named options. `data` is `data.source`."""
     keys = as_layer(assignments(pairs, "--set"))
     for name, value in named.items():
@@ -55,7 +57,12 @@ def given_keys(pairs: list[str] | None, **named: str | None) -> dict[str, Any]:
     return keys
 
 
-def axes(pairs: list[str] | None, keys: dict[str, Any], option: str) -> dict[str, str]:
+def imported_keys(pairs: list[str] | None) -> Layer:
+    """The keys of `--set`, with each `package.module:Class` imported."""
+    return {key: imported(key, value) for key, value in given_keys(pairs).items()}
+
+
+def axes(pairs: list[str] | None, keys: Layer, option: str) -> dict[str, str]:
     found = as_layer(assignments(pairs, option))
     if len(found) < len(pairs or []):
         raise InputError(f"{option} names a key twice. Give all its values at once, between commas.")
@@ -64,14 +71,14 @@ def axes(pairs: list[str] | None, keys: dict[str, Any], option: str) -> dict[str
     return found
 
 
-def grid_axes(pairs: list[str] | None, keys: dict[str, Any]) -> dict[str, list[str]]:
+def grid_axes(pairs: list[str] | None, keys: Layer) -> dict[str, list[str]]:
     return {
         key: [x.strip() for x in values.split(",")] if values else []
         for key, values in axes(pairs, keys, "--grid").items()
     }
 
 
-def start_jax(config: ConfigSource, keys: dict[str, Any], hosts: str | None) -> None:
+def start_jax(keys: Layer, config: ConfigSource = None, hosts: str | None = None) -> None:
     """Make a CPU device of each core, or as many as `devices` asks for, and keep a compilation cache."""
     jax.config.update("jax_traceback_in_locations_limit", 0)  # only a profiler reads them, and they slow the compiler
     if jax.config.values["jax_num_cpu_devices"] < 0:

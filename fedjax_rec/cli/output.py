@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 import jax
 import pandas as pd
@@ -36,13 +37,15 @@ def show_table(frame: pd.DataFrame) -> None:
     (console if console.is_terminal else Console(width=200)).print(table)
 
 
-def show_report(report: Report | SweepTable, out: Path | None) -> None:
+def finish(report: Report | SweepTable, out: Path | None, ok: bool = True) -> NoReturn:
+    """Show a command's report and where it was saved, and exit with status 0 if `ok`, or else 1."""
     if jax.process_index() == 0:
-        show_body(report)
+        show_report(report)
         say(f"Saved in {out}." if out else "Nothing was saved: --out DIR keeps the tables and the plots.")
+    raise typer.Exit(0 if ok else 1)
 
 
-def show_body(report: Report | SweepTable) -> None:
+def show_report(report: Report | SweepTable) -> None:
     if isinstance(report, Report) and report.heading():
         say(report.heading(), "bold")
     text, notes = report.as_text()

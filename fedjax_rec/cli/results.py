@@ -2,11 +2,10 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from fedjax_rec.config import imported
 from fedjax_rec.errors import InputError
 from fedjax_rec.reports.list_files import guard_note, write_lists
 from fedjax_rec.runs.load_run import load_run
@@ -19,7 +18,7 @@ from fedjax_rec.studies.forgetting.traces import audit_forgetting
 from fedjax_rec.studies.report import report
 
 from . import options
-from .output import exit_on_signal, say, show_body, show_report, show_table
+from .output import finish, say, show_report, show_table
 
 
 def _new_file(path: Path | None) -> Output:
@@ -63,22 +62,20 @@ def report_command(
 
 
 def retrain_command(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The --out of a finished run.")],
+    folder: options.RunFolder,
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the new run.")],
     method: options.MethodName = None,
     pairs: options.Set = None,
 ) -> None:
     """Train a run again on all its data, with what validation chose. Exits 1 if it diverges."""
-    keys = {name: imported(name, x) for name, x in options.given_keys(pairs).items()}
-    options.start_jax(None, keys, None)
-    with exit_on_signal():
-        result = retrain(folder, out=out, method=method, config=keys)
-    show_report(result, out)
-    raise Exit(0 if result.status == "ok" else 1)
+    keys = options.imported_keys(pairs)
+    options.start_jax(keys)
+    result = retrain(folder, out=out, method=method, config=keys)
+    finish(result, out, result.status == "ok")
 
 
 def recommend_command(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The --out of a finished run.")],
+    folder: options.RunFolder,
     user: Annotated[str | None, Option(metavar="ID", help="A user of the data.")] = None,
     everyone: Annotated[bool, Option("--all", help="Every user of the data.")] = False,
     items: Annotated[
@@ -93,11 +90,12 @@ def recommend_command(
     if (user is not None) + everyone + (items is not None) != 1 or (everyone and not out):
         raise InputError("Give one of --user ID, --items A,B,C, and --all --out FILE.")
     output = _new_file(out)
-    options.start_jax(None, {}, None)
-    result = load_run(folder, method=method, config={k: imported(k, x) for k, x in options.given_keys(pairs).items()})
-    own = None if items is None else options.listed_ids(items)
-    rated = own and result.data.ratings is not None and all("=" in x for x in own)
-    best = result.recommend(user, k, items=_ratings(own or []) if rated else own)
+    options.start_jax({})
+    result = load_run(folder, method=method, config=options.imported_keys(pairs))
+    own: Any = None if items is None else options.listed_ids(items)
+    if own and result.data.ratings is not None and all("=" in x for x in own):
+        own = _ratings(own)
+    best = result.recommend(user, k, items=own)
     if out:
         output.write(out.name, partial(write_lists, best, out.name))
     else:
@@ -127,13 +125,11 @@ def forget_command(
     if audit and strategy:
         raise InputError("--audit tries both strategies, and erases nothing. Leave out --strategy.")
     ids = [user for text in users for user in options.listed_ids(text)]
-    keys = {name: imported(name, x) for name, x in options.given_keys(pairs).items()}
-    options.start_jax(None, keys, None)
+    keys = options.imported_keys(pairs)
+    options.start_jax(keys)
     if audit:
-        show_body(audit_forgetting(load_run(folder, method=method, config=keys), ids, rounds=rounds))
+        show_report(audit_forgetting(load_run(folder, method=method, config=keys), ids, rounds=rounds))
         say("Nothing was erased. To erase them, leave out --audit.")
         return
-    with exit_on_signal():
-        result = forget(folder, ids, strategy or "exact", rounds=rounds, method=method, config=keys)
-    show_report(result, folder)
-    raise Exit(0 if result.status == "ok" else 1)
+    result = forget(folder, ids, strategy or "exact", rounds=rounds, method=method, config=keys)
+    finish(result, folder, result.status == "ok")

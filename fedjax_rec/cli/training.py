@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
 from fedjax_rec.errors import InputError
@@ -19,7 +18,7 @@ from fedjax_rec.vertical import erase, store
 from fedjax_rec.vertical.comparison import unlearn
 
 from . import options
-from .output import exit_on_signal, say, show_report
+from .output import finish, say
 
 Arguments = dict[str, Any]
 
@@ -56,19 +55,18 @@ def _common(
     keys = options.given_keys(
         pairs, method=method, data=data, preset=preset, protocol=protocol, rounds=rounds, seed=seed, init=init
     )
-    options.start_jax(config, keys, hosts)
+    options.start_jax(keys, config, hosts)
     return {"config": config, "out": out, "resume": resume}, keys
 
 
-def with_common_options(action: Callable[..., bool]) -> Callable[..., None]:
-    """A command with the common options, and those that `action` has after its first two. False is exit status 1."""
+def with_common_options(action: Callable[..., None]) -> Callable[..., None]:
+    """A command with the common options, and those that `action` has after its first two."""
     common = inspect.signature(_common).parameters
     own = list(inspect.signature(action).parameters.values())[2:]
 
     def command(**given: Any) -> None:
-        call = _common(**{name: given.pop(name) for name in common})
-        with exit_on_signal():
-            raise typer.Exit(0 if action(*call, **given) else 1)
+        call, keys = _common(**{name: given.pop(name) for name in common})
+        action(call, keys, **given)
 
     command.__signature__ = inspect.Signature([*common.values(), *own])  # type: ignore[attr-defined]
     command.__doc__ = action.__doc__
@@ -80,24 +78,22 @@ def run_command(
     call: Arguments,
     keys: Arguments,
     dry_run: Annotated[bool, Option("--dry-run", help="Print every key that it would use, as TOML, and stop.")] = False,
-) -> bool:
+) -> None:
     """Train one method and test its best round. Exits 1 if it diverges, or if its server never steps."""
     if dry_run:
         config = planned(gather_layers(None, None, call["config"], keys), call["out"] if call["resume"] else None)
         for line in config.to_toml().split("\n"):
             say(line)
-        return True
+        return
     result = run(**call, **keys)
-    show_report(result, call["out"])
-    return result.status == "ok"
+    finish(result, call["out"], result.status == "ok")
 
 
 @with_common_options
-def skew_command(call: Arguments, keys: Arguments) -> bool:
+def skew_command(call: Arguments, keys: Arguments) -> None:
     """Train with skew and gamma measured, and say whether the contraction held. Exits 1 if it diverges."""
     report = skew(**call, **keys)
-    show_report(report, call["out"])
-    return report.result.status == "ok"
+    finish(report, call["out"], report.result.status == "ok")
 
 
 def _grid_command(study: Callable[..., Any], summary: str) -> Callable[..., None]:
@@ -107,10 +103,10 @@ def _grid_command(study: Callable[..., Any], summary: str) -> Callable[..., None
         grid: Annotated[list[str] | None, Option(metavar="KEY=V1,V2", help="An axis; may be repeated.")] = None,
         seeds: Annotated[int, Option(metavar="N", help="Seeds for each setting, from --seed on.")] = 1,
         together: Annotated[int, Option(metavar="N", help="Runs to vmap together; 0 chooses.")] = 0,
-    ) -> bool:
+    ) -> None:
         report = study(**call, grid=options.grid_axes(grid, keys), seeds=seeds, together=together, **keys)
-        show_report(report, call["out"])
-        return (getattr(report, "runs", report)["status"] == "ok").any()
+        runs = getattr(report, "runs", report)
+        finish(report, call["out"], "ok" in runs["status"].values)
 
     action.__doc__ = f"{summary} Exits 1 if every run diverges."
     return with_common_options(action)
@@ -128,12 +124,11 @@ def tune_command(
     ] = None,
     trials: Annotated[int, Option(metavar="N", help="Trials in all, the resumed ones included.")] = 20,
     seeds: Annotated[int, Option(metavar="N", help="Seeds, from --seed on, on which the winner is tested.")] = 3,
-) -> bool:
+) -> None:
     """Search for the keys that validate best, and test only the winner."""
     axes = options.axes(space, keys, "--space")
     tuning = tune(**call, space=axes or None, trials=trials, seeds=seeds, **keys)
-    show_report(tuning, call["out"])
-    return (tuning.results["status"] == "ok").any()
+    finish(tuning, call["out"], "ok" in tuning.results["status"].values)
 
 
 sweep_command = _grid_command(sweep, "Run a grid of settings with several seeds.")
@@ -155,7 +150,7 @@ def unlearn_command(
     optimizer: Annotated[str | None, Option(metavar="sgd|adam|hybrid", help="For a run's folder.")] = None,
 ) -> None:
     """Compare the ways to erase a party from a vertical federation, or erase one from a saved run."""
-    options.start_jax(None, {"devices": 1}, None)
+    options.start_jax({"devices": 1})
     if out and leaving and (out / store.VERTICAL.record).exists():
         if config or label or party or pairs or seeds is not None:
             raise InputError(
@@ -172,8 +167,9 @@ def unlearn_command(
     if len(columns) < len(party or []):
         raise InputError("--party names a party twice. Give all its columns at once, between commas.")
     keys = options.given_keys(pairs, data=data) | {f"parties.{name}": own for name, own in columns.items()}
-    keys |= {"data.label": label} if label else {}
+    if label:
+        keys["data.label"] = label
     if "party" in keys:
         raise InputError("Unknown key 'party'. Name the party that leaves with --erase.")
     report = unlearn(config=config, party=leaving, seeds=1 if seeds is None else seeds, out=out, **keys)
-    show_report(report, out)
+    finish(report, out)
