@@ -1,7 +1,7 @@
 """The rank of each held-out item, with its predicted rating if it has one, and the metrics that follow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -71,8 +71,7 @@ class Ranks:
         return [self.entries(x[owner]).per_user(k)[metric] if x.any() else np.zeros(0) for x in groups]
 
     def entries(self, index: np.ndarray) -> Self:
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: x[index] for name, x in arrays.items() if x is not None})
+        return replace(self, **{name: x[index] for name, x in vars(self).items() if x is not None})
 
     def per_user(self, k: CutOffs) -> dict[str, np.ndarray]:
         """Each metric for each user, so that their mean is the metric."""

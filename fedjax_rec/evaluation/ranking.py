@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class Ranking:
         """Each user's mean of a value for each held-out item. With a mask `among`, of those items and their users."""
         chosen = slice(None) if among is None else among
         owner = np.unique(self.users[chosen], return_inverse=True)[1]
-        return np.bincount(owner, values[chosen]) / np.bincount(owner) if len(owner) else np.zeros(0)
+        return np.bincount(owner, values[chosen]) / np.bincount(owner)
 
 
 Metric = Callable[[Ranking], Any]
@@ -98,7 +99,7 @@ def measured(
     """Every metric, and the standard error over users of each. That is NaN where a metric is no mean over users."""
     values: dict[str, Any] = ranks.per_user(k)
     lists = cache(lambda: top(max(as_list(k))))
-    for cut, metric in ((cut, metric) for metric in extra for cut in as_list(k)):
+    for metric, cut in product(extra, as_list(k)):
         result = metric(Ranking(data, cut, ranks.users, ranks.items, ranks.sampled, ranks.full, lists))
         named = result if isinstance(result, Mapping) else {getattr(metric, "__name__", "metric").strip("<>"): result}
         for name, x in named.items():

@@ -64,6 +64,12 @@ def legend_above(axis: Axes) -> None:
     )
 
 
+def round_axis(axis: Axes) -> None:
+    """Label the horizontal axis as rounds, with ticks at whole numbers."""
+    axis.set(xlabel="round")
+    axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+
+
 def log_axis(axis: Axis, unit: str = "") -> None:
     """Short labels for a logarithmic axis, which never overprint: at 1, 2 and 5 if it is short, or else at decades."""
     low, high = sorted(axis.get_view_interval())

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +11,7 @@ from fedjax_rec.errors import InputError
 
 from .tables import needs_guard, to_csv
 
+_EXACT = (".parquet", ".jsonl", ".xlsx")  # the formats that hold every id as it is
 _SHEET_ROWS = 2**20
 _CELL_LENGTH = 2**15 - 1
 # XML has no place for the first, reads a carriage return as a line feed, and Excel reads the last as an escape.
@@ -19,7 +19,16 @@ _NOT_IN_A_CELL = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_x[0-9A-Fa-f]{4}_"
 
 
 def write_lists(lists: pd.DataFrame, name: str, file: BinaryIO) -> None:
-    _EXACT.get(Path(name).suffix.lower(), _write_csv)(lists, file)
+    match Path(name).suffix.lower():
+        case ".parquet":
+            lists.to_parquet(file, index=False)
+        case ".jsonl":
+            for row in lists.itertuples(index=False):
+                file.write(json.dumps(row._asdict()).encode() + b"\n")
+        case ".xlsx":
+            _write_xlsx(lists, file)
+        case _:
+            file.write(to_csv(lists).encode(errors="backslashreplace"))
 
 
 def guard_note(lists: pd.DataFrame, name: str) -> str | None:
@@ -34,20 +43,6 @@ def guard_note(lists: pd.DataFrame, name: str) -> str | None:
 
 def _ids(lists: pd.DataFrame) -> list[str]:
     return [text for role in ("user", "item") if role in lists for text in lists[role].unique()]
-
-
-def _write_csv(lists: pd.DataFrame, file: BinaryIO) -> None:
-    file.write(to_csv(lists).encode(errors="backslashreplace"))
-
-
-def _write_parquet(lists: pd.DataFrame, file: BinaryIO) -> None:
-    lists.to_parquet(file, index=False)
-
-
-def _write_jsonl(lists: pd.DataFrame, file: BinaryIO) -> None:
-    names = list(lists.columns)
-    for row in lists.itertuples(index=False):
-        file.write(json.dumps(dict(zip(names, row, strict=True))).encode() + b"\n")
 
 
 def _write_xlsx(lists: pd.DataFrame, file: BinaryIO) -> None:
@@ -73,10 +68,3 @@ def _write_xlsx(lists: pd.DataFrame, file: BinaryIO) -> None:
     for row in (lists.columns, *lists.itertuples(index=False)):
         sheet.append([cell(value) for value in row])
     book.save(file)
-
-
-_EXACT: dict[str, Callable[[pd.DataFrame, BinaryIO], None]] = {
-    ".parquet": _write_parquet,
-    ".jsonl": _write_jsonl,
-    ".xlsx": _write_xlsx,
-}

@@ -1,6 +1,6 @@
 """A paper's table, with a row for each method and a column for each data set and metric, in three formats."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import groupby
 
 import numpy as np
@@ -48,23 +48,12 @@ def as_markdown(cells: pd.DataFrame, notes: list[str]) -> str:
 def as_csv(cells: pd.DataFrame, notes: list[str]) -> str:
     """A line for each cell, with its numbers unrounded."""
     rows = [
-        {
-            "method": label,
-            "data": data,
-            "metric": metric,
-            "mean": x.value,
-            "spread": x.spread,
-            "place": x.place,
-            "p": x.p,
-            "seeds": x.seeds,
-            "diverged": x.diverged,
-            "protocol": x.protocol,
-        }
+        {"method": label, "data": data, "metric": metric} | asdict(cell)
         for label, row in cells.iterrows()
-        for (data, metric), x in row.items()
-        if x.text
+        for (data, metric), cell in row.items()
+        if cell.text
     ]
-    return to_csv(pd.DataFrame(rows))
+    return to_csv(pd.DataFrame(rows).drop(columns=["text", "worse"]).rename(columns={"value": "mean"}))
 
 
 def as_latex(cells: pd.DataFrame, notes: list[str]) -> str:

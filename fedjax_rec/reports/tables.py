@@ -19,7 +19,7 @@ _HARMLESS = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|-[\w-]
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "ε": r"$\varepsilon$"}
 _LATEX |= {"†": r"$\dagger$", "×": r"$\times$", "*": "{*}", "≤": r"$\le$", "≥": r"$\ge$"}
-_LATIN_CAPITALS = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))  # LaTeX has no other form of these
+_LATEX |= dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))  # LaTeX has no other form of these
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 Figure: TypeAlias = "matplotlib.figure.Figure"  # matplotlib is slow to import, so each `plot` imports it when called
 TableAndNotes = tuple[pd.DataFrame, list[str]]
@@ -82,8 +82,8 @@ def latex_text(text: str) -> str:
 
 def _latex_letter(letter: str) -> str:
     """What pdflatex can set with no package. A letter that it lacks becomes its code point."""
-    if letter in _LATEX or letter in _LATIN_CAPITALS:
-        return (_LATEX | _LATIN_CAPITALS)[letter]
+    if letter in _LATEX:
+        return _LATEX[letter]
     if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(letter, "")):
         name = greek[2].replace("LAMDA", "LAMBDA")
         return f"$\\{name.lower() if greek[1] == 'SMALL' else name.capitalize()}$"

@@ -11,7 +11,7 @@ import pandas as pd
 from fedjax_rec.config import ConfigSource, value_of
 from fedjax_rec.evaluation.metrics import baseline_of
 from fedjax_rec.noise.accounting import NOISE_KEYS, epsilon_text, mechanism_of
-from fedjax_rec.reports import Figure, Report, TableAndNotes, to_csv
+from fedjax_rec.reports import Figure, Report, TableAndNotes, to_csv, with_margin
 from fedjax_rec.runs.planning import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.results.result import PROTOCOLS
 from fedjax_rec.storage import Folder, Output
@@ -19,7 +19,7 @@ from fedjax_rec.storage import Folder, Output
 from .auditing import COLUMNS, attack_bytes, attack_run
 from .inference import FEATURE_MEASURES
 from .sweep.grid import Design, describe
-from .sweep.runs import Sweep, floor_column
+from .sweep.runs import floor_column
 from .sweep.sweep import Inspection, run_sweep
 from .sweep.table import SweepTable
 
@@ -41,17 +41,53 @@ class AuditReport(Report):
 
     def plot(self) -> Figure:
         """Accuracy and leakage against ε."""
-        return accuracy_and_leakage(self.table, self.runs.sweep)
+        from fedjax_rec.reports.figures import legend_above, panels, plain
+
+        table = self.table
+        sweep = self.runs.sweep
+        outline = sweep.outline
+        metric = sweep.metric(None)
+        figure, axes = panels(3, "Accuracy, and what one upload shows of a client's history", outline.protocol())
+        # Runs with no guarantee stand to the right of the others, by their noise.
+        rank = -table.get("privacy.noise", pd.Series(0, table.index))
+        epsilons = table["epsilon"].fillna(np.inf).map(lambda x: float(f"{x:.3g}"))
+        points = list(zip(epsilons, rank.where(np.isinf(epsilons), 0), strict=True))
+        ticks = sorted(set(points))
+        table = table.assign(place=list(map(ticks.index, points)))
+        others = [key for key in outline.columns if key not in NOISE_KEYS]
+        groups = table.groupby(others, sort=False) if others else [((), table)]
+        for i, (fixed, rows) in enumerate(groups):
+            name = plain(describe(dict(zip(others, fixed, strict=True))) if others else outline.settings[0]["method"])
+            means = rows.groupby("place").mean(numeric_only=True)
+            colour = f"C{i}"
+            hidden = "_" if i else ""
+            axes[0].plot(means[metric], "o-", color=colour, label=name)
+            for axis, kind in zip(axes[1:], ("auc", "tpr"), strict=True):
+                axis.plot(means[kind], "o-", color=colour, label=f"{hidden}the upload alone")
+                if f"{kind}_rounds" in means:
+                    axis.plot(means[f"{kind}_rounds"], "^-.", color=colour, label=f"{hidden}several rounds")
+                axis.plot(means[f"{kind}_both"], "x:", color=colour, label=f"{hidden}with popularity")
+                axis.plot(means[f"{kind}_popularity"], "_--", color="grey", label=f"{hidden}popularity alone")
+        for i, floor in enumerate(sweep.summary()[floor_column(metric)].unique()):
+            axes[0].axhline(floor, color="grey", linestyle="--", label=None if i else baseline_of(metric))
+        names = [f"{e:,g}" if e < np.inf else f"none\nnoise {-noise:g}" if noise else "none" for e, noise in ticks]
+        labels = f"test {metric}", "AUC (0.5 is chance)", "history found at 1% false positives"
+        for axis, label, limits in zip(axes, labels, ((0, None), (0.45, 1.02), (0, 1.02)), strict=True):
+            axis.set_xticks(range(len(ticks)), names, fontsize="small")
+            axis.set(xlabel="ε a round", ylabel=label, ylim=limits)
+        for axis in axes[:2]:
+            legend_above(axis)
+        return figure
 
     def as_text(self) -> TableAndNotes:
         table = self.table
-        outline = self.runs.sweep.outline
+        sweep = self.runs.sweep
+        outline = sweep.outline
         text = table[[*outline.columns, "seed"]].astype(str)
-        text["epsilon"] = table["epsilon"].map(epsilon_text)
-        for name in ("epsilon_total", "epsilon_lower") if "epsilon_lower" in table else ():
-            text[name] = table[name].map(epsilon_text)
-        for name in (self.runs.sweep.metric(None), *table.columns.intersection(_SHOWN)):
-            text[name] = table[name].map(lambda x: "none" if np.isnan(x) else f"{x:.3f}")
+        epsilons = ["epsilon", "epsilon_total", "epsilon_lower"] if "epsilon_lower" in table else ["epsilon"]
+        text[epsilons] = table[epsilons].map(epsilon_text)
+        for name in (sweep.metric(None), *table.columns.intersection(_SHOWN)):
+            text[name] = table[name].apply(with_margin, form=".3f")
         rounds = " or ".join(dict.fromkeys(str(value_of("audit.rounds", keys)) for keys in outline.settings))
         notes = [
             "epsilon is for one round. auc: how well one upload shows a client's history; 0.5 is chance. tpr: the "
@@ -69,7 +105,7 @@ class AuditReport(Report):
             notes.append("A run that diverged is not attacked: none says nothing of its privacy.")
         if not all(mechanism_of(setting).local for setting in outline.settings):
             notes.append("Under central-gaussian the server sees no upload, so the attack reads the noisy sum.")
-        return text, [*notes, self.runs.sweep.where()]
+        return text, [*notes, sweep.where()]
 
 
 def audit(
@@ -116,41 +152,3 @@ def audit(
         output.write("audit.csv", to_csv(report.table))
         output.plot("audit.png", report.plot)
     return report
-
-
-def accuracy_and_leakage(table: pd.DataFrame, runs: Sweep) -> Figure:
-    from fedjax_rec.reports.figures import legend_above, panels, plain
-
-    outline = runs.outline
-    metric = runs.metric(None)
-    figure, axes = panels(3, "Accuracy, and what one upload shows of a client's history", outline.protocol())
-    # Runs with no guarantee stand to the right of the others, by their noise.
-    rank = -table.get("privacy.noise", pd.Series(0, table.index))
-    epsilons = table["epsilon"].fillna(np.inf).map(lambda x: float(f"{x:.3g}"))
-    points = list(zip(epsilons, rank.where(np.isinf(epsilons), 0), strict=True))
-    ticks = sorted(set(points))
-    table = table.assign(place=list(map(ticks.index, points)))
-    others = [key for key in outline.columns if key not in NOISE_KEYS]
-    groups = table.groupby(others, sort=False) if others else [((), table)]
-    for i, (fixed, rows) in enumerate(groups):
-        name = plain(describe(dict(zip(others, fixed, strict=True))) if others else outline.settings[0]["method"])
-        means = rows.groupby("place").mean(numeric_only=True)
-        colour = f"C{i}"
-        hidden = "_" if i else ""
-        axes[0].plot(means[metric], "o-", color=colour, label=name)
-        for axis, kind in zip(axes[1:], ("auc", "tpr"), strict=True):
-            axis.plot(means[kind], "o-", color=colour, label=f"{hidden}the upload alone")
-            if f"{kind}_rounds" in means:
-                axis.plot(means[f"{kind}_rounds"], "^-.", color=colour, label=f"{hidden}several rounds")
-            axis.plot(means[f"{kind}_both"], "x:", color=colour, label=f"{hidden}with popularity")
-            axis.plot(means[f"{kind}_popularity"], "_--", color="grey", label=f"{hidden}popularity alone")
-    for i, floor in enumerate(runs.summary()[floor_column(metric)].unique()):
-        axes[0].axhline(floor, color="grey", linestyle="--", label=None if i else baseline_of(metric))
-    names = [f"{e:,g}" if e < np.inf else f"none\nnoise {-noise:g}" if noise else "none" for e, noise in ticks]
-    labels = f"test {metric}", "AUC (0.5 is chance)", "history found at 1% false positives"
-    for axis, label, limits in zip(axes, labels, ((0, None), (0.45, 1.02), (0, 1.02)), strict=True):
-        axis.set_xticks(range(len(ticks)), names, fontsize="small")
-        axis.set(xlabel="ε a round", ylabel=label, ylim=limits)
-    for axis in axes[:2]:
-        legend_above(axis)
-    return figure

@@ -43,17 +43,21 @@ class SkewReport(Report):
         ratios = table["gamma_count"].sum()
         gamma = table["gamma_max"].max()
         rate = self._rate()
-        constants = {"eta": rate, "K": table["skew_per_gap"].max(), "first_gap": table["gap_first"].iloc[-1]}
+        skew_per_gap = table["skew_per_gap"].max()
+        last = table.iloc[-1]
         fitted = fit_rate(table["gap_mean"].to_numpy())
-        numbers = constants | {
+        numbers = {
+            "eta": rate,
+            "K": skew_per_gap,
+            "first_gap": last["gap_first"],
             "gamma_max": gamma,
             "gamma_median": table["gamma_median"].median(),
             "above_1": (table["gamma_above_1"] * table["gamma_count"]).sum() / ratios if ratios else np.nan,
             "rate": fitted.gamma,
             "rate_low": fitted.low,
             "rate_high": fitted.high,
-            "measured_sum": rate * table["skew_sum"].iloc[-1],
-            "bound": skew_bound(rate, constants["K"], constants["first_gap"], gamma).value,
+            "measured_sum": rate * last["skew_sum"],
+            "bound": skew_bound(rate, skew_per_gap, last["gap_first"], gamma).value,
         }
         held = False if self.result.status == "diverged" else bool(gamma < 1) if ratios else None
         found = {name: float(x) if np.isfinite(x) else None for name, x in numbers.items()}
@@ -73,21 +77,17 @@ class SkewReport(Report):
         if found["held"] is None:
             return ["The contraction could not be measured: no client had a gap in two rounds. Run more rounds."]
         text = {name: "not finite" if x is None else f"{x:.4g}" for name, x in found.items()}
-        bound = (
-            f"The paper's bound is {text['bound']}" if found["held"] else "The assumption fails, so there is no bound"
-        )
+        held = "held" if found["held"] else "did not hold"
+        bound = "The paper's bound is {bound}." if found["held"] else "The assumption fails, so there is no bound."
+        total = "η times the summed skew is {measured_sum}, with η = {eta}, K = {K} and ‖δ(0)‖ = {first_gap}. " + bound
+        if found["eta"] is None:
+            total = "No optimiser steps on this method's private parameters, so it has no η, and there is no bound."
         return [
-            f"The contraction {'held' if found['held'] else 'did not hold'}: the largest γ of a client is "
-            f"{text['gamma_max']}, the median is {text['gamma_median']}, and {found['above_1']:.1%} are above 1.",
-            "The mean gap changes by a factor of {rate} a round (95% interval {rate_low} to {rate_high}).".format(
-                **text
-            ),
-            "η times the summed skew is {measured_sum}, with η = {eta}, K = {K} and ‖δ(0)‖ = {first_gap}. ".format(
-                **text
-            )
-            + f"{bound}."
-            if found["eta"] is not None
-            else "No optimiser steps on this method's private parameters, so it has no η, and there is no bound.",
+            f"The contraction {held}: the largest γ of a client is {text['gamma_max']}, "
+            f"the median is {text['gamma_median']}, and {found['above_1']:.1%} are above 1.",
+            f"The mean gap changes by a factor of {text['rate']} a round "
+            f"(95% interval {text['rate_low']} to {text['rate_high']}).",
+            total.format(**text),
         ]
 
     def plot(self) -> Figure:

@@ -5,12 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from fedjax_rec.key import as_list
-from fedjax_rec.reports.figures import legend_above, legend_below, log_axis, panels, plain
+from fedjax_rec.reports.figures import legend_above, legend_below, log_axis, panels, plain, round_axis
 from fedjax_rec.runs.results.result import Result
 
 _MOST_BOXES = 30
@@ -43,7 +41,7 @@ def skew_and_gamma(table: pd.DataFrame, result: Result) -> Figure:
     for axis in (gap, skew):
         log_axis(axis.yaxis)
     for axis in figure.axes:
-        _by_round(axis)
+        round_axis(axis)
         legend_above(axis)
     return figure
 
@@ -71,7 +69,7 @@ def by_client(result: Result) -> Figure:
     gamma.axhline(1, color="grey", linestyle="--", linewidth=1)
     gamma.set(ylabel="ratio γ of a client")
     gamma.set_title("quartiles, 5% to 95%, and each client beyond", fontsize="small")
-    _by_round(gamma)
+    round_axis(gamma)
 
     means = clients.groupby("user")[["history", "skew"]].mean()
     if len(means := means[means["skew"].between(0, np.inf, "neither")]):
@@ -100,15 +98,10 @@ def distances(paths: Mapping[str, pd.Series], results: Mapping[str, Result], ref
     far.set(ylabel=plain(f"distance of p from '{reference}'"))
     score.set(ylabel=f"validation HR@{k}")
     for axis in figure.axes:
-        _by_round(axis)
+        round_axis(axis)
     legend_below(figure)
     return figure
 
 
 def _title(result: Result) -> str:
     return f"{result.config['method']}, preset {result.config['preset']}, on {result.data.users:,} users"
-
-
-def _by_round(axis: Axes) -> None:
-    axis.set(xlabel="round")
-    axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))

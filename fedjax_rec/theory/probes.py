@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from fedjax_rec.engine import Method, Params, Probe, Storage, Survey, Values, View, only
+from fedjax_rec.engine import Method, Params, Probe, Storage, Survey, Values, View, only, without
 from fedjax_rec.errors import InputError
 
 from .measures import angle, loss_rise, ratio, ratio_summary, skew_terms, top_eigenvalue
@@ -58,12 +58,12 @@ class Skew(Probe):
         return {"sum": jnp.zeros(())}
 
     def look(self, view: View, memory: Values) -> tuple[Values, Values]:
-        method = view.method
+        storage = Storage(view.method)
         client = view.client
-        buffer = [name for name in method.buffer if name in view.local]
-        p = only([name for name in Storage(method).trained(shared=False) if name not in buffer], view.local)
-        local, server = (only(Storage(method).trained(shared=True), params) for params in (view.local, view.server))
-        unbuffered = view.local | tree.zeros_like(only(buffer, view.local))
+        buffer = only(view.method.buffer, view.local)
+        p = without(buffer, only(storage.trained(shared=False), view.local))
+        local, server = (only(storage.trained(shared=True), params) for params in (view.local, view.server))
+        unbuffered = view.local | tree.zeros_like(buffer)
         terms = skew_terms(
             lambda p, shared: client.scores(unbuffered | p | shared), client.loss_of_scores, p, local, server
         )

@@ -10,7 +10,7 @@ from jax import Array
 from jax.nn.initializers import zeros
 from optax import tree
 
-from fedjax_rec.engine import Client, Method, Parameter, Parameters, Params
+from fedjax_rec.engine import Client, Method, Parameter, Parameters, Params, only, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
@@ -56,7 +56,7 @@ def with_aggregation_schedule(method: type[Method]) -> type[Method]:
         def update(self, params: Params, client: Client) -> tuple[Params, Params]:
             alpha = self._alpha()
             copies = {f"own {name}": name for name, d in self.parameters().items() if d.shared and not d.per_client}
-            start = {name: x for name, x in params.items() if name not in copies}
+            start = without(copies, params)
             for own, name in copies.items():
                 start[name] = tree.add_scale(tree.scale(alpha, params[name]), 1 - alpha, params[own])
             local, upload = super().update(start, client)
@@ -99,7 +99,7 @@ def with_late_calibration(method: type[Method]) -> type[Method]:
             return declared | {"calibrating": Parameter(zeros, trained=False)}
 
         def score(self, params: Params) -> Array:
-            buffer = {name: params[name] for name in self.buffer if name in params}
+            buffer = only(self.buffer, params)
             return super().score(params | tree.scale(params["calibrating"], buffer))
 
         def update(self, params: Params, client: Client) -> tuple[Params, Params]:

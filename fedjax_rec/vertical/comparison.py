@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,16 +46,34 @@ class UnlearnReport(Report):
 
     def plot(self) -> Figure:
         """Validation AUC against the time spent retraining, for the first seed."""
-        return quality_against_time(self.table, self.curves, self.party)
+        from fedjax_rec.reports.figures import panels
+
+        seed = self.table["seed"].iloc[0]
+        table, curves = (frame[frame["seed"] == seed] for frame in (self.table, self.curves))
+        target = table["target_auc"].iloc[0]
+        longest = table["seconds"].max()
+        figure, axes = panels(table["joined"].nunique(), f"Retraining without {self.party}")
+        for axis, (joined, cases) in zip(axes, curves.groupby("joined"), strict=True):
+            for (strategy, optimizer), curve in cases.groupby(["strategy", "optimizer"], sort=False):
+                colour = f"C{OPTIMIZERS.index(optimizer)}"
+                axis.plot(
+                    curve["seconds"], curve["auc"], _LINES[strategy], color=colour, label=f"{strategy}, {optimizer}"
+                )
+            axis.axhline(target, color="grey", linewidth=1, label="target")
+            axis.set(title=f"joined at {joined:.0%}", xlabel="seconds", ylabel="validation AUC")
+            axis.set(xlim=(0, 1.4 * longest), ylim=(target - 0.04, curves["auc"].max() + 0.003))
+        figure.legend(*axes[0].get_legend_handles_labels(), frameon=False, fontsize="small", loc="outside right center")
+        return figure
 
     def as_text(self) -> TableAndNotes:
         cases = self.table.fillna({"seconds": np.inf, "epochs": np.inf, "speedup": 0}).groupby(_CASE, sort=False)
-        text = cases[["seconds", "epochs", "speedup", "auc"]].median().assign(exact=cases["exact"].all()).reset_index()
-        text = text.merge(self.forgetting.groupby(_CASE)["secret_auc"].mean().reset_index(), "left")
+        text = cases[["seconds", "epochs", "speedup", "auc"]].median()
+        secrets = self.forgetting.groupby(_CASE)["secret_auc"].mean()
+        text = text.assign(exact=cases["exact"].all(), secret_auc=secrets).reset_index()
         forms = {"joined": "{:.0%}", "seconds": "{:.3f}", "epochs": "{:.2f}", "speedup": "{:.1f}×", "auc": "{:.4f}"}
         shown = text.assign(**{name: text[name].map(form.format) for name, form in forms.items()})
         shown.loc[np.isinf(text["seconds"]), ["seconds", "epochs", "speedup"]] = "never"
-        shown["secret_auc"] = text["secret_auc"].map(lambda x: "" if np.isnan(x) else f"{x:.3f}")
+        shown["secret_auc"] = text["secret_auc"].map("{:.3f}".format).replace("nan", "")
         seeds = self.table["seed"].nunique()
         medians = f"; medians over {seeds} seeds" if seeds > 1 else ""
         return shown, [
@@ -70,24 +87,6 @@ class UnlearnReport(Report):
             "warm is approximate. rollback saves nothing for a party that was there from the start.",
             f"Run on {devices_in_words(environment(1))}.",
         ]
-
-
-def quality_against_time(table: pd.DataFrame, curves: pd.DataFrame, party: str) -> Figure:
-    from fedjax_rec.reports.figures import panels
-
-    table, curves = (frame[frame["seed"] == table["seed"].iloc[0]] for frame in (table, curves))
-    target = table["target_auc"].iloc[0]
-    longest = table["seconds"].max()
-    figure, axes = panels(table["joined"].nunique(), f"Retraining without {party}")
-    for axis, (joined, cases) in zip(axes, curves.groupby("joined"), strict=True):
-        for (strategy, optimizer), curve in cases.groupby(["strategy", "optimizer"], sort=False):
-            colour = f"C{OPTIMIZERS.index(optimizer)}"
-            axis.plot(curve["seconds"], curve["auc"], _LINES[strategy], color=colour, label=f"{strategy}, {optimizer}")
-        axis.axhline(target, color="grey", linewidth=1, label="target")
-        axis.set(title=f"joined at {joined:.0%}", xlabel="seconds", ylabel="validation AUC")
-        axis.set(xlim=(0, 1.4 * longest), ylim=(target - 0.04, curves["auc"].max() + 0.003))
-    figure.legend(*axes[0].get_legend_handles_labels(), frameon=False, fontsize="small", loc="outside right center")
-    return figure
 
 
 def unlearn(
@@ -144,38 +143,38 @@ def unlearn(
 
 def _with_tuned_sgd(base: Trainer, party: str, hybrid_too: bool) -> Trainer:
     """With the highest rate, from the default down, at which the baseline validates about as well as at any."""
-
-    def scaled(factor: float, keys: dict[str, Any]) -> Trainer:
-        rates = {key: base.config[key] * factor for key in ("sgd.lr", "hybrid.sgd_lr")[: 1 + hybrid_too]}
-        return Trainer({**base.config, **rates, **keys}, base.samples, base.network.slots)
-
-    found = {f: trained(scaled(f, {f"joins.{party}": NEVER})).training.last.best_auc for f in _RATE_FACTORS}
-    return scaled(next(f for f, auc in found.items() if auc >= max(found.values()) - TOLERANCE / 2), {})
+    keys = ["sgd.lr", "hybrid.sgd_lr"] if hybrid_too else ["sgd.lr"]
+    rates = [{key: base.config[key] * factor for key in keys} for factor in _RATE_FACTORS]
+    aucs = np.array([trained(base.with_keys(own | {f"joins.{party}": NEVER})).training.last.best_auc for own in rates])
+    return base.with_keys(rates[np.argmax(aucs >= aucs.max() - TOLERANCE / 2)])
 
 
 class _Trial:
-    """One seed. The federation trains with SGD, like the baseline; only the retraining's optimiser varies."""
+    """One seed's comparison. The federation trains with SGD, like the baseline, which never has the party.
+
+    Only the retraining's optimiser varies.
+    """
 
     def __init__(self, base: Trainer, party: str, seed: int) -> None:
-        self._base = base
+        self._never = base.with_keys({"seed": seed, f"joins.{party}": NEVER})
         self._party = party
         self._seed = seed
-        self._baseline = self._trained({f"joins.{party}": NEVER})
+        self._baseline = trained(self._never)
         if self._baseline.status != "ok":
             raise InputError("The baseline diverged. Lower sgd.lr.")
         self._target = self._baseline.training.last.best_auc - TOLERANCE
-        self._epochs = self._needed(self._baseline)[1]
-
-    def _trained(self, keys: dict[str, Any], samples: Samples | None = None) -> Federation:
-        config = {**self._base.config, "seed": self._seed, **keys}
-        return trained(Trainer(config, samples or self._base.samples, self._base.network.slots))
+        _, self._epochs = self._needed(self._baseline)
 
     def joined_at(self, share: float, samples: Samples | None = None) -> Federation:
-        return self._trained({f"joins.{self._party}": share * self._epochs}, samples)
+        """A federation that the party joined after that share of the epochs that the baseline needs."""
+        return trained(self._never.with_keys({f"joins.{self._party}": share * self._epochs}, samples))
 
     def _needed(self, federation: Federation) -> tuple[float, float]:
-        """The seconds and the epochs until the target."""
-        return next((point[:2] for point in federation.training.curve if point[2] >= self._target), (np.nan, np.nan))
+        """The seconds and the epochs until the target AUC. NaN if it was never reached."""
+        for seconds, epochs, auc in federation.training.curve:
+            if auc >= self._target:
+                return seconds, epochs
+        return np.nan, np.nan
 
     def _erased(self, federation: Federation, share: float) -> Iterator[tuple[dict[str, Any], Federation]]:
         for strategy, optimizer in itertools.product(STRATEGIES, OPTIMIZERS):
@@ -183,26 +182,37 @@ class _Trial:
             yield case, without(federation, self._party, strategy, optimizer)
 
     def timed(self) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+        """For each case, its row of the report's table, and its validation curve."""
         for share in JOINED:
             for i, (case, federation) in enumerate(self._erased(self.joined_at(share), share)):
                 seconds, epochs = self._needed(federation)
                 if i == 0:  # the baseline again, timed beside the others
                     baseline = seconds
-                row = case | {"exact": federation.exact, "seconds": seconds, "epochs": epochs}
-                row |= {"speedup": baseline / seconds, "auc": federation.auc["validation"]}
+                row = case | {
+                    "exact": federation.exact,
+                    "seconds": seconds,
+                    "epochs": epochs,
+                    "speedup": baseline / seconds,
+                    "auc": federation.auc["validation"],
+                    "test_auc": federation.auc["test"],
+                    "target_auc": self._target,
+                }
                 curve = pd.DataFrame(federation.training.curve, columns=["seconds", "epochs", "auc"])
-                yield row | {"test_auc": federation.auc["test"], "target_auc": self._target}, curve.assign(**case)
+                yield row, curve.assign(**case)
 
     def secrets(self) -> Iterator[dict[str, Any]]:
-        samples, secret = plant(self._base.samples, self._party, self._seed)
+        """For each case, how well a secret that was planted in the party's columns can be read after the erasure."""
+        samples, secret = plant(self._never.samples, self._party, self._seed)
         other_seed = (self._seed + 2**20) % 2**30
-        reference = logits(self._trained({f"joins.{self._party}": NEVER, "seed": other_seed}), self._party)
+        reference = logits(trained(self._never.with_keys({"seed": other_seed})), self._party)
         planted = self.joined_at(JOINED[1], samples)
-        controls = {"never_had_auc": self._baseline, "only_dropped_auc": planted}
-        measure = partial(knowledge, reference=reference, secret=secret)
-        known = {name: measure(logits(model, self._party)) for name, model in controls.items()}
+
+        def known(model: Federation) -> float:
+            return knowledge(logits(model, self._party), reference, secret)
+
+        controls = {"never_had_auc": known(self._baseline), "only_dropped_auc": known(planted)}
         for case, federation in self._erased(planted, JOINED[1]):
-            yield case | {"secret_auc": measure(logits(federation, self._party))} | known
+            yield case | {"secret_auc": known(federation)} | controls
 
 
 def plant(samples: Samples, party: str, seed: int) -> tuple[Samples, np.ndarray]:

@@ -91,7 +91,9 @@ def _features(table: PartyTable, columns: list[str], training: np.ndarray) -> Fe
             taken += place.max() + 1
             continue
         numbers.append(standardised(found, training))
-        numbers += [np.isnan(found)] * bool(np.isnan(found[training]).any())
+        gaps = np.isnan(found)
+        if gaps[training].any():
+            numbers.append(gaps)
     return Features(_side_by_side(codes, len(training), np.int32), _side_by_side(numbers, len(training), np.float32))
 
 

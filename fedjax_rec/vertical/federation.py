@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -58,9 +59,9 @@ class Federation:
     def weights(self) -> dict[str, Any]:
         """`top`, and under `parties` each one's, as NumPy arrays."""
         best = jax.device_get(self.training.last.best)
-        names = self.trainer.network.slots.names
-        own = {name: jax.tree.map(lambda x, i=i: x[i], best["parties"]) for i, name in enumerate(names)}
-        return {"top": best["top"], "parties": {name: own[name] for name in self.parties}}
+        slot = self.trainer.network.slots.names.index
+        parties = {name: jax.tree.map(itemgetter(slot(name)), best["parties"]) for name in self.parties}
+        return {"top": best["top"], "parties": parties}
 
     @cached_property
     def auc(self) -> dict[str, float | None]:
@@ -77,7 +78,12 @@ class Federation:
 
     def plot(self) -> Figure:
         """The validation AUC by epoch."""
-        return learning_curve(self.history, repr(self).partition(":")[0])
+        from fedjax_rec.reports.figures import panels
+
+        figure, [axis] = panels(1, f"A model of {', '.join(self.parties)}")
+        axis.plot("epoch", "val_auc", data=self.history)
+        axis.set(xlabel="epoch", ylabel="validation AUC")
+        return figure
 
     def summary(self) -> dict[str, Any]:
         facts = {name: getattr(self, name) for name in ("status", "parties", "erased", "exact", "auc")}
@@ -93,15 +99,6 @@ class Federation:
         text = f"A model of {', '.join(self.parties)}: {scores}."
         how = "none of them ever influenced it" if self.exact else "this is APPROXIMATE, as warm keeps what it learnt"
         return f"{text} Erased: {', '.join(self.erased)}; {how}." if self.erased else text
-
-
-def learning_curve(rows: pd.DataFrame, title: str) -> Figure:
-    from fedjax_rec.reports.figures import panels
-
-    figure, [axis] = panels(1, title)
-    axis.plot(rows["epoch"], rows["val_auc"])
-    axis.set(xlabel="epoch", ylabel="validation AUC")
-    return figure
 
 
 def trained(trainer: Trainer) -> Federation:

@@ -8,7 +8,7 @@ import pandas as pd
 from fedjax_rec.config import KEYS as SHARED
 from fedjax_rec.config import ConfigSource, merged
 from fedjax_rec.data import SYNTHETIC
-from fedjax_rec.engine import only
+from fedjax_rec.engine import only, without
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import LARGEST_WHOLE, Key, Keys, KeyValues
 from fedjax_rec.runs.planning import gather_layers
@@ -57,8 +57,8 @@ def gather(data: Source, config: ConfigSource, keys: KeyValues) -> dict[str, Any
 
 def resolve(given: KeyValues, of_source: Keys) -> dict[str, Any]:
     """Every key that applies, checked. `of_source` are those that the data's source takes."""
-    foreign = (OF_SYNTHETIC | OF_TABLES | OF_FILES).keys() - of_source
-    keys = {key: spec for key, spec in KEYS.items() if key not in foreign}
+    foreign = without(of_source, OF_SYNTHETIC | OF_TABLES | OF_FILES)
+    keys = without(foreign, KEYS)
     values = {key: spec.default for key, spec in keys.items()}
     for key, value in given.items():
         if key.startswith(_BY_PARTY[1:]):
@@ -87,8 +87,7 @@ def by_party(config: KeyValues, kind: str) -> dict[str, Any]:
 
 
 def without_party(config: KeyValues, party: str) -> dict[str, Any]:
-    gone = {kind + party for kind in _BY_PARTY}
-    left = {key: value for key, value in config.items() if key not in gone}
+    left = without([kind + party for kind in _BY_PARTY], dict(config))
     if "data.categorical" in left:
         left["data.categorical"] = [x for x in left["data.categorical"] if x not in config.get(f"parties.{party}", ())]
     return left

@@ -64,6 +64,10 @@ class Trainer:
         self._patience = max(config["patience"] * self.epoch, _LEAST_PATIENCE)
         self._stays = self._schedule()
 
+    def with_keys(self, keys: KeyValues, samples: Samples | None = None) -> "Trainer":
+        """A trainer with the same slots, and with these keys, or the samples too, changed."""
+        return Trainer({**self.config, **keys}, samples or self.samples, self.network.slots)
+
     def _schedule(self) -> dict[str, tuple[float, float]]:
         """The steps at which each party joins and leaves."""
         parties = self.samples.parties
@@ -119,7 +123,8 @@ class Trainer:
         curve = [(time.perf_counter() - began, 0.0, auc)]
         while at.clock < at.end:
             if (present := self._present(at.clock)) != at.present:
-                saved += [at] * bool(set(present) - set(at.influenced_by))
+                if set(present) - set(at.influenced_by):
+                    saved.append(at)
                 at = replace(at, present=present, influenced_by=tuple(dict.fromkeys(at.influenced_by + present)))
                 at = replace(at, best=at.weights, best_auc=0.0, best_clock=at.clock, stalled=False)
             change = min((t for stay in self._stays.values() for t in stay if t > at.clock), default=math.inf)

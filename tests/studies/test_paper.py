@@ -16,7 +16,7 @@ from helpers import SMALL, command, settings
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
-from fedjax_rec.reports.statistics import holm
+from fedjax_rec.reports.statistics import gap_test, holm, paired_test
 from fedjax_rec.runs.planning.memory import check_memory
 from fedjax_rec.runs.training import ending
 from fedjax_rec.runs.training.tracking import Tracker
@@ -255,3 +255,10 @@ def test_a_report_takes_a_result_as_it_takes_its_folder(tiny, tmp_path):
     assert fr.report(result).text() == fr.report(tmp_path).text()
     with pytest.raises(fr.InputError, match="not a dict"):
         fr.report(result.test)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("sample", "p"), [([], np.nan), ([0], np.nan), ([2], np.nan), ([0, 0], 1), ([2, 2], 0)])
+def test_the_t_tests_of_a_small_or_constant_sample(sample, p):
+    np.testing.assert_equal(paired_test(sample)["p"], p)
+    np.testing.assert_equal(gap_test(np.zeros(3), np.array(sample, float))["p"], p)

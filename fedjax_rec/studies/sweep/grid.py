@@ -1,11 +1,13 @@
 """From a grid and named settings to checked settings, and from those to groups that share one compilation."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fedjax_rec.config import Config, NotApplicable, as_layer, data_part, imported, merged, resolve
 from fedjax_rec.data import NOTHING_HELD_OUT
+from fedjax_rec.engine import without
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
 
@@ -24,7 +26,7 @@ class Design:
 
     def __init__(self, layers: Sequence[Layer], grid: Any = None, settings: Any = None) -> None:
         given = merged(layers)
-        self._layers = [{key: x for key, x in layer.items() if key not in ("grid", "settings")} for layer in layers]
+        self._layers = [without(("grid", "settings"), layer) for layer in layers]
         self._grid = _axes(given.get("grid", {})) | {
             key: [imported(key, x) for x in values] for key, values in _axes({} if grid is None else grid).items()
         }
@@ -43,8 +45,7 @@ class Design:
             self.named = {name: {key: imported(key, x) for key, x in keys.items()} for name, keys in self.named.items()}
         self.keys = list(dict.fromkeys(key for axes in self._grids.values() for key in axes))
         self._unfit: dict[str, InputError] = {}
-        self._inherited: Inherited = lambda name, point, config: {}
-        self.settings = self._all()
+        self.inherit(lambda name, point, config: {})
         if any(setting.config["data.split"] == "none" for setting in self.settings):
             raise InputError(NOTHING_HELD_OUT)
         for key, error in self._unfit.items():
@@ -52,21 +53,17 @@ class Design:
                 raise InputError(f"{key} fits none of the settings. {error}")
 
     def inherit(self, inherited: Inherited) -> None:
-        """Take the keys that were not given from a stored sweep, and not from today's presets."""
+        """Resolve the `settings`. A key that was not given comes from a stored sweep if it can, or else a preset."""
         self._inherited = inherited
-        self.settings = self._all()
-
-    def _all(self) -> list[Setting]:
-        return [Setting(name, config) for name in self.named for config in self._expanded(name)]
+        self.settings = [Setting(name, config) for name in self.named for config in self._expanded(name)]
 
     def _expanded(self, name: str) -> list[Config]:
         """The configuration of each combination. The last key changes fastest."""
         axes = self._grids[name]
         configs: dict[str, Config] = {}
-        points = list(itertools.islice(itertools.product(*axes.values()), _MOST_RUNS + 1))
-        if len(points) > _MOST_RUNS:
+        if math.prod(map(len, axes.values())) > _MOST_RUNS:
             raise InputError(f"The grid has more than {_MOST_RUNS:,} settings.")
-        for point in points:
+        for point in itertools.product(*axes.values()):
             config = self.resolve(name, dict(zip(axes, point, strict=True)))
             # A named setting passes over the axes that it sets itself or does not take.
             used = {key: config[key] for key in axes if key in config.values and key not in self.named[name]}
@@ -90,7 +87,7 @@ class Design:
                 if not name or error.key in own or error.key not in merged(common):
                     raise (InputError(f"In the setting {name!r}: {error}") if name else error) from None
                 self._unfit[error.key] = error
-                common = [{key: x for key, x in layer.items() if key != error.key} for layer in common]
+                common = [without([error.key], layer) for layer in common]
 
 
 def _axes(grid: Any) -> dict[str, list[Any]]:

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.metrics import baseline_of
 from fedjax_rec.reports import mean_and_margin
-from fedjax_rec.reports.figures import legend_below, log_axis, panels, plain
+from fedjax_rec.reports.figures import legend_below, log_axis, panels, plain, round_axis
 from fedjax_rec.reports.paper import header_of
 
 from .grid import describe
@@ -84,7 +83,7 @@ def heatmap(sweep: Sweep, x: str | None, y: str | None, metric: str | None) -> F
     return figure
 
 
-AGAINST = {
+AGAINST = {  # for each horizontal axis of the curves, its column and its label
     "rounds": ("round", "round"),
     "seconds": ("seconds", "seconds of training"),
     "bytes": ("bytes_uploaded", "bytes uploaded by all clients"),
@@ -114,7 +113,7 @@ def curves(sweep: Sweep, against: str, metric: str | None, names: Names | None) 
         if floor is not None:
             axis.axhline(floor, color="grey", linestyle="--", label=f"{baseline_of(metric)}, test")
         if against == "rounds":
-            axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            round_axis(axis)
         elif any(curve[column].max() > 0 for seeds in by_data[data].values() for curve in seeds):
             axis.set_xscale("log")
             log_axis(axis.xaxis, "B" if against == "bytes" else "")

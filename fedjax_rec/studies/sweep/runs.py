@@ -1,7 +1,7 @@
 """A sweep's finished runs, grouped by setting, with their statistics and their labels in tables and legends."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
@@ -110,10 +110,6 @@ class Sweep:
         known = {word: i for i, word in enumerate(self.outline.ids)}
         outline, places = self.outline.joined(other.outline, list(map(known.get, other.outline.ids)))
         return Sweep(outline, self.records | {(places[i], seed): x for (i, seed), x in other.records.items()})
-
-    def ordered(self) -> "Sweep":
-        runs = sorted(self.records, key=lambda run: (run[0], self.outline.seeds.index(run[1])))
-        return replace(self, records={run: self.records[run] for run in runs})
 
     @cached_property
     def settings(self) -> list[SettingRuns]:

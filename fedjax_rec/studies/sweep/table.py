@@ -49,9 +49,10 @@ class SweepTable(pd.DataFrame):
 
     @classmethod
     def of(cls, sweep: Sweep) -> SweepTable:
-        sweep = sweep.ordered()
-        table = cls(itertools.starmap(sweep.row, sweep.records))
-        table.whole = sweep
+        # The rows are in the order of the settings, and then of the seeds.
+        runs = sorted(sweep.records, key=lambda run: (run[0], sweep.outline.seeds.index(run[1])))
+        table = cls(itertools.starmap(sweep.row, runs))
+        table.whole = Sweep(sweep.outline, {run: sweep.records[run] for run in runs})
         return table
 
     @property

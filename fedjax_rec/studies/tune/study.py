@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import os
 import random
 import warnings
 from collections.abc import Iterator
@@ -24,7 +23,6 @@ from .space import Space
 JOURNAL = "optuna.log"
 _RUNNING = "running"
 _RANDOM_TRIALS = 5
-_STATES = {TrialState.COMPLETE: "ok", TrialState.PRUNED: "pruned"}
 _NEW_STUDY = {"op_code": 0, "worker_id": "", "study_name": "tune", "directions": [2]}
 _NEW_TRIAL = {"op_code": 4, "worker_id": "", "study_id": 0, "datetime_start": "1970-01-01T00:00:00"}
 
@@ -93,7 +91,7 @@ class Study:
             pass
 
     def finished(self) -> list[Any]:
-        ended = self._study.get_trials(states=list(_STATES))
+        ended = self._study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
         return [trial for trial in ended if "facts" in trial.user_attrs and self.values(trial) is not None]
 
     @contextmanager
@@ -130,7 +128,10 @@ class Study:
 
     def tell(self, trial: Any, value: float, facts: dict[str, Any], pruned: bool) -> None:
         trial.set_user_attr("facts", facts)
-        self._study.tell(trial, *([None, TrialState.PRUNED] if pruned else [value]))
+        if pruned:
+            self._study.tell(trial, state=TrialState.PRUNED)
+        else:
+            self._study.tell(trial, value)
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(
@@ -179,8 +180,9 @@ def _mend(path: Path) -> None:
     mended = b"".join(line + b"\n" for line in lines)
     if mended != found:
         logging.getLogger("fedjax_rec").warning("%s was damaged. Any trial that it lost is run again.", path)
-        path.with_suffix(".partial").write_bytes(mended)
-        os.replace(path.with_suffix(".partial"), path)
+        partial = path.with_suffix(".partial")
+        partial.write_bytes(mended)
+        partial.replace(path)
 
 
 def _entry(line: bytes) -> dict[str, Any] | None:
