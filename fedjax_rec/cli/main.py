@@ -144,7 +144,8 @@ _TRAINING: dict[str, Callable[..., None]] = {
     "audit": training.audit_command,
     "tune": training.tune_command,
 }
-_COMMANDS = _TRAINING | {
+_COMMANDS: dict[str, Callable[..., None]] = {
+    **_TRAINING,
     "report": results.report_command,
     "retrain": results.retrain_command,
     "recommend": results.recommend_command,

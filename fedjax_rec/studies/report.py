@@ -105,8 +105,8 @@ def report(
         for metric in map(sweep.metric, shown):
             header = header_of(metric)
             groups = _groups(rows, by) if by else []
-            columns = {f"{header}, {by}={group}": members for group, members in groups} or {header: None}
-            for heading, members in columns.items():
+            columns: dict[str, np.ndarray | None] = {f"{header}, {by}={group}": mask for group, mask in groups}
+            for heading, members in (columns or {header: None}).items():
                 cells[data, heading], over = _column(_entries(rows, metric, members, apart), metric, digits, spread)
                 tested |= over
             if by:
