@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config import selection
+from fedjax_rec.config import selection, value_of
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.groups import Groups, feature_groups
 from fedjax_rec.evaluation.metrics import baseline_of, direction
@@ -153,7 +153,7 @@ def _best_of_each(sweep: Sweep) -> list[str]:
 
 def _other_context(sweep: Sweep) -> dict[SettingRuns, str]:
     """The settings that are not of the commonest `eval.context`, each with its own. No context changes popularity."""
-    contexts = {x: x.keys["eval.context"] for x in sweep.settings if x.keys["method"] != Popularity.name}
+    contexts = {x: value_of("eval.context", x.keys) for x in sweep.settings if x.keys["method"] != Popularity.name}
     commonest = max(reversed(_CONTEXTS), key=list(contexts.values()).count)
     return {setting: context for setting, context in contexts.items() if context != commonest}
 

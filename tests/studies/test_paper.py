@@ -262,3 +262,8 @@ def test_a_report_takes_a_result_as_it_takes_its_folder(tiny, tmp_path):
 def test_the_t_tests_of_a_small_or_constant_sample(sample, p):
     np.testing.assert_equal(paired_test(sample)["p"], p)
     np.testing.assert_equal(gap_test(np.zeros(3), np.array(sample, float))["p"], p)
+
+
+def test_a_run_from_before_eval_context_has_a_report():
+    folder = Path(__file__).parents[1] / "stored" / "format-2"
+    assert "popularity" in fr.report(folder).cells.index
