@@ -24,7 +24,7 @@ from fedjax_rec.methods import METHODS
 from fedjax_rec.runs.export import export
 from fedjax_rec.runs.planning import load
 from fedjax_rec.storage import devices_in_words
-from fedjax_rec.storage.environment import environment
+from fedjax_rec.storage.store import environment
 from fedjax_rec.studies.bench import CLIENTS, ITEMS, bandwidth, timed_sizes
 
 from . import options, results, training

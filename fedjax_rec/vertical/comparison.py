@@ -14,7 +14,6 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.reports import Figure, Report, TableAndNotes, to_csv
 from fedjax_rec.storage import Folder, Output, devices_in_words
 from fedjax_rec.storage.store import environment
-from fedjax_rec.storage.environment import environment
 from fedjax_rec.studies.inference import roc_auc
 
 from . import store

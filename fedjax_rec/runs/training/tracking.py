@@ -15,14 +15,9 @@ from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Simulator, State, only, return_freed_memory
 from fedjax_rec.engine.arrays import not_finite
-from fedjax_rec.evaluation.biases import with_biases
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
-from fedjax_rec.evaluation.metrics import CutOffs, Ranks, direction
-from fedjax_rec.engine.rounds.faults import not_finite
-from fedjax_rec.evaluation.evaluation_set import EvaluationSet
-from fedjax_rec.evaluation.evaluator import Evaluator
-from fedjax_rec.evaluation.metrics import CutOffs, Ranks, baseline_of, direction, with_biases
+from fedjax_rec.evaluation.metrics import CutOffs, Ranks, direction, with_biases
 from fedjax_rec.evaluation.ranking import measured
 from fedjax_rec.key import as_list
 from fedjax_rec.storage import with_totals

@@ -39,8 +39,6 @@ from .growing import grown, stored_keys
 from .runs import Sweep
 from .sharing import simulators
 from .store import Outline, Record, RunId, read_runs, save_run
-from .table import SweepTable
-from .store import SWEEP, TUNING, Outline, Record, RunId, read_runs, save_run
 from .table import SweepTable, save_reports, save_results
 
 
