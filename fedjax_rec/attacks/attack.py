@@ -53,7 +53,8 @@ class Attack(Part):
         "attack.share": Key(0.05, "fake clients, as a share of the honest ones", most=10, off_at_zero=True),
         "attack.scale": Key(1.0, "what a fake client multiplies its upload by"),
     }
-    entry = "attack"
+    entry = "attack.state"
+    state_prefix = "attack: "
     # 0 gives each fake client a copy of a random honest client's history. A targeted attack names so many rows.
     width: ClassVar[int] = 0
 
@@ -75,6 +76,7 @@ class FakeClients(Population):
 
     name = "fake clients"
     entry = Attack.entry
+    state_prefix = Attack.state_prefix
     measured = False
 
     def __init__(self, attack: type[Attack], config: Settings) -> None:

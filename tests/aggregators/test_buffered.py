@@ -26,7 +26,7 @@ def test_it_steps_on_a_full_buffer_with_late_uploads_weighted_by_their_staleness
     seen = set()
     for round in range(10):
         after, _ = sim.round(state, {})
-        cohort = np.flatnonzero(to_arrays(sim, after)["clients/0/last_round"] == round)
+        cohort = np.flatnonzero(to_arrays(sim, after)["clients/last_round"] == round)
         for user, upload in uploads(sim, state, cohort):
             staleness = sum(step >= round - lags(sim, state)[user] for step in steps)
             buffer.append(upload["Q"] / np.sqrt(1 + staleness))

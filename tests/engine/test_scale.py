@@ -103,7 +103,8 @@ def test_the_estimate_counts_the_state(method):
         np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(sim.init, jax.random.key(0)))
     )
     config = resolve([dict(data.config), {"method": method}])
-    one_more_run = memory.estimate(config, data, 3).host - memory.estimate(config, data, 2).host
+    # With few runs the peak may be that of splitting the data.
+    one_more_run = memory.estimate(config, data, 100).host - memory.estimate(config, data, 99).host
     scratch = 150e6 if method in NEXT_ITEM else 60e6  # a chunk's work, which holds each client's layers
     assert 2 * size < one_more_run < 2 * size + scratch or (
         config.parts.aggregator.keeps_uploads and one_more_run > size

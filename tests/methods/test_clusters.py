@@ -34,7 +34,7 @@ def test_perfedrec_matches_its_twin(tiny):
         clusters = np.asarray(state.shared["cluster"])
         after, _ = sim.round(state, {})
         copies = {}
-        for user in np.flatnonzero(to_arrays(sim, after)["clients/0/last_round"] == round):
+        for user in np.flatnonzero(to_arrays(sim, after)["clients/last_round"] == round):
             client.history = tiny.train[user]
             own = {"Q": tables[clusters[user]] if clusters[user] >= 0 else Q, "p": p[user]}
             own, _ = client.fedmf(own, Draws(state, tiny, sim.plan.config, user), user)

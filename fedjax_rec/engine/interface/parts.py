@@ -88,7 +88,8 @@ class Part:
     keys: ClassVar[Keys] = {}
     keeps_guarantee: ClassVar[bool] = False
     enforced: ClassVar[bool] = False  # whether the server or the network sees to it, so that no client can skip it
-    entry: ClassVar[str] = ""  # the name of its state in `server.kept`; stored runs rely on it
+    # The name of its state in `server.kept`, which stored runs rely on. A dot sets it apart from a transform's names.
+    entry: ClassVar[str] = ""
 
     def __init__(self, config: Settings) -> None:
         self.config = config

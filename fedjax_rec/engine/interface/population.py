@@ -23,7 +23,7 @@ SomePart = TypeVar("SomePart", bound=Part)
 class Population(Part):
     """The data's users. A subclass adds clients, whose numbers follow the users', and who are not evaluated."""
 
-    entry = "users"
+    entry = "engine.users"
     width = 0  # the rows of each working set, if the population names them in `samples`
     measured = True  # whether its clients count in the history's means
 

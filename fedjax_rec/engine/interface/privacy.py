@@ -110,7 +110,7 @@ class Privacy(UploadTransform):
         """An aggregator's total of so many `uploads`, with their noise. See `Aggregator` for the totals it knows."""
         if jax.tree.map(jnp.shape, total) == jax.tree.map(jnp.shape, self.server.messages):
             return self.noisy(total, uploads)
-        if isinstance(total, dict) and "sums" in total and jnp.ndim(total.get("count", [])) == 0:
+        if isinstance(total, dict) and "sums" in total and jnp.isscalar(total.get("count")):
             return total | {"sums": self.noisy(total["sums"], total["count"])}
         return total
 

@@ -25,7 +25,8 @@ IDS, PARAMS = COPY = "copy: ids", "copy: params"  # among a client's private par
 class LocalCopies(Part):
     """It stores each client's working set after training."""
 
-    entry = "copy"
+    entry = "engine.copies"
+    state_prefix = "copy: "
 
     def emit(self, outcome: Outcome, state: Params) -> tuple[Any, Params]:
         return {}, {"ids": outcome.client.ids, "params": only(state["params"], outcome.params)}

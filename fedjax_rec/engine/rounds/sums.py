@@ -14,7 +14,7 @@ from ..interface import Outcome, Part, Tally
 class Measures(Part):
     """The means of the clients' measures over the cohort, and the counts of the cohort and of its uploads."""
 
-    entry = "measures"
+    entry = "engine.measures"
     enforced = True
 
     def emit(self, outcome: Outcome, state: Params) -> tuple[Any, Params]:

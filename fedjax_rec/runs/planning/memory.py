@@ -106,7 +106,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
 
     state = state_shapes(plan, sizes, config.probes)
     sharded = nbytes(state.populations)
-    replicated = nbytes(state.with_clients()) + 2 * nbytes(state.shared)  # with a broadcast and a step
+    replicated = nbytes(state.with_clients()) + 2 * bytes_of(storage.shared, items)  # with a broadcast and a step
     if overrides(config.method, "fit"):
         lists += _COPIES_IN_A_FIT * sharded
     if config["rounds"] > config["eval.every"] or runs > 1:  # the best round's state is kept too
