@@ -23,7 +23,7 @@ from fedjax_rec.data import (
     feature_source,
     reading,
 )
-from fedjax_rec.data.moments import MOMENT_KEYS
+from fedjax_rec.data.holding_out import MOMENT_KEYS
 from fedjax_rec.engine import COHORT, FunctionProbe, Implicit, Method, Probe, only, without
 from fedjax_rec.engine.keys import KEYS as ENGINE_KEYS
 from fedjax_rec.errors import InputError, nearest

@@ -1,13 +1,14 @@
-"""The items that a held-out item is ranked against in the sampled metrics."""
+"""The items that a held-out item is ranked against: sampled negatives, or the new items of `eval.items=new`."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from fedjax_rec.errors import InputError
+
 from .dataset import CANDIDATES, Dataset, ItemLists
 from .hashing import uniform
-from .new_items import places_in, within
 from .split import VALIDATION, Log
 
 _USERS_AT_ONCE = 2048
@@ -84,3 +85,30 @@ def _distinct_ranks(seed: int, salt: int, users: np.ndarray, free: np.ndarray, c
     for i in range(1, count):
         ranks[i] = np.where((ranks[:i] == ranks[i]).any(axis=0), tops[i], ranks[i])
     return np.sort(ranks.T, axis=1)
+
+
+def new_pool(data: Dataset, part: str, ranked: str) -> np.ndarray | None:
+    """The items that are ranked under that value of `eval.items`, in rising order. None is the whole catalogue."""
+    if ranked == "all":
+        return None
+    items = np.unique(data.held_out(part)[0].items)
+    if not data.new_items[items].any():
+        raise InputError(
+            f"eval.items=new has nothing to rank: somebody trains on every {part} item. Set data.split=new-items."
+        )
+    return items[data.new_items[items]]
+
+
+def within(lists: ItemLists, pool: np.ndarray | None) -> ItemLists:
+    """Without the items that are not in the pool."""
+    if pool is None:
+        return lists
+    inside = np.isin(lists.items, pool)
+    return ItemLists.from_pairs(lists.owners()[inside], lists.items[inside], len(lists.sizes))
+
+
+def places_in(pool: np.ndarray | None, items: np.ndarray) -> np.ndarray:
+    """Each item's place in the pool. Any other item becomes padding, which is the pool's size."""
+    if pool is None:
+        return items
+    return np.where(np.isin(items, pool), np.searchsorted(pool, items), len(pool)).astype(np.int32)

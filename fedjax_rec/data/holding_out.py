@@ -1,12 +1,21 @@
-"""Which pairs are held out. Each rule gives the masks of the validation and the test part.
+"""The rules that pick the held-out pairs: by a user's order, by item, or by two moments in time.
 
-Pairs are sorted by user. `ties` is a seeded hash of each pair, which orders those of one time.
+Pairs are sorted by user. `ties` is a seeded hash of each pair, which orders the pairs of one time.
 """
 
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
+import pandas as pd
+
+from fedjax_rec.errors import InputError
 
 SPLITS = ("last", "time", "ratio", "new-items", "none")
 Shares = tuple[float, float]  # of the validation and the test part
+MOMENT_KEYS = ("data.validation_from", "data.test_from")
+_UNIX_SECONDS = 1e8, 4e9  # 1973 to 2096
 
 
 def latest(users: np.ndarray, times: np.ndarray, ties: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -32,3 +41,55 @@ def by_item(hashes: np.ndarray, shares: Shares) -> tuple[np.ndarray, np.ndarray]
     place = np.argsort(np.argsort(hashes))
     validation, test = (max(round(len(hashes) * share), 1) for share in shares)
     return (place >= test) & (place < test + validation), place < test
+
+
+def moments(times: np.ndarray, unit: str | None, config: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Where validation and the test begin. `unit` is that of the times, if they were dates."""
+    for share, moment in zip(("data.validation_share", "data.test_share"), MOMENT_KEYS, strict=True):
+        if moment not in config and len(times) * config[share] < 1:
+            raise InputError(
+                f"{share}={config[share]:g} is less than one of the {len(times):,} interactions. Raise it."
+            )
+    test_share = config["data.test_share"]
+    shares_after = config["data.validation_share"] + test_share, test_share
+    places = [min(round(len(times) * (1 - share)), len(times) - 1) for share in shares_after]
+    by_share = np.partition(times, places)[places]
+    first, second = (
+        _parsed(key, config[key], times, unit) if key in config else moment
+        for key, moment in zip(MOMENT_KEYS, by_share, strict=True)
+    )
+    if times.min() < first < second <= times.max():
+        return first, second
+    if not config.keys() & set(MOMENT_KEYS):
+        raise InputError("data.split=time leaves a part empty, since too many interactions share one time.")
+    first, second, start, end = (moment_text(x, unit) for x in (first, second, times.min(), times.max()))
+    raise InputError(
+        f"Validation from {first} and the test from {second} leave a part empty: the times run from {start} to {end}. "
+        f"Change {' or '.join(MOMENT_KEYS)}."
+    )
+
+
+def moment_text(moment: Any, unit: str | None) -> str:
+    if unit:
+        return pd.Timestamp(np.datetime64(int(moment), unit)).isoformat()  # type: ignore[call-overload]
+    return str(int(moment)) if moment % 1 == 0 else repr(float(moment))
+
+
+def _parsed(key: str, text: str, times: np.ndarray, unit: str | None) -> Any:
+    """A number for a column of numbers. A date in ISO's form for one of dates, or of Unix times."""
+    for number in () if unit else (int, float):
+        with suppress(ValueError):
+            return number(text)
+    unit = unit or _unix_unit(times)
+    date = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+    if unit is None or pd.isna(date):
+        wanted = "a date such as 2024-01-31 or 2024-01-31T18:30" if unit else "a number, as the data's times are"
+        raise InputError(f"{key} must be {wanted}, not {text!r}.")
+    return date.tz_localize(None).to_datetime64().astype(f"datetime64[{unit}]").astype(np.int64)
+
+
+def _unix_unit(times: np.ndarray) -> str | None:
+    for unit, in_a_second in (("s", 1), ("ms", 1000)):
+        if _UNIX_SECONDS[0] * in_a_second <= times.min() and times.max() <= _UNIX_SECONDS[1] * in_a_second:
+            return unit
+    return None

@@ -13,7 +13,7 @@ from fedjax_rec.key import KeyValues
 from . import holding_out
 from .dataset import Dataset, ItemLists
 from .hashing import hash_ids, mix
-from .moments import MOMENT_KEYS, moment_text, moments
+from .holding_out import MOMENT_KEYS, moment_text, moments
 from .ordering import order_among, order_by_time, sorted_with_places
 
 TRAIN, VALIDATION, TEST = range(3)

@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 
 from fedjax_rec.data import Dataset, ItemLists, mix
-from fedjax_rec.data.candidates import candidates
-from fedjax_rec.data.new_items import new_pool, within
+from fedjax_rec.data.candidates import candidates, new_pool, within
 from fedjax_rec.errors import InputError
 
 from .metrics import Ranks

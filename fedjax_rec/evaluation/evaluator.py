@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
+from fedjax_rec.data.candidates import places_in
 from fedjax_rec.data.dataset import ItemLists
-from fedjax_rec.data.new_items import places_in
 from fedjax_rec.engine import (
     BY_CLIENT,
     EVERYWHERE,

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from fedjax_rec.data import NOTHING_HELD_OUT, Dataset
-from fedjax_rec.data.writers.layouts import LAYOUTS
+from fedjax_rec.data.writers import LAYOUTS
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.storage import Output
 

@@ -11,7 +11,8 @@ import pandas as pd
 from jax import Array
 
 from fedjax_rec.data import TEST, TRAIN, VALIDATION, uniform
-from fedjax_rec.data.features.encoding import Cells, as_numbers, names_an_id, standardised
+from fedjax_rec.data.features.columns import Cells, as_numbers, names_an_id
+from fedjax_rec.data.features.table import standardised
 from fedjax_rec.data.readers import values
 from fedjax_rec.errors import InputError
 

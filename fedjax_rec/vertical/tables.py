@@ -12,11 +12,10 @@ import pandas as pd
 import scipy
 
 from fedjax_rec.data import DATAFRAME, SYNTHETIC, File, Text, reading, uniform
-from fedjax_rec.data.features import movielens
-from fedjax_rec.data.readers.delimited import delimited
-from fedjax_rec.data.readers.header import find_table
-from fedjax_rec.data.readers.names import has_header
-from fedjax_rec.data.readers.table import Columns, Table
+from fedjax_rec.data.features.files import GENRES, movielens_columns
+from fedjax_rec.data.readers.grids import delimited
+from fedjax_rec.data.readers.looks import has_header
+from fedjax_rec.data.readers.table import Columns, Table, find_table
 from fedjax_rec.data.sources.named import locate
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import Keys, KeyValues
@@ -88,7 +87,7 @@ def _movielens(folder: File) -> PartyTable:
     def read(name: str) -> pd.DataFrame:
         if not (folder / name).is_file():
             raise InputError(f"{folder} has no {name}. A folder must be ML-100K's, with u.data, u.user and u.item.")
-        return movielens.read_columns(folder / name)
+        return movielens_columns(folder / name)
 
     frame, users, items = map(read, ("u.data", "u.user", "u.item"))
     for key, more in (("user_id", users), ("item_id", items.assign(year=items["released"].str[-4:]))):
@@ -97,7 +96,7 @@ def _movielens(folder: File) -> PartyTable:
     parties = {
         "platform": ["user_id", "item_id"],
         "demographics": ["age", "gender", "occupation"],
-        "catalogue": ["year", *movielens.GENRES],
+        "catalogue": ["year", *GENRES],
     }
     return PartyTable(
         f"{folder / 'u.data'}, line",

@@ -11,7 +11,7 @@ import scipy
 from helpers import ITEMS, USERS, command
 
 import fedjax_rec as fr
-from fedjax_rec.data.readers.limits import LIMITS
+from fedjax_rec.data.readers.text import LIMITS
 from fedjax_rec.data.sources.named import NAMED
 
 VECTORS = np.random.default_rng(0).normal(size=(29, 5)).round(3)

@@ -13,7 +13,7 @@ import pytest
 import scipy
 
 import fedjax_rec as fr
-from fedjax_rec.data.readers.limits import LIMITS
+from fedjax_rec.data.readers.text import LIMITS
 
 # After the imports, the process may take 1 GB more and 60 s of processor time.
 UNDER_A_CAP = """

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fedjax_rec as fr
-from fedjax_rec.data.features.encoding import standardised
+from fedjax_rec.data.features.table import standardised
 
 RATINGS = {"data.feedback": "ratings"}
 STARS = np.resize([1, 2, 3, 3, 4, 4, 4, 5, 5], 400).astype(float)

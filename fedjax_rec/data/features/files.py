@@ -13,17 +13,26 @@ import pyarrow.compute as pc
 
 from fedjax_rec.errors import InputError
 
-from ..readers.delimited import Rows, delimited
-from ..readers.header import table_at
-from ..readers.limits import check_limit
+from ..readers.grids import Rows, delimited, read_sheet
 from ..readers.matrices import sparse_matrix
 from ..readers.records import parquet_file
-from ..readers.sheets import read_sheet
-from ..readers.table import Grid
-from ..readers.text import File, Text, opened, reading
+from ..readers.table import Grid, table_at
+from ..readers.text import File, Text, check_limit, opened, reading
 from .ids import Evidence
 
 MOST_COLUMNS = 10_000
+GENRES = (
+    *("unknown", "Action", "Adventure", "Animation", "Children's", "Comedy", "Crime", "Documentary", "Drama"),
+    *("Fantasy", "Film-Noir", "Horror", "Musical", "Mystery", "Romance", "Sci-Fi", "Thriller", "War", "Western"),
+)
+# MovieLens's files have no header, and are known by their names. These are each file's separator and columns.
+_MOVIELENS = {
+    "u.data": ("\t", ("user_id", "item_id", "stars", "when")),
+    "u.item": ("|", ("item_id", "title", "released", "video", "address", *GENRES)),
+    "u.user": ("|", ("user_id", "age", "gender", "occupation", "zip")),
+    "movies.dat": ("::", ("item_id", "title", "genres")),
+    "users.dat": ("::", ("user_id", "gender", "age", "occupation", "zip")),
+}
 
 
 class Source(NamedTuple):
@@ -111,3 +120,36 @@ def _json(text: Text) -> Any:
             return first
         records = first if end == len(content) else [decoder.decode(x) for x in content.split("\n") if x.strip()]
         return pd.DataFrame(list(map(dict, records)), dtype=object)
+
+
+def is_movielens(file: File) -> bool:
+    """Whether a file has the name of a MovieLens file, and begins as that file does."""
+    if file.name not in _MOVIELENS:
+        return False
+    separator, names = _MOVIELENS[file.name]
+    first = next(filter(str.strip, Text(file, "latin-1").sample), "").split(separator)
+    return len(first) == len(names) and first[0].strip().isdecimal()
+
+
+def movielens_columns(file: File) -> pd.DataFrame:
+    """All of a file's columns, as text."""
+    separator, names = _MOVIELENS[file.name]
+    lines = enumerate(Text(file, "latin-1").lines(), 1)
+    rows = {number: [x.strip() for x in line.split(separator)] for number, line in lines if line.strip()}
+    for number, row in rows.items():
+        if len(row) != len(names):
+            raise InputError(f"{file}, line {number}: {len(row)} columns, where MovieLens's has {len(names)}.")
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name=f"{file}, line"), names, dtype=str)
+
+
+def movielens_features(file: File) -> pd.DataFrame:
+    """A film's year and genres, or a user's age, gender and occupation."""
+    frame = movielens_columns(file)
+    if "user_id" in frame:
+        return frame[["user_id", "age", "gender", "occupation"]].astype({"occupation": "category"})
+    if "released" in frame:
+        marked = frame[list(GENRES)].eq("1").to_numpy()
+        genres = [[genre for genre, has in zip(GENRES, row, strict=True) if has] for row in marked]
+        return frame[["item_id"]].assign(year=frame["released"].str[-4:], genres=genres)
+    year = frame["title"].str.extract(r"\((\d{4})\)$")[0]
+    return frame[["item_id"]].assign(year=year, genres=frame["genres"].str.split("|", regex=False))

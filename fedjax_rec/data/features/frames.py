@@ -15,11 +15,10 @@ from fedjax_rec.key import KeyValues
 
 from ..readers import values
 from ..readers.frames import text_ids
-from ..readers.limits import check_limit
-from ..readers.names import has_usual_name, untyped
+from ..readers.looks import has_usual_name, untyped
+from ..readers.text import check_limit
 from ..split import CHECK
-from .columns import RECORDS, ColumnReader, holds_objects
-from .encoding import Cells
+from .columns import RECORDS, Cells, ColumnReader, holds_objects
 from .files import MOST_COLUMNS, Source
 from .ids import Evidence, Rivals, are_copies, is_unnamed
 from .table import DENSE, KINDS, Column

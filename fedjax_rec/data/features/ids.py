@@ -5,9 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..readers.looks import is_number
-from ..readers.names import has_usual_name, plain_name
-from .encoding import Cells, names_an_id
+from ..readers.looks import has_usual_name, is_number, plain_name
+from .columns import Cells, names_an_id
 
 _HEADER_WITHIN = 10  # rows
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?|sum|mean|average")

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy
 
-from .encoding import standardised
-
 DENSE = ("number", "vector")
 KINDS = (*DENSE, "category", "flag", "list")
+_FARTHEST = 10  # deviations. An outlier further from the training rows would make a step overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,3 +102,16 @@ class Features:
                 names += [f"{column.name}={column.labels[i]}" for i in seen]
         matrix = scipy.sparse.hstack(sparse, format="csr", dtype=np.float32).sorted_indices()
         return Encoded(matrix, np.hstack(numbers), (*names, *number_names))
+
+
+def standardised(numbers: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """`[rows]` or `[rows, length]`, centred, and over one deviation. A gap becomes 0."""
+    rows = numbers.reshape(len(numbers), -1).astype(float)
+    seen = rows[training & ~np.isnan(rows).any(axis=1)]
+    if not len(seen):
+        return np.zeros(numbers.shape)
+    # Measured from a training row, a constant is exactly 0. In units of the widest spread, no square overflows.
+    unit = np.abs(seen - seen[0]).max() or 1
+    rows, seen = (rows - seen[0]) / unit, (seen - seen[0]) / unit
+    scaled = (rows - seen.mean(axis=0)) / (np.sqrt(seen.var(axis=0).mean()) or 1)
+    return np.nan_to_num(scaled).clip(-_FARTHEST, _FARTHEST).reshape(numbers.shape)

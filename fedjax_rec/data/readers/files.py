@@ -1,5 +1,6 @@
-"""From a path to a log."""
+"""From a path to a log: pick each file's reader, and join the files of a split, with NCF's candidates and ids."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from pandas.api.types import union_categoricals
 
 from fedjax_rec.errors import InputError
@@ -14,19 +16,17 @@ from fedjax_rec.key import KeyValues
 
 from ..split import TRAIN, Log
 from . import looks, matrices
-from .delimited import delimited
 from .folders import find_files
 from .frames import read_table
-from .header import find_table
+from .grids import delimited, read_sheet
 from .lists import looks_like_lists, read_lists
-from .names import has_header, reads_ratings
-from .ncf import read_candidates, with_text_ids
+from .looks import has_header, reads_ratings
 from .records import read_json, read_parquet
-from .sheets import read_sheet
-from .table import Grid, Table
-from .text import File, Text
+from .table import Grid, Table, find_table
+from .text import File, Text, reading
 
 _LAYOUTS = {"table": find_table, "lists": read_lists, "matrix": matrices.read_dense}
+_PAIR = re.compile(r"""\s*"?\(\s*([^,()\s]+)\s*,\s*([^,()\s]+)\s*\)"?(.*)""")
 
 
 def read_path(path: Path, config: KeyValues) -> Log:
@@ -114,3 +114,40 @@ def _has_index(table: Table) -> bool:
     if table.indexed and (sample[0] != sample[0].shift()).mean() > 0.5:  # it restarts where tables were joined
         return True
     return sample[0].is_unique and table.read({0: 0})[0].replace("", None).dropna().is_unique
+
+
+def read_candidates(text: Text, held_out: Log | None) -> Log:
+    """Lines such as `(user,item) 12 7 90`, as a log of (user, candidate) pairs. They must fit the held-out pairs."""
+    pairs = set(zip(held_out.users, held_out.items, strict=True) if held_out else ())
+    lists: dict[str, list[str]] = {}
+    for number, line in enumerate(text.lines(), 1):
+        if not line.strip():
+            continue
+        where = f"{text.name}, line {number}"
+        if not (found := _PAIR.fullmatch(line)):
+            raise InputError(f"{where}: candidates must follow a pair, as in (0,25) 1064 174.")
+        user, item, others = found.groups()
+        if (user, item) not in pairs:
+            raise InputError(f"{where}: ({user},{item}) is not held out in the .rating file beside it.")
+        if lists.setdefault(user, others.split()) != others.split():
+            raise InputError(f"{where}: user {user!r} has a second, different list of candidates.")
+    if missing := {user for user, _ in pairs} - lists.keys():
+        raise InputError(f"{text.name} has no line for user {min(missing)!r}, who has a held-out item.")
+    candidates = pd.Series(lists, dtype=object).explode().dropna()
+    return Log(pd.Categorical(candidates.index), pd.Categorical(candidates))
+
+
+def with_text_ids(log: Log, file: File) -> Log:
+    """An exported log with the ids that its numbers stand for."""
+
+    def renamed(log: Log) -> Log:
+        return replace(
+            log,
+            users=log.users.rename_categories(lambda number: str(ids["users"][int(number)])),
+            items=log.items.rename_categories(lambda number: str(ids["items"][int(number)])),
+            candidates={part: renamed(x) for part, x in log.candidates.items()},
+        )
+
+    with reading(file, " as one id for each number in the files beside it"):
+        ids = json.loads(file.read_bytes())
+        return replace(renamed(log), notes=(*log.notes, f"ids from {file.name}"))

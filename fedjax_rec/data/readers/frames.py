@@ -1,5 +1,6 @@
-"""From a table to a log of text ids and times."""
+"""From a table to a log of text ids and times, with notes on dropped rows and on suspicious ids."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 
@@ -11,13 +12,13 @@ from fedjax_rec.key import KeyValues
 
 from ..split import CHECK, Log
 from . import looks, values
-from .columns import read_columns
-from .names import IDS
-from .roles import DATE_PARTS
+from .columns import DATE_PARTS, read_columns
+from .looks import FORMATTED, IDS
 from .table import Table
 
 _SPACES = " \t\n\xa0\u2007\u202f\u3000\ufeff"  # round an id. A quoted carriage return is part of one
 _LARGEST_RATING = 1e9
+_NO_ID = r"#?n/?a|<na>|nan|null|none|nil|\\n|\?|-|unknown|undefined"
 
 
 def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
@@ -131,3 +132,22 @@ def _times(frame: pd.DataFrame, config: KeyValues) -> tuple[np.ndarray | None, s
     if config["data.time_column"] == "rows":
         return np.arange(len(frame)), None, ["time: the order of the rows"]
     return None, None, ["no time column: the held-out items are chosen by a seeded hash"]
+
+
+def id_notes(log: Log) -> Iterator[str]:
+    for role, column in (("user", log.users), ("item", log.items)):
+        ids = column.categories[~column.categories.str.isdecimal()]
+        if len(odd := ids[ids.str.fullmatch(FORMATTED)]):
+            yield f"{len(odd):,} {role} ids such as {odd[0]!r} look like formatted numbers; they stay as text"
+        folded = ids.str.normalize("NFKC").str.lower()
+        if missing := list(ids[folded.str.fullmatch(_NO_ID)]):
+            yield (
+                f"{CHECK}the {role} {missing[0]!r} may stand for a missing id, and has {column.isin(missing).sum():,} "
+                f"rows. data.missing={','.join(missing)} drops them"
+            )
+        if (twins := folded.duplicated(keep=False)).any():
+            first, second = ids[folded == folded[twins][0]][:2]
+            yield (
+                f"{CHECK}{twins.sum():,} {role} ids such as {first!a} and {second!a} differ only in case, Unicode form "
+                "or a kind of space; they stay apart"
+            )

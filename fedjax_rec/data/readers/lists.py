@@ -13,10 +13,9 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
 from ..split import CHECK
-from .limits import check_limit
 from .records import read_frame
 from .table import Grid, Table
-from .text import SAMPLE
+from .text import SAMPLE, check_limit
 from .values import readings
 
 _WIDEST_TABLE = 5  # an index, the user, the item, the rating and the time

@@ -14,11 +14,10 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
 from . import looks, values
-from .limits import check_limit, small_archive
-from .names import reads_ratings
+from .looks import reads_ratings
 from .records import read_frame
 from .table import Grid, Table, chosen
-from .text import SAMPLE, File, Text, opened, reading
+from .text import SAMPLE, File, Text, check_limit, opened, reading, small_archive
 
 _WIDEST_TABLE = 8  # a MATLAB array of so few columns has a row an interaction
 _NOT_ARRAYS = "cell|struct|object|char|function|opaque|unknown"

@@ -11,9 +11,8 @@ import pyarrow.parquet as pq
 
 from fedjax_rec.errors import InputError
 
-from .limits import check_limit
 from .table import Columns, Table
-from .text import SAMPLE, File, Text, opened, reading
+from .text import SAMPLE, File, Text, check_limit, opened, reading
 from .values import refuse_first
 
 _DECODE = json.JSONDecoder(parse_int=str, parse_float=str).decode  # an id that is a number keeps its digits

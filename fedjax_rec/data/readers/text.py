@@ -1,4 +1,4 @@
-"""A text file: plain, compressed or in a zip."""
+"""Open a file, which may be compressed or in a zip, and refuse an input that is too large."""
 
 import bz2
 import gzip
@@ -9,16 +9,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fedjax_rec.errors import InputError
-
-from .limits import LONGEST_LINE, check_limit
 
 File = Path | zipfile.Path
 BLOCK = 2**18  # characters, which stay in the cache
 SAMPLE = 200  # the first rows, in which the header and the columns are found
 _UNPACK: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+LONGEST_LINE = 2**24
+# MovieLens 32M has 32 million rows in 0.9 GB.
+LIMITS = {
+    "rows": 100_000_000,
+    "characters in a line": LONGEST_LINE,
+    "bytes when unpacked": 4 * 10**9,
+    # These are read as Python objects.
+    "cells": 20_000_000,
+    "rows in a sheet": 2**20,
+    "characters in a JSON array": 2**28,
+    # Of a table of features.
+    "feature values": 200_000_000,
+    "listed features for one id": 10_000,
+}
 
 
 @contextmanager
@@ -78,3 +90,15 @@ class Text:
     def lines(self) -> Iterator[str]:
         for block in self.blocks():
             yield from block.removesuffix("\n").split("\n")
+
+
+def check_limit(name: object, what: str, count: Any) -> None:
+    if count > LIMITS[what]:
+        raise InputError(f"{name} has more than {LIMITS[what]:,} {what}, which is the limit.")
+
+
+def small_archive(name: object, stream: IO[bytes]) -> zipfile.ZipFile:
+    """It is checked by the sizes that it states, past which `zipfile` reads nothing."""
+    archive = zipfile.ZipFile(stream)
+    check_limit(name, "bytes when unpacked", sum(member.file_size for member in archive.infolist()))
+    return archive

@@ -17,8 +17,7 @@ from ..features.attaching import with_features
 from ..hashing import hash_ids, mix
 from ..ratings import in_range
 from ..readers.files import read_path
-from ..readers.frames import read_table
-from ..readers.ids import id_notes
+from ..readers.frames import id_notes, read_table
 from ..readers.matrices import read_matrix
 from ..readers.records import read_frame
 from ..split import split

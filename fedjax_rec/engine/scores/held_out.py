@@ -11,8 +11,7 @@ from flax import struct
 from jax import Array
 
 from fedjax_rec.data import Dataset, ItemLists
-from fedjax_rec.data.candidates import candidates
-from fedjax_rec.data.new_items import new_pool, places_in, within
+from fedjax_rec.data.candidates import candidates, new_pool, places_in, within
 
 from ..arrays import take
 from ..machine.devices import AXIS

@@ -7,7 +7,7 @@ import numpy as np
 from fedjax_rec.attacks.attack import fakes_in
 from fedjax_rec.config import AUDIT_KEYS, OF_FEDERATION, Config
 from fedjax_rec.data import Dataset, check_ordered
-from fedjax_rec.data.new_items import new_pool
+from fedjax_rec.data.candidates import new_pool
 from fedjax_rec.engine import Plan, cohort_size, first_step
 from fedjax_rec.errors import InputError
 

@@ -13,7 +13,7 @@ from rich.filesize import decimal
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import CHECK, NOTHING_HELD_OUT, READ, Dataset
-from fedjax_rec.data.new_items import new_pool, within
+from fedjax_rec.data.candidates import new_pool, within
 from fedjax_rec.engine import Simulator, State
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import evaluated_users

@@ -1,11 +1,13 @@
-"""Delimited text as a grid."""
+"""Delimited text and Excel sheets as grids of text, so that titles, headers and dates are read alike in both."""
 
 import csv
 import re
+import zipfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,8 @@ from pyarrow import csv as arrow
 
 from fedjax_rec.errors import InputError
 
-from .limits import LONGEST_LINE
-from .table import Columns, Grid
-from .text import Text
+from .table import Columns, Grid, chosen
+from .text import BLOCK, LONGEST_LINE, SAMPLE, File, Text, check_limit, opened, small_archive
 
 Rows = list[list[str]]
 _SEPARATORS = ("::", "\t", ";", "|", ",")  # and failing these, spaces
@@ -109,3 +110,45 @@ def _parse(text: Text, separator: str, start: int, width: int, columns: Columns)
         raise InputError(f"{text.name}, row {rows} or before: a quotation mark is never closed.")
     frame.index = pd.Index(np.delete(np.arange(1, rows + 1), skipped), name=f"{text.name}, {unit}")
     return frame.set_axis(list(columns), axis=1).loc[start + 1 :]
+
+
+def read_sheet(file: File, name: str) -> Grid:
+    """`name` may be empty if only one sheet has cells."""
+    import openpyxl  # slow to import
+
+    with opened(file, " as an Excel workbook") as stream:
+        _check_size(file, small_archive(file, stream))
+        sheets = {x.title: x for x in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets}
+        name = chosen(file, "sheet", name, [x for x in sheets if name or any(map(any, _rows(file, sheets[x])))])
+        frame = pd.DataFrame(zip_longest(*_rows(file, sheets[name])), dtype=object).T.map(_text)
+    name = f"{file}, sheet {name!r}"
+    frame = frame.loc[:, frame.any()].set_axis(pd.RangeIndex(1, len(frame) + 1, name=f"{name}, row"))
+
+    def read(start: int, width: int, columns: Columns) -> pd.DataFrame:
+        return frame.iloc[start:, list(columns.values())].set_axis(list(columns), axis=1)
+
+    rows = frame.head(SAMPLE).to_numpy().tolist()
+    return Grid(name, "a sheet", rows, read, lambda: (list(filter(None, x)) for x in frame.values))
+
+
+def _check_size(file: File, archive: zipfile.ZipFile) -> None:
+    """Counting the cells takes a hundredth of the time of reading them."""
+    cells = 0
+    for member in map(archive.open, archive.infolist()):
+        while block := member.read(BLOCK):
+            cells += block.count(b"</c>")
+            check_limit(file, "cells", cells)
+
+
+def _rows(file: File, sheet: Any) -> Iterator[tuple[Any, ...]]:
+    sheet.reset_dimensions()  # a file may misstate them
+    width = 0
+    for number, row in enumerate(sheet.values, 1):
+        width = max(width, len(row))
+        check_limit(file, "rows in a sheet", number)
+        check_limit(file, "cells", number * width)
+        yield row
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else str(cell).removesuffix(".0" if isinstance(cell, float) else "").strip(" \t")

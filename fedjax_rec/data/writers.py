@@ -6,9 +6,9 @@ import json
 import numpy as np
 import pandas as pd
 
-from ..candidates import candidates
-from ..dataset import Dataset
-from ..readers.folders import CANDIDATES_SUFFIX, IDS_SUFFIX
+from .candidates import candidates
+from .dataset import Dataset
+from .readers.folders import CANDIDATES_SUFFIX, IDS_SUFFIX
 
 _PARTS = {"train": "train", "validation": "valid", "test": "test"}
 

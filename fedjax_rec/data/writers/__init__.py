@@ -1,1 +1,0 @@
-"""From a split to files."""
