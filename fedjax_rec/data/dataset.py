@@ -16,6 +16,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, KeyValues
 
 from .features.table import Encoded, Features
+from .notes import Note
 
 CANDIDATES = 99
 BESIDE_THE_SPLIT = ("order", "ratings", "item_features", "user_features")
@@ -258,6 +259,10 @@ class Dataset:
         if not self.has_held_out:
             raise InputError(NOTHING_HELD_OUT)
         return getattr(self, part), self.validation if part == "test" else ItemLists.empty(self.users)
+
+    def notes_of(self, kind: str) -> list[Note]:
+        """The notes of the kind `CHECK`, or of the kind `READ`."""
+        return [note for note in self.notes if isinstance(note, Note) and note.kind == kind]
 
     def some_ids(self) -> str:
         """A few ids of each role, in words, which show at a glance if the two are swapped."""

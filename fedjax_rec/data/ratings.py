@@ -8,7 +8,8 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
 from .dataset import Dataset, declared_range
-from .split import CHECK, READ, Log
+from .notes import CHECK, READ, Dropped, Note
+from .split import Log
 
 _TAIL = 0.05  # the most of the ratings, at each end, that can be strays
 _FEWEST_LEVELS = 3  # of a scale beside which a value can stand apart
@@ -32,12 +33,12 @@ def in_range(log: Log, config: KeyValues) -> Log:
         )
     if (label := log.labels.get("rating")) and not outside.all():
         ends = " to ".join(f"{end(log.ratings[~outside]):.12g}" for end in (np.min, np.max))
-        log = replace(log, notes=(*log.notes, f"{READ}ratings: {label[:40]!r}, from {ends}"))
+        log = replace(log, notes=(*log.notes, Note(f"{label[:40]!r}, from {ends}", READ, "ratings")))
     if not outside.any():
         return log
     by_row = {name: x[~outside] for name in ("times", "subsets", "ratings") if (x := getattr(log, name)) is not None}
     by_row |= {name: getattr(log, name)[~outside].remove_unused_categories() for name in ("users", "items")}
-    note = f"{CHECK}dropped {outside.sum():,} rows with a rating outside data.rating_range"
+    note = Dropped(f"dropped {outside.sum():,} rows with a rating outside data.rating_range", CHECK)
     return replace(log, notes=(*log.notes, note), **by_row)
 
 

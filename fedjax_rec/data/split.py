@@ -14,11 +14,10 @@ from . import holding_out
 from .dataset import Dataset, ItemLists
 from .hashing import hash_ids, mix
 from .holding_out import MOMENT_KEYS, moment_text, moments
+from .notes import CHECK, PLAIN, Note
 from .ordering import order_among, order_by_time, sorted_with_places
 
 TRAIN, VALIDATION, TEST = range(3)
-CHECK = "check: "  # begins a note on something that the user may not have meant, which a run also prints
-READ = "read "  # begins a note on how features or ratings were read, which a run that uses them prints
 _PART_NAMES = {TRAIN: "training", VALIDATION: "validation", TEST: "test"}
 _MUCH_OF_A_TEST = 0.05
 _NEW_ITEMS = 7  # the hash that picks them
@@ -137,10 +136,11 @@ def split(log: Log, config: KeyValues) -> Dataset:
         validation = (times >= cuts[0]) & ~test
         start, test_start = (moment_text(cut, log.time_unit) for cut in cuts)
         lost = held_out - (validation | test).sum()
-        notes.append(
-            f"{CHECK}validation is from {start} and the test from {test_start}; {lost:,} of "
+        text = (
+            f"validation is from {start} and the test from {test_start}; {lost:,} of "
             f"the {held_out:,} held-out interactions were dropped, as their users or items had too few before"
         )
+        notes.append(Note(text, CHECK))
     elif rule == "none":
         validation = test = np.zeros(len(users), bool)
     elif rule == "new-items":
@@ -211,9 +211,10 @@ def _overlaps(earliest: np.ndarray, latest: np.ndarray) -> Iterator[str]:
     """From the first and the last part that each pair is in."""
     for early, late in itertools.combinations(_PART_NAMES, 2):
         if both := ((earliest == early) & (latest == late)).sum():
-            yield (
-                f"{CHECK}{both:,} of the {(earliest == early).sum():,} {_PART_NAMES[early]} pairs are in the "
-                f"{_PART_NAMES[late]} part too. A pair that is in two parts is kept only in the later one"
+            yield Note(
+                f"{both:,} of the {(earliest == early).sum():,} {_PART_NAMES[early]} pairs are in the "
+                f"{_PART_NAMES[late]} part too. A pair that is in two parts is kept only in the later one",
+                CHECK,
             )
 
 
@@ -222,10 +223,12 @@ def _cold_items(train: ItemLists, test: ItemLists, items: int, always: bool) -> 
     cold = test.items[(np.bincount(train.items, minlength=items) == 0)[test.items]]
     share = len(cold) / len(test.items)
     if always or share >= _MUCH_OF_A_TEST:
-        mark = CHECK if share >= _MUCH_OF_A_TEST else ""
+        kind = CHECK if share >= _MUCH_OF_A_TEST else PLAIN
         part = "all" if share == 1 else f"{share:.1%}"
         count = len(np.unique(cold))
-        yield f"{mark}{part} of the test is on {count:,} cold item{'' if count == 1 else 's'}, which nobody trains on"
+        yield Note(
+            f"{part} of the test is on {count:,} cold item{'' if count == 1 else 's'}, which nobody trains on", kind
+        )
 
 
 def _shares(log: Log, config: KeyValues) -> holding_out.Shares:

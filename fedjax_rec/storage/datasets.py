@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import scipy
 
-from fedjax_rec.data import CANDIDATES, Dataset, ItemLists
+from fedjax_rec.data import CANDIDATES, Dataset, ItemLists, notes_from_text
 from fedjax_rec.data.features.table import DENSE, Column, Features
 
 from . import migrations
@@ -51,7 +51,7 @@ def load_dataset(path: Path) -> Dataset:
         sampled=facts.get("sampled", CANDIDATES),
         id_names=facts.get("id_names", {}),
         seed=facts["seed"],
-        notes=tuple(facts["notes"]),
+        notes=notes_from_text(facts["notes"]),
         config=facts["config"],
         candidates={name.removesuffix("_candidates"): given for name, given in lists.items()},
     )

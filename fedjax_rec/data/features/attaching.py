@@ -18,11 +18,11 @@ from fedjax_rec.key import KeyValues
 
 from ..dataset import Dataset
 from ..keys import OF_FEATURES
+from ..notes import CHECK, PLAIN, READ, Note
 from ..readers.matrices import sparse_entries
 from ..readers.text import check_limit
 from ..sources import synthetic
 from ..sources.named import NAMED, locate
-from ..split import CHECK, READ
 from .columns import described
 from .files import Source, is_movielens, movielens_features, read_file
 from .frames import FrameReader, Read
@@ -96,7 +96,7 @@ def with_features(data: Dataset, config: KeyValues) -> Dataset:
         if source is None and reader.columns_key in config:
             raise InputError(f"{reader.columns_key} needs {reader.key}.")
         features, notes = (None, []) if source is None else reader.read(source)
-        others = [note for note in data.notes if f"{role} features: " not in note]
+        others = [note for note in data.notes if not (isinstance(note, Note) and note.subject == f"{role} features")]
         attached: dict[str, Any] = {f"{role}_features": features}
         data = replace(data, notes=(*others, *notes), **attached)
     return replace(data, config=keys)
@@ -117,7 +117,7 @@ class FeatureReader:
     def columns_key(self) -> str:
         return f"data.{self.role}_feature_columns"
 
-    def read(self, given: Any) -> tuple[Features | None, list[str]]:
+    def read(self, given: Any) -> tuple[Features | None, list[Note]]:
         """The features, unless all columns are left out, and notes on how they were read."""
         is_file = isinstance(given, Path | zipfile.Path)
         name = str(given) if is_file else self.key
@@ -132,9 +132,9 @@ class FeatureReader:
                 source = Source(contents.set_axis(self._row_numbers(len(contents), name).rename(self.role)))
             read = FrameReader(source, name, self._evidence, self.config).read()
         if not read.columns:
-            return None, [self._of_role(f"{CHECK}{'; '.join(read.notes)}. No column remains")]
+            return None, [self._of_role(Note(f"{'; '.join(read.notes)}. No column remains", CHECK))]
         features = self._aligned(read, name)
-        return features, [self._summary(read), *map(self._of_role, self._notes(read, features))]
+        return features, list(map(self._of_role, [self._summary(read), *self._notes(read, features)]))
 
     @cached_property
     def _evidence(self) -> Evidence:
@@ -182,7 +182,7 @@ class FeatureReader:
             raise InputError(f"{name}, row {spoilt[0]}: something is not a finite number.")
         # A row of zeros that is no id's of the data is padding, as row 0 is where ids count from 1.
         rows = np.flatnonzero(ids.isin(self.ids) | (abs(column.values).sum(axis=1) > 0))
-        notes = [f"{CHECK}row 0 may be padding. It is taken for the {self.role} '0', which the data lacks"]
+        notes = [Note(f"row 0 may be padding. It is taken for the {self.role} '0', which the data lacks", CHECK)]
         doubtful = self.role == "item" and rows[0] == 0 and "0" not in self._evidence.known
         return Read(ids[rows], [column.of(rows)], "the rows' numbers", notes if doubtful else [])
 
@@ -196,31 +196,32 @@ class FeatureReader:
         rows = np.concatenate([ids.get_indexer(self.ids), ids.get_indexer(further)])
         return Features(tuple(column.of(rows) for column in read.columns), tuple(further))
 
-    def _summary(self, read: Read) -> str:
+    def _summary(self, read: Read) -> Note:
         matched = read.ids.isin(self.ids).sum()
         names = ", ".join(repr(column.name[:40]) for column in read.columns[:_MOST_NAMED])
         more = f" and {len(read.columns) - _MOST_NAMED:,} more" if len(read.columns) > _MOST_NAMED else ""
-        return (
-            f"{READ}{self.role} features: {names}{more}, by the ids in {read.where}, which match "
-            f"{100 * matched // len(self.ids)}% of the {len(self.ids):,} {self.role}s"
+        return Note(
+            f"{names}{more}, by the ids in {read.where}, which match "
+            f"{100 * matched // len(self.ids)}% of the {len(self.ids):,} {self.role}s",
+            READ,
         )
 
-    def _of_role(self, note: str) -> str:
-        mark = CHECK if note.startswith(CHECK) else ""
-        return f"{mark}{self.role} features: {note.removeprefix(mark)}"
+    def _of_role(self, note: Note) -> Note:
+        return Note(note.text, note.kind, f"{self.role} features")
 
-    def _notes(self, read: Read, features: Features) -> Iterator[str]:
+    def _notes(self, read: Read, features: Features) -> Iterator[Note]:
         columns = read.columns
-        yield from (f"{column.name[:40]!r} as {described(column)}" for column in columns[:_MOST_NOTES])
+        yield from (Note(f"{column.name[:40]!r} as {described(column)}") for column in columns[:_MOST_NOTES])
         for kind in KINDS:
             if more := sum(column.kind == kind for column in columns[_MOST_NOTES:]):
-                yield f"{more:,} more columns of the kind {kind}"
+                yield Note(f"{more:,} more columns of the kind {kind}")
         yield from read.notes
         count = len(self.ids)
         without = int((~np.any([column.filled()[:count] for column in features.columns], axis=0)).sum())
-        yield f"{CHECK if without > _MANY_WITHOUT * count else ''}{without:,} of the {count:,} {self.role}s have none"
+        kind = CHECK if without > _MANY_WITHOUT * count else PLAIN
+        yield Note(f"{without:,} of the {count:,} {self.role}s have none", kind)
         if further := len(features.further):
-            yield f"{further:,} more items have no interaction. Only recommend ranks them"
+            yield Note(f"{further:,} more items have no interaction. Only recommend ranks them")
 
 
 def _is_matrix(frame: pd.DataFrame) -> bool:

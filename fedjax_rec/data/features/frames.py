@@ -13,11 +13,11 @@ import scipy
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import KeyValues
 
+from ..notes import CHECK, Note
 from ..readers import values
 from ..readers.frames import text_ids
 from ..readers.looks import has_usual_name, untyped
 from ..readers.text import check_limit
-from ..split import CHECK
 from .columns import RECORDS, Cells, ColumnReader, holds_objects
 from .files import MOST_COLUMNS, Source
 from .ids import Evidence, Rivals, are_copies, is_unnamed
@@ -35,7 +35,7 @@ class Read(NamedTuple):
     ids: pd.Index
     columns: list[Column]
     where: str  # its ids are
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
 
 
 class Declared:
@@ -86,7 +86,7 @@ class FrameReader:
         self._name = name
         self._evidence = evidence
         self._marks = values.missing_words(config)
-        self._notes: list[str] = []
+        self._notes: list[Note] = []
         typed = {untyped(str(x)).strip(): _RECBOLE_KINDS.get(str(x).rpartition(":")[2]) for x in frame.columns}
         self._kinds = dict(source.kinds) | {label: kind for label, kind in typed.items() if kind}
         self._frame = _labelled_frame(frame, name)
@@ -111,7 +111,7 @@ class FrameReader:
             reasons = "".join(f"; {note}" for note in _why_left_out(left_out))
             raise InputError(f"{self._name} has no column of features beside its ids{reasons}.")
         if repeats:
-            self._notes.append(f"joined the {len(ids):,} rows of {ids.nunique():,} {self._evidence.role}s")
+            self._notes.append(Note(f"joined the {len(ids):,} rows of {ids.nunique():,} {self._evidence.role}s"))
             read = [self._joined(column, ids) for column in read]
         return Read(ids.unique(), read, "the index" if label == _INDEX else repr(label[:40]), self._notes)
 
@@ -151,13 +151,14 @@ class FrameReader:
         others = self._frame[~real].astype(str).fillna("").map(str.strip).any(axis=1) if not real.all() else []
         if count := sum(others):
             example = ids[~real][np.argmax(others)][:40]
-            self._notes.append(f"{CHECK}dropped {count:,} rows with no {self._evidence.role}'s id, such as {example!r}")
+            text = f"dropped {count:,} rows with no {self._evidence.role}'s id, such as {example!r}"
+            self._notes.append(Note(text, CHECK))
         if not ids[real].has_duplicates:
             return real
         as_text = self._frame[wanted].astype(str).set_axis(ids).reset_index(allow_duplicates=True)
         again = real & as_text.duplicated().to_numpy()
         if again.any():
-            self._notes.append(f"merged {again.sum():,} rows that repeat an earlier one")
+            self._notes.append(Note(f"merged {again.sum():,} rows that repeat an earlier one"))
         return real & ~again
 
     def _column(self, cells: Cells, ids: Cells, repeats: bool) -> Column | str:
@@ -207,7 +208,7 @@ def _labelled_frame(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     return pd.concat([frame, pd.DataFrame(levels).drop(columns=labels, errors="ignore").set_axis(frame.index)], axis=1)
 
 
-def _why_left_out(reasons: dict[str, str]) -> Iterator[str]:
+def _why_left_out(reasons: dict[str, str]) -> Iterator[Note]:
     for reason in dict.fromkeys(reasons.values()):
         labels = ", ".join(label for label in reasons if reasons[label] == reason)
-        yield f"left out what {reason}: {labels[:300]}"
+        yield Note(f"left out what {reason}: {labels[:300]}")

@@ -14,6 +14,7 @@ from pandas.api.types import union_categoricals
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
+from ..notes import Dropped
 from ..split import TRAIN, Log
 from . import looks, matrices
 from .folders import find_files
@@ -41,7 +42,8 @@ def read_path(path: Path, config: KeyValues) -> Log:
     subsets = np.repeat(list(logs), [len(log.users) for log in logs.values()])
     notes = [*found.notes, *train.notes]
     for part in list(logs)[1:]:
-        notes += [f"{note} ({found.subsets[part].name})" for note in logs[part].notes if "dropped" in note]
+        dropped = (note for note in logs[part].notes if isinstance(note, Dropped))
+        notes += [Dropped(f"{note.text} ({found.subsets[part].name})", note.kind) for note in dropped]
     candidates = {
         part: read_candidates(Text(x, config["data.encoding"]), logs.get(part)) for part, x in found.candidates.items()
     }

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from fedjax_rec.errors import InputError
 
-from ..split import CHECK, TEST, TRAIN, VALIDATION
+from ..notes import CHECK, PLAIN, Note
+from ..split import TEST, TRAIN, VALIDATION
 from .text import File, reading
 
 # The names of a split's parts. A name of the first kind wins over one of the second, in a file's name or beside it.
@@ -93,7 +94,8 @@ def _around(file: File, files: list[File]) -> Found:
     if others := sorted((x for x in files if x.name not in read), key=lambda x: not _part(x)):
         doubt = own and any(_part(x) or x.suffix == file.suffix for x in others)
         names = [x.name for x in others]
-        notes.append(f"{CHECK if doubt else ''}files not read: {', '.join(names[:12])}{', ...' * (len(names) > 12)}")
+        listed = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+        notes.append(Note(f"files not read: {listed}", CHECK if doubt else PLAIN))
     return Found(subsets, candidates, ids, notes)
 
 

@@ -10,7 +10,8 @@ import pandas as pd
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
-from ..split import CHECK, Log
+from ..notes import CHECK, PLAIN, Dropped, Note
+from ..split import Log
 from . import looks, values
 from .columns import DATE_PARTS, read_columns
 from .looks import FORMATTED, IDS
@@ -30,17 +31,17 @@ def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
     def among(role: str, ids: list[str]) -> np.ndarray:
         return frame[role].cat.categories.isin(ids)[frame[role].cat.codes]
 
-    def without(marked: np.ndarray, reason: str, doubt: str = CHECK) -> pd.DataFrame:
+    def without(marked: np.ndarray, reason: str, kind: str = CHECK) -> pd.DataFrame:
         if not marked.any():
             return frame
-        notes.append(f"{doubt}dropped {marked.sum():,} {reason}")
+        notes.append(Dropped(f"dropped {marked.sum():,} {reason}", kind))
         return _with_ids(frame[~marked])
 
-    frame = without(among("user", [""]) & among("item", [""]), "empty rows", "")
+    frame = without(among("user", [""]) & among("item", [""]), "empty rows", PLAIN)
     missing = [] if table.has_gaps else values.missing_words(config)
     for role in IDS:
         frame = without(among(role, ["", *missing]), f"rows with no {role}")
-    frame = without(among("user", [labels["user"]]) & among("item", [labels["item"]]), "repeats of the header", "")
+    frame = without(among("user", [labels["user"]]) & among("item", [labels["item"]]), "repeats of the header", PLAIN)
     if frame.empty:
         raise InputError(f"{table.name} has no rows of data, with both a user and an item.")
     if "label" in frame:
@@ -50,7 +51,7 @@ def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
         frame = without(_unrated(frame["rating"], missing), "rows with no rating")
     if "data.min_rating" in config:
         low = values.numbers(frame["rating"]) < config["data.min_rating"]
-        frame = without(low, f"rows with a rating below {config['data.min_rating']:g}", "")
+        frame = without(low, f"rows with a rating below {config['data.min_rating']:g}", PLAIN)
 
     times, unit, said = _times(frame, config)
     subsets = _subsets(frame["split"]) if "split" in frame else None
@@ -141,13 +142,15 @@ def id_notes(log: Log) -> Iterator[str]:
             yield f"{len(odd):,} {role} ids such as {odd[0]!r} look like formatted numbers; they stay as text"
         folded = ids.str.normalize("NFKC").str.lower()
         if missing := list(ids[folded.str.fullmatch(_NO_ID)]):
-            yield (
-                f"{CHECK}the {role} {missing[0]!r} may stand for a missing id, and has {column.isin(missing).sum():,} "
-                f"rows. data.missing={','.join(missing)} drops them"
+            yield Note(
+                f"the {role} {missing[0]!r} may stand for a missing id, and has {column.isin(missing).sum():,} "
+                f"rows. data.missing={','.join(missing)} drops them",
+                CHECK,
             )
         if (twins := folded.duplicated(keep=False)).any():
             first, second = ids[folded == folded[twins][0]][:2]
-            yield (
-                f"{CHECK}{twins.sum():,} {role} ids such as {first!a} and {second!a} differ only in case, Unicode form "
-                "or a kind of space; they stay apart"
+            yield Note(
+                f"{twins.sum():,} {role} ids such as {first!a} and {second!a} differ only in case, Unicode form "
+                "or a kind of space; they stay apart",
+                CHECK,
             )

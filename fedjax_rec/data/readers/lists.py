@@ -12,7 +12,7 @@ import pandas as pd
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
-from ..split import CHECK
+from ..notes import CHECK, Note
 from .records import read_frame
 from .table import Grid, Table
 from .text import SAMPLE, check_limit
@@ -65,7 +65,7 @@ def read_lists(grid: Grid, config: KeyValues) -> Table:
             users = list(range(len(users)))
             notes.append("each line starts with its number of items, and the users are the lines, counted from 0")
         else:
-            notes.append(f"{CHECK}{repeats:,} lines start with the id of an earlier line, and are joined to it")
+            notes.append(Note(f"{repeats:,} lines start with the id of an earlier line, and are joined to it", CHECK))
     counted = [_counts_its_items(words[1:]) for words in lines]
     first = 1
     if len(lines) > 4 and all(counted[:SAMPLE]):

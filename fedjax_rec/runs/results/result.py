@@ -287,9 +287,8 @@ class Result(Report):
             yield of_setting(self._forgetting())
         if not data.has_held_out and (unchosen := self._left_at_defaults()):
             yield of_setting(f"Validation could not choose {unchosen}. `retrain` takes an earlier run's choice.")
-        for text in data.notes:
-            if text.startswith(CHECK):
-                yield of_setting(f"Check the data: {text.removeprefix(CHECK)}.")
+        for note in data.notes_of(CHECK):
+            yield of_setting(f"Check the data: {note.removeprefix(CHECK)}.")
         if self.config["eval.context"] == "validation" and data.has_held_out:
             yield of_setting("With eval.context=validation, a client also holds its validation items at the test.")
         if (pool := self._pool) is not None:
@@ -387,7 +386,7 @@ class Result(Report):
         remarks = [note.text for note in self._remarks()]
         if self.data.has_held_out:
             legend = f"hr and ndcg rank a held-out item among {self.data.sampled} sampled items; full_, among all."
-            checks = sum(text.startswith(CHECK) for text in self.data.notes)  # each changes what a score means
+            checks = len(self.data.notes_of(CHECK))  # each changes what a score means
             remarks = [*remarks, legend][: max(checks + 1, _MOST_REMARKS)]
         return table.reset_index(names="metric"), [*self._warnings(), *lines, *remarks]
 
@@ -395,8 +394,8 @@ class Result(Report):
         """Of the ratings, and of the features that the method reads or that a key names."""
         reads = self.resolved.bind(self.data).reads
         used = [name for name in ("item_features", "user_features") if name in reads or f"data.{name}" in self.config]
-        starts = tuple(READ + name.replace("_", " ") for name in ("ratings", *used))
-        return [f"R{note[1:]}." for note in self.data.notes if note.startswith(starts)]
+        subjects = [name.replace("_", " ") for name in ("ratings", *used)]
+        return [f"R{note[1:]}." for note in self.data.notes_of(READ) if note.subject in subjects]
 
     def _privacy_in_brief(self) -> str:
         if self.privacy["epsilon_total"] is None:
