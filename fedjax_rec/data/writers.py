@@ -13,12 +13,27 @@ from .readers.folders import CANDIDATES_SUFFIX, IDS_SUFFIX
 _PARTS = {"train": "train", "validation": "valid", "test": "test"}
 
 
-def _times(data: Dataset, part: str) -> np.ndarray | int:
-    """Numbers that keep the order of each user's training items, and put the held-out items after them."""
-    later = list(_PARTS).index(part)
-    if data.order is None:
-        return later
-    return data.order if part == "train" else int(data.order.max()) + later
+def _rows(data: Dataset, part: str, users: np.ndarray, items: np.ndarray) -> pd.DataFrame:
+    """A part's pairs, under RecBole's column names. `users` and `items` are the ids to write.
+
+    The times keep the order of each user's training items, and put the held-out items after them.
+    """
+    lists = getattr(data, part)
+    times: np.ndarray | int = list(_PARTS).index(part)
+    if data.order is not None:
+        times = data.order if part == "train" else data.order.max() + times
+    return pd.DataFrame(
+        {
+            "user_id:token": users[lists.owners()],
+            "item_id:token": items[lists.items],
+            "rating:float": 1 if data.ratings is None else data.ratings_of(lists),
+            "timestamp:float": times,
+        }
+    )
+
+
+def _tsv(rows: pd.DataFrame | pd.Series, header: bool = False) -> str:
+    return rows.to_csv(sep="\t", header=header, index=False, lineterminator="\n")
 
 
 def _id_lists(data: Dataset, numbers: np.ndarray) -> dict[str, str]:
@@ -35,11 +50,9 @@ def as_ncf(data: Dataset) -> dict[str, str]:
     numbers[[trained, -1]] = data.items - 1, trained
     files = _id_lists(data, numbers)
     for part, name in _PARTS.items():
-        lists = getattr(data, part)
-        ratings = 1 if data.ratings is None else data.ratings_of(lists)
-        rows = {"user": lists.owners(), "item": numbers[lists.items], "rating": ratings, "time": _times(data, part)}
-        files[f"{name}.rating"] = pd.DataFrame(rows).to_csv(sep="\t", header=False, index=False, lineterminator="\n")
+        files[f"{name}.rating"] = _tsv(_rows(data, part, np.arange(data.users), numbers))
         if part != "train":
+            lists = getattr(data, part)
             users = np.flatnonzero(lists.sizes)
             files[f"{name}.{CANDIDATES_SUFFIX}"] = "".join(
                 "\t".join([f"({user},{item})", *map(str, numbers[negatives[negatives < data.items]].tolist())]) + "\n"
@@ -51,7 +64,7 @@ def as_ncf(data: Dataset) -> dict[str, str]:
 
 def _survive_pandas(ids: np.ndarray) -> bool:
     """RecBole reads with pandas' defaults, under which ids such as NA are missing."""
-    text = pd.Series(ids).to_csv(sep="\t", header=False, index=False, lineterminator="\n")
+    text = _tsv(pd.Series(ids))
     return (
         "\r" not in text
         and pd.read_csv(io.StringIO(text), sep="\t", header=None, dtype=str)[0].tolist() == ids.tolist()
@@ -68,17 +81,12 @@ def as_recbole(data: Dataset) -> dict[str, str]:
         items = np.arange(data.items)
         files = _id_lists(data, items)
     for part, name in _PARTS.items():
-        lists = getattr(data, part)
-        rows = pd.DataFrame({"user": users[lists.owners()], "item": items[lists.items]})
-        header = "user_id:token\titem_id:token"
-        if data.ratings is not None:
-            rows["rating"] = data.ratings_of(lists)
-            header = f"{header}\trating:float"
-        if data.order is not None:
-            rows["time"] = _times(data, part)
-            header = f"{header}\ttimestamp:float"
-        text = rows.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
-        files[f"{name}.inter"] = f"{header}\n{text}"
+        rows = _rows(data, part, users, items)
+        if data.ratings is None:
+            del rows["rating:float"]
+        if data.order is None:
+            del rows["timestamp:float"]
+        files[f"{name}.inter"] = _tsv(rows, header=True)
     return files
 
 

@@ -81,9 +81,9 @@ def locate(name: str) -> Path:
     """The data set's file or folder, or the zip that holds it."""
     named = NAMED[name]
     folder = os.environ.get("FEDJAX_REC_DATA")
-    if folder and os.path.exists(Path(folder, named.path)):
-        return Path(folder, named.path)
     place = Path(folder, named.path) if folder else f"$FEDJAX_REC_DATA/{named.path} (FEDJAX_REC_DATA is not set)"
+    if folder and os.path.exists(place):
+        return Path(place)
     by_hand = f"Put its {Path(named.path).name} at {place}, or give the file's path."
     if not named.url:
         raise InputError(f"The data set {name} is not there, and has no download. {by_hand}")
@@ -96,53 +96,42 @@ def locate(name: str) -> Path:
 def _cause(error: Exception) -> str:
     import requests
 
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        return f"the server answered {error.response.status_code}"
-    if isinstance(error, requests.exceptions.SSLError):
-        expired = "certificate has expired" in str(error)
-        return "the server's certificate has expired" if expired else "no secure connection could be verified"
-    if isinstance(error, requests.ConnectionError | requests.Timeout):
-        return "the server cannot be reached"
-    if isinstance(error, requests.RequestException):
-        return "the download broke off"
+    match error:
+        case requests.HTTPError(response=requests.Response() as response):
+            return f"the server answered {response.status_code}"
+        case requests.exceptions.SSLError() if "certificate has expired" in str(error):
+            return "the server's certificate has expired"
+        case requests.exceptions.SSLError():
+            return "no secure connection could be verified"
+        case requests.ConnectionError() | requests.Timeout():
+            return "the server cannot be reached"
+        case requests.RequestException():
+            return "the download broke off"
     return "the file does not have the expected checksum" if "hash of downloaded" in str(error) else str(error)
 
 
 def _download(name: str, named: Named) -> Path:
     import pooch  # slow to import
+    import requests
 
     announcements = [f"Downloading {name} from {named.url}\n{named.terms}"]
 
     def fetch(url: str, target: str, owner: None) -> None:
         print(announcements.pop() if announcements else "Trying again.", file=sys.stderr)
-        with Progress(BarColumn(), DownloadColumn(), TransferSpeedColumn(), console=Console(stderr=True)) as progress:
-            pooch.HTTPDownloader(_Bar(progress), 2**16, timeout=_SECONDS_OF_SILENCE)(url, target, owner)
+        progress = Progress(BarColumn(), DownloadColumn(), TransferSpeedColumn(), console=Console(stderr=True))
+        with progress, requests.get(url, stream=True, timeout=_SECONDS_OF_SILENCE) as reply, open(target, "wb") as out:
+            reply.raise_for_status()
+            task = progress.add_task("", total=int(reply.headers.get("content-length", 0)) or None)
+            for chunk in reply.iter_content(2**16):
+                progress.advance(task, out.write(chunk))
 
     cache = platformdirs.user_cache_path("fedjax-rec") / "data" / name
     file = named.url.rpartition("/")[2]
     store = pooch.create(cache, "", registry={file: named.checksum}, urls={file: named.url}, retry_if_failed=_RETRIES)
-    level = pooch.get_logger().level
-    pooch.get_logger().setLevel("WARNING")
+    logger = pooch.get_logger()
+    level = logger.level
+    logger.setLevel("WARNING")
     try:
         return Path(store.fetch(file, downloader=fetch))
     finally:
-        pooch.get_logger().setLevel(level)
-
-
-class _Bar:
-    """A rich progress bar with the interface that pooch asks for."""
-
-    total = 0
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self._task = progress.add_task("")
-
-    def update(self, count: int) -> None:
-        self._progress.update(self._task, total=self.total or None, advance=count)
-
-    def reset(self) -> None:
-        self._progress.update(self._task, completed=0)
-
-    def close(self) -> None:
-        self._progress.refresh()
+        logger.setLevel(level)

@@ -35,7 +35,7 @@ def generate(clients: int, items: int, seed: int, follow: float | None) -> Log:
     It has times if `follow` is given, which is the share of the items that are successors.
     """
     catalogue = np.arange(items)
-    affinity = np.exp(5 * _item_factors(catalogue, seed))
+    affinity = np.exp(5 * _by_taste(seed, _FACTOR, catalogue))
     popularity = (np.argsort(uniform(seed, _POPULARITY, catalogue)) + 10.0) ** -0.8
     factors = popularity * affinity / affinity.sum(axis=0)
     # Taste k owns the stretch from k to k + 1 of one increasing table.
@@ -56,9 +56,8 @@ def generate(clients: int, items: int, seed: int, follow: float | None) -> Log:
 
 def history_draws(users: np.ndarray, seed: int) -> np.ndarray:
     """How many items each user draws, a log-normal number. Repeats make the history a little shorter."""
-    return np.minimum(_SHORTEST + np.exp(2.6 + scipy.special.ndtri(uniform(seed, _LENGTH, users))), _LONGEST).astype(
-        np.int64
-    )
+    lengths = _SHORTEST + np.exp(2.6 + _normal(seed, _LENGTH, users))
+    return np.minimum(lengths, _LONGEST).astype(np.int64)
 
 
 def _histories(
@@ -107,36 +106,34 @@ def _normal(*words: ArrayLike) -> np.ndarray:
     return scipy.special.ndtri(uniform(*words))
 
 
-def _item_factors(items: np.ndarray, seed: int) -> np.ndarray:
-    """`[tastes, items]`, the z."""
-    return _normal(seed, _FACTOR, np.arange(_TASTES)[:, None], items)
+def _by_taste(seed: int, purpose: int, items: np.ndarray) -> np.ndarray:
+    """`[tastes, items]` normal numbers. Those for the purpose `_FACTOR` are the z."""
+    return _normal(seed, purpose, np.arange(_TASTES)[:, None], items)
 
 
 def item_features(items: np.ndarray, seed: int) -> pd.DataFrame:
     """An item's tags are the tastes that it suits best, as judged with some noise."""
-    seeming = _item_factors(items, seed) + 0.5 * _normal(seed, _TAG, np.arange(_TASTES)[:, None], items)
+    seeming = _by_taste(seed, _FACTOR, items) + 0.5 * _by_taste(seed, _TAG, items)
     tags = [[f"taste {k}" for k in best] for best in np.argsort(-seeming, axis=0)[:_TAGS].T]
     return pd.DataFrame({"item": items, "tags": tags})
 
 
 def user_features(users: np.ndarray, seed: int) -> pd.DataFrame:
     """A user's region follows from their first taste. Their age tells nothing."""
-    taste = np.floor(uniform(seed, _TASTE, users, 0) * _TASTES).astype(int)
+    taste = (uniform(seed, _TASTE, users, 0) * _TASTES).astype(int)
     region = np.array(["north", "east", "south", "west"])[taste % 4]
     return pd.DataFrame({"user": users, "region": region, "age": np.floor(18 + 50 * uniform(seed, _AGE, users))})
 
 
 def with_ratings(log: Log, seed: int) -> Log:
     """Whole stars from 1 to 5."""
-    users = log.users.codes
-    items = log.items.codes
 
-    def numbers(k: int) -> tuple[np.ndarray, np.ndarray]:
-        of_users = _normal(seed, _USER_VECTOR, k, np.arange(len(log.users.categories)))
-        of_items = _normal(seed, _ITEM_VECTOR, k, np.arange(len(log.items.categories)))
-        return of_users[users], of_items[items]
+    def factor(column: pd.Categorical, purpose: int, k: int) -> np.ndarray:
+        """Entry k of the vector of each row's user or item. Entry 0 is the bias."""
+        return _normal(seed, purpose, k, np.arange(len(column.categories)))[column.codes]
 
-    stars = 3.3 + 0.4 * np.add(*numbers(0)) + 0.4 * _normal(seed, _RATING, users, items)
+    biases = factor(log.users, _USER_VECTOR, 0) + factor(log.items, _ITEM_VECTOR, 0)
+    stars = 3.3 + 0.4 * biases + 0.4 * _normal(seed, _RATING, log.users.codes, log.items.codes)
     for k in range(1, 1 + _RATING_RANK):
-        stars += 0.5 * np.multiply(*numbers(k))
-    return replace(log, ratings=np.round(stars).clip(1, 5))
+        stars += 0.5 * factor(log.users, _USER_VECTOR, k) * factor(log.items, _ITEM_VECTOR, k)
+    return replace(log, ratings=stars.round().clip(1, 5))
