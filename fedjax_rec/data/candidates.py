@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from fedjax_rec.errors import InputError
 
@@ -21,29 +20,24 @@ def candidates(data: Dataset, part: str, users: np.ndarray, pool: np.ndarray | N
     Validation and test have separate draws, and a user's draw depends on no other user's.
     With a `pool`, they are drawn from those items alone.
     """
-    if pool is not None:
-        touched = within(data.touched, pool)
-        nothing = ItemLists.empty(data.users)
-        renumbered = replace(touched, items=places_in(pool, touched.items))
-        among = Dataset(data.user_ids, pool, renumbered, nothing, nothing, data.seed, sampled=data.sampled)
-        return np.concatenate([pool, [data.items]])[candidates(among, part, users)]
-    if part in data.candidates:
+    if pool is None and part in data.candidates:
         given = data.candidates[part]
         return given.padded(users, max(given.sizes.max(), 1), data.items)
     salt = ("validation", "test").index(part)
+    items = data.items if pool is None else len(pool)
+    touched = within(data.touched, pool)
     # Item = rank + the number of touched items that have at most `rank` untouched ones below them.
-    touched = data.touched
-    owners = data.touched.owners()
-    below = touched.items - (np.arange(len(owners)) - touched.starts[owners])
+    owners = touched.owners()
+    below = places_in(pool, touched.items) - (np.arange(len(owners)) - touched.starts[owners])
     below += owners.astype(np.int64) << 32
-    table = np.empty((len(users), data.sampled), np.min_scalar_type(data.items))
+    table = np.empty((len(users), data.sampled), np.min_scalar_type(items))
     for start in range(0, len(users), _USERS_AT_ONCE):
-        block = users[start : start + _USERS_AT_ONCE].astype(np.int64)
-        free = (data.items - touched.sizes[block])[:, None]
-        ranks = _distinct_ranks(data.seed, salt, block[:, None], free, data.sampled)
-        skipped = np.searchsorted(below, (block[:, None] << 32) + ranks, "right") - touched.starts[block, None]
-        table[start : start + len(block)] = np.where(ranks < free, ranks + skipped, data.items)
-    return table
+        block = users[start : start + _USERS_AT_ONCE, None].astype(np.int64)
+        free = items - touched.sizes[block]
+        ranks = _distinct_ranks(data.seed, salt, block, free, data.sampled)
+        skipped = np.searchsorted(below, (block << 32) + ranks, "right") - touched.starts[block]
+        table[start : start + len(block)] = np.where(ranks < free, ranks + skipped, items)
+    return table if pool is None else np.append(pool, data.items)[table]
 
 
 def with_given_candidates(data: Dataset, log: Log) -> Dataset:
@@ -55,13 +49,13 @@ def with_given_candidates(data: Dataset, log: Log) -> Dataset:
     for number, given in log.candidates.items():
         part = "validation" if number == VALIDATION else "test"
         held_out = getattr(data, part)
-        users = pd.Index(data.user_ids).get_indexer(given.users.categories)[given.users.codes]
-        items = pd.Index(data.item_ids).get_indexer(given.items.categories)[given.items.codes]
+        users = given.users.set_categories(data.user_ids).codes
+        items = given.items.set_categories(data.item_ids).codes
         asked = (users >= 0) & (held_out.sizes[users] > 0)
         pairs, counts = np.unique((users[asked].astype(np.int64) << 32) | items[asked], return_counts=True)
         itself, false = (np.isin(pairs, lists.pairs()) for lists in (held_out, data.touched))
         negatives = pairs[~itself]
-        lists = ItemLists.from_pairs(negatives >> 32, negatives.astype(np.int32), data.users)
+        lists = ItemLists.from_pairs(negatives >> 32, negatives, data.users)
 
         evaluated = np.flatnonzero(held_out.sizes)
         notes.append(
@@ -70,11 +64,10 @@ def with_given_candidates(data: Dataset, log: Log) -> Dataset:
             "which does not compete with "
             f"itself; {(false & ~itself).sum():,} candidates are other items of their user, and stay"
         )
+        # Our own export holds the candidates that would be drawn anyway. Leaving those out keeps the fingerprint.
         drawn = candidates(data, part, evaluated)
-        if not np.array_equal((drawn < data.items).sum(axis=1), lists.sizes[evaluated]) or not np.array_equal(
-            drawn[drawn < data.items], lists.items
-        ):
-            own[part] = lists  # those of our own export need no keeping, and leave the fingerprint as it was
+        if lists.sizes.max() > data.sampled or (drawn != lists.padded(evaluated, data.sampled, data.items)).any():
+            own[part] = lists
     return replace(data, candidates=own, notes=tuple(notes))
 
 
@@ -91,20 +84,17 @@ def new_pool(data: Dataset, part: str, ranked: str) -> np.ndarray | None:
     """The items that are ranked under that value of `eval.items`, in rising order. None is the whole catalogue."""
     if ranked == "all":
         return None
-    items = np.unique(data.held_out(part)[0].items)
-    if not data.new_items[items].any():
+    pool = np.setdiff1d(data.held_out(part)[0].items, np.flatnonzero(~data.new_items))
+    if not len(pool):
         raise InputError(
             f"eval.items=new has nothing to rank: somebody trains on every {part} item. Set data.split=new-items."
         )
-    return items[data.new_items[items]]
+    return pool
 
 
 def within(lists: ItemLists, pool: np.ndarray | None) -> ItemLists:
     """Without the items that are not in the pool."""
-    if pool is None:
-        return lists
-    inside = np.isin(lists.items, pool)
-    return ItemLists.from_pairs(lists.owners()[inside], lists.items[inside], len(lists.sizes))
+    return lists if pool is None else lists.where(np.isin(lists.items, pool))
 
 
 def places_in(pool: np.ndarray | None, items: np.ndarray) -> np.ndarray:

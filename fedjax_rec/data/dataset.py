@@ -33,7 +33,7 @@ class ItemLists:
     @classmethod
     def from_pairs(cls, users: np.ndarray, items: np.ndarray, count: int) -> Self:
         """From distinct pairs sorted by user and then by item, for `count` users."""
-        starts = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=count))])
+        starts = np.cumulative_sum(np.bincount(users, minlength=count), include_initial=True)
         return cls(starts, items.astype(np.int32))
 
     @classmethod
@@ -63,13 +63,11 @@ class ItemLists:
 
     def __sub__(self, other: Self) -> Self:
         """Each user's items that are not in their other list."""
-        left = ~np.isin(self.pairs(), other.pairs())
-        return self.from_pairs(self.owners()[left], self.items[left], len(self.sizes))
+        return self.where(~np.isin(self.pairs(), other.pairs()))
 
-    def of(self, users: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The lists of some users, in rising order, and where their entries are in `items`."""
-        entries = np.isin(self.owners(), users)
-        return type(self)(np.cumulative_sum(self.sizes[users], include_initial=True), self.items[entries]), entries
+    def where(self, marked: np.ndarray) -> Self:
+        """The same users, with only the `marked` entries of `items`."""
+        return self.from_pairs(self.owners()[marked], self.items[marked], len(self.sizes))
 
     def matrix(self, items: int) -> "scipy.sparse.csr_array":
         """`[users, items]`, true where a user has an item."""
@@ -167,6 +165,12 @@ class Dataset:
             candidates={part: change(lists) for part, lists in self.candidates.items()},
         )
 
+    def where(self, stays: Callable[[ItemLists], np.ndarray]) -> "Dataset":
+        """With only the pairs that `stays` marks in each list, and with their order and their ratings."""
+        lists_of = {"order": self.train, "whole_order": self.touched, "ratings": self.touched}
+        arrays = {name: x[stays(lists)] for name, lists in lists_of.items() if (x := getattr(self, name)) is not None}
+        return replace(self.with_lists(lambda lists: lists.where(stays(lists))), **arrays)
+
     def ratings_of(self, lists: ItemLists) -> np.ndarray:
         """Under `data.feedback=ratings`, the rating of each of `lists.items`, as in `data.ratings_of(data.train)`."""
         return self.ratings_at(lists.pairs())
@@ -197,14 +201,10 @@ class Dataset:
 
     def of(self, users: np.ndarray) -> "Dataset":
         """Some of the users, in rising order, with the same catalogue and the same split."""
-        trained = self.train.of(users)[1]
-        touched = self.touched.of(users)[1]
+        theirs = self.where(lambda lists: np.isin(lists.owners(), users))
         return replace(
-            self.with_lists(lambda lists: lists.of(users)[0]),
+            theirs.with_lists(lambda lists: replace(lists, starts=lists.starts[np.append(users, -1)])),
             user_ids=self.user_ids[users],
-            order=None if self.order is None else self.order[trained],
-            whole_order=None if self.whole_order is None else self.whole_order[touched],
-            ratings=None if self.ratings is None else self.ratings[touched],
             user_features=self.user_features and self.user_features.of(users),
         )
 
@@ -213,32 +213,32 @@ class Dataset:
         """A hash of the ids, the split, and the candidates or their seed: all that a result depends on."""
         sampled = [] if self.sampled == CANDIDATES else [self.sampled]
         header = json.dumps([self.user_ids.tolist(), self.item_ids.tolist(), self.seed, *sampled])
-        digest = hashlib.sha256(header.encode())
-        digest.update(" ".join(self.candidates).encode())
+        digest = hashlib.sha256((header + " ".join(self.candidates)).encode())
         for part in (self.train, self.validation, self.test, *self.candidates.values()):
-            digest.update(part.starts.astype("<i8").tobytes())
-            digest.update(part.items.astype("<i4").tobytes())
+            digest.update(part.starts.astype("<i8"))
+            digest.update(part.items.astype("<i4"))
         return digest.hexdigest()[:16]
 
     @cached_property
     def training_digest(self) -> bytes:
         """A hash of all that clients may train on, and of nothing that is held out. No file or output holds it."""
-        ratings = None if self.ratings is None else self.ratings_of(self.train)
         digest = hashlib.sha256((self.user_features.digest if self.user_features else "").encode())
         for array in (self.train.starts, self.train.items, self.order):
-            digest.update(b"" if array is None else array.astype("<i4").tobytes())
-        digest.update(b"" if ratings is None else ratings.astype("<f4").tobytes())
+            if array is not None:
+                digest.update(array.astype("<i4"))
+        if self.ratings is not None:
+            digest.update(self.ratings_of(self.train).astype("<f4"))
         return digest.digest()
 
     def identity(self, reads: Collection[str]) -> str:
         """The fingerprint, with a hash of each thing that a run `reads` beside the split."""
-        hashes = {name: self._hash_of(name) for name in BESIDE_THE_SPLIT if name in reads}
-        return ", ".join([self.fingerprint, *(f"{name} {x}" for name, x in hashes.items() if x)])
+        hashes = (f", {name} {x}" for name in BESIDE_THE_SPLIT if name in reads and (x := self._hash_of(name)))
+        return self.fingerprint + "".join(hashes)
 
     def _hash_of(self, name: str) -> str | None:
         thing = getattr(self, name)
         if isinstance(thing, np.ndarray):
-            return hashlib.sha256(thing.astype("<i4" if name == "order" else "<f4").tobytes()).hexdigest()[:16]
+            return hashlib.sha256(thing.astype("<i4" if name == "order" else "<f4")).hexdigest()[:16]
         return thing and thing.digest
 
     def ages(self) -> np.ndarray:
@@ -277,11 +277,15 @@ class Dataset:
 
     def _repr_html_(self) -> str:
         sizes = self.train.sizes
-        parts = {"training": self.train, "validation": self.validation, "test": self.test}
-        facts = {"users": f"{self.users:,}", "items": f"{self.items:,}"}
-        facts |= {f"{name} pairs": f"{len(part.items):,}" for name, part in parts.items()}
-        facts["history"] = f"{sizes.min():,} to {sizes.max():,}, median {np.median(sizes):g}"
-        facts["fingerprint"] = self.fingerprint
+        facts = {
+            "users": f"{self.users:,}",
+            "items": f"{self.items:,}",
+            "training pairs": f"{len(self.train.items):,}",
+            "validation pairs": f"{len(self.validation.items):,}",
+            "test pairs": f"{len(self.test.items):,}",
+            "history": f"{sizes.min():,} to {sizes.max():,}, median {np.median(sizes):g}",
+            "fingerprint": self.fingerprint,
+        }
         heading = html.escape(f"A data set with {self.some_ids()}")
         table = pd.DataFrame([facts]).to_html(index=False, border=0)
         return f"<p><b>{heading}</b></p>{table}<p>{'<br>'.join(map(html.escape, self.notes))}</p>"

@@ -5,7 +5,7 @@ sorted ids would tell which item it was.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,8 +14,8 @@ import pandas as pd
 
 from fedjax_rec.errors import InputError
 
-from .dataset import Dataset, ItemLists
-from .features.table import DENSE, Column, Features
+from .dataset import Dataset
+from .features.table import DENSE, Features
 
 _MOST_NAMED = 20
 _QUOTES = re.compile(r"""(?<!\w)['"]""")  # a note quotes every id and value that it shows
@@ -39,14 +39,10 @@ class Erasure:
             raise InputError(
                 f"The run has no user {', '.join(map(repr, unknown[:_MOST_NAMED]))}{more}. Nothing was erased."
             )
-        theirs = np.zeros(data.items, bool)
-        others = np.zeros(data.items, bool)
-        for holder in holders:
-            lists = holder.touched
-            entries = _among(holder.user_ids, ids)[lists.owners()]
-            theirs[lists.items[entries]] = True
-            others[lists.items[~entries]] = True
-        return cls(ids, pd.Index(data.item_ids[theirs & ~others], dtype=object))
+        items = np.concatenate([x.touched.items for x in holders])
+        theirs = np.concatenate([_among(x.user_ids, ids)[x.touched.owners()] for x in holders])
+        only_theirs = np.setdiff1d(items[theirs], items[~theirs])
+        return cls(ids, pd.Index(data.item_ids[only_theirs], dtype=object))
 
     def numbers(self, data: Dataset) -> np.ndarray:
         """Those of the users that `data` has, in rising order."""
@@ -56,7 +52,7 @@ class Erasure:
         """Everyone else's split is as it was."""
         count = data.config.get("data.forgotten", 0) + len(self.users)
         notes = tuple(note for note in data.notes if not _QUOTES.search(note))
-        others = self.without_items(_without_users(data, self.numbers(data)))
+        others = self.without_items(self._without_users(data))
         evaluated = len(others.validation.items) and others.has_held_out
         if not len(others.train.items) or (data.has_held_out and not evaluated):
             raise InputError(
@@ -72,12 +68,20 @@ class Erasure:
         """They leave the catalogue, the features and every list, the others' candidates too."""
         stays = ~_among(data.item_ids, self.items)
         numbers = np.cumsum(stays) - 1
-        others = _filtered(data, lambda lists: stays[lists.items])
+        others = data.where(lambda lists: stays[lists.items])
         others = others.with_lists(lambda lists: replace(lists, items=numbers[lists.items].astype(np.int32)))
         features = data.item_features
         if features and len(self.items):
             features = _rows(features, np.r_[np.flatnonzero(stays), data.items : features.rows])
         return replace(others, item_ids=data.item_ids[stays], item_features=features)
+
+    def _without_users(self, data: Dataset) -> Dataset:
+        """Each user leaves an empty place, under an id that no file can hold."""
+        gone = _among(data.user_ids, self.users)
+        ids = data.user_ids.copy()
+        ids[gone] = [f"\0forgotten {number}" for number in np.flatnonzero(gone)]
+        features = data.user_features and _rows(data.user_features, np.where(gone, -1, np.arange(data.users)))
+        return replace(data.where(lambda lists: ~gone[lists.owners()]), user_ids=ids, user_features=features)
 
 
 def _among(ids: np.ndarray, named: pd.Index) -> np.ndarray:
@@ -85,40 +89,7 @@ def _among(ids: np.ndarray, named: pd.Index) -> np.ndarray:
     return pd.Index(ids, dtype=object).isin(named)
 
 
-def _without_users(data: Dataset, users: np.ndarray) -> Dataset:
-    stays = ~np.isin(np.arange(data.users), users)
-    ids = data.user_ids.copy()
-    ids[users] = [f"\0forgotten {number}" for number in users]
-    features = data.user_features and _rows(data.user_features, np.where(stays, np.arange(data.users), -1))
-    return replace(_filtered(data, lambda lists: stays[lists.owners()]), user_ids=ids, user_features=features)
-
-
-def _filtered(data: Dataset, stays: Callable[[ItemLists], np.ndarray]) -> Dataset:
-    """With those entries of each list that `stays` marks."""
-
-    def shorter(lists: ItemLists) -> ItemLists:
-        entries = stays(lists)
-        return ItemLists.from_pairs(lists.owners()[entries], lists.items[entries], data.users)
-
-    def of_entries(values: np.ndarray | None, lists: ItemLists) -> np.ndarray | None:
-        return None if values is None else values[stays(lists)]
-
-    return replace(
-        data.with_lists(shorter),
-        order=of_entries(data.order, data.train),
-        whole_order=of_entries(data.whole_order, data.touched),
-        ratings=of_entries(data.ratings, data.touched),
-    )
-
-
 def _rows(features: Features, rows: np.ndarray) -> Features:
-    """Row -1 is a gap."""
-    return replace(features, columns=tuple(map(_with_used_labels, features.of(rows).columns)))
-
-
-def _with_used_labels(column: Column) -> Column:
-    """A category that nobody else has would tell of the user."""
-    if column.kind in DENSE:
-        return column
-    used = np.unique(column.values.indices)
-    return replace(column, values=column.values[:, used], labels=tuple(column.labels[i] for i in used))
+    """Some rows, where -1 is a gap. A category that no row still has goes too, since it would reveal the user."""
+    columns = (x if x.kind in DENSE else x.with_labels_of(slice(None)) for x in features.of(rows).columns)
+    return replace(features, columns=tuple(columns))

@@ -1,9 +1,9 @@
 """The rules that pick the held-out pairs: by a user's order, by item, or by two moments in time.
 
-Pairs are sorted by user. `ties` is a seeded hash of each pair, which orders the pairs of one time.
+A rule gives each pair its part of the split: TRAIN, VALIDATION or TEST. Pairs are sorted by user.
+`ties` is a seeded hash of each pair, which orders the pairs of one time.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
 
+TRAIN, VALIDATION, TEST = range(3)
 SPLITS = ("last", "time", "ratio", "new-items", "none")
 Shares = tuple[float, float]  # of the validation and the test part
 MOMENT_KEYS = ("data.validation_from", "data.test_from")
@@ -26,24 +28,24 @@ def latest(users: np.ndarray, times: np.ndarray, ties: np.ndarray, among: np.nda
     return among
 
 
-def by_ratio(users: np.ndarray, times: np.ndarray, ties: np.ndarray, shares: Shares) -> tuple[np.ndarray, np.ndarray]:
-    """Each user's latest pairs. Every part gets at least one."""
+def by_ratio(users: np.ndarray, times: np.ndarray, ties: np.ndarray, shares: Shares) -> np.ndarray:
+    """Hold out a share of each user's pairs, the latest first. Every part gets at least one pair of each user."""
     sizes = np.bincount(users)
     later = np.empty(len(users), np.int64)
     later[np.lexsort((ties, times, users))] = np.cumsum(sizes)[users] - 1 - np.arange(len(users))
     test = np.clip(np.round(sizes * shares[1]), 1, sizes - 2)
-    both = test + np.clip(np.round(sizes * shares[0]), 1, sizes - 1 - test)
-    return (later >= test[users]) & (later < both[users]), later < test[users]
+    held_out = test + np.clip(np.round(sizes * shares[0]), 1, sizes - 1 - test)
+    return np.select([later < test[users], later < held_out[users]], [TEST, VALIDATION], TRAIN)
 
 
-def by_item(hashes: np.ndarray, shares: Shares) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of the items, from a seeded hash of each. No interaction has a say. Every part gets at least one."""
-    place = np.argsort(np.argsort(hashes))
+def by_item(hashes: np.ndarray, shares: Shares) -> np.ndarray:
+    """Each item's part, from a seeded hash of the item alone. Validation and the test each get at least one item."""
+    place = hashes.argsort().argsort()
     validation, test = (max(round(len(hashes) * share), 1) for share in shares)
-    return (place >= test) & (place < test + validation), place < test
+    return np.select([place < test, place < test + validation], [TEST, VALIDATION], TRAIN)
 
 
-def moments(times: np.ndarray, unit: str | None, config: Mapping[str, Any]) -> tuple[Any, Any]:
+def moments(times: np.ndarray, unit: str | None, config: KeyValues) -> tuple[Any, Any]:
     """Where validation and the test begin. `unit` is that of the times, if they were dates."""
     for share, moment in zip(("data.validation_share", "data.test_share"), MOMENT_KEYS, strict=True):
         if moment not in config and len(times) * config[share] < 1:
@@ -60,7 +62,7 @@ def moments(times: np.ndarray, unit: str | None, config: Mapping[str, Any]) -> t
     )
     if times.min() < first < second <= times.max():
         return first, second
-    if not config.keys() & set(MOMENT_KEYS):
+    if config.keys().isdisjoint(MOMENT_KEYS):
         raise InputError("data.split=time leaves a part empty, since too many interactions share one time.")
     first, second, start, end = (moment_text(x, unit) for x in (first, second, times.min(), times.max()))
     raise InputError(
@@ -80,16 +82,11 @@ def _parsed(key: str, text: str, times: np.ndarray, unit: str | None) -> Any:
     for number in () if unit else (int, float):
         with suppress(ValueError):
             return number(text)
-    unit = unit or _unix_unit(times)
+    for name, in_a_second in (("s", 1), ("ms", 1000)):
+        if _UNIX_SECONDS[0] * in_a_second <= times.min() and times.max() <= _UNIX_SECONDS[1] * in_a_second:
+            unit = unit or name
     date = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
     if unit is None or pd.isna(date):
         wanted = "a date such as 2024-01-31 or 2024-01-31T18:30" if unit else "a number, as the data's times are"
         raise InputError(f"{key} must be {wanted}, not {text!r}.")
-    return date.tz_localize(None).to_datetime64().astype(f"datetime64[{unit}]").astype(np.int64)
-
-
-def _unix_unit(times: np.ndarray) -> str | None:
-    for unit, in_a_second in (("s", 1), ("ms", 1000)):
-        if _UNIX_SECONDS[0] * in_a_second <= times.min() and times.max() <= _UNIX_SECONDS[1] * in_a_second:
-            return unit
-    return None
+    return date.to_datetime64().astype(f"datetime64[{unit}]").astype(np.int64)

@@ -31,10 +31,9 @@ def order_by_time(lists: ItemLists, times: np.ndarray) -> np.ndarray | None:
     return order if order.any() else None
 
 
-def order_among(users: np.ndarray, order: np.ndarray, marked: np.ndarray, lists: ItemLists) -> np.ndarray | None:
-    """The order of the `marked` entries alone, which are `lists`, from their `order` among all entries."""
-    sizes = np.bincount(users)
-    places = np.repeat(np.cumsum(sizes) - sizes, lists.sizes) + order[marked]
+def order_among(whole: ItemLists, order: np.ndarray, marked: np.ndarray, lists: ItemLists) -> np.ndarray | None:
+    """The order within `lists`, which are the `marked` entries of `whole`, from the `order` within `whole`."""
+    places = np.repeat(whole.starts[:-1], lists.sizes) + order[marked]
     at_each_place = np.bincount(places)
     earlier = (np.cumsum(at_each_place) - at_each_place)[places] - np.repeat(lists.starts[:-1], lists.sizes)
     return earlier.astype(np.int32) if earlier.any() else None
@@ -57,7 +56,7 @@ def timelines(data: Dataset) -> np.ndarray:
     owners = train.owners()
     moments = train.starts[owners] + (0 if data.order is None else data.order)
     # With the history's length in the hash, tied items have no one order that a model could learn.
-    ties = mix(data.seed, _TIES, train.sizes[owners], train.items) >> np.uint64(33)
+    ties = mix(data.seed, _TIES, train.sizes[owners], train.items) >> 33
     return train.items[np.argsort((moments << 31) | ties.astype(np.int64), kind="stable")]
 
 
@@ -78,5 +77,5 @@ def with_validation(data: Dataset) -> Dataset:
     order = None
     if data.whole_order is not None:
         known = ~np.isin(data.touched.pairs(), data.test.pairs())
-        order = order_among(data.touched.owners(), data.whole_order, known, train)
+        order = order_among(data.touched, data.whole_order, known, train)
     return replace(data, train=train, validation=ItemLists.empty(data.users), order=order)

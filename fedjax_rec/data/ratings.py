@@ -32,8 +32,9 @@ def in_range(log: Log, config: KeyValues) -> Log:
             "Subtract a constant from all of them."
         )
     if (label := log.labels.get("rating")) and not outside.all():
-        ends = " to ".join(f"{end(log.ratings[~outside]):.12g}" for end in (np.min, np.max))
-        log = replace(log, notes=(*log.notes, Note(f"{label[:40]!r}, from {ends}", READ, "ratings")))
+        inside = log.ratings[~outside]
+        note = Note(f"{label[:40]!r}, from {inside.min():.12g} to {inside.max():.12g}", READ, "ratings")
+        log = replace(log, notes=(*log.notes, note))
     if not outside.any():
         return log
     by_row = {name: x[~outside] for name in ("times", "subsets", "ratings") if (x := getattr(log, name)) is not None}

@@ -10,14 +10,12 @@ import pandas as pd
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
-from . import holding_out
 from .dataset import Dataset, ItemLists
 from .hashing import hash_ids, mix
-from .holding_out import MOMENT_KEYS, moment_text, moments
+from .holding_out import MOMENT_KEYS, TEST, TRAIN, VALIDATION, Shares, by_item, by_ratio, latest, moment_text, moments
 from .notes import CHECK, PLAIN, Note
 from .ordering import order_among, order_by_time, sorted_with_places
 
-TRAIN, VALIDATION, TEST = range(3)
 _PART_NAMES = {TRAIN: "training", VALIDATION: "validation", TEST: "test"}
 _MUCH_OF_A_TEST = 0.05
 _NEW_ITEMS = 7  # the hash that picks them
@@ -49,23 +47,19 @@ def split(log: Log, config: KeyValues) -> Dataset:
         raise InputError(f"No interaction is left: {'; '.join(log.notes)}.")
     seed = config["data.seed"]
     rule = config["data.split"]
-    min_interactions = config["data.min_interactions"]
-    min_item_interactions = config["data.min_item_interactions"]
+    of_user = config["data.min_interactions"]
+    of_item = config["data.min_item_interactions"]
     shares = _shares(log, config)
-    named = [given.items.categories for given in log.candidates.values()]
     user_ids, users = _in_id_order(log.users)
-    item_ids, items = _in_id_order(
-        log.items.add_categories(log.items.categories[:0].append(named).difference(log.items.categories))
-        if named
-        else log.items
-    )
+    item_ids, items = _in_id_order(log.items, *(given.items.categories for given in log.candidates.values()))
     notes = list(log.notes)
 
+    # 1. Merge the rows of each pair. From here on, the arrays have one entry a pair, sorted by user and item.
     item_bits = len(item_ids).bit_length()
     pairs, order = sorted_with_places((users.astype(np.int64) << item_bits) | items)
     first = np.flatnonzero(np.diff(pairs, prepend=-1))
-    if len(first) < len(pairs):
-        notes.append(f"merged {len(pairs) - len(first):,} rows that repeat a (user, item) pair")
+    if repeats := len(pairs) - len(first):
+        notes.append(f"merged {repeats:,} rows that repeat a (user, item) pair")
     times = np.zeros(len(first), bool) if log.times is None else np.minimum.reduceat(log.times[order], first)
     subsets = np.zeros(len(first), np.int8)
     if log.subsets is not None and rule != "none":
@@ -77,42 +71,50 @@ def split(log: Log, config: KeyValues) -> Dataset:
     items = (pairs & (2**item_bits - 1)).astype(np.int32)
     del pairs, order, first
 
-    # Under a time split, what comes later may not decide who trains.
-    by_the_past = config.get("data.minimums_count") == "training"
-    if by_the_past:
-        cuts = moments(times, log.time_unit, config)
-        later = times >= cuts[0]
-        keep = _past_core(users, items, ~later, min_interactions, min_item_interactions)
-        held_out = int(later.sum())
-    elif rule == "new-items":
-        new = holding_out.by_item(mix(seed, _NEW_ITEMS, hash_ids(item_ids)), shares)
-        subsets = np.select([x[items] for x in new], [VALIDATION, TEST], TRAIN)
-        if (subsets != TRAIN).all():
-            raise InputError(f"data.split=new-items leaves none of the {len(item_ids)} items to train on.")
-        keep = _past_core(users, items, subsets == TRAIN, min_interactions, min_item_interactions)
-        keep |= (subsets != TRAIN) & (np.bincount(users, keep) > 0)[users]
-    else:
-        keep = _dense_core(users, items, subsets, min_interactions, min_item_interactions)
-    large, wanted, known = (
-        np.bincount(x, minlength=len(ids)) > 0
-        for x, ids in ((users[keep], user_ids), (items[keep], item_ids), (items, item_ids))
+    # 2. Mark the pairs to keep. Where only training counts, held-out pairs cannot decide who trains.
+    training_counts = rule == "new-items" or config.get("data.minimums_count") == "training"
+    keep = (
+        np.ones(len(users), bool) if training_counts else _dense_core(users, items, subsets == TRAIN, of_user, of_item)
     )
+    if rule == "time":
+        cuts = moments(times[keep], log.time_unit, config)
+        subsets[times >= cuts[0]] = VALIDATION
+        subsets[times >= cuts[1]] = TEST
+        held_out = np.count_nonzero(subsets[keep])
+    if rule == "new-items":
+        item_subsets = by_item(mix(seed, _NEW_ITEMS, hash_ids(item_ids)), shares)
+        subsets = item_subsets[items]
+        if TRAIN not in subsets:
+            raise InputError(f"data.split=new-items leaves none of the {len(item_ids)} items to train on.")
+    if training_counts:
+        core = subsets == TRAIN
+        core[core] = _dense_core(users[core], items[core], True, of_user, of_item)
+        keep = (np.bincount(users, core) > 0)[users]
+        if of_item > 1:  # a new item has no training pair, and is exempt
+            keep &= (np.bincount(items, core) > 0)[items] | ((subsets != TRAIN) & (rule == "new-items"))
+
+    # 3. Choose the users and the catalogue, and number both anew.
+    large = np.bincount(users[keep], minlength=len(user_ids)) > 0
+    wanted, known = (np.bincount(x, minlength=len(item_ids)) > 0 for x in (items[keep], items))
     for given in log.candidates.values():
-        of_kept = given.items[given.users.isin(user_ids[large])].remove_unused_categories().categories
-        wanted[pd.Index(item_ids).get_indexer(of_kept)] = True
+        wanted |= pd.Index(item_ids).isin(given.items[given.users.isin(user_ids[large])].unique())
     if added := (wanted & ~known).sum():
         notes.append(f"{added:,} items are only candidates; they join the catalogue")
     if rule == "new-items":  # so that the catalogue does not depend on who has them
-        wanted |= new[0] | new[1]
-    if config.get("data.whole_catalogue") and min_item_interactions == 1:
+        wanted |= item_subsets != TRAIN
+    if config.get("data.whole_catalogue") and of_item == 1:
         wanted[:] = True
-    if not (large.all() and wanted.all() and keep.all()):
-        rare = f" or that fewer than {min_item_interactions} had" if min_item_interactions > 1 else ""
+    if dropped := not (large.all() and wanted.all() and keep.all()):
+        rare = f" or that fewer than {of_item} had" if of_item > 1 else ""
         notes.append(
-            f"dropped {(~large).sum():,} users with fewer than {min_interactions} items"
-            f"{'' if by_the_past or rule == 'new-items' else ' or none'} to train on, "
+            f"dropped {(~large).sum():,} users with fewer than {of_user} items"
+            f"{'' if training_counts else ' or none'} to train on, "
             f"{(known & ~wanted).sum():,} items that only they had{rare}, and {(~keep).sum():,} interactions with them"
         )
+    if rule == "time":  # a user who first appears after training ends has nothing to train on
+        large &= np.bincount(users, keep & (subsets == TRAIN)) > 0
+        keep &= large[users]
+    if dropped or not large.all():
         user_ids = user_ids[large]
         users = (np.cumsum(large, dtype=np.int32) - 1)[users[keep]]
         item_ids = item_ids[wanted]
@@ -121,73 +123,61 @@ def split(log: Log, config: KeyValues) -> Dataset:
         subsets = subsets[keep]
         ratings = None if ratings is None else ratings[keep]
 
+    # 4. Hold out each user's latest pairs, under the rules that do so.
     ties = mix(mix(seed, hash_ids(user_ids))[users], hash_ids(item_ids)[items])
+    if rule == "ratio":
+        subsets = by_ratio(users, times, ties, shares)
+    if rule == "last" and log.subsets is None:
+        subsets[latest(users, times, ties, subsets == TRAIN)] = TEST
+    if rule == "last" and VALIDATION not in subsets:
+        rest = subsets == TRAIN
+        subsets[latest(users, times, ties, rest) & (np.bincount(users, rest) > 1)[users]] = VALIDATION
+        if log.subsets is not None:
+            notes.append("took one training item of each user for validation")
+
+    # 5. Check the parts, and describe them.
+    marks = [subsets == part for part in _PART_NAMES]
+    train, validation, test = (ItemLists.from_pairs(users[x], items[x], len(user_ids)) for x in marks)
+    complete = VALIDATION in subsets and TEST in subsets
     if rule == "time":
-        if not by_the_past:
-            cuts = moments(times, log.time_unit, config)
-            held_out = int((times >= cuts[0]).sum())
-            warm = np.bincount(users, times < cuts[0]) > 0
-            items = items[warm[users]]
-            times = times[warm[users]]
-            ratings = None if ratings is None else ratings[warm[users]]
-            user_ids = user_ids[warm]
-            users = (np.cumsum(warm, dtype=np.int32) - 1)[users[warm[users]]]
-        test = times >= cuts[1]
-        validation = (times >= cuts[0]) & ~test
         start, test_start = (moment_text(cut, log.time_unit) for cut in cuts)
-        lost = held_out - (validation | test).sum()
+        if not complete:
+            raise InputError(
+                f"No user with {of_user} items before {start} has any in "
+                f"{'validation' if TEST in subsets else 'the test'}. "
+                f"Lower data.min_interactions, or change {' or '.join(MOMENT_KEYS)}."
+            )
+        lost = held_out - np.count_nonzero(subsets)
         text = (
             f"validation is from {start} and the test from {test_start}; {lost:,} of "
             f"the {held_out:,} held-out interactions were dropped, as their users or items had too few before"
         )
         notes.append(Note(text, CHECK))
-    elif rule == "none":
-        validation = test = np.zeros(len(users), bool)
-    elif rule == "new-items":
-        validation = subsets == VALIDATION
-        test = subsets == TEST
-    elif rule == "ratio":
-        validation, test = holding_out.by_ratio(users, times, ties, shares)
-    else:
-        test = holding_out.latest(users, times, ties, subsets == TRAIN) if log.subsets is None else subsets == TEST
-        validation = subsets == VALIDATION
-        if not validation.any():
-            validation = holding_out.latest(users, times, ties, ~test) & (np.bincount(users, ~test) > 1)[users]
-            if log.subsets is not None:
-                notes.append("took one training item of each user for validation")
-    if rule == "time" and not (test.any() and validation.any()):
-        empty = "validation" if test.any() else "the test"
-        raise InputError(
-            f"No user with {min_interactions} items before {start} has any in {empty}. "
-            f"Lower data.min_interactions, or change {' or '.join(MOMENT_KEYS)}."
-        )
-    if rule != "none" and not (test.any() and validation.any()):
+    if rule != "none" and not complete:
         raise InputError("The split leaves nothing to test or to validate on. Do its files name the same users?")
-    train_lists, validation_lists, test_lists = (
-        ItemLists.from_pairs(users[part], items[part], len(user_ids))
-        for part in (~(test | validation), validation, test)
-    )
-    train = ~(test | validation)
-    if ratings is not None and np.ptp(ratings[train]) == 0:
+    if ratings is not None and np.ptp(trained := ratings[marks[TRAIN]]) == 0:
         raise InputError(
-            f"Every training rating is {ratings[train][0]:g}, so data.feedback=ratings has nothing to predict. "
+            f"Every training rating is {trained[0]:g}, so data.feedback=ratings has nothing to predict. "
             "Name another column in data.rating_column."
         )
     if rule == "new-items":
-        notes.append(f"held out {new[0].sum():,} whole items for validation, and {new[1].sum():,} for the test")
+        counts = np.bincount(item_subsets)
+        notes.append(f"held out {counts[VALIDATION]:,} whole items for validation, and {counts[TEST]:,} for the test")
     elif rule != "none" and "data.items" not in config:  # a generator's user has no file to check
-        notes += _cold_items(train_lists, test_lists, len(item_ids), always=rule != "last")
-    whole_order = None if log.times is None else order_by_time(ItemLists.from_pairs(users, items, len(user_ids)), times)
-    in_time = None if whole_order is None else order_among(users, whole_order, train, train_lists)
+        notes += _cold_items(train, test, always=rule != "last")
+    touched = ItemLists.from_pairs(users, items, len(user_ids))
+    whole_order = None if log.times is None else order_by_time(touched, times)
     return Dataset(
         user_ids,
         item_ids,
-        train_lists,
-        validation_lists,
-        test_lists,
+        train,
+        validation,
+        test,
         seed,
         tuple(notes),
-        order=in_time,
+        config,
+        sampled=config["data.candidates"],
+        order=None if whole_order is None else order_among(touched, whole_order, marks[TRAIN], train),
         whole_order=whole_order,
         ratings=ratings,
         id_names={role: log.labels[role] for role in ("user", "item") if role in log.labels},
@@ -218,20 +208,19 @@ def _overlaps(earliest: np.ndarray, latest: np.ndarray) -> Iterator[str]:
             )
 
 
-def _cold_items(train: ItemLists, test: ItemLists, items: int, always: bool) -> Iterator[str]:
+def _cold_items(train: ItemLists, test: ItemLists, always: bool) -> Iterator[str]:
     """No method that learns from ids can rank an item that nobody trains on."""
-    cold = test.items[(np.bincount(train.items, minlength=items) == 0)[test.items]]
+    cold = test.items[~np.isin(test.items, train.items, kind="table")]
     share = len(cold) / len(test.items)
-    if always or share >= _MUCH_OF_A_TEST:
-        kind = CHECK if share >= _MUCH_OF_A_TEST else PLAIN
+    much = share >= _MUCH_OF_A_TEST
+    if always or much:
         part = "all" if share == 1 else f"{share:.1%}"
         count = len(np.unique(cold))
-        yield Note(
-            f"{part} of the test is on {count:,} cold item{'' if count == 1 else 's'}, which nobody trains on", kind
-        )
+        text = f"{part} of the test is on {count:,} cold item{'' if count == 1 else 's'}, which nobody trains on"
+        yield Note(text, CHECK if much else PLAIN)
 
 
-def _shares(log: Log, config: KeyValues) -> holding_out.Shares:
+def _shares(log: Log, config: KeyValues) -> Shares:
     rule = config["data.split"]
     shares = (config["data.validation_share"], config["data.test_share"])
     if rule in ("time", "ratio", "new-items") and log.subsets is not None:
@@ -247,12 +236,14 @@ def _shares(log: Log, config: KeyValues) -> holding_out.Shares:
     return shares
 
 
-def _dense_core(users: np.ndarray, items: np.ndarray, subsets: np.ndarray, of_user: int, of_item: int) -> np.ndarray:
-    """Mark the pairs that are left when no user and no item is below its minimum."""
+def _dense_core(
+    users: np.ndarray, items: np.ndarray, train: np.ndarray | bool, of_user: int, of_item: int
+) -> np.ndarray:
+    """Mark the pairs that are left when no user and no item is below its minimum, and each user has a `train` pair."""
     keep = np.ones(len(users), bool)
     while True:
         sizes = np.bincount(users, keep)
-        large = (sizes >= of_user) & (np.bincount(users, keep & (subsets == TRAIN)) > 0)
+        large = (sizes >= of_user) & (np.bincount(users, keep & train) > 0)
         if not large.any():
             rare = f" with {of_item} users each" if of_item > 1 else ""
             raise InputError(
@@ -263,22 +254,12 @@ def _dense_core(users: np.ndarray, items: np.ndarray, subsets: np.ndarray, of_us
             )
         keep &= large[users]
         common = keep if of_item == 1 else keep & (np.bincount(items, keep) >= of_item)[items]
-        if common is keep or (common == keep).all():
+        if (common == keep).all():
             return keep
         keep = common
 
 
-def _past_core(users: np.ndarray, items: np.ndarray, past: np.ndarray, of_user: int, of_item: int) -> np.ndarray:
-    """As `_dense_core`, but only the `past` pairs count. An item with none stays, unless items have a minimum."""
-    core = np.zeros(len(users), bool)
-    core[past] = _dense_core(users[past], items[past], np.full(past.sum(), TRAIN), of_user, of_item)
-    keep = (np.bincount(users, core) > 0)[users]
-    return keep if of_item == 1 else keep & (np.bincount(items, core) > 0)[items]
-
-
-def _in_id_order(column: pd.Categorical) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted ids, and each row's place among them."""
-    order = column.categories.argsort()
-    place = np.empty(len(order), np.int32)
-    place[order] = np.arange(len(order))
-    return column.categories.to_numpy(object)[order], place[column.codes]
+def _in_id_order(column: pd.Categorical, *more_ids: pd.Index) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted ids of the column and of `more_ids`, and each row's place among them."""
+    places, ids = column.categories.append(list(more_ids)).factorize(sort=True)
+    return ids.to_numpy(object), places.astype(np.int32)[column.codes]

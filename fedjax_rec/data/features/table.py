@@ -33,6 +33,11 @@ class Column:
         matrix = self.values
         return replace(self, values=sparse_rows(matrix.data, matrix.indices, matrix.indptr, rows, matrix.shape[1]))
 
+    def with_labels_of(self, rows: np.ndarray | slice) -> Self:
+        """A sparse column without the labels that none of the `rows` has."""
+        used = np.unique(self.values[rows].indices)
+        return replace(self, values=self.values[:, used], labels=tuple(self.labels[i] for i in used))
+
     def arrays(self) -> dict[str, np.ndarray]:
         values = self.values
         if self.kind in DENSE:
@@ -96,10 +101,10 @@ class Features:
                 numbers.append(standardised(column.values, training).astype(np.float32))
                 number_names += [column.name] if width == 1 else [f"{column.name} {i}" for i in range(width)]
             else:
-                seen = np.unique(column.values[np.flatnonzero(training)].indices)
-                block = column.values[:, seen]
-                sparse.append(block / float(np.abs(block[np.flatnonzero(training)].data).max(initial=0) or 1))
-                names += [f"{column.name}={column.labels[i]}" for i in seen]
+                seen = column.with_labels_of(training)
+                largest = abs(seen.values[training].data).max(initial=0)
+                sparse.append(seen.values / float(largest or 1))
+                names += [f"{column.name}={label}" for label in seen.labels]
         matrix = scipy.sparse.hstack(sparse, format="csr", dtype=np.float32).sorted_indices()
         return Encoded(matrix, np.hstack(numbers), (*names, *number_names))
 

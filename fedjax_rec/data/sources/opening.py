@@ -1,7 +1,6 @@
 """Open a data source: `synthetic`, a name, a path, a DataFrame or a sparse matrix."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.errors import InputError
+from fedjax_rec.key import KeyValues
 
 from ..candidates import with_given_candidates
 from ..dataset import Dataset
@@ -30,8 +30,9 @@ MATRIX = "<sparse matrix>"
 _SAMPLE = 5  # the hash that picks users
 
 
-def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
+def open_source(config: KeyValues, given: Any = None) -> Dataset:
     """Read and split the source that the `data.*` keys describe. `given` is the DataFrame or the matrix."""
+    config = {key: value for key, value in config.items() if key.startswith("data.")}
     source = config["data.source"]
     if "data.forgotten" in config:
         raise InputError(
@@ -59,16 +60,13 @@ def open_source(config: Mapping[str, Any], given: Any = None) -> Dataset:
         if not source or not os.path.exists(path):
             raise InputError(f"No file {source}. Give a path, or one of: {', '.join([SYNTHETIC, *NAMED])}.")
         log = read_path(path, config)
-        source = str(path.absolute())
+        config["data.source"] = str(path.absolute())
     log = in_range(log, config)
     if source != SYNTHETIC:
         log = replace(log, notes=(*log.notes, *id_notes(log)))
     if config["data.split"] == "none":
         log = replace(log, candidates={})
-    keys = {key: value for key, value in config.items() if key.startswith("data.")}
-    data = replace(split(log, config), sampled=config["data.candidates"])
-    data = replace(with_given_candidates(data, log), config=keys | {"data.source": source})
-    data = with_features(data, config)
+    data = with_features(with_given_candidates(split(log, config), log), config)
     return sampled(data, config["data.clients"]) if source != SYNTHETIC and "data.clients" in config else data
 
 
@@ -76,7 +74,7 @@ def sampled(data: Dataset, clients: int) -> Dataset:
     """So many of the users, by a hash of their ids, so that a larger sample contains a smaller one."""
     if clients > data.users:
         raise InputError(f"data.clients={clients:,} is above the data's {data.users:,} users.")
-    few = data.of(np.sort(np.argsort(mix(data.seed, _SAMPLE, hash_ids(data.user_ids)))[:clients]))
+    few = data.of(np.sort(mix(data.seed, _SAMPLE, hash_ids(data.user_ids)).argsort()[:clients]))
     if data.has_held_out and not (len(few.validation.items) and len(few.test.items)):
         raise InputError(f"The sample of data.clients={clients} has nobody to validate or to test. Take more users.")
     note = f"took a sample of {clients:,} of the {data.users:,} users, and the whole catalogue"
