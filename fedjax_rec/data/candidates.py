@@ -93,7 +93,7 @@ def new_pool(data: Dataset, part: str, ranked: str) -> np.ndarray | None:
 
 
 def within(lists: ItemLists, pool: np.ndarray | None) -> ItemLists:
-    """Without the items that are not in the pool."""
+    """The lists with only the items of the pool. A pool of None is the whole catalogue."""
     return lists if pool is None else lists.where(np.isin(lists.items, pool))
 
 

@@ -215,8 +215,8 @@ class Dataset:
         header = json.dumps([self.user_ids.tolist(), self.item_ids.tolist(), self.seed, *sampled])
         digest = hashlib.sha256((header + " ".join(self.candidates)).encode())
         for part in (self.train, self.validation, self.test, *self.candidates.values()):
-            digest.update(part.starts.astype("<i8"))
-            digest.update(part.items.astype("<i4"))
+            digest.update(part.starts.astype("<i8").tobytes())
+            digest.update(part.items.astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 
     @cached_property
@@ -225,9 +225,9 @@ class Dataset:
         digest = hashlib.sha256((self.user_features.digest if self.user_features else "").encode())
         for array in (self.train.starts, self.train.items, self.order):
             if array is not None:
-                digest.update(array.astype("<i4"))
+                digest.update(array.astype("<i4").tobytes())
         if self.ratings is not None:
-            digest.update(self.ratings_of(self.train).astype("<f4"))
+            digest.update(self.ratings_of(self.train).astype("<f4").tobytes())
         return digest.digest()
 
     def identity(self, reads: Collection[str]) -> str:
@@ -238,7 +238,7 @@ class Dataset:
     def _hash_of(self, name: str) -> str | None:
         thing = getattr(self, name)
         if isinstance(thing, np.ndarray):
-            return hashlib.sha256(thing.astype("<i4" if name == "order" else "<f4")).hexdigest()[:16]
+            return hashlib.sha256(thing.astype("<i4" if name == "order" else "<f4").tobytes()).hexdigest()[:16]
         return thing and thing.digest
 
     def ages(self) -> np.ndarray:

@@ -45,11 +45,11 @@ class Erasure:
         return cls(ids, pd.Index(data.item_ids[only_theirs], dtype=object))
 
     def numbers(self, data: Dataset) -> np.ndarray:
-        """Those of the users that `data` has, in rising order."""
+        """The numbers in `data` of the users to forget, in rising order."""
         return np.flatnonzero(_among(data.user_ids, self.users))
 
     def from_run(self, data: Dataset) -> Dataset:
-        """Everyone else's split is as it was."""
+        """A run's data without the users. Everyone else's split is as it was."""
         count = data.config.get("data.forgotten", 0) + len(self.users)
         notes = tuple(note for note in data.notes if not _QUOTES.search(note))
         others = self.without_items(self._without_users(data))
@@ -65,7 +65,7 @@ class Erasure:
         return self.without_items(trained_on.of(np.flatnonzero(~_among(trained_on.user_ids, self.users))))
 
     def without_items(self, data: Dataset) -> Dataset:
-        """They leave the catalogue, the features and every list, the others' candidates too."""
+        """The items leave the catalogue, the features and every list, the others' candidates too."""
         stays = ~_among(data.item_ids, self.items)
         numbers = np.cumsum(stays) - 1
         others = data.where(lambda lists: stays[lists.items])

@@ -72,13 +72,14 @@ def moments(times: np.ndarray, unit: str | None, config: KeyValues) -> tuple[Any
 
 
 def moment_text(moment: Any, unit: str | None) -> str:
+    """A moment in the form that `data.test_from` takes."""
     if unit:
         return pd.Timestamp(np.datetime64(int(moment), unit)).isoformat()  # type: ignore[call-overload]
     return str(int(moment)) if moment % 1 == 0 else repr(float(moment))
 
 
 def _parsed(key: str, text: str, times: np.ndarray, unit: str | None) -> Any:
-    """A number for a column of numbers. A date in ISO's form for one of dates, or of Unix times."""
+    """The moment that a key names: a number if the times are numbers, or an ISO date for dates and Unix times."""
     for number in () if unit else (int, float):
         with suppress(ValueError):
             return number(text)

@@ -197,19 +197,19 @@ def _merged_ratings(log: Log, order: np.ndarray, first: np.ndarray, subsets: np.
     return (np.bincount(pair, ratings) / np.bincount(pair, counted)).astype(np.float32)
 
 
-def _overlaps(earliest: np.ndarray, latest: np.ndarray) -> Iterator[str]:
-    """From the first and the last part that each pair is in."""
+def _overlaps(first: np.ndarray, last: np.ndarray) -> Iterator[str]:
+    """Notes on the pairs that are in two parts of a given split, from the first and the last part of each pair."""
     for early, late in itertools.combinations(_PART_NAMES, 2):
-        if both := ((earliest == early) & (latest == late)).sum():
+        if both := ((first == early) & (last == late)).sum():
             yield Note(
-                f"{both:,} of the {(earliest == early).sum():,} {_PART_NAMES[early]} pairs are in the "
+                f"{both:,} of the {(first == early).sum():,} {_PART_NAMES[early]} pairs are in the "
                 f"{_PART_NAMES[late]} part too. A pair that is in two parts is kept only in the later one",
                 CHECK,
             )
 
 
 def _cold_items(train: ItemLists, test: ItemLists, always: bool) -> Iterator[str]:
-    """No method that learns from ids can rank an item that nobody trains on."""
+    """A note on the test items that nobody trains on, which no method that learns from ids can rank."""
     cold = test.items[~np.isin(test.items, train.items, kind="table")]
     share = len(cold) / len(test.items)
     much = share >= _MUCH_OF_A_TEST
@@ -221,6 +221,7 @@ def _cold_items(train: ItemLists, test: ItemLists, always: bool) -> Iterator[str
 
 
 def _shares(log: Log, config: KeyValues) -> Shares:
+    """The shares of validation and of the test. It refuses a rule or shares that do not suit the log."""
     rule = config["data.split"]
     shares = (config["data.validation_share"], config["data.test_share"])
     if rule in ("time", "ratio", "new-items") and log.subsets is not None:

@@ -1,4 +1,4 @@
-"""A split in the layouts of other tools."""
+"""Write a split in the file layouts of NCF and of RecBole."""
 
 import io
 import json

@@ -3,9 +3,8 @@
 import hashlib
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +18,14 @@ from fedjax_rec.key import KeyValues
 from ..dataset import Dataset
 from ..keys import OF_FEATURES
 from ..notes import CHECK, PLAIN, READ, Note
+from ..readers.looks import counts_from_zero
 from ..readers.matrices import sparse_entries
-from ..readers.text import check_limit
+from ..readers.text import File, check_limit
 from ..sources import synthetic
 from ..sources.named import NAMED, locate
-from .columns import described
-from .files import Source, is_movielens, movielens_features, read_file
-from .frames import FrameReader, Read
+from .columns import LARGEST, described
+from .files import Source, is_movielens, read_file
+from .frames import Read, read_features
 from .ids import Evidence
 from .table import DENSE, KINDS, Column, Features
 
@@ -33,7 +33,6 @@ FEATURE_KEYS = ("data.item_features", "data.user_features")
 _IN_MEMORY = "<features "
 _MOST_NOTES = 30  # of single columns
 _MOST_NAMED = 8  # columns in the line that a run prints
-_MANY_WITHOUT = 0.5
 
 
 class InMemory(str):
@@ -41,14 +40,9 @@ class InMemory(str):
 
     source: Any
 
-    @classmethod
-    def of(cls, source: Any) -> "InMemory":
-        label = cls(f"{_IN_MEMORY}{_digest(source)[:16]}>")
-        label.source = source
-        return label
-
 
 def _digest(source: Any) -> str:
+    """A hash of the contents of a DataFrame, a mapping or a matrix."""
     digest = hashlib.sha256(str(getattr(source, "shape", "")).encode())
     if scipy.sparse.issparse(source):
         entries = source.tocoo()
@@ -73,7 +67,9 @@ def feature_source(key: str, value: Any) -> str:
     if isinstance(value, str | os.PathLike):
         return os.path.abspath(os.path.expanduser(value))
     if isinstance(value, pd.DataFrame | pd.Series | Mapping | np.ndarray) or scipy.sparse.issparse(value):
-        return InMemory.of(value)
+        label = InMemory(f"{_IN_MEMORY}{_digest(value)[:16]}>")
+        label.source = value
+        return label
     raise InputError(f"{key} is a file, a DataFrame, a mapping or a matrix, not a {type(value).__name__}.")
 
 
@@ -88,175 +84,154 @@ def with_features(data: Dataset, config: KeyValues) -> Dataset:
     keys = {key: x for key, x in data.config.items() if key not in OF_FEATURES}
     keys |= {key: config[key] for key in (*OF_FEATURES, "data.encoding") if key in config}
     for role, ids in (("item", data.item_ids), ("user", data.user_ids)):
-        reader = FeatureReader(role, ids, data.id_names.get(role, ""), config)
-        own_keys = reader.key, reader.columns_key
+        key, columns_key = own_keys = f"data.{role}_features", f"data.{role}_feature_columns"
         if getattr(data, f"{role}_features") and all(config.get(x) == data.config.get(x) for x in own_keys):
             continue
-        source = _source(reader, config)
-        if source is None and reader.columns_key in config:
-            raise InputError(f"{reader.columns_key} needs {reader.key}.")
-        features, notes = (None, []) if source is None else reader.read(source)
-        others = [note for note in data.notes if not (isinstance(note, Note) and note.subject == f"{role} features")]
+        evidence = Evidence(role, ids, data.id_names.get(role, ""))
+        source = _source(key, evidence, config)
+        if source is None and columns_key in config:
+            raise InputError(f"{columns_key} needs {key}.")
+        features, notes = (None, []) if source is None else _read(source, key, evidence, config)
+        subject = f"{role} features"
+        others = [note for note in data.notes if not isinstance(note, Note) or note.subject != subject]
+        own = [Note(note.text, note.kind, subject) for note in notes]
         attached: dict[str, Any] = {f"{role}_features": features}
-        data = replace(data, notes=(*others, *notes), **attached)
+        data = replace(data, notes=(*others, *own), **attached)
     return replace(data, config=keys)
 
 
-@dataclass(frozen=True)
-class FeatureReader:
-    role: str  # item or user
-    ids: np.ndarray  # the data's
-    id_name: str  # of the log's column for them
-    config: KeyValues
-
-    @property
-    def key(self) -> str:
-        return f"data.{self.role}_features"
-
-    @property
-    def columns_key(self) -> str:
-        return f"data.{self.role}_feature_columns"
-
-    def read(self, given: Any) -> tuple[Features | None, list[Note]]:
-        """The features, unless all columns are left out, and notes on how they were read."""
-        is_file = isinstance(given, Path | zipfile.Path)
-        name = str(given) if is_file else self.key
-        source = self._contents(given) if is_file else Source(given)
-        if isinstance(source.contents, Mapping | pd.Series):
-            source = Source(self._frame_of_mapping(source.contents))
-        contents = source.contents
-        if not isinstance(contents, pd.DataFrame):
-            read = self._matrix(contents, name)
-        else:
-            if _is_matrix(contents):
-                source = Source(contents.set_axis(self._row_numbers(len(contents), name).rename(self.role)))
-            read = FrameReader(source, name, self._evidence, self.config).read()
-        if not read.columns:
-            return None, [self._of_role(Note(f"{'; '.join(read.notes)}. No column remains", CHECK))]
-        features = self._aligned(read, name)
-        return features, list(map(self._of_role, [self._summary(read), *self._notes(read, features)]))
-
-    @cached_property
-    def _evidence(self) -> Evidence:
-        return Evidence(self.role, set(self.ids), self.id_name)
-
-    def _contents(self, file: Path | zipfile.Path) -> Source:
-        if is_movielens(file):
-            return Source(movielens_features(file))
-        return read_file(file, self._evidence, self.config.get("data.encoding", "utf-8"))
-
-    def _frame_of_mapping(self, source: Any) -> pd.DataFrame:
-        cells = [x for _, x in source.items()]
-        index = pd.Index([name for name, _ in source.items()], dtype=object, name=self.role)
-        if cells and all(isinstance(x, Mapping) for x in cells):
-            return pd.DataFrame(cells, index, dtype=object)
-        return pd.Series(cells, index, object).to_frame(getattr(source, "name", None) or "features")
-
-    def _row_numbers(self, rows: int, name: str) -> pd.Index:
-        """A matrix has no ids, so an id that is no row's number shows that its rows are meant in another way."""
-        numbers = pd.Index(np.arange(rows).astype(str), dtype=object)
-        if len(others := pd.Index(self.ids).difference(numbers)):
+def _source(key: str, evidence: Evidence, config: KeyValues) -> Any:
+    """The file or the object that the key stands for, or None."""
+    match config.get(key):
+        case None:
+            return _of_named_data(config["data.source"], evidence.role)
+        case InMemory(source=source):
+            return source
+        case label if label.startswith(_IN_MEMORY):
             raise InputError(
-                f"{name} is a matrix, whose row r is the {self.role} with the id r, from 0 to {rows - 1:,}. But the "
-                f"data has the {self.role} {others[0]!r}. Name the rows, as in pd.DataFrame(matrix, index=ids)."
+                f"This configuration was made with {key}={label}, which a file cannot hold. Pass it again."
             )
-        return numbers
-
-    def _matrix(self, matrix: Any, name: str) -> Read:
-        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf" or not matrix.shape[1]:
-            raise InputError(f"{name} must be {self.role}s × features of numbers, not {matrix.dtype} {matrix.shape}.")
-        check_limit(name, "feature values", max(matrix.size, *matrix.shape))
-        ids = self._row_numbers(matrix.shape[0], name)
-        if scipy.sparse.issparse(matrix):
-            entries = sparse_entries(matrix, name)
-            entries.eliminate_zeros()
-            spoilt = entries.row[~(np.abs(entries.data) < 1e30)]
-            used, codes = np.unique(entries.col, return_inverse=True)
-            shape = matrix.shape[0], len(used)
-            values = scipy.sparse.csr_array((entries.data.clip(-1e30, 1e30), (entries.row, codes)), shape, np.float32)
-            column = Column("matrix", "list", values, tuple(map(str, used)))
-        else:
-            spoilt = np.flatnonzero(~(np.abs(matrix, dtype=float) < 1e30).all(axis=1) & ~np.isnan(matrix).all(axis=1))
-            column = Column("matrix", "vector", np.asarray(matrix, float).clip(-1e30, 1e30).astype(np.float32))
-        if len(spoilt):
-            raise InputError(f"{name}, row {spoilt[0]}: something is not a finite number.")
-        # A row of zeros that is no id's of the data is padding, as row 0 is where ids count from 1.
-        rows = np.flatnonzero(ids.isin(self.ids) | (abs(column.values).sum(axis=1) > 0))
-        notes = [Note(f"row 0 may be padding. It is taken for the {self.role} '0', which the data lacks", CHECK)]
-        doubtful = self.role == "item" and rows[0] == 0 and "0" not in self._evidence.known
-        return Read(ids[rows], [column.of(rows)], "the rows' numbers", notes if doubtful else [])
-
-    def _aligned(self, read: Read, name: str) -> Features:
-        """In the order of the data's ids. Items that the data lacks follow, if they have any feature."""
-        ids = read.ids
-        lists = sum(np.diff(x.values.indptr) for x in read.columns if x.kind not in DENSE)
-        check_limit(name, "listed features for one id", np.max(lists))
-        filled = np.any([column.filled() for column in read.columns], axis=0)
-        further = ids[filled & ~ids.isin(self.ids)].sort_values() if self.role == "item" else ids[:0]
-        rows = np.concatenate([ids.get_indexer(self.ids), ids.get_indexer(further)])
-        return Features(tuple(column.of(rows) for column in read.columns), tuple(further))
-
-    def _summary(self, read: Read) -> Note:
-        matched = read.ids.isin(self.ids).sum()
-        names = ", ".join(repr(column.name[:40]) for column in read.columns[:_MOST_NAMED])
-        more = f" and {len(read.columns) - _MOST_NAMED:,} more" if len(read.columns) > _MOST_NAMED else ""
-        return Note(
-            f"{names}{more}, by the ids in {read.where}, which match "
-            f"{100 * matched // len(self.ids)}% of the {len(self.ids):,} {self.role}s",
-            READ,
-        )
-
-    def _of_role(self, note: Note) -> Note:
-        return Note(note.text, note.kind, f"{self.role} features")
-
-    def _notes(self, read: Read, features: Features) -> Iterator[Note]:
-        columns = read.columns
-        yield from (Note(f"{column.name[:40]!r} as {described(column)}") for column in columns[:_MOST_NOTES])
-        for kind in KINDS:
-            if more := sum(column.kind == kind for column in columns[_MOST_NOTES:]):
-                yield Note(f"{more:,} more columns of the kind {kind}")
-        yield from read.notes
-        count = len(self.ids)
-        without = int((~np.any([column.filled()[:count] for column in features.columns], axis=0)).sum())
-        kind = CHECK if without > _MANY_WITHOUT * count else PLAIN
-        yield Note(f"{without:,} of the {count:,} {self.role}s have none", kind)
-        if further := len(features.further):
-            yield Note(f"{further:,} more items have no interaction. Only recommend ranks them")
+        case "none":
+            return None
+        case "synthetic":
+            if config["data.source"] != "synthetic":
+                raise InputError(f"{key}=synthetic goes with the data `synthetic` alone.")
+            make = synthetic.item_features if evidence.role == "item" else synthetic.user_features
+            return make(evidence.ids.astype(int), config["data.seed"])
+        case path:
+            if not os.path.isfile(path):
+                raise InputError(f"No file {path}, which {key} names.")
+            return Path(path)
 
 
-def _is_matrix(frame: pd.DataFrame) -> bool:
-    """Whether neither its rows nor its columns have names."""
-    unnamed = list(map(str, frame.columns)) == list(map(str, range(frame.shape[1])))
-    return unnamed and not frame.empty and frame.index.name is None and isinstance(frame.index, pd.RangeIndex)
-
-
-def _source(reader: FeatureReader, config: KeyValues) -> Any:
-    value = config.get(reader.key)
-    if value is None:
-        return _of_named_data(config["data.source"], reader.role)
-    if isinstance(value, InMemory):
-        return value.source
-    if value.startswith(_IN_MEMORY):
-        raise InputError(
-            f"This configuration was made with {reader.key}={value}, which a file cannot hold. Pass it again."
-        )
-    if value == "none":
-        return None
-    if value == "synthetic":
-        if config["data.source"] != "synthetic":
-            raise InputError(f"{reader.key}=synthetic goes with the data `synthetic` alone.")
-        make = synthetic.item_features if reader.role == "item" else synthetic.user_features
-        return make(reader.ids.astype(int), config["data.seed"])
-    if not os.path.isfile(value):
-        raise InputError(f"No file {value}, which {reader.key} names.")
-    return Path(value)
-
-
-def _of_named_data(name: str, role: str) -> Path | zipfile.Path | None:
-    """The file that lies beside the ratings, if it is there."""
+def _of_named_data(name: str, role: str) -> File | None:
+    """The file of features that lies beside a named data set's ratings, if it is there."""
     if name not in NAMED or role not in NAMED[name].features:
         return None
     path = locate(name)
     folder = zipfile.Path(path, f"{Path(NAMED[name].path).parent}/") if path.suffix == ".zip" else path.parent
     file = folder / NAMED[name].features[role]
     return file if file.exists() and is_movielens(file) else None
+
+
+def _read(given: Any, name: str, evidence: Evidence, config: KeyValues) -> tuple[Features | None, list[Note]]:
+    """The features, unless all columns are left out, and notes. Messages call a source that is no file `name`."""
+    source = Source(given)
+    if isinstance(given, File):
+        name = str(given)
+        source = read_file(given, evidence, config.get("data.encoding", "utf-8"))
+    contents = source.contents
+    if isinstance(contents, Mapping | pd.Series):
+        source = Source(_frame_of_mapping(contents, evidence.role))
+    elif not isinstance(contents, pd.DataFrame):
+        return _aligned(_matrix(contents, name, evidence), name, evidence)
+    elif _is_matrix(contents):
+        source = Source(contents.set_axis(_row_numbers(len(contents), name, evidence)))
+    read = read_features(source, name, evidence, config)
+    if not read.columns:
+        return None, [Note(f"{'; '.join(read.notes)}. No column remains", CHECK)]
+    return _aligned(read, name, evidence)
+
+
+def _frame_of_mapping(source: Any, role: str) -> pd.DataFrame:
+    """A row for each id. Records give a column for each field, and other values give one column."""
+    cells = [x for _, x in source.items()]
+    index = pd.Index(list(source.keys()), dtype=object, name=role)
+    if cells and all(isinstance(x, Mapping) for x in cells):
+        return pd.DataFrame(cells, index, dtype=object)
+    return pd.Series(cells, index, object).to_frame(getattr(source, "name", None) or "features")
+
+
+def _is_matrix(frame: pd.DataFrame) -> bool:
+    """Whether neither its rows nor its columns have names."""
+    unnamed_rows = frame.index.name is None and isinstance(frame.index, pd.RangeIndex)
+    return unnamed_rows and counts_from_zero(frame.columns) and not frame.empty
+
+
+def _row_numbers(rows: int, name: str, evidence: Evidence) -> pd.Index:
+    """A matrix's ids. An id of the data that is no row's number shows that the rows are meant in another way."""
+    role = evidence.role
+    numbers = pd.Index(np.arange(rows).astype(str), dtype=object, name=role)
+    if others := evidence.known.difference(numbers):
+        raise InputError(
+            f"{name} is a matrix, whose row r is the {role} with the id r, from 0 to {rows - 1:,}. But the "
+            f"data has the {role} {min(others)!r}. Name the rows, as in pd.DataFrame(matrix, index=ids)."
+        )
+    return numbers
+
+
+def _matrix(matrix: Any, name: str, evidence: Evidence) -> Read:
+    """A sparse matrix is one column of weighted labels, and a dense matrix is one column of vectors."""
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf" or not matrix.shape[1]:
+        raise InputError(f"{name} must be {evidence.role}s × features of numbers, not {matrix.dtype} {matrix.shape}.")
+    check_limit(name, "feature values", max(matrix.size, *matrix.shape))
+    ids = _row_numbers(matrix.shape[0], name, evidence)
+    if scipy.sparse.issparse(matrix):
+        entries = sparse_entries(matrix, name)
+        entries.eliminate_zeros()
+        broken = entries.row[~(abs(entries.data) < LARGEST)]
+        used, codes = np.unique(entries.col, return_inverse=True)
+        weights = entries.data.clip(-LARGEST, LARGEST)
+        values = scipy.sparse.csr_array((weights, (entries.row, codes)), (len(ids), len(used)), np.float32)
+        column = Column("matrix", "list", values, tuple(map(str, used)))
+    else:
+        numbers = np.asarray(matrix, float)
+        broken = np.flatnonzero(~(abs(numbers) < LARGEST).all(axis=1) & ~np.isnan(numbers).all(axis=1))
+        column = Column("matrix", "vector", numbers.clip(-LARGEST, LARGEST).astype(np.float32))
+    if len(broken):
+        raise InputError(f"{name}, row {broken[0]}: something is not a finite number.")
+    # A row of zeros that is no id's of the data is padding, as row 0 is where ids count from 1.
+    rows = np.flatnonzero(ids.isin(evidence.ids) | (abs(column.values).sum(axis=1) > 0))
+    notes = []
+    if evidence.role == "item" and rows[0] == 0 and "0" not in evidence.known:
+        notes.append(Note("row 0 may be padding. It is taken for the item '0', which the data lacks", CHECK))
+    return Read(ids[rows], [column.of(rows)], "the rows' numbers", notes)
+
+
+def _aligned(read: Read, name: str, evidence: Evidence) -> tuple[Features, list[Note]]:
+    """The features in the order of the data's ids, and notes. Items that the data lacks follow, if they have any."""
+    ids, columns, where, of_source = read
+    role = evidence.role
+    lists = sum(np.diff(x.values.indptr) for x in columns if x.kind not in DENSE)
+    check_limit(name, "listed features for one id", np.max(lists))
+    filled = np.any([column.filled() for column in columns], axis=0)
+    known = ids.isin(evidence.ids)
+    further = sorted(ids[filled & ~known]) if role == "item" else []
+    rows = ids.get_indexer([*evidence.ids, *further])
+
+    count = len(evidence.ids)
+    names = ", ".join(repr(column.name[:40]) for column in columns[:_MOST_NAMED])
+    if len(columns) > _MOST_NAMED:
+        names += f" and {len(columns) - _MOST_NAMED:,} more"
+    share = 100 * known.sum() // count
+    notes = [Note(f"{names}, by the ids in {where}, which match {share}% of the {count:,} {role}s", READ)]
+    notes += [Note(f"{column.name[:40]!r} as {described(column)}") for column in columns[:_MOST_NOTES]]
+    for kind in KINDS:
+        if more := sum(column.kind == kind for column in columns[_MOST_NOTES:]):
+            notes.append(Note(f"{more:,} more columns of the kind {kind}"))
+    notes += of_source
+    without = count - (filled & known).sum()
+    notes.append(Note(f"{without:,} of the {count:,} {role}s have none", CHECK if without > count / 2 else PLAIN))
+    if further:
+        notes.append(Note(f"{len(further):,} more items have no interaction. Only recommend ranks them"))
+    return Features(tuple(column.of(rows) for column in columns), tuple(further)), notes

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from ..readers.text import File, Text, check_limit, opened, reading
 from .ids import Evidence
 
 MOST_COLUMNS = 10_000
+_TEXT = (pa.string(), pa.large_string())
 GENRES = (
     *("unknown", "Action", "Adventure", "Animation", "Children's", "Comedy", "Crime", "Documentary", "Drama"),
     *("Fantasy", "Film-Noir", "Horror", "Musical", "Mystery", "Romance", "Sci-Fi", "Thriller", "War", "Western"),
@@ -39,11 +40,14 @@ class Source(NamedTuple):
     """What a file holds, and what its format says of that."""
 
     contents: Any
-    kinds: Mapping[str, str] = {}  # of some columns, by their names
+    kinds: Mapping[str, str | None] = {}  # of some columns, by their names
     decimal_comma: bool = False
 
 
 def read_file(file: File, evidence: Evidence, encoding: str) -> Source:
+    """Choose a reader by the file's name, its ending, or its first lines."""
+    if is_movielens(file):
+        return Source(_movielens_features(file))
     match file.suffix.lower():
         case ".npy":
             with opened(file, " as a NumPy array") as stream:
@@ -87,19 +91,15 @@ def _parquet(file: File) -> Source:
         chunks = (facts.row_group(i).column(j) for i in range(facts.num_row_groups) for j in range(facts.num_columns))
         check_limit(file, "feature values", sum(chunk.num_values for chunk in chunks))
         table = source.read()
-        kinds = {name: kind for name in table.column_names if (kind := _kind_of(table[name]))}
+        kinds = {name: _kind_of(table[name]) for name in table.column_names}
         return Source(table.to_pandas(integer_object_nulls=True), kinds)
 
 
 def _kind_of(column: pa.ChunkedArray) -> str | None:
     """What a column's type says against the look of its values: 7 stored as text is no number."""
     if entries := getattr(column.type, "value_field", None):
-        return "vector" if pa.types.is_floating(entries.type) else "list" if _is_text(entries.type) else None
-    return "category" if _is_text(column.type) and pc.all(pc.utf8_is_decimal(column)).as_py() else None
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        return "vector" if pa.types.is_floating(entries.type) else "list" if entries.type in _TEXT else None
+    return "category" if column.type in _TEXT and pc.all(pc.utf8_is_decimal(column)).as_py() else None
 
 
 def _json(text: Text) -> Any:
@@ -132,24 +132,24 @@ def is_movielens(file: File) -> bool:
 
 
 def movielens_columns(file: File) -> pd.DataFrame:
-    """All of a file's columns, as text."""
+    """All the columns of a MovieLens file, as text."""
     separator, names = _MOVIELENS[file.name]
-    lines = enumerate(Text(file, "latin-1").lines(), 1)
-    rows = {number: [x.strip() for x in line.split(separator)] for number, line in lines if line.strip()}
-    for number, row in rows.items():
-        if len(row) != len(names):
-            raise InputError(f"{file}, line {number}: {len(row)} columns, where MovieLens's has {len(names)}.")
+    rows = {}
+    for number, line in enumerate(Text(file, "latin-1").lines(), 1):
+        if line.strip():
+            rows[number] = row = [x.strip() for x in line.split(separator)]
+            if len(row) != len(names):
+                raise InputError(f"{file}, line {number}: {len(row)} columns, where MovieLens's has {len(names)}.")
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name=f"{file}, line"), names, dtype=str)
 
 
-def movielens_features(file: File) -> pd.DataFrame:
+def _movielens_features(file: File) -> pd.DataFrame:
     """A film's year and genres, or a user's age, gender and occupation."""
     frame = movielens_columns(file)
     if "user_id" in frame:
         return frame[["user_id", "age", "gender", "occupation"]].astype({"occupation": "category"})
     if "released" in frame:
-        marked = frame[list(GENRES)].eq("1").to_numpy()
-        genres = [[genre for genre, has in zip(GENRES, row, strict=True) if has] for row in marked]
+        genres = [list(compress(GENRES, row)) for row in frame[list(GENRES)].eq("1").to_numpy()]
         return frame[["item_id"]].assign(year=frame["released"].str[-4:], genres=genres)
     year = frame["title"].str.extract(r"\((\d{4})\)$")[0]
-    return frame[["item_id"]].assign(year=year, genres=frame["genres"].str.split("|", regex=False))
+    return frame[["item_id"]].assign(year=year, genres=frame["genres"].str.split("|"))

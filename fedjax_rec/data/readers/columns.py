@@ -1,4 +1,6 @@
-"""Read the columns that have a role. Every format comes here.
+"""Find and read the column of each role: user, item, time, rating, label and split. Every format comes here.
+
+`Roles` guesses from the first rows what no key names, and raises a `Doubt` where a guess could be wrong.
 
 A column that is left out must not be able to change the result. If it could, it is used when its meaning is plain.
 Otherwise the table is refused, with all the keys that it needs.
@@ -37,16 +39,13 @@ _ENOUGH_FOR_REPEATS = 20  # rows
 
 
 class Doubt(Exception):
-    """Why no column can be taken for a role, and the columns that might be."""
-
-    def __init__(self, reason: str, *candidates: "Column") -> None:
-        self._reason = reason
-        self._candidates = candidates
+    """Raised as `Doubt(reason, *candidates)`: why no column can be taken for a role, and the columns that might be."""
 
     def advice(self, role: str) -> str:
-        settings = " or ".join(f"data.{role}_column={x.place + 1}" for x in self._candidates)
+        reason, *candidates = self.args
+        settings = " or ".join(f"data.{role}_column={x.place + 1}" for x in candidates)
         cure = f"{settings} to take that column" if settings else f"data.{role}_column"
-        return f"As to the {role}, {self._reason}. Set {cure}."
+        return f"As to the {role}, {reason}. Set {cure}."
 
 
 class Column(list[str]):
@@ -71,7 +70,7 @@ class Roles:
 
     def __init__(self, sample: pd.DataFrame, first: int, date_order: str) -> None:
         self.found: dict[str, Column] = {}
-        self.unnamed = list(map(str, sample)) == list(map(str, range(sample.shape[1])))
+        self.unnamed = looks.counts_from_zero(sample.columns)
         self.columns = [Column(place, sample.iloc[:, place], self.unnamed) for place in range(sample.shape[1])]
         self._first = first
         self._date_order = date_order

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,6 @@ from .folders import find_files
 from .frames import read_table
 from .grids import delimited, read_sheet
 from .lists import looks_like_lists, read_lists
-from .looks import has_header, reads_ratings
 from .records import read_json, read_parquet
 from .table import Grid, Table, find_table
 from .text import File, Text, reading
@@ -31,32 +29,34 @@ _PAIR = re.compile(r"""\s*"?\(\s*([^,()\s]+)\s*,\s*([^,()\s]+)\s*\)"?(.*)""")
 
 
 def read_path(path: Path, config: KeyValues) -> Log:
+    """The log in a file, a folder or a zip. The files of an existing split become one log, with each row's part."""
     found = find_files(path, config["data.file"])
-    logs = dict(zip(found.subsets, _logs(found.subsets, config), strict=True))
+    logs = _logs(found.subsets, config)
     train = logs[TRAIN]
+    notes = [*found.notes, *train.notes]
     if len(logs) == 1:
-        return replace(train, notes=(*found.notes, *train.notes))
+        return replace(train, notes=tuple(notes))
     users, items = (union_categoricals([getattr(log, role) for log in logs.values()]) for role in ("users", "items"))
     # Times serve only to pick a validation item from the training part, which comes first.
     times = None if train.times is None else np.pad(train.times, (0, len(users) - len(train.times)), "maximum")
     subsets = np.repeat(list(logs), [len(log.users) for log in logs.values()])
-    notes = [*found.notes, *train.notes]
     for part in list(logs)[1:]:
         dropped = (note for note in logs[part].notes if isinstance(note, Dropped))
         notes += [Dropped(f"{note.text} ({found.subsets[part].name})", note.kind) for note in dropped]
     candidates = {
         part: read_candidates(Text(x, config["data.encoding"]), logs.get(part)) for part, x in found.candidates.items()
     }
-    ratings = [log.ratings for log in logs.values() if log.ratings is not None]
-    log = Log(users, items, times, tuple(notes), subsets, candidates, ratings=np.hstack(ratings) if ratings else None)
-    log = replace(log, labels=train.labels)
+    rated = [log.ratings for log in logs.values() if log.ratings is not None]
+    ratings = np.hstack(rated) if rated else None
+    log = Log(users, items, times, tuple(notes), subsets, candidates, ratings=ratings, labels=train.labels)
     return with_text_ids(log, found.ids) if found.ids else log
 
 
-def _logs(subsets: dict[int, File], config: KeyValues) -> Iterator[Log]:
+def _logs(subsets: dict[int, File], config: KeyValues) -> dict[int, Log]:
     """The training file decides the layout and any index column for all, since a test file may have one row a user."""
     layout = config["data.layout"]
     index = None
+    logs = {}
     for part, file in subsets.items():
         source = _open(file, config)
         keys = config
@@ -65,14 +65,15 @@ def _logs(subsets: dict[int, File], config: KeyValues) -> Iterator[Log]:
                 # NCF's columns are fixed, and its own reader drops the training rows that are rated 0.
                 layout = "table"
                 index = 0
-                rated = part == TRAIN and any(row[2:] for row in source.rows) and not reads_ratings(config)
+                rated = part == TRAIN and any(row[2:] for row in source.rows) and not looks.reads_ratings(config)
                 keys = {"data.label_column": "3" if rated else "none", **config}
             elif layout == "auto":
                 layout = _layout_of(source, config)
             source = _LAYOUTS[layout](source, config)
         if index is None:
             index = int(not config["data.user_column"] and _has_index(source))
-        yield read_table(source, keys, index)
+        logs[part] = read_table(source, keys, index)
+    return logs
 
 
 def _open(file: File, config: KeyValues) -> Grid | Table:
@@ -81,7 +82,7 @@ def _open(file: File, config: KeyValues) -> Grid | Table:
         case ".parquet" | ".pq":
             return read_parquet(file)
         case ".npz":
-            return matrices.read_npz(file, config)
+            return matrices.read_matrix(matrices.sparse_matrix(file), config, str(file))
         case ".mat":
             return matrices.read_matlab(file, inner, config)
         case ".xlsx":
@@ -92,11 +93,11 @@ def _open(file: File, config: KeyValues) -> Grid | Table:
         return matrices.read_market(text, config)
     if re.match(r"""\[\s*\{|(.*\n){0,2}\s*\{\s*["']""", start) and not config["data.separator"]:
         return read_json(text, is_array=start[0] == "[")
-    return delimited(text, partial(has_header, config=config), config["data.separator"])
+    return delimited(text, partial(looks.has_header, config=config), config["data.separator"])
 
 
 def _layout_of(grid: Grid, config: KeyValues) -> str:
-    if config["data.user_column"] or config["data.item_column"] or has_header(grid.rows, config):
+    if config["data.user_column"] or config["data.item_column"] or looks.has_header(grid.rows, config):
         return "table"
     if looks.matrix(grid.rows):
         raise InputError(

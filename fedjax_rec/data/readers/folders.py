@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from fedjax_rec.errors import InputError
 
+from ..holding_out import TEST, TRAIN, VALIDATION
 from ..notes import CHECK, PLAIN, Note
-from ..split import TEST, TRAIN, VALIDATION
 from .text import File, reading
 
 # The names of a split's parts. A name of the first kind wins over one of the second, in a file's name or beside it.

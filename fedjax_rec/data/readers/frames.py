@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from ..notes import CHECK, PLAIN, Dropped, Note
 from ..split import Log
 from . import looks, values
 from .columns import DATE_PARTS, read_columns
-from .looks import FORMATTED, IDS
+from .looks import IDS
 from .table import Table
 
 _SPACES = " \t\n\xa0\u2007\u202f\u3000\ufeff"  # round an id. A quoted carriage return is part of one
@@ -23,25 +24,23 @@ _NO_ID = r"#?n/?a|<na>|nan|null|none|nil|\\n|\?|-|unknown|undefined"
 
 
 def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
-    """The columns before `first` number the rows."""
+    """Read a table as a log, without the rows that are no interactions. Columns before `first` number the rows."""
     frame, labels, notes = read_columns(table, config, first)
-    notes = [*table.notes, *notes]
     frame = _with_ids(frame)
 
-    def among(role: str, ids: list[str]) -> np.ndarray:
-        return frame[role].cat.categories.isin(ids)[frame[role].cat.codes]
-
-    def without(marked: np.ndarray, reason: str, kind: str = CHECK) -> pd.DataFrame:
+    def without(marked: np.ndarray | pd.Series, reason: str, kind: str = CHECK) -> pd.DataFrame:
         if not marked.any():
             return frame
         notes.append(Dropped(f"dropped {marked.sum():,} {reason}", kind))
         return _with_ids(frame[~marked])
 
-    frame = without(among("user", [""]) & among("item", [""]), "empty rows", PLAIN)
+    frame = without((frame["user"] == "") & (frame["item"] == ""), "empty rows", PLAIN)
     missing = [] if table.has_gaps else values.missing_words(config)
     for role in IDS:
-        frame = without(among(role, ["", *missing]), f"rows with no {role}")
-    frame = without(among("user", [labels["user"]]) & among("item", [labels["item"]]), "repeats of the header", PLAIN)
+        frame = without(frame[role].isin(["", *missing]), f"rows with no {role}")
+    frame = without(
+        (frame["user"] == labels["user"]) & (frame["item"] == labels["item"]), "repeats of the header", PLAIN
+    )
     if frame.empty:
         raise InputError(f"{table.name} has no rows of data, with both a user and an item.")
     if "label" in frame:
@@ -53,13 +52,13 @@ def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
         low = values.numbers(frame["rating"]) < config["data.min_rating"]
         frame = without(low, f"rows with a rating below {config['data.min_rating']:g}", PLAIN)
 
-    times, unit, said = _times(frame, config)
+    times, unit, of_times = _times(frame, config)
     subsets = _subsets(frame["split"]) if "split" in frame else None
     return Log(
         frame["user"].array,
         frame["item"].array,
         times,
-        (*notes, *said),
+        (*table.notes, *notes, *of_times),
         subsets,
         one_clock=table.one_clock,
         time_unit=unit,
@@ -93,16 +92,16 @@ def text_ids(column: pd.Series) -> pd.Categorical:
 def _unrated(column: pd.Series, marks: list[str]) -> np.ndarray:
     """The rows whose rating is one of the `marks` of a gap. Any other that is no number is refused."""
     codes, words = values.distinct(column)
-    gaps = values.marked_missing(words, marks)
+    gaps = pd.Index(words).isin(values.marked_missing(words, marks))
     odd = ~gaps & ~np.isfinite(values.in_best_style(words)[0])
-    if advice := values.gap_advice([words[i] for i in np.flatnonzero(odd)], marks):
+    if advice := values.gap_advice(list(compress(words, odd)), marks):
         values.refuse_first(column, odd[codes], f"which is not a number. Set {advice} if that means not rated.")
     return gaps[codes]
 
 
 def _ratings(column: pd.Series) -> np.ndarray:
     ratings = values.numbers(column).astype(float)
-    values.refuse_first(column, np.abs(ratings) > _LARGEST_RATING, "which is too large for a rating.")
+    values.refuse_first(column, abs(ratings) > _LARGEST_RATING, "which is too large for a rating.")
     return ratings
 
 
@@ -136,9 +135,10 @@ def _times(frame: pd.DataFrame, config: KeyValues) -> tuple[np.ndarray | None, s
 
 
 def id_notes(log: Log) -> Iterator[str]:
+    """Point out ids that may be mistakes, such as 1,024 or NA. Ids are text, and stay as they are."""
     for role, column in (("user", log.users), ("item", log.items)):
         ids = column.categories[~column.categories.str.isdecimal()]
-        if len(odd := ids[ids.str.fullmatch(FORMATTED)]):
+        if len(odd := ids[ids.str.fullmatch(looks.FORMATTED)]):
             yield f"{len(odd):,} {role} ids such as {odd[0]!r} look like formatted numbers; they stay as text"
         folded = ids.str.normalize("NFKC").str.lower()
         if missing := list(ids[folded.str.fullmatch(_NO_ID)]):

@@ -113,7 +113,7 @@ def _parse(text: Text, separator: str, start: int, width: int, columns: Columns)
 
 
 def read_sheet(file: File, name: str) -> Grid:
-    """`name` may be empty if only one sheet has cells."""
+    """Read a sheet of an Excel workbook. `name` may be empty if only one sheet has cells."""
     import openpyxl  # slow to import
 
     with opened(file, " as an Excel workbook") as stream:

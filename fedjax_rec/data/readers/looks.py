@@ -1,7 +1,7 @@
 """Clues to a column's role: its name, and whether its first values look like times, ratings, lists or ids."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from statistics import median
 
 from fedjax_rec.key import KeyValues
@@ -131,6 +131,11 @@ def has_usual_name(label: object, role: str) -> bool:
 
 def is_named_as_id(label: object) -> bool:
     return bool(re.fullmatch(r"(?!paid|valid)[a-z]{2,}id", plain_name(label)))
+
+
+def counts_from_zero(labels: Collection[object]) -> bool:
+    """Whether the labels are 0, 1, 2, ..., as pandas calls columns that have no names."""
+    return all(str(label) == str(place) for place, label in enumerate(labels))
 
 
 def untyped(label: str) -> str:

@@ -14,7 +14,6 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
 from . import looks, values
-from .looks import reads_ratings
 from .records import read_frame
 from .table import Grid, Table, chosen
 from .text import SAMPLE, File, Text, check_limit, opened, reading, small_archive
@@ -60,7 +59,7 @@ def _rated(ratings: np.ndarray, config: KeyValues, name: str) -> np.ndarray:
 def _entries(users: Any, items: Any, ratings: Any, config: KeyValues, name: str, *notes: str) -> Table:
     if config["data.time_column"] == "rows":
         raise InputError("data.time_column=rows does not apply to a matrix, whose entries have no order.")
-    columns = {"user": users, "item": items} | ({"rating": ratings} if reads_ratings(config) else {})
+    columns = {"user": users, "item": items} | ({"rating": ratings} if looks.reads_ratings(config) else {})
     table = read_frame(pd.DataFrame(columns), name)
     return table._replace(notes=["a row a user, a column an item", *notes], has_gaps=True)
 
@@ -69,10 +68,6 @@ def read_market(text: Text, config: KeyValues) -> Table:
     with reading(text.name, " as Matrix Market"):
         content = io.StringIO("".join(text.blocks()).lstrip() + "\n")
         return read_matrix(scipy.io.mmread(content, spmatrix=False), config, text.name)
-
-
-def read_npz(file: File, config: KeyValues) -> Table:
-    return read_matrix(sparse_matrix(file), config, str(file))
 
 
 def sparse_matrix(file: File) -> Any:

@@ -13,7 +13,7 @@ import pandas as pd
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import KeyValues
 
-from .looks import IDS, has_usual_name, is_header, is_named_as_id, is_number, is_time
+from .looks import IDS, counts_from_zero, has_usual_name, is_header, is_named_as_id, is_number, is_time
 
 Columns = Mapping[Any, int]  # the place of each column that is wanted, by the name that it is to have
 _MOST_COLUMNS = 1000
@@ -59,6 +59,7 @@ def chosen(file: object, kind: str, name: str, names: Collection[str]) -> str:
 
 
 def find_table(grid: Grid, config: KeyValues) -> Table:
+    """Tell a grid's title, its header and its rows of data apart."""
     rows = grid.filled()
     header = next((i for i in rows if is_header(rows[i], config)), None)
     typical = _typical(list(rows.values()))
@@ -117,7 +118,7 @@ def _is_title(row: Row, typical: Row) -> bool:
 def _counts_columns(row: Row) -> bool:
     """Whether a row is 0, 1, 2, ..., the header that pandas writes for unnamed columns."""
     numbers = list(filter(None, row))
-    return len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))
+    return len(numbers) > 1 and counts_from_zero(numbers)
 
 
 def _is_value(field: str) -> bool:

@@ -93,6 +93,7 @@ class Text:
 
 
 def check_limit(name: object, what: str, count: Any) -> None:
+    """Refuse the input `name` if it has more of `what`, a key of `LIMITS`, than is allowed."""
     if count > LIMITS[what]:
         raise InputError(f"{name} has more than {LIMITS[what]:,} {what}, which is the limit.")
 

@@ -56,8 +56,9 @@ _SECONDS = 1e8, 4e9  # 1973 to 2096
 
 def matches(column: pd.Series, *patterns: str) -> np.ndarray:
     """For each value, which of the patterns it fits first, or -1."""
-    codes, text = _distinct(column)
-    fits = [text.str.lower().str.fullmatch(x).to_numpy(bool) for x in patterns]
+    codes, words = distinct(column)
+    text = pd.Series(words, dtype=str).str.lower()
+    fits = [text.str.fullmatch(x).to_numpy(bool) for x in patterns]
     return np.select(fits, range(len(fits)), -1)[codes]
 
 
@@ -105,10 +106,11 @@ def missing_words(config: KeyValues) -> list[str]:
     return [word.strip() for word in config.get("data.missing", "").split(",") if word.strip()]
 
 
-def marked_missing(words: Sequence[str], marks: Collection[str]) -> np.ndarray:
-    """Which words are among the `marks` of `data.missing`. A mark such as -1 also stands for -1.0."""
-    forms = {*marks, *([""] if EMPTY in marks else [])}
-    return np.array([x in forms or re.sub(r"(?<=\d)[.,]0+$", "", x) in forms for x in words], bool)
+def marked_missing(words: Sequence[str], marks: Collection[str]) -> list[str]:
+    """The words that are among the `marks` of `data.missing`. A mark such as -1 also stands for -1.0."""
+    if not marks:
+        return []
+    return [x for x in words if (x or EMPTY) in marks or re.sub(r"(?<=\d)[.,]0+$", "", x) in marks]
 
 
 def gap_advice(odd: Sequence[str], marks: Sequence[str]) -> str:
@@ -139,14 +141,10 @@ def times(column: pd.Series, order: str) -> tuple[np.ndarray, str | None, list[s
     return dates.asi8, dates.unit, notes
 
 
-def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    codes, words = distinct(column)
-    return codes, pd.Series(words, dtype=str)
-
-
 def _dates(column: pd.Series, order: str, notes: list[str]) -> pd.DatetimeIndex:
     """NaT where a value is no date. Three numbers that do not start with a full year are first put in order."""
-    codes, text = _distinct(column)
+    codes, words = distinct(column)
+    text = pd.Series(words, dtype=str)
     fields = text.str.extract(_THREE_NUMBERS)
     if (short := fields[0].notna()).any():
         days = {x: _days(fields, x) for x in DATE_ORDERS if order in (x, "auto")}

@@ -94,6 +94,7 @@ def locate(name: str) -> Path:
 
 
 def _cause(error: Exception) -> str:
+    """Why a download failed, in words for the user."""
     import requests
 
     match error:
