@@ -164,7 +164,7 @@ def split(log: Log, config: KeyValues) -> Dataset:
         counts = np.bincount(item_subsets)
         notes.append(f"held out {counts[VALIDATION]:,} whole items for validation, and {counts[TEST]:,} for the test")
     elif rule != "none" and "data.items" not in config:  # a generator's user has no file to check
-        notes += _cold_items(train, test, always=rule != "last")
+        notes += _cold_items(train, test, len(item_ids), always=rule != "last")
     touched = ItemLists.from_pairs(users, items, len(user_ids))
     whole_order = None if log.times is None else order_by_time(touched, times)
     return Dataset(
@@ -208,9 +208,9 @@ def _overlaps(first: np.ndarray, last: np.ndarray) -> Iterator[str]:
             )
 
 
-def _cold_items(train: ItemLists, test: ItemLists, always: bool) -> Iterator[str]:
+def _cold_items(train: ItemLists, test: ItemLists, items: int, always: bool) -> Iterator[str]:
     """A note on the test items that nobody trains on, which no method that learns from ids can rank."""
-    cold = test.items[~np.isin(test.items, train.items, kind="table")]
+    cold = test.items[(np.bincount(train.items, minlength=items) == 0)[test.items]]
     share = len(cold) / len(test.items)
     much = share >= _MUCH_OF_A_TEST
     if always or much:
@@ -262,5 +262,8 @@ def _dense_core(
 
 def _in_id_order(column: pd.Categorical, *more_ids: pd.Index) -> tuple[np.ndarray, np.ndarray]:
     """The sorted ids of the column and of `more_ids`, and each row's place among them."""
-    places, ids = column.categories.append(list(more_ids)).factorize(sort=True)
-    return ids.to_numpy(object), places.astype(np.int32)[column.codes]
+    ids = column.categories.append(list(more_ids)).unique() if more_ids else column.categories
+    order = ids.argsort()
+    place = np.empty(len(order), np.int32)
+    place[order] = np.arange(len(order))
+    return ids.to_numpy(object)[order], place[column.codes]

@@ -28,19 +28,21 @@ def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
     frame, labels, notes = read_columns(table, config, first)
     frame = _with_ids(frame)
 
-    def without(marked: np.ndarray | pd.Series, reason: str, kind: str = CHECK) -> pd.DataFrame:
+    def among(role: str, ids: list[str]) -> np.ndarray:
+        """`Series.isin` would first build a hash table of all the ids."""
+        return frame[role].cat.categories.isin(ids)[frame[role].cat.codes]
+
+    def without(marked: np.ndarray, reason: str, kind: str = CHECK) -> pd.DataFrame:
         if not marked.any():
             return frame
         notes.append(Dropped(f"dropped {marked.sum():,} {reason}", kind))
         return _with_ids(frame[~marked])
 
-    frame = without((frame["user"] == "") & (frame["item"] == ""), "empty rows", PLAIN)
+    frame = without(among("user", [""]) & among("item", [""]), "empty rows", PLAIN)
     missing = [] if table.has_gaps else values.missing_words(config)
     for role in IDS:
-        frame = without(frame[role].isin(["", *missing]), f"rows with no {role}")
-    frame = without(
-        (frame["user"] == labels["user"]) & (frame["item"] == labels["item"]), "repeats of the header", PLAIN
-    )
+        frame = without(among(role, ["", *missing]), f"rows with no {role}")
+    frame = without(among("user", [labels["user"]]) & among("item", [labels["item"]]), "repeats of the header", PLAIN)
     if frame.empty:
         raise InputError(f"{table.name} has no rows of data, with both a user and an item.")
     if "label" in frame:
