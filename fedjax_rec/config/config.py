@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -51,11 +51,6 @@ Facts = tuple[tuple[str, Any], ...]
 _OUTSIDE_THE_ROUND = {*RUN_KEYS, *DATA_KEYS, *NOISE_KEYS, "privacy.delta", "privacy.accountant", "network.chances"}
 
 
-class Inherited(Protocol):
-    def placed(self, sim: Simulator, first_state: Callable[[Params], State]) -> State:
-        """The first state, which `first_state` makes from some shared parameters, with the inherited ones in it."""
-
-
 @dataclass(frozen=True)
 class Start:
     """A stored run keeps all of this but the parameters, which its checkpoints have replaced."""
@@ -63,7 +58,8 @@ class Start:
     note: str  # what was taken, from what
     privacy: dict[str, Any]  # of the earlier run, with that of its own start
     trained_on: Dataset  # its training part has all the pairs that the parameters have seen
-    parameters: Inherited | None = None
+    # Gives the run's first state, from a function that makes one around some shared parameters.
+    parameters: Callable[[Simulator, Callable[[Params], State]], State] | None = None
 
 
 @dataclass(frozen=True)
@@ -277,10 +273,10 @@ class Config:
     def own_parts(self) -> list[type]:
         return [part for part in self.parts.classes() if not is_ours(part)]
 
-    def identity(self, fingerprint: str | None = None) -> Identity:
+    def identity(self, data: Dataset | None = None) -> Identity:
         own = None if self.method in (*METHODS.values(), RatedALS) else self.method
         described = code.describe(own, self.model, self.probes, self.own_parts(), self.objects)
-        return Identity(self.values, described, fingerprint)
+        return Identity(self.values, described, self.data_identity(data) if data else None)
 
     def to_toml(self) -> str:
         return as_toml(unflatten_dict(self.values, sep="."))

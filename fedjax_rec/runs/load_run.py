@@ -1,24 +1,23 @@
 """`fr.load_run`."""
 
-import json
 import os
 from dataclasses import replace
 from pathlib import Path
 
 import flax.linen as nn
-import pandas as pd
 
 from fedjax_rec.config import ConfigSource
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import UNREADABLE, newest
+from fedjax_rec.key import Layer
+from fedjax_rec.storage import UNREADABLE
 from fedjax_rec.storage.migrations import epsilon_checked
 
 from .planning import MethodSource, gather_layers, make_simulator
 from .results.by_client import ByClient
 from .results.divergence import Divergence
-from .results.files import ROUNDS, SUMMARY, read_ranks, stored_ranks
+from .results.files import SUMMARY, read_history, read_ranks, read_summary, stored_ranks
 from .results.result import Result, with_nan
-from .resume import Begun
+from .resume import StoredRun
 from .training.journal import good_checkpoints, holding
 
 
@@ -41,36 +40,37 @@ def load_run(
         >>> fr.run("fedmf", data, rounds=5, out="saved")
         >>> fr.load_run("saved").recommend(data.user_ids[0])
     """
-    begun = Begun.read(Path(path))
-    mend = f"Run it again with --out {begun.path} --resume."
-    if not (begun.path / SUMMARY).exists():
-        raise InputError(f"The run in {begun.path} has not finished. {mend}")
-    layers = gather_layers(method, None, config, {"model": model} if model else {})
-    resolved = begun.finished(layers)
-    data = begun.data()
-    begun.check_epsilon(resolved, data)
+    path = Path(path)
+    run = StoredRun.read(path)
+    mend = f"Run it again with --out {path} --resume."
+    if not (path / SUMMARY).exists():
+        raise InputError(f"The run in {path} has not finished. {mend}")
+    resolved = run.finished(given_again(method, model, config))
+    data = run.data()
+    run.check_epsilon(resolved, data)
     try:
-        summary = json.loads((begun.path / SUMMARY).read_bytes())
-        rows = pd.read_csv(newest(begun.path / ROUNDS))
-        ranks = stored_ranks(read_ranks(begun.path, {"user": data.user_ids, "item": data.item_ids}))
+        summary = read_summary(path)
+        rows = read_history(path)
+        ranks = stored_ranks(read_ranks(path, {"user": data.user_ids, "item": data.item_ids}))
         stored = {name: summary[name] for name in ("status", "best_round", "privacy", "bytes", "timing", "environment")}
         stored |= {name: with_nan(summary[name]) for name in ("test", "standard_error", "validation", "baselines")}
     except UNREADABLE as error:
-        raise InputError(f"A result in {begun.path} is damaged ({error}). {mend}") from error
+        raise InputError(f"A result in {path} is damaged ({error}). {mend}") from error
 
     sim = make_simulator(resolved.replace({"devices": 0}), data)
     state = checkpoint = None
     if (best := summary["best_round"]) is not None:
-        if (checkpoint := holding(begun.path, best)) is None:
-            raise InputError(f"No good checkpoint in {begun.path} holds round {best}, the best. {mend}")
-        state = checkpoint.state(sim, best)
-    checkpoint = checkpoint or next(good_checkpoints(begun.path), None)
+        if (checkpoint := holding(path, best)) is None:
+            raise InputError(f"No good checkpoint in {path} holds round {best}, the best. {mend}")
+        state = checkpoint.state(sim.without_probes(), best)
+    checkpoint = checkpoint or next(good_checkpoints(path), None)
+    chosen = summary.get("chosen", {})
     return Result(
         config=resolved.values,
         data=data,
         history=rows,
-        chosen=summary.get("chosen", {}),
-        sim=replace(sim, hyper=sim.placed(summary.get("chosen", {}))),
+        chosen=chosen,
+        sim=replace(sim, hyper=sim.placed(chosen)),
         state=state,
         test_ranks=ranks if len(ranks.users) else None,
         popularity_ranks=None,
@@ -80,3 +80,16 @@ def load_run(
         epsilon_checked=epsilon_checked(summary),
         **stored,
     )
+
+
+def given_again(method: MethodSource, model: nn.Module | None, config: ConfigSource) -> list[Layer]:
+    """What a caller passes beside a folder, because a folder holds no code."""
+    return gather_layers(method, None, config, {"model": model} if model else {})
+
+
+def check_result_or_folder(call: str, run: object, for_a_folder: object) -> None:
+    """Check the arguments of a `call` that takes either. `for_a_folder` is any method, model or keys that it got."""
+    if not isinstance(run, Result | str | os.PathLike):
+        raise InputError(f"{call} takes a result or the folder of a run, not a {type(run).__name__}.")
+    if isinstance(run, Result) and for_a_folder:
+        raise InputError("A result has its own method, model and keys. Only a folder needs them again.")

@@ -1,6 +1,5 @@
-"""A folder in which a run has begun, and the checks before a later command may read or continue it."""
+"""The run in a folder, finished or not, and the checks before a later command may read or resume it."""
 
-import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
-
-import pandas as pd
 
 from fedjax_rec.config import (
     CONFIG,
@@ -26,20 +23,21 @@ from fedjax_rec.config import (
     value_of,
 )
 from fedjax_rec.data import Dataset, reads_of
+from fedjax_rec.engine import only, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
-from fedjax_rec.storage import RUN, UNREADABLE, Identity, load_dataset, newest, run_record
+from fedjax_rec.storage import RUN, UNREADABLE, Identity, load_dataset, run_record
 
 from .planning import DataSource, open_data
 from .replacing import settle_if_need_be
-from .results.files import DATA, ROUNDS, START, SUMMARY
+from .results.files import DATA, START, read_history, read_summary
 
 _FREE = ("rounds", "eval.patience")  # beside the incidental keys, those that a resumed run may change
 
 
 @dataclass(frozen=True)
-class Begun:
-    """A folder in which a run has begun."""
+class StoredRun:
+    """A folder with a run's record, from which its keys and data are read again."""
 
     path: Path
     record: dict[str, Any]
@@ -50,7 +48,7 @@ class Begun:
     def read(cls, path: Path) -> Self:
         settle_if_need_be(path)
 
-        def parsed(record: dict[str, Any]) -> Begun:
+        def parsed(record: dict[str, Any]) -> StoredRun:
             record = run_record(record, partial(_keys_in_file, path))
             identity = Identity(**record["identity"])
             return cls(path, record, identity, unedited(path, identity.keys, KEYS, _FREE))
@@ -60,12 +58,12 @@ class Begun:
     def summary(self) -> dict[str, Any]:
         """Empty unless the run has finished."""
         with suppress(*UNREADABLE):
-            return json.loads((self.path / SUMMARY).read_bytes())
+            return read_summary(self.path)
         return {}
 
     @property
     def ended(self) -> int | None:
-        """An earlier end's best round, if it was validated only for being the last. A longer run passes it by."""
+        """The best round so far, if it was validated only because it was the last. A longer run will skip it."""
         best = self.summary().get("best_round") or self.record.get("ended")
         return best if best and best % value_of("eval.every", self.identity.keys) else None
 
@@ -94,7 +92,7 @@ class Begun:
         except UNREADABLE as error:
             raise InputError(f"The record of the start of {self.path}, in {START}, is damaged ({error}).") from error
 
-    def config(self, layers: Sequence[Layer]) -> Config:
+    def _config(self, layers: Sequence[Layer]) -> Config:
         """The stored keys, with what is given on top. Those of the data are left as they were stored."""
         given = merged(layers)
         keys = dict(self.identity.keys)
@@ -108,12 +106,12 @@ class Begun:
         }
         roots["method"] = resolver.method_label(resolver.find_method(given.get("method", keys["method"])))
         self._check(Identity(keys | roots))
-        later = ({key: x for key, x in layer.items() if not key.startswith("data.")} for layer in layers)
+        later = (without(data_part(layer), layer) for layer in layers)
         return replace(resolve([keys, *later]), start=self.start())
 
     def finished(self, layers: Sequence[Layer]) -> Config:
         """The configuration in which to read the result, which needs no probe."""
-        config = self.config(layers)
+        config = self._config(layers)
         now = config.identity()
         stored = self.identity.code
         of_probes = {
@@ -125,14 +123,14 @@ class Begun:
 
     def same(self, layers: Sequence[Layer]) -> Config:
         """The configuration with which to train it again, which needs its probes too."""
-        config = self.config(layers)
+        config = self._config(layers)
         self._check(config.identity())
         return config
 
     def rounds_done(self) -> int:
         """As many as the history has, or 0 without one."""
         with suppress(*UNREADABLE):
-            return len(pd.read_csv(newest(self.path / ROUNDS)))
+            return len(read_history(self.path))
         return 0
 
     def continued(self, layers: Sequence[Layer]) -> Config:
@@ -153,7 +151,7 @@ class Begun:
             return self.data()
         # The keys that say how to read one source need not fit another.
         fitting = resolver.data_keys_of((stored | given)["data.source"])
-        data = open_data(resolver.resolve_data({key: x for key, x in stored.items() if key in fitting} | given), source)
+        data = open_data(resolver.resolve_data(only(fitting, stored) | given), source)
         if difference := Identity(data=self.identity.data).difference(Identity(data=config.data_identity(data)), KEYS):
             cause = Identity(stored).difference(Identity(data.config), KEYS)
             RUN.refuse(self.path, f"{difference}; {cause}" if cause else difference)

@@ -1,6 +1,5 @@
 """`fr.retrain`."""
 
-import os
 from dataclasses import replace
 
 import flax.linen as nn
@@ -11,11 +10,10 @@ from fedjax_rec.engine import without
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import Folder, Output
 
-from .folder import RunFolder
-from .load_run import load_run
+from .load_run import check_result_or_folder, load_run
 from .planning import MethodSource, check_memory, check_new_run
 from .results.result import Result
-from .run import finished
+from .run import train_and_save
 
 _OF_A_SPLIT = ("data.validation_from", "data.test_from", "data.minimums_count")
 _NO_SPLIT = {"data.split": "none", "data.validation_share": 0.1, "data.test_share": 0.1}
@@ -49,19 +47,15 @@ def retrain(
     Examples:
         >>> fr.retrain(result).recommend(data.user_ids[0], k=3)
     """
-    if isinstance(run, str | os.PathLike):
+    check_result_or_folder("retrain", run, method or model or config)
+    if not isinstance(run, Result):
         run = load_run(run, method=method, model=model, config=config)
-    elif not isinstance(run, Result):
-        raise InputError(f"retrain takes a result or the folder of a run, not a {type(run).__name__}.")
-    elif method or model or config:
-        raise InputError("A result has its own method, model and keys. Only a folder needs them again.")
     keys, data = _on_everything(run)
     check_new_run(keys, data)
     check_memory(keys, data, saved=out is not None)
     with Output.locked(out) as output:
-        folder = RunFolder(output, resume=False, outdated=())
-        sim = folder.plan(keys, data)
-        return finished(output, folder.journal if output.path else None, keys, data, sim, progress)
+        output.check_unused()
+        return train_and_save(output, keys, data, progress)
 
 
 def _on_everything(run: Result) -> tuple[Config, Dataset]:

@@ -2,22 +2,39 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedjax_rec.config import Config, ConfigSource, resolve
+from fedjax_rec.config import CONFIG, Config, ConfigSource, data_part, merged, resolve
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import Simulator, State
+from fedjax_rec.engine import Simulator, State, without
+from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
 from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.storage import RUN, Folder, Output
+from fedjax_rec.storage import RUN, Folder, Output, log, save_dataset
+from fedjax_rec.storage.migrations import same_value
+from fedjax_rec.storage.store import environment
 
-from .folder import RunFolder
-from .planning import DataSource, MethodSource, check_no_audit, gather_layers, open_data
+from .planning import (
+    DataSource,
+    MethodSource,
+    check_memory,
+    check_new_run,
+    check_no_audit,
+    gather_layers,
+    loaded,
+    make_simulator,
+    open_data,
+)
+from .replacing import settle
 from .results.by_client import CLIENTS
-from .results.files import save_result
+from .results.files import DATA, RESULT_FILES, START, save_result
 from .results.result import Result
-from .resume import Begun
+from .resume import StoredRun
+from .starting.checks import start_from
+from .starting.earlier import Earlier
 from .training.ending import result_of
 from .training.journal import Journal, deferred
 from .training.loop import After, Callback, calling, round_bar, train
@@ -63,7 +80,7 @@ def run(
 def planned(layers: Sequence[Layer], resumed: Path | None) -> Config:
     """The configuration that a run would use. Nothing is trained or written."""
     if resumed and (resumed / RUN.record).exists():
-        return Begun.read(resumed).continued(layers)
+        return StoredRun.read(resumed).continued(layers)
     config = resolve(layers)
     if not config.scaled:
         return config
@@ -79,40 +96,106 @@ def run_in(
     callback: Callback | None = None,
     reports: Sequence[str] = (),
 ) -> Result:
-    """`reports` are the files that the caller makes from the result, which an extension outdates."""
-    folder = RunFolder(output, resume, reports)
-    config = folder.resolve(layers)
+    """Start or resume a run in a locked folder. `reports` are the files that the caller makes from its result."""
+    if output.mine and resume:
+        settle(output)
+    resumed = RUN.resumed(output, resume)
+    stored = resumed and StoredRun.read(resumed)
+
+    earlier, label = _earlier_run(merged(layers).get("init"), stored and stored.identity.keys.get("init"))
+    layers = [*(without(["init"], layer) for layer in layers), {"init": label} if label else {}]
+    config = stored.continued(layers) if stored else resolve(layers)
     check_no_audit(config)
-    config, data = folder.load(config, layers, source)
-    sim = folder.plan(config, data)
-    return finished(output, folder.journal if output.path else None, config, data, sim, progress, callback)
+
+    if stored:
+        data = stored.same_data(config, data_part(merged(layers)), source)
+        stored.check_epsilon(config, data)
+        check_memory(config, data, saved=True)
+    else:
+        config, data = loaded(config, source, saved=output.path is not None, new=False)
+    if earlier:
+        config = replace(config, start=start_from(earlier, config, data))
+    if not stored:
+        check_new_run(config, data)
+    return train_and_save(output, config, data, progress, callback, stored, reports)
 
 
-def finished(
+def _earlier_run(init: object, label: str | None) -> tuple[Earlier | None, str | None]:
+    """The run that `init` names, and its label. A stored `label` stays if it fits, because it seeds the run."""
+    if init is None or (isinstance(init, str) and init == label):
+        return None, label
+    earlier = Earlier.of(init)
+    return earlier, label if same_value(label, earlier.label, {}) else earlier.label
+
+
+def train_and_save(
     output: Output,
-    journal: Journal | None,
     config: Config,
     data: Dataset,
-    sim: Simulator,
     progress: bool | None,
     callback: Callback | None = None,
+    stored: StoredRun | None = None,
+    reports: Sequence[str] = (),
 ) -> Result:
-    """Train a run that has been planned, and save its result."""
+    """Train a run whose keys have been checked, from the newest checkpoint of the `stored` run if there is one."""
+    rounds = config["rounds"]
+    journal = Journal(output, config, stored.ended if stored else None)
+    if journal.saved > rounds:
+        raise InputError(f"The run in {output.path} has done {journal.saved} rounds, so it cannot end at {rounds}.")
+    if config.start and not (config.start.parameters or journal.saved):
+        raise InputError(f"The run in {output.path} has no checkpoint yet. Pass its start again, as init= or --init.")
+    sim = make_simulator(config, data)
+    output.check_hosts_agree(journal.saved)
+    if stored:
+        if journal.saved < rounds or rounds != stored.identity.keys["rounds"]:
+            output.remove(*RESULT_FILES, CLIENTS, *reports)
+        journal.patience_from = stored.patience_from(config, journal.saved, journal.was_stopped)
+        log.warning(
+            "Resuming %s %s.", output.path, f"after round {journal.saved}" if journal.saved else "from the start"
+        )
+    if output.mine:
+        _save_inputs(output, config, data, sim, journal, stored)
+
     run = Tracker(sim, config, Evaluators(sim, data, [config]), alone=True)
     after = [calling(callback)] if callback else []
-    with round_bar(config["rounds"], progress, journal.saved if journal else 0) as bar, ExitStack() as stack:
-        if journal:
+    with round_bar(rounds, progress, journal.saved) as bar, ExitStack() as stack:
+        if output.path:
             run.resume(sim, journal)
             signals = stack.enter_context(deferred())
 
             def save(runs: object, state: State, count: int) -> None:
-                journal.note(sim, state, run.progress, config["rounds"], signals)
+                journal.save_if_due(sim, state, run.progress, signals)
 
-            after.append(After(save, journal.every))
+            after.append(After(save, config["checkpoint.every"]))
         train(sim, [run], [bar, *after])
+
     result = result_of(run)
     if output.mine:
         if config.probes:
             output.write(CLIENTS, to_csv(result.clients))
         save_result(result, output, result.summary())
     return result
+
+
+def _save_inputs(
+    output: Output, config: Config, data: Dataset, sim: Simulator, journal: Journal, stored: StoredRun | None
+) -> None:
+    """Write what a resume needs. The record comes first, and lists every environment that was used."""
+    used = stored.record["environments"] if stored else []
+    now = environment(sim.mesh.size)
+    record = {
+        "data": data.summary(),
+        "identity": asdict(config.identity(data)),
+        "environments": used if now in used else [*used, now],
+        "ended": journal.ended,
+        "patience_from": journal.patience_from,
+    }
+    if config.start:
+        record["start"] = {"note": config.start.note, "privacy": config.start.privacy}
+    RUN.write(output, record)
+    if config.start:
+        output.write(START, partial(save_dataset, config.start.trained_on))
+    output.write(DATA, partial(save_dataset, data))
+    # An unchanged config.toml stays, with the user's comments.
+    if not (stored and stored.file_keys == config.values and output.has(CONFIG)):
+        output.write(CONFIG, config.to_toml())

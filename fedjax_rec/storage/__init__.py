@@ -2,7 +2,7 @@
 
 from .code import digest, names_in
 from .datasets import load_dataset, save_dataset
-from .folder import LOCK, SUMMARY_FORMAT, UNREADABLE, Folder, Lock, Output, forms_of, newest, opened_archive
+from .folder import LOCK, SUMMARY_FORMAT, UNREADABLE, Folder, Lock, Output, forms_of, log, newest, opened_archive
 from .migrations import (
     completed,
     note_kinds,
@@ -13,5 +13,5 @@ from .migrations import (
     tuning_record,
     with_totals,
 )
-from .snapshot import Arrays, as_dtype, from_arrays, leaf_name, to_arrays
+from .snapshot import Arrays, as_dtype, from_arrays, leaf_name, to_arrays, under
 from .store import RUN, SWEEP, TUNING, VERTICAL, Identity, devices_in_words

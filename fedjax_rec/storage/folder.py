@@ -25,6 +25,8 @@ LOCK = ".fedjax-rec.lock"
 _PARTIAL = ".partial"
 _QUIET_WAIT_S = 30
 
+log = logging.getLogger("fedjax_rec")
+
 
 @contextmanager
 def opened_archive(file: Path) -> Iterator[Any]:
@@ -61,9 +63,7 @@ def _replace(written: Path, target: Path) -> None:
         os.replace(written, target)
     except PermissionError:
         if not _stand_in(target).exists():
-            logging.getLogger("fedjax_rec").warning(
-                "%s is held open, so until it is closed its rows go to %s.", target, _stand_in(target).name
-            )
+            log.warning("%s is held open, so until it is closed its rows go to %s.", target, _stand_in(target).name)
         os.replace(written, _stand_in(target))
     else:
         with suppress(OSError):
@@ -79,7 +79,7 @@ class Lock(filelock.FileLock):
         except filelock.Timeout:
             if not blocking:
                 raise
-        logging.getLogger("fedjax_rec").warning("Waiting while another command is at work. %s", self.cure())
+        log.warning("Waiting while another command is at work. %s", self.cure())
         return super().acquire()
 
     def cure(self) -> str:

@@ -30,6 +30,11 @@ def leaf_name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    """The arrays whose names start with `prefix`, by the rest of their names."""
+    return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
+
+
 def _named(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each leaf with its name, in the leaves' order. A `Ragged` counts as one."""
     if type(tree) in _STORED:

@@ -4,7 +4,6 @@ A record is a JSON file. It is written before any other file, and so tells our f
 """
 
 import json
-import logging
 import platform
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -18,7 +17,7 @@ import jax
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Keys
 
-from .folder import UNREADABLE, Output, check_format
+from .folder import UNREADABLE, Output, check_format, log
 from .migrations import Record, completed, same_value
 
 _PACKAGES = ("fedjax-rec", "jax", "jaxlib", "flax", "optax", "numpy")
@@ -119,7 +118,7 @@ def _has_own_code(identity: Identity) -> bool:
 
 @cache
 def _warn_once(path: Path) -> None:
-    logging.getLogger("fedjax_rec").warning(
+    log.warning(
         "%s was made by an earlier release or another Python, so your code cannot be compared with the code that "
         "made it. Make sure that it is the same.",
         path,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedjax_rec.data import Dataset, mix
-from fedjax_rec.storage import Arrays
+from fedjax_rec.storage import Arrays, under
 
 CLIENTS = "clients.csv"
 _STORED = "by_client/"  # before a column's name in a checkpoint
@@ -41,7 +41,7 @@ class ByClient:
 
     @classmethod
     def restored(cls, arrays: Arrays) -> Self:
-        columns = {name.removeprefix(_STORED): x for name, x in arrays.items() if name.startswith(_STORED)}
+        columns = under(_STORED, arrays)
         return cls([columns] if columns else [])
 
     def table(self, data: Dataset) -> pd.DataFrame:

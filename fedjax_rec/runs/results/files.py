@@ -13,7 +13,7 @@ import pandas as pd
 from fedjax_rec.config import CONFIG
 from fedjax_rec.evaluation.groups import Trait
 from fedjax_rec.evaluation.metrics import Ranks
-from fedjax_rec.storage import RUN, Output, opened_archive, rank_numbers
+from fedjax_rec.storage import RUN, Output, newest, opened_archive, rank_numbers
 
 from .by_client import CLIENTS
 from .result import NO_RANKS, Result
@@ -79,6 +79,14 @@ def stored_traits(columns: Mapping[str, np.ndarray]) -> dict[str, Trait]:
     """The evaluated users' features, by which a sweep can group them without the data."""
     labels = json.loads(columns["trait_labels"].tobytes()) if "traits" in columns else {}
     return {name: Trait(columns["traits"][:, i], tuple(labels[name])) for i, name in enumerate(labels)}
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / SUMMARY).read_bytes())
+
+
+def read_history(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(newest(folder / ROUNDS))
 
 
 def read_ranks(folder: Path, ids: dict[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:

@@ -11,13 +11,13 @@ from typing import Any, Self
 import numpy as np
 
 from fedjax_rec.config import Start
-from fedjax_rec.data import Dataset
+from fedjax_rec.data import Dataset, ItemLists
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import Arrays, to_arrays
 from fedjax_rec.storage.migrations import epsilon_checked
 
 from ..results.result import Result
-from ..resume import Begun
+from ..resume import StoredRun
 from ..training.journal import holding
 
 LABEL = "parameters "  # how the value of the key `init` begins, in a stored configuration
@@ -26,7 +26,7 @@ _PRIVATE = re.compile(r"clients/(\d+/)?private/(?!copy: )")
 
 @dataclass(frozen=True)
 class Earlier:
-    """`arrays` are those of its best state, under a checkpoint's names."""
+    """A finished run to start from. `arrays` are those of its best state, under a checkpoint's names."""
 
     keys: dict[str, Any]
     round: int
@@ -52,21 +52,18 @@ class Earlier:
             raise InputError(f"init is a result or the folder of a run, not a {type(source).__name__}.")
         if str(source).startswith(LABEL):
             raise InputError(f"This configuration started from the {source}. Pass that run again, as init= or --init.")
-        return cls._stored(Begun.read(Path(source)))
-
-    @classmethod
-    def _stored(cls, begun: Begun) -> Self:
-        summary = begun.summary()
-        best = summary.get("best_round")
-        if not (checkpoint := best and holding(begun.path, best)):
-            raise InputError(f"init needs a run that has finished with a best round, and {begun.path} holds none.")
+        run = StoredRun.read(Path(source))
+        summary = run.summary()
+        best = summary.get("best_round", 0)
+        if not (checkpoint := best and holding(run.path, best)):
+            raise InputError(f"init needs a run that has finished with a best round, and {run.path} holds none.")
         return cls(
-            keys=dict(begun.identity.keys),
-            round=summary["best_round"],
-            data=begun.data(),
-            arrays=checkpoint.of_round(summary["best_round"]),
+            keys=dict(run.identity.keys),
+            round=best,
+            data=run.data(),
+            arrays=checkpoint.of_round(best),
             privacy=summary["privacy"] if epsilon_checked(summary) else {"epsilon_total": None},
-            start=begun.start(),
+            start=run.start(),
         )
 
     @cached_property
@@ -80,3 +77,20 @@ class Earlier:
         private = (x for name, x in self.arrays.items() if _PRIVATE.match(name))
         digest.update(str(sum(int(np.ascontiguousarray(x).view(np.uint8).sum()) for x in private)).encode())
         return f"{LABEL}{digest.hexdigest()[:12]} of {self.keys['method']}, round {self.round}"
+
+    @cached_property
+    def trained_on(self) -> Dataset:
+        """The pairs that this run and its own start have seen. Under `published`, negatives show the held-out items."""
+        data = self.data
+        seen = [(data.user_ids, data.touched if self.keys["protocol"] == "published" else data.train)]
+        if self.start:
+            seen.append((self.start.trained_on.user_ids, self.start.trained_on.train))
+        ids = np.unique(np.concatenate([ids for ids, _ in seen]))
+        pairs = np.unique(np.concatenate([pairs_of(lists, np.searchsorted(ids, own)) for own, lists in seen]))
+        nothing = ItemLists.empty(len(ids))
+        return Dataset(ids, data.item_ids, ItemLists.from_pairs(pairs >> 32, pairs, len(ids)), nothing, nothing)
+
+
+def pairs_of(lists: ItemLists, numbers: np.ndarray) -> np.ndarray:
+    """As `lists.pairs()`, with other numbers for the users."""
+    return (numbers[lists.owners()].astype(np.int64) << 32) | lists.items

@@ -1,6 +1,5 @@
 """A run's checkpoints: when to write one, which to go on from, and signals that wait for one."""
 
-import logging
 import signal
 import threading
 import time
@@ -15,17 +14,16 @@ import numpy as np
 import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
 
+from fedjax_rec.config import Config
 from fedjax_rec.engine import Simulator, State, return_freed_memory
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import Arrays, Output, checkpoints, from_arrays, to_arrays
+from fedjax_rec.storage import Arrays, Output, checkpoints, from_arrays, log, to_arrays, under
 
 from ..results.by_client import ByClient
 from ..results.files import ROUNDS
 
 CHECKPOINTS = "checkpoints"
 _TRAINING_PER_SAVING = 20
-
-log = logging.getLogger("fedjax_rec")
 
 
 class Interrupted(KeyboardInterrupt):
@@ -99,28 +97,20 @@ class Checkpoint:
         return self.facts["rounds"]
 
     def of_round(self, round: int) -> Arrays:
-        prefix = "last/" if round == self.rounds else "best/"
-        return {name.removeprefix(prefix): x for name, x in self.arrays.items() if name.startswith(prefix)}
+        return under("last/" if round == self.rounds else "best/", self.arrays)
 
-    def state(self, sim: Simulator, round: int, with_probes: bool = False) -> State:
+    def state(self, sim: Simulator, round: int) -> State:
         try:
-            return from_arrays(sim if with_probes else sim.without_probes(), self.of_round(round))
+            return from_arrays(sim, self.of_round(round))
         except ValueError as error:
             raise InputError(f"{self.path} does not fit the parameters of {sim.plan.method.name}: {error}.") from error
 
-    def progress(self, sim: Simulator) -> Progress:
-        best = None if self.facts["best_round"] is None else self.state(sim, self.facts["best_round"])
-        facts = dict(self.facts)
-        return Progress(rows=facts.pop("history"), best=best, by_client=ByClient.restored(self.arrays), **facts)
 
-
-def _newest_first(run: Path) -> list[Path]:
+def _newest_first(run: Path) -> dict[Path, int]:
+    """The folder of each checkpoint, with its round."""
     found = (path for path in (run / CHECKPOINTS).glob("round-*") if path.name[6:].isdecimal() and path.is_dir())
-    return sorted(found, key=_rounds_of, reverse=True)
-
-
-def _rounds_of(checkpoint: Path) -> int:
-    return int(checkpoint.name[6:])
+    rounds = {path: int(path.name[6:]) for path in found}
+    return dict(sorted(rounds.items(), key=lambda entry: -entry[1]))
 
 
 def good_checkpoints(run: Path) -> Iterator[Checkpoint]:
@@ -137,34 +127,43 @@ def holding(run: Path, round: int) -> Checkpoint | None:
 
 
 class Journal:
-    """Saves a run as it trains. `every` is in rounds; 0 saves as often as costs a twentieth of the time.
+    """Saves a run's checkpoints as it trains, and restores the newest one when the run is resumed.
 
-    The checkpoint of round `ended` holds an earlier result, and is kept in case this run diverges.
+    The checkpoint of round `ended` holds the result of an earlier, shorter run. It is kept in case this one diverges.
     """
 
-    def __init__(self, output: Output, every: int, keep: int, ended: int | None) -> None:
-        self.every = every
-        self.keep = keep
+    def __init__(self, output: Output, config: Config, ended: int | None) -> None:
         self.ended = ended
         self._output = output
-        self._start = next(good_checkpoints(output.path), None) if output.path else None
-        self.saved = self._start.rounds if self._start else 0
-        self._due = 0.0
-        self.was_stopped = bool(self._start and self._start.facts.get("stopped"))
+        self._config = config
+        self._newest = output.path and next(good_checkpoints(output.path), None)
+        self.saved = self._newest.rounds if self._newest else 0
+        self.was_stopped = bool(self._newest and self._newest.facts.get("stopped"))
         self.patience_from = 0  # `eval.patience` counts no round before this one
+        self._due = 0.0
 
     def earlier_result(self, sim: Simulator) -> tuple[State, int] | None:
-        found = holding(self._output.path, self.ended) if self._output.path and self.ended else None
-        return (found.state(sim, self.ended), self.ended) if found and self.ended else None
+        if self._output.path and self.ended and (found := holding(self._output.path, self.ended)):
+            return found.state(sim, self.ended), self.ended
+        return None
 
-    def restore(self, sim: Simulator) -> tuple[State, Progress] | None:
-        start, self._start = self._start, None  # its arrays must not stay in memory
-        return (start.state(sim, start.rounds, with_probes=True), start.progress(sim)) if start else None
+    def restore(self, sim: Simulator) -> tuple[State | None, Progress]:
+        """The state to go on from, and the progress up to it. Without a checkpoint there is neither."""
+        newest, self._newest = self._newest, None  # its arrays must not stay in memory
+        if not newest:
+            return None, Progress()
+        state = newest.state(sim, newest.rounds)
+        facts = newest.facts
+        best = facts["best_round"] and newest.state(sim.without_probes(), facts["best_round"])
+        return state, Progress(
+            rows=facts.pop("history"), best=best, by_client=ByClient.restored(newest.arrays), **facts
+        )
 
-    def note(self, sim: Simulator, state: State, progress: Progress, rounds: int, signals: list[int]) -> None:
-        """Save if it is time, as it is after the last of the run's `rounds`. After a signal, save and stop."""
-        last = progress.rounds == rounds or progress.over
-        due = progress.rounds % self.every == 0 if self.every else time.monotonic() >= self._due
+    def save_if_due(self, sim: Simulator, state: State, progress: Progress, signals: list[int]) -> None:
+        """Save at `checkpoint.every`, and after the last round. After a signal, save and stop."""
+        last = progress.rounds == self._config["rounds"] or progress.over
+        every = self._config["checkpoint.every"]
+        due = progress.rounds % every == 0 if every else time.monotonic() >= self._due
         signal = max(signals, default=0)
         if jax.process_count() > 1:
             due, signal = process_allgather(np.array([due, signal])).max(axis=0).tolist()
@@ -189,11 +188,12 @@ class Journal:
         try:
             checkpoints.save(run / CHECKPOINTS / f"round-{progress.rounds}", arrays, facts)
             # Any others are older, or are damaged ones that the run has gone back behind.
-            older = [x for x in map(_rounds_of, _newest_first(run)) if x < self.saved][: self.keep - 2]
+            found = _newest_first(run)
+            older = [x for x in found.values() if x < self.saved][: self._config["checkpoint.keep"] - 2]
             spared = {*older, self.saved, progress.rounds, None if succeeded else self.ended}
             self.saved = progress.rounds
-            for path in _newest_first(run):
-                if _rounds_of(path) not in spared:
+            for path, round in found.items():
+                if round not in spared:
                     checkpoints.remove(path)
         except OSError as error:
             raise InputError(

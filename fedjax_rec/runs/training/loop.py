@@ -136,7 +136,7 @@ def _start_of(sim: Simulator, run: Tracker, hyper: Hyper) -> State:
     """The state before a run's first round."""
     start = run.config.start
     first = partial(first_state, sim, run.config.rng(), hyper)
-    return start.parameters.placed(sim, first) if start and start.parameters else first()
+    return start.parameters(sim, first) if start and start.parameters else first()
 
 
 def _explain(run: Tracker, sim: Simulator, advance: Advance, at_once: int) -> None:

@@ -115,10 +115,10 @@ class Tracker:
     def resume(self, sim: Simulator, journal: Journal) -> None:
         """Go on from the journal's checkpoint, if it has one. A stopped run goes on unless its patience is spent."""
         self._journal = journal
-        if not (restored := journal.restore(sim)):
+        self.resumed, self.progress = journal.restore(sim)
+        if not self.resumed:
             return
-        self.resumed, progress = restored
-        self.progress = progress
+        progress = self.progress
         self._patience_from = max(self._patience_from, journal.patience_from)
         totals = with_totals(pd.DataFrame(progress.rows), progress.round_times, self.bytes["upload_per_client"])
         for row, more in zip(progress.rows, totals[["bytes_uploaded", "seconds"]].to_dict("records"), strict=True):
@@ -182,8 +182,8 @@ class Tracker:
         """Validate the last round, if that is still to do. No checkpoint holds that, as a longer run would not."""
         progress = self.progress
         done = progress.rounds
-        unjudged = done % self.config["eval.every"] or (self.config.gives_last_round and progress.best_round != done)
-        if unjudged and len(progress.rows) == done and not progress.diverged:
+        pending = done % self.config["eval.every"] or (self.config.gives_last_round and progress.best_round != done)
+        if pending and len(progress.rows) == done and not progress.diverged:
             self.consider(last, done, will_be_donated=False)
         if self._journal and progress.diverged and (earlier := self._journal.earlier_result(self.sim)):
             self.consider(*earlier, will_be_donated=False)

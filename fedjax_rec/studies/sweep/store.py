@@ -18,9 +18,17 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.groups import Trait
 from fedjax_rec.evaluation.metrics import Ranks
 from fedjax_rec.reports.tables import escaped
-from fedjax_rec.runs.results.files import ROUNDS, SUMMARY, read_ranks, save_result, stored_ranks, stored_traits
+from fedjax_rec.runs.results.files import (
+    SUMMARY,
+    read_history,
+    read_ranks,
+    read_summary,
+    save_result,
+    stored_ranks,
+    stored_traits,
+)
 from fedjax_rec.runs.results.result import Result
-from fedjax_rec.storage import SWEEP, UNREADABLE, Identity, Output, newest, sweep_record, with_totals
+from fedjax_rec.storage import SWEEP, UNREADABLE, Identity, Output, sweep_record, with_totals
 from fedjax_rec.storage.migrations import LATER_KEYS
 
 _TELLING = ("method", "data.source", "protocol", "eval.select", "eval.context", "eval.items")
@@ -119,9 +127,7 @@ class Record:
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            return cls.of(
-                json.loads((folder / SUMMARY).read_bytes()), read_ranks(folder), pd.read_csv(newest(folder / ROUNDS))
-            )
+            return cls.of(read_summary(folder), read_ranks(folder), read_history(folder))
         except UNREADABLE as error:
             raise InputError(f"{folder} is damaged ({error}). Remove it, and --resume runs it again.") from error
 

@@ -28,7 +28,7 @@ from fedjax_rec.runs.planning import (
 )
 from fedjax_rec.runs.results.files import SUMMARY, rank_columns
 from fedjax_rec.runs.results.result import Result
-from fedjax_rec.runs.resume import Begun
+from fedjax_rec.runs.resume import StoredRun
 from fedjax_rec.runs.training.ending import result_of
 from fedjax_rec.runs.training.loop import After, round_bar, train
 from fedjax_rec.runs.training.tracking import Evaluators, Tracker
@@ -170,7 +170,7 @@ def load_sweep(path: str | os.PathLike[str]) -> SweepTable:
             raise InputError(f"The tuning in {path} has not finished. Run it again with --resume.")
         return load_sweep(path / Path(winner).name)
     if (path / RUN.record).exists():
-        run = Begun.read(path).identity
+        run = StoredRun.read(path).identity
         if run.keys.get("data.split") == "none":
             raise InputError(f"{path}: {NOTHING_HELD_OUT}")
         outline = Outline.of_run(run)
@@ -188,7 +188,7 @@ def table_of(source: object) -> SweepTable:
     if isinstance(source, Result):
         if not source.data.has_held_out:
             raise InputError(NOTHING_HELD_OUT)
-        outline = Outline.of_run(source.resolved.identity(source.resolved.data_identity(source.data)))
+        outline = Outline.of_run(source.resolved.identity(source.data))
         record = Record.of(source.summary(), rank_columns(source), source.history)
         return SweepTable.of(Sweep(outline, {(0, source.config["seed"]): record}))
     if isinstance(source, str | os.PathLike):

@@ -177,7 +177,7 @@ def _record(base: Config, data: Dataset, space: Space, stored: dict[str, Any]) -
     seeds = {"search_seed": LARGEST_WHOLE - base["seed"], "test_seed": base["seed"]}
     if stored:
         seeds = only(seeds, stored)
-    identity = asdict(base.identity(base.data_identity(data)))
+    identity = asdict(base.identity(data))
     return {"identity": identity, "space": {key: str(axis) for key, axis in space.items()}} | seeds
 
 
