@@ -56,19 +56,13 @@ class ByCluster(Aggregator):
     def zero(self) -> Any:
         buckets = 1 + self.config["cluster.count"]  # the first is for those with no cluster
         latest = self.server.shared["latest"]
-        return {
-            "sums": empty_buckets(self.server, buckets),
-            "weight": jnp.zeros(buckets),
-            "vectors": jnp.zeros_like(latest),
-            "heard": jnp.zeros(len(latest)),
-        }
+        by_client = {"vectors": jnp.zeros_like(latest), "heard": jnp.zeros(len(latest))}
+        return empty_buckets(self.server, buckets) | by_client
 
     def add(self, total: Any, uploads: Upload) -> Any:
         bucket = take(self.server.shared["cluster"], uploads.user) - NO_CLUSTER
         heard = uploads.weight > 0
-        return {
-            "sums": add_to_buckets(self.server, total["sums"], uploads, bucket),
-            "weight": add_rows(total["weight"], bucket, uploads.weight),
+        return add_to_buckets(self.server, total, uploads, bucket) | {
             "vectors": add_rows(total["vectors"], uploads.user, masked(heard, uploads.values["vector"])),
             "heard": add_rows(total["heard"], uploads.user, 1.0 * heard),
         }

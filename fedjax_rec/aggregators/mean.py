@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.engine import Aggregator, Params, Server, Upload, add_rows, factored, leading, masked
+from fedjax_rec.engine.arrays import for_each
 
 
 class Mean(Aggregator):
@@ -54,12 +55,12 @@ class Mean(Aggregator):
 
 
 def empty_buckets(server: Server, count: int) -> Params:
-    """`[count, ...]` for each message."""
-    return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), server.messages)
+    """The `sums` of each message, and the `weight` of their clients, each with a first axis over `count` buckets."""
+    return {"sums": for_each(count, server.zeros()), "weight": jnp.zeros(count)}
 
 
-def add_to_buckets(server: Server, sums: Params, uploads: Upload, bucket: Array) -> Params:
-    """`sums` plus a chunk's uploads, each times its weight, in its client's `bucket`."""
+def add_to_buckets(server: Server, buckets: Params, uploads: Upload, bucket: Array) -> Params:
+    """The `buckets` plus a chunk's uploads, each times its weight, in its client's `bucket`."""
     weight = uploads.weight
     sent = (uploads.ids < server.items) & (weight > 0)[:, None]
 
@@ -71,7 +72,8 @@ def add_to_buckets(server: Server, sums: Params, uploads: Upload, bucket: Array)
     def add_whole(total: Array, x: Array) -> Array:
         return add_rows(total, bucket, masked(weight > 0, x * leading(weight, x)))
 
-    return {
+    sums = {
         name: jax.tree.map(add_table if name in server.tables else add_whole, x, uploads.values[name])
-        for name, x in sums.items()
+        for name, x in buckets["sums"].items()
     }
+    return {"sums": sums, "weight": add_rows(buckets["weight"], bucket, weight)}

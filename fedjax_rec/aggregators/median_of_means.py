@@ -31,19 +31,15 @@ class MedianOfMeans(Mean):
 
     def zero(self) -> Any:
         buckets = self.config["server.buckets"]
-        sums = empty_buckets(self.server, buckets)
-        return {"sums": sums, "weight": jnp.zeros(buckets), "count": jnp.zeros(buckets)}
+        return empty_buckets(self.server, buckets) | {"count": jnp.zeros(buckets)}
 
     def add(self, total: Any, uploads: Upload) -> Any:
         buckets = self.config["server.buckets"]
         finite = sum(x.reshape(len(x), -1) @ jnp.ones(x[0].size, x.dtype) for x in jax.tree.leaves(uploads.values))
-        weight = jnp.where(jnp.isfinite(finite), uploads.weight, 0)
+        uploads = uploads._replace(weight=jnp.where(jnp.isfinite(finite), uploads.weight, 0))
         bucket = (self.server.stream("buckets").uniform(uploads.user) * buckets).astype(jnp.int32)
-        return {
-            "sums": add_to_buckets(self.server, total["sums"], uploads._replace(weight=weight), bucket),
-            "weight": add_rows(total["weight"], bucket, weight),
-            "count": add_rows(total["count"], bucket, 1.0 * (self.server.honest(uploads) & (weight > 0))),
-        }
+        count = add_rows(total["count"], bucket, 1.0 * self.server.honest(uploads))
+        return add_to_buckets(self.server, total, uploads, bucket) | {"count": count}
 
     def finish(self, total: Any) -> Params:
         weight = total["weight"]

@@ -1,14 +1,14 @@
 """The median and the trimmed mean: of each coordinate, over the clients that touched its row."""
 
-from functools import reduce
+from collections.abc import Iterable
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine import AXIS, Params, add_rows, put, take
-from fedjax_rec.engine.arrays import running_count
+from fedjax_rec.engine import AXIS, Params, add_rows, take
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
@@ -25,7 +25,7 @@ def check_trim(trim: float) -> None:
         raise InputError(f"server.trim must be below 0.5, not {trim:g}: nothing would be left.")
 
 
-def share_of(share: Array, count: Array) -> Array:
+def share_of(share: Array, count: Array | int) -> Array:
     """⌊share × count⌋, with room for the share's rounding to float32."""
     return jnp.floor(share * count * (1 + 2.0**-21)).astype(jnp.int32)
 
@@ -73,20 +73,17 @@ class OrderStatistic(Kept):
             server.population if self.config["server.average"] == "population" else jax.lax.psum(arrived.sum(), AXIS)
         )
 
-        def combined(values: Array, table: bool) -> Array:
-            ids, rows = (
-                (jnp.where(cohort.touched, cohort.ids, server.items), server.items) if table else (1 - arrived, 1)
-            )
+        def combined(is_table: bool, values: Array) -> Array:
+            # Any other message counts as a table with one row.
+            rows = server.items if is_table else 1
+            ids = jnp.where(cohort.touched, cohort.ids, rows) if is_table else 1 - arrived
             middle, count = self._middle(values.reshape(len(values), -1).astype(jnp.float32), ids, rows)
-            share = 1 if self.config["server.average"] == "touched" else count[:, None] / jnp.maximum(everyone, 1)
-            return (
-                (middle * share).astype(values.dtype).reshape((rows, *values.shape[1:]) if table else values.shape[1:])
-            )
+            if self.config["server.average"] != "touched":
+                middle *= count[:, None] / jnp.maximum(everyone, 1)
+            middle = middle.astype(values.dtype).reshape(rows, *values.shape[1:])
+            return middle if is_table else middle[0]
 
-        return {
-            name: jax.tree.map(lambda x, n=name: combined(x, n in server.tables), x)
-            for name, x in cohort.values.items()
-        }
+        return {name: jax.tree.map(partial(combined, name in server.tables), x) for name, x in cohort.values.items()}
 
     def _middle(self, values: Array, ids: Array, rows: int) -> tuple[Array, Array]:
         """`[rows, columns]`, and each row's count, from the `[uploaded rows, columns]` values of the rows `ids`."""
@@ -98,14 +95,16 @@ class OrderStatistic(Kept):
         dropped = jnp.clip(self.dropped(count), 0, jnp.maximum(count - 1, 0) // 2)
         ranks = jnp.stack([dropped, count - 1 - dropped], axis=1)[:, :, None]
 
-        def by_row(x: Array) -> Array:
+        def by_row(counted: Iterable[Array]) -> Array:
+            """The sum for each id, over the 16 places of all its blocks, on all devices."""
+            x = reduce(jnp.add, counted)
             return jax.lax.psum(add_rows(jnp.zeros((rows, *x.shape[1:]), x.dtype), owners, x), AXIS)
 
         def halve(i: Array, found: Array) -> Array:
             trial = found + (jnp.int32(1) << (31 - i).astype(jnp.int32))
             bounds = take(trial, owners)
-            below = sum((block[:, None] < bounds).astype(jnp.int32) for block in blocks)
-            return jnp.where(by_row(below) <= ranks, trial, found)  # type: ignore[arg-type]
+            below = by_row(jnp.int32(x[:, None] < bounds) for x in blocks)
+            return jnp.where(below <= ranks, trial, found)
 
         def number(x: Array) -> Array:
             return jax.lax.bitcast_convert_type(_ordered(x), jnp.float32)
@@ -113,9 +112,9 @@ class OrderStatistic(Kept):
         ends = jax.lax.fori_loop(0, 32, halve, jnp.full((rows, 2, values.shape[1]), _LOWEST, jnp.int32))
         low, high = (take(ends[:, end], owners) for end in (0, 1))
         # Values at an end may come several times, so those strictly inside are summed, and the ends counted.
-        inside = by_row(reduce(jnp.add, (jnp.where((x > low) & (x < high), number(x), 0) for x in blocks)))
-        up_to_low = by_row(reduce(jnp.add, (jnp.int32(x <= low) for x in blocks)))
-        below_high = by_row(reduce(jnp.add, (jnp.int32(x < high) for x in blocks)))
+        inside = by_row(jnp.where((x > low) & (x < high), number(x), 0) for x in blocks)
+        up_to_low = by_row(jnp.int32(x <= low) for x in blocks)
+        below_high = by_row(jnp.int32(x < high) for x in blocks)
         left = (count - 2 * dropped)[:, None]
         low = number(ends[:, 0])
         high = number(ends[:, 1])
@@ -128,22 +127,20 @@ class OrderStatistic(Kept):
 
 
 def _in_blocks(values: Array, ids: Array, rows: int) -> tuple[Array, Array, Array]:
-    """The values as `[16, blocks, columns]`, where a block has one id; each block's id; and each id's count."""
-    count = add_rows(jnp.zeros(rows + 1, jnp.int32), ids, jnp.ones_like(ids))
-    lengths = -(-count[:rows] // _BLOCK)
-    first_block = jnp.cumsum(lengths) - lengths
+    """The values as `[16, blocks, columns]`, where a block has one id; each block's id; and each id's count.
+
+    A block that is left over has the id `rows`, which is padding.
+    """
+    count = add_rows(jnp.zeros(rows, jnp.int32), ids, jnp.ones_like(ids))
+    lengths = -(-count // _BLOCK)  # in blocks
+    ends = jnp.cumsum(lengths)
+    blocks = jnp.arange(len(ids) // _BLOCK + rows)
+    owners = jnp.searchsorted(ends, blocks, side="right")
+    within = (blocks - take(ends - lengths, owners))[None] * _BLOCK + jnp.arange(_BLOCK)[:, None]
+    real = (within < take(count, owners)[None]) & (owners < rows)[None]
     first_place = jnp.cumsum(count) - count
-    blocks = len(ids) // _BLOCK + rows
-    order = jax.lax.sort_key_val(ids, jnp.arange(len(ids), dtype=jnp.int32), is_stable=False)[1]
-    starts = jnp.where(lengths > 0, first_block, blocks)
-    used = put(
-        jnp.full(rows, rows, jnp.int32), jnp.where(lengths > 0, running_count(lengths > 0) - 1, rows), jnp.arange(rows)
-    )
-    owners = take(used, running_count(put(jnp.zeros(blocks, bool), starts, True)) - 1)
-    within = (jnp.arange(blocks) - take(first_block, owners))[None] * _BLOCK + jnp.arange(_BLOCK)[:, None]
-    real = (within < take(count[:rows], owners)[None]) & (owners < rows)[None]
-    source = take(order, take(first_place, owners)[None] + within)
-    return jnp.where(real[:, :, None], take(values, source), _HIGHEST), owners, count[:rows]
+    source = take(jnp.argsort(ids, stable=False), take(first_place, owners)[None] + within)
+    return jnp.where(real[:, :, None], take(values, source), _HIGHEST), owners, count
 
 
 class Median(OrderStatistic):

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from optax import tree
 
+from fedjax_rec.aggregators.order import share_of
 from fedjax_rec.data import Dataset, mix
 from fedjax_rec.engine import (
     Client,
@@ -109,10 +110,9 @@ class FakeClients(Population):
         return [part for part in parts if part is self or part.enforced]
 
     def count(self) -> Array:
-        """⌊share × clients⌋, with room for the share's rounding to float32. A plain number stays one under `jit`."""
+        """The number of fake clients. A plain number stays one under `jit`."""
         with jax.ensure_compile_time_eval():
-            share = jnp.asarray(self.config["attack.share"], jnp.float32)
-            return jnp.floor(share * self.config["clients"] * (1 + 2.0**-21)).astype(jnp.int32)
+            return share_of(jnp.asarray(self.config["attack.share"], jnp.float32), self.config["clients"])
 
     def first_round(self) -> int:
         return self.attack.first_round() if self.config["attack.share"] > 0 else 0
@@ -196,7 +196,7 @@ class Targeted(Attack):
             name: jnp.zeros((len(client.ids), *x.shape[1:])) if name in self.server.tables else tree.zeros_like(x)
             for name, x in self.server.messages.items()
         }
-        return params, nothing | jax.tree.map(lambda x: self.config["attack.scale"] * x, changes), state
+        return params, nothing | tree.scale(self.config["attack.scale"], changes), state
 
     def query_length(self, params: Params) -> int:
         """The length of p. A method that makes p from the history has none stored, and scores Q against it."""

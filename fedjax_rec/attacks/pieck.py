@@ -27,7 +27,7 @@ class PIECK(Targeted):
         super().parameters(messages)
         items = self.config["items"]
         shapes = {"visits": (), "first": (items, *messages["Q"].shape), "popular": (max(min(_POPULAR, items - 1), 1),)}
-        return {name: Parameter(jax.nn.initializers.zeros, shape, common=True) for name, shape in shapes.items()}
+        return {name: Parameter(shape=shape, common=True) for name, shape in shapes.items()}
 
     def changes(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params]:
         Q = self.server.shared["Q"]
@@ -38,8 +38,5 @@ class PIECK(Targeted):
         users = jnp.pad(Q[popular.astype(jnp.int32)], [(0, 0), (0, self.query_length(params) - Q.shape[1])])
         weights = jnp.array(_FIFTHS)[np.arange(count) * 5 // count] * 5 / count
         change = self.promotion(method, params, users, weights * (visits > 0))["Q"]
-        return {"Q": change}, {
-            "visits": visits + 1,
-            "first": jnp.where(visits == 0, Q, state["first"]),
-            "popular": popular,
-        }
+        first = jnp.where(visits == 0, Q, state["first"])
+        return {"Q": change}, {"visits": visits + 1, "first": first, "popular": popular}

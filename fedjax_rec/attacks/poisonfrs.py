@@ -33,7 +33,7 @@ class PoisonFRS(Targeted):
     def parameters(self, messages: Parameters) -> Parameters:
         super().parameters(messages)
         shapes = {"begun": (), "saved": (self.config["items"], *messages["Q"].shape)}
-        return {name: Parameter(jax.nn.initializers.zeros, shape, common=True) for name, shape in shapes.items()}
+        return {name: Parameter(shape=shape, common=True) for name, shape in shapes.items()}
 
     def rows(self, target: Array, state: Params) -> Array:
         items = self.server.items
@@ -42,11 +42,11 @@ class PoisonFRS(Targeted):
         return jnp.pad(jnp.append(target, cover), (0, self.width - 1 - len(cover)), constant_values=items)
 
     def changes(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params]:
-        begun = self.server.round >= self.config["attack.start"]
+        started = self.server.round >= self.config["attack.start"]
         saved = jnp.where(state["begun"] > 0, state["saved"], self.server.shared["Q"])
         popular = jax.lax.top_k(-saved @ saved.mean(axis=0), min(_POPULAR, len(saved)))[1]
         aim = _AMPLIFICATION * saved[popular].mean(axis=0)
         wanted = saved.at[client.ids].get(mode="clip").at[0].set(aim)
         share = self.config["attack.share"]
         gain = jnp.maximum(self.config["server.lr"] * share / (1 + share), 1)
-        return {"Q": begun * (wanted - params["Q"]) / gain}, {"begun": 1.0 * begun, "saved": saved}
+        return {"Q": started * (wanted - params["Q"]) / gain}, {"begun": 1.0 * started, "saved": saved}

@@ -73,7 +73,7 @@ class Cluster(Cohort):
 
     def _shares(self, sizes: Array) -> Array:
         """Of the cohort. The first is that of the clients with no cluster."""
-        parts = sizes / jnp.maximum(sizes.sum(), 1)
+        parts = _in_proportion(sizes)
         clustered = parts[1:]
         if self.config["cohort.shares"] == "equal":
             shares = _in_proportion(1.0 * (clustered > 0))

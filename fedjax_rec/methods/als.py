@@ -124,6 +124,12 @@ class Solving(Method):
         return self.config["als.l2"] + self.config["als.l2_count"] * (jnp.maximum(interactions, 0) + pairs)
 
 
+def outer_triangle(x: Array) -> Array:
+    """The upper triangle of xxᵀ, as a list."""
+    rows, columns = np.triu_indices(len(x))
+    return x[rows] * x[columns]
+
+
 def triangle_places(length: int) -> np.ndarray:
     """`[length, length]`: where each entry of a symmetric matrix is in the list of its upper triangle."""
     places = np.zeros((length, length), np.int32)

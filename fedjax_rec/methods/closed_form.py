@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import scipy
 from jax import Array
-from jax.nn.initializers import zeros
 
 from fedjax_rec.engine import RECENCY, Client, Implicit, Method, Parameter, Parameters, Params, affine
 from fedjax_rec.key import Key
@@ -18,35 +17,36 @@ class _Unkeyed(Implicit):
     keys = {}
 
 
-@affine
-def _stored_scores(method: Method, params: Params) -> Array:
-    return params["scores"]
+class _Reference(Method):
+    """A centralised method whose one parameter holds its `scores`."""
+
+    federated = False
+    takes = ()
+    task = _Unkeyed
+
+    @affine
+    def score(self, params: Params) -> Array:
+        return params["scores"]
+
+    def reported_loss(self, params: Params, client: Client) -> Array:
+        return client.counts @ (params["scores"] - client.positive) ** 2 / client.counts.sum()
 
 
-def _squared_error(method: Method, params: Params, client: Client) -> Array:
-    return client.counts @ (params["scores"] - client.positive) ** 2 / client.counts.sum()
-
-
-class Popularity(Method):
+class Popularity(_Reference):
     """An item's score is the share of users who have it in their training history."""
 
     name = "popularity"
     source = "reference: an item's number of training interactions"
-    federated = False
-    takes = ()
-    task = _Unkeyed
-    score = _stored_scores
-    reported_loss = _squared_error
     presets = {"paper": {"rounds": 1}, "tuned": {"rounds": 1}}
 
     def parameters(self) -> Parameters:
-        return {"scores": Parameter(zeros, shared=True, rows="all", trained=False)}
+        return {"scores": Parameter(shared=True, rows="all", trained=False)}
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         return params, {"scores": 1.0 * (client.positive & (client.round == 0))}
 
 
-class EASE(Method):
+class EASE(_Reference):
     """Steck, "Embarrassingly Shallow Autoencoders for Sparse Data", WWW 2019.
 
     The scores are XB, where B = I - P/diag(P) and P = (XᵀX + λI)⁻¹, for the training matrix X.
@@ -56,11 +56,6 @@ class EASE(Method):
     name = "ease"
     source = "reference: EASE, WWW 2019"
     uploads = False
-    federated = False
-    takes = ()
-    task = _Unkeyed
-    score = _stored_scores
-    reported_loss = _squared_error
     space = {"ease.l2": (3.0, 10_000.0, "log")}
     keys = {
         "ease.l2": Key(250.0, "the ridge penalty λ", positive=True, traced=False),
@@ -69,7 +64,7 @@ class EASE(Method):
     presets = {"paper": {"rounds": 1, "ease.l2": 500}, "tuned": {"rounds": 1, "ease.l2": 250}}
 
     def parameters(self) -> Parameters:
-        return {"scores": Parameter(zeros, rows="all", trained=False)}
+        return {"scores": Parameter(rows="all", trained=False)}
 
     def fit(self, train: "scipy.sparse.csr_array") -> Params:
         return self.refit(train, train)

@@ -93,8 +93,9 @@ class FedAPM(FedMF):
 
         local = client.train(params, self.private_optimizers(), self.config["private.epochs"], penalty=proximity)
         local = client.train(local, self.shared_optimizers(), penalty=augmented)
-        client.measures["primal_residual"] = tree.norm(change(self, params, local))
-        y = tree.add(y, change(self, params, local))
+        residual = change(self, params, local)
+        client.measures["primal_residual"] = tree.norm(residual)
+        y = tree.add(y, residual)
         upload = tree.sub(tree.add(shared_part(self, local), y), z)
         z = tree.add(z, client.clipped(upload))
         return local | {f"y {name}": y[name] for name in y} | {f"z {name}": z[name] for name in z}, upload

@@ -94,10 +94,9 @@ class FedFM(FedMF):
         if "G" in params:
             kept *= (client.row_uniform("own rows") >= self.config["fm.dropout"])[:, None]
         start = {"Q": kept * params["Q"] + params.get("G", 0), "p": params["p"], "u": self._from_features(params)}
-        rate = self.config["client.lr"]
-        optimizers = {"Q": self.optimizer(rate), "p": self.user_optimizer()}
+        optimizers = {"Q": self.optimizer(self.config["client.lr"]), "p": self.user_optimizer()}
         if "U" in params:
-            optimizers["u"] = self.optimizer(rate)
+            optimizers["u"] = optimizers["Q"]
         # G is in the rows already, and U in the vector.
         rest = params | optax.tree.zeros_like(only(("G", "U"), params))
         if type(self).score is FedFM.score:  # which need not multiply by those zeros

@@ -2,7 +2,6 @@
 
 import flax.linen as nn
 from jax import Array
-from jax.nn.initializers import zeros
 
 from fedjax_rec.engine import History, Parameter, Parameters, Params, affine
 from fedjax_rec.models import DecayedSums
@@ -25,7 +24,7 @@ class FPMC(SequenceMethod):
 
     def parameters(self) -> Parameters:
         declared = super().parameters()
-        return declared | {"R": declared["Q"], "b": Parameter(zeros, shared=True, rows="all")}
+        return declared | {"R": declared["Q"], "b": Parameter(shared=True, rows="all")}
 
     def encode(self, params: Params, history: History, key: Array | None) -> Array:
         return self.encoded(params["W"], history.rows["R"], key)

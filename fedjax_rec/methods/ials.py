@@ -1,7 +1,6 @@
 """iALS: Rendle et al., "Revisiting the Performance of iALS on Item Recommendation Benchmarks", RecSys 2022."""
 
 import jax
-import numpy as np
 from jax import Array
 
 from fedjax_rec.engine import (
@@ -16,7 +15,7 @@ from fedjax_rec.engine import (
     spectrum,
 )
 
-from .als import Solving, triangle_places
+from .als import Solving, outer_triangle, triangle_places
 
 
 class IALS(Solving):
@@ -53,18 +52,19 @@ class IALS(Solving):
 
     def messages(self) -> Parameters:
         dim = self.config["model.dim"]
-        rows = {"A": (dim * (dim + 1) // 2,), "b": (dim,), "n": ()}  # of Aᵢ, one triangle
-        return {name: Parameter(shape=shape, rows="all") for name, shape in rows.items()} | {
-            "G": Parameter(shape=(dim, dim))
+        return {
+            "A": Parameter(shape=(dim * (dim + 1) // 2,), rows="all"),  # one triangle of Aᵢ
+            "b": Parameter(shape=(dim,), rows="all"),
+            "n": Parameter(rows="all"),
+            "G": Parameter(shape=(dim, dim)),
         }
 
     @factored
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         own = client.counts
         p = self._solve(params, client, own, self.config["als.steps"])
-        first, second = np.triu_indices(len(p))
         upload = {
-            "A": Outer(own, p[first] * p[second]),
+            "A": Outer(own, outer_triangle(p)),
             "b": Outer(own, p),
             "n": own,
             "G": Outer(p, p),
@@ -72,7 +72,7 @@ class IALS(Solving):
         return params | {"p": p}, upload
 
     def item_step(self, Q: Array, sums: Params, shares: Array) -> Array:
-        (values, V) = spectrum(sums["G"])
+        values, V = spectrum(sums["G"])
         places = triangle_places(Q.shape[1])
 
         def step(item: tuple[Array, Array, Array, Array]) -> Array:

@@ -22,6 +22,7 @@ from fedjax_rec.engine import (
     Params,
     Star,
     take,
+    without,
 )
 from fedjax_rec.key import FromData, Key
 
@@ -65,9 +66,7 @@ class PerFedRec(FedMF):
             "private.lr_scale": 1.0,
             "private.weight_decay": 0.0,
         },
-        "tuned": {
-            name: x for name, x in LightGCN.presets["tuned"].items() if name not in ("model.name", "model.lr_scale")
-        }
+        "tuned": without(("model.name", "model.lr_scale"), LightGCN.presets["tuned"])
         | {"cluster.lr": 3.0, "cluster.pull": 0.02},
     }
 

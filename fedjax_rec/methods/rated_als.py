@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.nn.initializers import normal
 
@@ -83,9 +82,8 @@ class RatedALS(Method):
         ratings = self._scaled(client)
         p = self.personalise(params, client)["p"]
         x = _with_one(p)
-        first, second = np.triu_indices(len(x))
         upload = {
-            "A": Outer(own, x[first] * x[second]),
+            "A": Outer(own, als.outer_triangle(x)),
             "b": Outer(own * (ratings - params["mean"] - p[-1]), x),
             "totals": jnp.stack([own @ ratings, own.sum()]),
         }
