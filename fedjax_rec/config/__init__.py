@@ -1,8 +1,8 @@
 """Layers of settings, merged and checked."""
 
-from .config import Config, Start, as_toml, reads_order, selection
+from .config import Config, Start, as_toml, selection
 from .guarantee import privacy_of, set_by_everyone
-from .keys import AUDIT_KEYS, KEYS, OF_FEDERATION
+from .keys import AUDIT_KEYS, INCIDENTAL, KEYS, OF_FEDERATION
 from .objects import imported
 from .resolver import (
     ConfigSource,

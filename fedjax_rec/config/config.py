@@ -204,7 +204,7 @@ class Config:
             model=self.model or Dot(),
             clients=clients,
             items=items,
-            compiled=tuple(sorted(item for item in settings.items() if item[0] not in traced)),
+            compiled=tuple(sorted(without(traced, settings).items())),
             schedules=self._schedules(),
             old_tables=self._old_tables(clients),
             probed=bool(self.probes),
@@ -235,7 +235,7 @@ class Config:
     def _settings(self) -> Layer:
         """The keys that the round reads. An "auto" key has its default, and a schedule its first value."""
         values = self.fixed | self.values | only(OPTIMIZER_KEYS, self.objects)
-        settings = {name: x for name, x in values.items() if name not in _OUTSIDE_THE_ROUND}
+        settings = without(_OUTSIDE_THE_ROUND, values)
         settings |= {name: float(self.keys[name].default) for name in self.automatic()}
         return settings | {name: float(schedule(0)) for name, schedule in self._schedules()}
 
@@ -253,11 +253,12 @@ class Config:
         """Enough past server tables that, but for one chance in a million, every local copy has its own."""
         if self.values.get("eval.table") != "local":
             return 0
-        share = max(round(self["participation"] * clients), 1) / clients
-        if self.parts.cohort is Poisson:
-            share = self["participation"]
-        if self.parts.cohort not in (Uniform, Poisson) or self.objects.keys() & {"network.chances", "participation"}:
+        cohort = self.parts.cohort
+        if cohort not in (Uniform, Poisson) or self.objects.keys() & {"network.chances", "participation"}:
             return self["rounds"]  # a client may be away for any time
+        share = self["participation"]
+        if cohort is Uniform:
+            share = max(round(share * clients), 1) / clients
         away = 1 if share == 1 else math.ceil(math.log(1e-6 / clients) / math.log1p(-share))
         return min(self["rounds"], away + self["network.delay"])
 
@@ -268,7 +269,11 @@ class Config:
         return 1.0 * ~data.forgotten if data.forgotten.any() else None
 
     def data_identity(self, data: Dataset) -> str:
-        return data.identity({"ratings", *self.bind(data).reads, *(["order"] if reads_order(self.values) else [])})
+        """The fingerprint of what this run reads of the data."""
+        reads = {"ratings", *self.bind(data).reads}
+        if "sequence.window" in self.values or self.values.get("client.half_life"):
+            reads.add("order")
+        return data.identity(reads)
 
     def own_parts(self) -> list[type]:
         return [part for part in self.parts.classes() if not is_ours(part)]
@@ -286,11 +291,6 @@ def selection(values: KeyValues) -> str:
     """The validation metric that picks the best round."""
     name = values["eval.select"]
     return name if name in RATING_METRICS else f"{name}@{as_list(values['eval.k'])[0]}"
-
-
-def reads_order(values: KeyValues) -> bool:
-    """Whether a run with these keys depends on the order of each user's items."""
-    return "sequence.window" in values or bool(values.get("client.half_life"))
 
 
 def as_toml(keys: KeyValues) -> str:

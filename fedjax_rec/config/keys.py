@@ -96,3 +96,4 @@ KEYS = (
 )
 KEYS |= {name: key for name, key in keys_of(RatedALS, *METHODS.values()).items() if name not in KEYS}
 KEYS |= AGGREGATION_KEYS | CALIBRATION_KEYS
+INCIDENTAL = [name for name, key in KEYS.items() if key.incidental]  # they change no result

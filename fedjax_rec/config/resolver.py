@@ -1,6 +1,5 @@
 """A run's complete configuration, from a preset, a file and the caller's keys, in rising order of rank."""
 
-import numbers
 import os
 import re
 import tomllib
@@ -183,7 +182,7 @@ def _overlaid(layers: Sequence[Layer]) -> Layer:
         noises = list(only(NOISE_KEYS, layer))
         if len(noises) > 1:
             raise InputError(f"Give {noises[0]} or {noises[1]}, not both: each sets the other.")
-        keys = {name: x for name, x in keys.items() if not (noises and name in NOISE_KEYS)} | layer
+        keys = (without(NOISE_KEYS, keys) if noises else keys) | layer
     return keys
 
 
@@ -258,12 +257,12 @@ def resolve_data(given: Layer) -> Layer:
             f"data.min_interactions must be at least 3, not {least}: each part of the split needs an item."
         )
     values = defaults(keys) | _OF_A_SPLIT.get(rule, {}) | checked
-    return {key: x for key, x in values.items() if rule == "time" or key != "data.minimums_count"}
+    return values if rule == "time" else without(["data.minimums_count"], values)
 
 
 def seed_list(seeds: int | Iterable[int], first: int) -> list[int]:
     """A count of seeds from `first` on, or the seeds themselves."""
-    if isinstance(seeds, numbers.Number | str) or not isinstance(seeds, Iterable):
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
         count = Key(1, "", least=1, most=100_000).check("seeds", seeds)
         seeds = range(first, first + count)
     checked = [KEYS["seed"].check("seed", seed) for seed in seeds]

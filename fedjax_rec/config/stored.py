@@ -5,8 +5,7 @@ from pathlib import Path
 
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Keys, KeyValues, Layer
-from fedjax_rec.storage import Identity, completed
-from fedjax_rec.storage.migrations import IMPLIED_OF_DATA
+from fedjax_rec.storage import IMPLIED_OF_DATA, Identity, completed
 
 from .config import Config
 from .objects import is_label
@@ -27,10 +26,10 @@ def inherited(stored: KeyValues, config: Config) -> Layer:
     """
     layer = {}
     for name, value in completed(stored, config.values).items():
-        applies = name in config.values or (name in config.keys and config.keys[name].optional)
+        key = config.keys.get(name)
+        applies = name in config.values or (key and key.optional)
         of_data = name.startswith("data.") and name not in IMPLIED_OF_DATA
-        incidental = name in config.keys and config.keys[name].incidental
-        if applies and not (of_data or incidental or name in _ROOTS or is_label(value)):
+        if applies and not (of_data or (key and key.incidental) or name in _ROOTS or is_label(value)):
             layer[name] = value
     return layer
 

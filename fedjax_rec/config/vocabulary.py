@@ -47,8 +47,10 @@ _METHODS = {
 
 def _ours(word: str, table: dict[str, str]) -> str | None:
     plain = re.sub(r"[-_ ]", "", word.lower())
-    found = (ours for ours, theirs in table.items() if plain in theirs.replace("_", "").split())
-    return next((f"Here, that is {ours}." for ours in found), None)
+    for ours, theirs in table.items():
+        if plain in theirs.replace("_", "").split():
+            return f"Here, that is {ours}."
+    return None
 
 
 def our_key(word: str) -> str | None:

@@ -140,13 +140,10 @@ def composed(earlier: Mapping[str, Any], own: dict[str, Any], outside: str) -> d
         return _none("No privacy guarantee: uploads carry noise, but the run that gave the start has no ε.")
     if any(earlier.get(terms) != own[terms] for terms in ("threat_model", "neighbouring")):
         return _none("No privacy guarantee: the ε of the run that gave the start holds on other terms.")
-    total = earlier["epsilon_total"] + own["epsilon_total"]
-    delta = earlier["delta"] + own["delta"]
-    one = max(earlier["epsilon_per_round"], own["epsilon_per_round"])
     both = own | {
-        "epsilon_per_round": one,
-        "epsilon_total": total,
-        "delta": delta,
+        "epsilon_per_round": max(earlier["epsilon_per_round"], own["epsilon_per_round"]),
+        "epsilon_total": earlier["epsilon_total"] + own["epsilon_total"],
+        "delta": earlier["delta"] + own["delta"],
         "epsilon_of_start": earlier["epsilon_total"],
     }
     return _stated(both, outside)
@@ -155,18 +152,17 @@ def composed(earlier: Mapping[str, Any], own: dict[str, Any], outside: str) -> d
 def brief_statement(privacy: Mapping[str, Any]) -> str:
     """The ε of a run that has one, without the guarantee's terms."""
     title = MECHANISMS[privacy["mechanism"]].title
-    sentences = _budget(title, privacy["epsilon_per_round"], privacy["epsilon_total"], privacy["delta"])
+    total = privacy["epsilon_total"]
+    spent = f"ε = {epsilon_text(privacy['epsilon_per_round'])} a round, {epsilon_text(total)} in all"
+    at_delta = f", at δ = {privacy['delta']:g}" if privacy["delta"] else ""
+    sentences = [f"{title} for all that a client sends: {spent}{at_delta}."]
+    if earlier := privacy.get("epsilon_of_start"):
+        sentences.append(f"Of that, the run that gave the start spent {epsilon_text(earlier)}.")
+    if total > WEAK_EPSILON:
+        sentences.append("So large an ε is no real guarantee.")
     if chance := privacy.get("sampling"):
         sentences.append(f"It is amplified at q = {chance:g}, which assumes secret sampling and a fixed denominator.")
-    if earlier := privacy.get("epsilon_of_start"):
-        sentences.insert(1, f"Of that, the run that gave the start spent {epsilon_text(earlier)}.")
     return " ".join(sentences)
-
-
-def _budget(title: str, one: float, total: float, delta: float) -> list[str]:
-    spent = f"{title} for all that a client sends: ε = {epsilon_text(one)} a round, {epsilon_text(total)} in all"
-    weak = ["So large an ε is no real guarantee."] if total > WEAK_EPSILON else []
-    return [spent + (f", at δ = {delta:g}." if delta else "."), *weak]
 
 
 def _none(statement: str) -> dict[str, Any]:

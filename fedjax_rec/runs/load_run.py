@@ -9,8 +9,7 @@ import flax.linen as nn
 from fedjax_rec.config import ConfigSource
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
-from fedjax_rec.storage import UNREADABLE
-from fedjax_rec.storage.migrations import epsilon_checked
+from fedjax_rec.storage import UNREADABLE, epsilon_checked
 
 from .planning import MethodSource, gather_layers, make_simulator
 from .results.by_client import ByClient

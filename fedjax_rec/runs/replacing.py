@@ -55,8 +55,8 @@ def settle(output: Output) -> None:
                 os.replace(new / name, folder / name)
 
 
-def settle_if_need_be(folder: Path) -> None:
-    """For a reader, which holds no lock."""
+def settle_for_reader(folder: Path) -> None:
+    """As `settle`, for a command that only reads, and so holds no lock yet."""
     if _is_unsettled(folder):
         with Output.locked(folder, wait=True) as output:
             settle(output)
@@ -68,11 +68,12 @@ def is_unreported(output: Output) -> bool:
 
 
 def reported(output: Output) -> None:
+    """Remove the mark of a committed replacement, once its command has finished."""
     shutil.rmtree(_within(output, COMMITTED), ignore_errors=True)
 
 
 def own_files(folder: Path) -> set[Path]:
-    """Those that a run has written, beside its checkpoints."""
+    """The files that a run has written, beside its checkpoints."""
     return {path for name in FILES for path in forms_of(folder / name) if os.path.lexists(path)}
 
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from fedjax_rec.config import (
     CONFIG,
+    INCIDENTAL,
     KEYS,
     Config,
     Start,
@@ -29,7 +30,7 @@ from fedjax_rec.key import Layer
 from fedjax_rec.storage import RUN, UNREADABLE, Identity, load_dataset, run_record
 
 from .planning import DataSource, open_data
-from .replacing import settle_if_need_be
+from .replacing import settle_for_reader
 from .results.files import DATA, START, read_history, read_summary
 
 _FREE = ("rounds", "eval.patience")  # beside the incidental keys, those that a resumed run may change
@@ -46,7 +47,7 @@ class StoredRun:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        settle_if_need_be(path)
+        settle_for_reader(path)
 
         def parsed(record: dict[str, Any]) -> StoredRun:
             record = run_record(record, partial(_keys_in_file, path))
@@ -136,7 +137,7 @@ class StoredRun:
     def continued(self, layers: Sequence[Layer]) -> Config:
         """The configuration with which to go on. Only its length may differ."""
         keys = self.identity.keys
-        free = {key: x for key, x in self.file_keys.items() if key in _FREE or (key in KEYS and KEYS[key].incidental)}
+        free = only([*_FREE, *INCIDENTAL], self.file_keys)
         config = self.same([free, *layers])
         if "privacy.epsilon_total" in keys and config["rounds"] != keys["rounds"]:
             RUN.refuse(

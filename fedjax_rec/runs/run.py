@@ -13,9 +13,7 @@ from fedjax_rec.engine import Simulator, State, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
 from fedjax_rec.reports.tables import to_csv
-from fedjax_rec.storage import RUN, Folder, Output, log, save_dataset
-from fedjax_rec.storage.migrations import same_value
-from fedjax_rec.storage.store import environment
+from fedjax_rec.storage import RUN, Folder, Output, environment, log, same_value, save_dataset
 
 from .planning import (
     DataSource,
@@ -100,9 +98,9 @@ def run_in(
     if output.mine and resume:
         settle(output)
     resumed = RUN.resumed(output, resume)
-    stored = resumed and StoredRun.read(resumed)
+    stored = StoredRun.read(resumed) if resumed else None
 
-    earlier, label = _earlier_run(merged(layers).get("init"), stored and stored.identity.keys.get("init"))
+    earlier, label = _earlier_run(merged(layers).get("init"), stored.identity.keys.get("init") if stored else None)
     layers = [*(without(["init"], layer) for layer in layers), {"init": label} if label else {}]
     config = stored.continued(layers) if stored else resolve(layers)
     check_no_audit(config)

@@ -67,9 +67,8 @@ def _digests(pieces: Mapping[str, Any]) -> dict[str, str]:
 
     def of(x: Any) -> str:
         package = _package(getattr(x, "func", x))
-        return hashlib.sha256(_text(x, _Walk("" if package == "optax" else package, changing)).encode()).hexdigest()[
-            :16
-        ]
+        walk = _Walk("" if package == "optax" else package, changing)
+        return hashlib.sha256(_text(x, walk).encode()).hexdigest()[:16]
 
     for x in pieces.values():  # a first walk finds what any of the code changes
         of(x)

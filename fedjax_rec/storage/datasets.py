@@ -29,10 +29,8 @@ def save_dataset(data: Dataset, file: BinaryIO) -> None:
             facts[name] = {"columns": columns, "further": features.further}
             for i, column in enumerate(features.columns):
                 arrays |= {f"{name}_{i}_{field}": x for field, x in column.arrays().items()}
-    arrays["facts"] = np.frombuffer(
-        json.dumps(facts | {"config": dict(data.config), "sampled": data.sampled, "id_names": data.id_names}).encode(),
-        np.uint8,
-    )
+    facts |= {"config": dict(data.config), "sampled": data.sampled, "id_names": data.id_names}
+    arrays["facts"] = np.frombuffer(json.dumps(facts).encode(), np.uint8)
     np.savez(file, **arrays)
 
 

@@ -96,20 +96,25 @@ def counterfactuals(
     first = next(iter(configs.values()))
     dataset = open_data(first.values, data)
     configs = {name: resolved.sized(dataset) for name, resolved in configs.items()}
-    for resolved in configs.values():
+    shapes = {}
+    for name, resolved in configs.items():
         check_new_run(resolved, dataset)
         check_memory(resolved, dataset)
-        if "p" not in resolved.bind(dataset).storage:
+        storage = resolved.bind(dataset).storage
+        if "p" not in storage:
             raise InputError(f"{resolved.method.name} has no user vector p whose path could be followed.")
-    shapes = {name: resolved.bind(dataset).storage["p"].declared.shape for name, resolved in configs.items()}
+        shapes[name] = storage["p"].declared.shape
     if len(set(shapes.values())) > 1:
         raise InputError(f"The variants' vectors p differ in length, so they have no distance: {shapes}.")
     size = 4 * len(configs) * first["rounds"] * dataset.users * first["model.dim"]
     if 2 * size > host_memory():
         raise InputError(f"The paths of p would take {size / 1e9:,.1f} GB. Use fewer rounds, variants or clients.")
+    results = {}
+    paths = {}
     with round_bar(len(configs) * first["rounds"], progress) as bar:
-        runs = {name: _follow(resolved, dataset, bar) for name, resolved in configs.items()}
-    return Counterfactuals({name: run[0] for name, run in runs.items()}, {name: run[1] for name, run in runs.items()})
+        for name, resolved in configs.items():
+            results[name], paths[name] = _follow(resolved, dataset, bar)
+    return Counterfactuals(results, paths)
 
 
 def _resolve_variant(layers: list[Layer], variant: Layer) -> Config:

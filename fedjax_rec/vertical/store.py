@@ -14,8 +14,7 @@ import numpy as np
 
 from fedjax_rec.config import CONFIG, as_toml, unedited
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import VERTICAL, Identity, Output, checkpoints, leaf_name
-from fedjax_rec.storage.store import environment
+from fedjax_rec.storage import VERTICAL, Identity, Output, checkpoints, environment, leaf_name
 
 from .features import Samples, Slots
 from .federation import Federation
@@ -37,7 +36,7 @@ def read_record(path: Path) -> dict[str, Any]:
 
 def save(federation: Federation, path: Path) -> None:
     trainer = federation.trainer
-    (last, before_joins, _) = federation.training
+    last, before_joins, _ = federation.training
     output = Output(path)
     generation = VERTICAL.read(path)["generation"] + 1 if output.has(VERTICAL.record) else 1
     named = {f"before-join-{i + 1}": at for i, at in enumerate(before_joins)} | {"model": last}

@@ -72,7 +72,6 @@ def refitted(sim: Simulator, shared: Params, kept: Params, rng: Array) -> State:
     """
     state = jit_by_work(Simulator.init, 0)(sim, rng)
     sampler = only([Sampler.entry], kept)
-    sampler = jax.tree.map(_lengthened, sampler, only(sampler, state.kept))
     state = replace(state, shared=_overlaid(state.shared, shared), kept=_overlaid(state.kept, sampler))
     work = sim.rows * row_bytes(sim.plan.storage) * _ROUNDS
     return jit_by_work(_train_clients, work)(sim, state) if _learns(sim.plan, sim.rosters[0].fitted) else state
@@ -85,14 +84,12 @@ def _learns(plan: Plan, fitted: Collection[str] = ()) -> bool:
     return bool(storage.trained(shared=False) or unfitted or plan.old_tables)
 
 
-def _lengthened(x: Array, like: Array) -> np.ndarray:
-    """With zeros for the items that only their features name."""
-    return np.pad(x, [(0, b - a) for a, b in zip(x.shape, like.shape, strict=True)]) if x.ndim else np.asarray(x)
-
-
 def _overlaid(own: Params, given: Params) -> Params:
-    def placed(x: jax.Array, like: jax.Array) -> jax.Array:
-        return jax.device_put(np.asarray(x), like.sharding)
+    """`own` with the `given` arrays in it. Those get rows of zeros for the items that only their features name."""
+
+    def placed(x: Array, like: Array) -> Array:
+        missing = [(0, more) for more in np.subtract(like.shape, x.shape).clip(0)]
+        return jax.device_put(np.pad(x, missing) if x.shape != like.shape else np.asarray(x), like.sharding)
 
     return jax.tree.map(placed, own | given, own)
 
@@ -118,11 +115,9 @@ def _if_finite(plan: Plan, rosters: tuple[Roster, ...], new: ClientState, old: C
     def slots_of(x: Any) -> Any:
         """The client of each entry of the first axis."""
         slots = jnp.arange(roster.slots)
-        return (
-            replace(x, blocks=roster.spans[x.of].owners(), tail=None if x.tail is None else slots)
-            if is_ragged(x)
-            else slots
-        )
+        if is_ragged(x):
+            return replace(x, blocks=roster.spans[x.of].owners(), tail=None if x.tail is None else slots)
+        return slots
 
     owners = jax.tree.map(slots_of, new, is_leaf=is_ragged)
     faults = jnp.zeros(roster.slots, int)

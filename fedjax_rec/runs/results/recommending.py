@@ -44,16 +44,17 @@ class Recommender:
 
     def for_everyone(self, k: int) -> pd.DataFrame:
         data = self._whole
-        (sim, state) = self._everyone
+        sim, state = self._everyone
         items, scores = Evaluator(sim, EvaluationSet.everyone(data), data.users).top(sim, state, k)
         users, places = np.nonzero(items < data.items)
-        columns = (
-            data.user_ids[~data.forgotten][users],
-            places + 1,
-            data.item_ids[items[users, places]],
-            scores[users, places],
+        return pd.DataFrame(
+            {
+                "user": data.user_ids[~data.forgotten][users],
+                "rank": places + 1,
+                "item": data.item_ids[items[users, places]],
+                "score": scores[users, places],
+            }
         )
-        return pd.DataFrame(dict(zip(("user", "rank", "item", "score"), columns, strict=True)))
 
     def for_newcomer(self, items: Iterable[object], k: int) -> pd.DataFrame:
         """`items` has the oldest first."""
@@ -64,26 +65,27 @@ class Recommender:
         if not ids:
             raise InputError("Name at least one item.")
         nothing = ItemLists.empty(1)
+        order = np.argsort(numbers)
         alone = Dataset(
             user_ids=np.array([""], object),
             item_ids=self._whole.item_ids,
-            train=ItemLists.from_pairs(np.zeros(len(ids), int), np.sort(numbers), 1),
+            train=ItemLists.from_pairs(np.zeros(len(ids), int), numbers[order], 1),
             validation=nothing,
             test=nothing,
-            order=None if self.data.order is None and self.data.whole_order is None else np.argsort(numbers),
-            ratings=self._own_ratings(items, ids)[np.argsort(numbers)] if self._plan.task.rated else None,
+            order=None if self.data.order is None and self.data.whole_order is None else order,
+            ratings=self._own_ratings(items, ids)[order] if self._plan.task.rated else None,
         )
         return self._best(self.scores_of_newcomers(alone), numbers, k)
 
     def scores_of_newcomers(self, newcomers: Dataset) -> jax.Array:
         """`[users, items]`, for the users of another data set, who learn from its training part."""
         newcomers = replace(newcomers, item_ids=self._whole.item_ids)
-        sim = clients_alone(self._plan, newcomers, self.data, _roomy(newcomers.train.sizes.max()))
+        sim = clients_alone(self._plan, newcomers, self.data, _size_class_for(newcomers.train.sizes.max()))
         storage = sim.plan.storage
         # What the server would hold for a newcomer starts as the parameter that it is a copy of.
         sources = {name: kind.declared.copy_of for name, kind in storage.records.items() if kind.declared.copy_of}
-        records = {name: for_each(newcomers.users, self._shared[source]) for name, source in sources.items()}
-        state = self._fitted(sim, only(storage.shared, self._shared) | records)
+        records = {name: for_each(newcomers.users, self.state.shared[source]) for name, source in sources.items()}
+        state = self._fitted(sim, only(storage.shared, self.state.shared) | records)
         return sim.scores(state, np.arange(newcomers.users))
 
     def _own_ratings(self, items: Iterable[object], ids: list[str]) -> np.ndarray:
@@ -106,18 +108,6 @@ class Recommender:
     def _is_as_trained(self) -> bool:
         return not self.data.has_held_out and self._whole.items == self.data.items
 
-    @cached_property
-    def _shared(self) -> Params:
-        """The server's parameters, with rows of zeros for the items that only their features name."""
-        more = self._whole.items - self.data.items
-
-        def longer(name: str, x: jax.Array) -> np.ndarray:
-            axis = int(self._plan.storage[name].per_client)
-            return np.pad(x, [(0, more * (i == axis)) for i in range(x.ndim)])
-
-        shared = self.state.shared
-        return {name: longer(name, x) if self._plan.storage[name].by_item else x for name, x in shared.items()}
-
     @property
     def _fits(self) -> bool:
         return overrides(self.config.method, "fit")
@@ -134,9 +124,9 @@ class Recommender:
 
     def _refitted(self, members: np.ndarray | None) -> tuple[Simulator, State]:
         """Those users or all, after they have trained on their whole histories."""
-        bounds = [] if members is None else _roomy(self._whole.train.sizes[members].max())
+        bounds = [] if members is None else _size_class_for(self._whole.train.sizes[members].max())
         sim = clients_alone(self._plan, self._whole, self.data, bounds, members)
-        return sim, self._fitted(sim, self._shared)
+        return sim, self._fitted(sim, self.state.shared)
 
     def _fitted(self, sim: Simulator, shared: Params) -> State:
         return refitted(sim, shared, self.state.kept, jax.random.key(self.config["seed"]))
@@ -153,6 +143,6 @@ def latest_of(ids: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(reversed(list(ids))))[::-1]
 
 
-def _roomy(history: int) -> list[int]:
+def _size_class_for(history: int) -> list[int]:
     """One size class, rounded up to a power of two, so that a loop over users compiles only a few times."""
     return [max(2 ** int(history - 1).bit_length(), 16)]

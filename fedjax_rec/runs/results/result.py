@@ -1,5 +1,6 @@
 """What a run gives back."""
 
+import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -50,9 +51,7 @@ class Note(NamedTuple):
 
 def with_null(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """For JSON, which has no NaN."""
-    return {
-        name: with_null(x) if isinstance(x, Mapping) else x if math.isfinite(x) else None for name, x in metrics.items()
-    }
+    return json.loads(json.dumps(metrics), parse_constant=lambda _: None)
 
 
 def with_nan(metrics: Mapping[str, Any]) -> dict[str, Any]:
@@ -277,7 +276,11 @@ class Result(Report):
     def _warnings(self) -> list[str]:
         if self.status == "untrained":
             return [_UNTRAINED]
-        return [] if self.status == "ok" else [self._divergence()]
+        if self.status == "ok":
+            return []
+        cause = describe_divergence(self.divergence, len(self.history), self.resolved, self.data)
+        kept = f" The metrics and the weights are those of round {self.best_round}." if self.best_round else ""
+        return [cause + kept]
 
     def _remarks(self) -> Iterator[Note]:
         """The most pressing first."""
@@ -323,8 +326,7 @@ class Result(Report):
     def _left_at_defaults(self) -> str:
         """The keys that the preset leaves to validation, and that were not given."""
         config = self.resolved
-        automatic = [key for key, x in config.preset.items() if x == "auto"]
-        return " and ".join(key for key in automatic if key not in config.given)
+        return " and ".join(key for key, x in config.preset.items() if x == "auto" and key not in config.given)
 
     def _forgetting(self) -> str:
         count = self._forgotten
@@ -402,7 +404,3 @@ class Result(Report):
             return self.privacy["statement"]
         outside = " Raw validation items chose the round, outside that ε." if self.resolved.validation_chooses else ""
         return brief_statement(self.privacy) + outside
-
-    def _divergence(self) -> str:
-        note = describe_divergence(self.divergence, len(self.history), self.resolved, self.data)
-        return f"{note} The metrics and the weights are those of round {self.best_round}." if self.best_round else note

@@ -13,8 +13,7 @@ import numpy as np
 from fedjax_rec.config import Start
 from fedjax_rec.data import Dataset, ItemLists
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import Arrays, to_arrays
-from fedjax_rec.storage.migrations import epsilon_checked
+from fedjax_rec.storage import Arrays, epsilon_checked, to_arrays
 
 from ..results.result import Result
 from ..resume import StoredRun

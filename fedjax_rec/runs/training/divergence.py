@@ -40,23 +40,23 @@ def state_before(round: int, advance: Advance, at_once: int, first: State, best:
 def diagnose(sim: Simulator, data: Dataset, advance: Advance, before: State, at_first: float) -> Divergence:
     """The round from `before` diverges. `at_first` is the `largest` value of the run's first state."""
     after, _ = advance(copied(before), 1)
-    bar = _GROWTH * max(at_first, 1)
+    threshold = _GROWTH * max(at_first, 1)
     reached = largest(before)
-    spoilt = _spoilt_on_server(before, after)
-    if reached < bar:
+    on_server = [name for name, x in after.shared.items() if not_finite(x) > not_finite(before.shared[name])]
+    if reached < threshold:
         reached = max(reached, _largest_before_overflow(advance, before, sim.hyper))
     found = Divergence(
         round=int(before.round) + 1,
-        stage="server" if spoilt else "score",
-        parameter=", ".join(spoilt),
-        grew_to=reached if reached >= bar else None,
+        stage="server" if on_server else "score",
+        parameter=", ".join(on_server),
+        grew_to=reached if reached >= threshold else None,
     )
-    culprits = sorted(_culprits(sim, before), key=lambda culprit: culprit[0])
-    if not culprits:
+    diverged = list(_diverged_clients(sim, before))
+    if not diverged:
         return found
-    number, stage, parameter = culprits[0]
+    number, stage, parameter = min(diverged)
     user = str(data.user_ids[number]) if number < data.users else None
-    return replace(found, stage=stage, parameter=parameter, user=user, number=number, clients=len(culprits))
+    return replace(found, stage=stage, parameter=parameter, user=user, number=number, clients=len(diverged))
 
 
 def largest(state: State) -> float:
@@ -67,10 +67,6 @@ def largest(state: State) -> float:
 def _largest(tree: Any) -> jax.Array:
     leaves = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
     return jnp.array([0, *(jnp.where(jnp.isfinite(x), jnp.abs(x), 0).max(initial=0) for x in leaves)]).max()
-
-
-def _spoilt_on_server(before: State, after: State) -> list[str]:
-    return [name for name, x in after.shared.items() if not_finite(x) > not_finite(before.shared[name])]
 
 
 def _largest_before_overflow(advance: Advance, before: State, hyper: Hyper) -> float:
@@ -91,7 +87,7 @@ def _largest_before_overflow(advance: Advance, before: State, hyper: Hyper) -> f
     return found
 
 
-def _culprits(sim: Simulator, before: State) -> Iterator[tuple[int, str, str]]:
+def _diverged_clients(sim: Simulator, before: State) -> Iterator[tuple[int, str, str]]:
     """For each client with a number that is not finite: the client's number, the first such stage, and its names."""
     work = sim.rows * row_bytes(sim.plan.storage)
     numbers = [roster.data.number for roster in sim.rosters]

@@ -9,7 +9,7 @@ import pandas as pd
 from fedjax_rec.config import privacy_of
 from fedjax_rec.evaluation.metrics import baseline_of
 from fedjax_rec.evaluation.ranking import measured
-from fedjax_rec.storage.store import environment
+from fedjax_rec.storage import environment
 
 from ..results.result import Result
 from ..results.traffic import clipping

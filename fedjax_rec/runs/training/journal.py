@@ -23,7 +23,7 @@ from ..results.by_client import ByClient
 from ..results.files import ROUNDS
 
 CHECKPOINTS = "checkpoints"
-_TRAINING_PER_SAVING = 20
+_TRAINING_PER_SAVING = 20  # under `checkpoint.every=0`, training takes this many times as long as saving
 
 
 class Interrupted(KeyboardInterrupt):

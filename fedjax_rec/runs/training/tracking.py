@@ -113,7 +113,7 @@ class Tracker:
         self._patience_from = max(population.first_round() for population in plan.populations)
 
     def resume(self, sim: Simulator, journal: Journal) -> None:
-        """Go on from the journal's checkpoint, if it has one. A stopped run goes on unless its patience is spent."""
+        """Go on from the journal's checkpoint, if it has one. A stopped run goes on unless it is out of patience."""
         self._journal = journal
         self.resumed, self.progress = journal.restore(sim)
         if not self.resumed:
@@ -179,7 +179,7 @@ class Tracker:
             progress.validation = scores
 
     def end(self, last: State, compile_s: float) -> None:
-        """Validate the last round, if that is still to do. No checkpoint holds that, as a longer run would not."""
+        """Validate the last round if it has not been. No checkpoint records this, because a longer run skips it."""
         progress = self.progress
         done = progress.rounds
         pending = done % self.config["eval.every"] or (self.config.gives_last_round and progress.best_round != done)

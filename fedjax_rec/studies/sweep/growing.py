@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fedjax_rec.config import KEYS, Config, data_part, inherited, same_preset
 from fedjax_rec.data import FEATURE_KEYS, reads_of
+from fedjax_rec.engine import only, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
-from fedjax_rec.storage import SWEEP, Identity, completed, short_label
-from fedjax_rec.storage.migrations import IMPLIED_OF_DATA
+from fedjax_rec.storage import IMPLIED_OF_DATA, SWEEP, Identity, completed, short_label
 
 from .grid import Design
 from .store import Outline
@@ -27,20 +28,18 @@ def stored_keys(stored: Outline, design: Design, name: str, point: Layer, config
     sources = [case for case in cases if case[0] == name][-1:] or [case for case in cases if case[0] in design.named]
     layer: Layer = {}
     for own, keys in sources:
-        passed_over = {*stored.keys, *(design.named[own] if own != name else ())}
-        varied = [key for key in (*point, *design.named[name], *design.named[own]) if key.startswith("data.")]
-        if any(keys.get(key) != config.values.get(key) for key in varied):  # its rates suit another size
-            passed_over |= set(config.scaled)
-        if "client.loss" in (*point, *design.named[name]) and keys.get("client.loss") != config.values.get(
-            "client.loss"
-        ):
-            passed_over.add("client.negative_weight")
-        layer |= {key: x for key, x in inherited(keys, config).items() if key not in passed_over}
+        excluded = {*stored.keys, *(design.named[own] if own != name else ())}
+        given = {*point, *design.named[name]}
+        differing = {key for key in (*given, *design.named[own]) if keys.get(key) != config.values.get(key)}
+        if any(key.startswith("data.") for key in differing):  # its rates suit another size
+            excluded.update(config.scaled)
+        if "client.loss" in given & differing:
+            excluded.add("client.negative_weight")
+        layer |= without(excluded, inherited(keys, config))
     if not sources:
-        common = inherited(stored.settings[0], config)
-        layer = {key: common[key] for key in _OF_ANY_METHOD if key in common and key not in stored.keys}
+        first = without(stored.keys, only(_OF_ANY_METHOD, inherited(stored.settings[0], config)))
         everyone = [completed(keys, ()) for keys in stored.settings]
-        layer = {key: x for key, x in layer.items() if all(keys.get(key) == x for keys in everyone)}
+        layer = {key: x for key, x in first.items() if all(keys.get(key) == x for keys in everyone)}
     return layer
 
 
@@ -48,19 +47,16 @@ def grown(path: Path, stored: Outline, asked: Outline, design: Design) -> tuple[
     """The stored outline with the new settings, and the place in it of each setting that was asked for."""
     keys = list(dict.fromkeys(stored.keys + asked.keys))
 
-    def points(outline: Outline, short: bool) -> list[str]:
-        values = (
-            [setting.get(key, KEYS[key].default if key in KEYS else None) for key in keys]
-            for setting in outline.settings
-        )
-        return [
-            str([name, [short_label(x) if short else x for x in own]])
-            for name, own in zip(outline.names, values, strict=True)
-        ]
+    def points(outline: Outline) -> Iterator[list[Any]]:
+        for name, setting in zip(outline.names, outline.settings, strict=True):
+            yield [name, *(setting.get(key, KEYS[key].default if key in KEYS else None) for key in keys)]
 
-    known = {point: i for i, point in enumerate(points(stored, False))}
-    without_code = {point: i for point, i in known.items() if not stored.code[i]}
-    places = [known.get(a, without_code.get(b)) for a, b in zip(points(asked, False), points(asked, True), strict=True)]
+    known = {str(point): i for i, point in enumerate(points(stored))}
+    without_code = {point: i for point, i in known.items() if not stored.code[i]}  # format 1, with shorter labels
+    places = [
+        known.get(str([name, *values]), without_code.get(str([name, *map(short_label, values)])))
+        for name, *values in points(asked)
+    ]
     if asked.inspection != stored.inspection:
         SWEEP.refuse(path, f"it was made by `{stored.inspection or 'sweep'}`, not `{asked.inspection or 'sweep'}`")
     for old, new, free in _must_agree(stored, asked, places, design, keys):
@@ -88,7 +84,7 @@ def _must_agree(
             yield _code(old, keys), _code(alike[0], keys), ()
         if name in design.named:
             with suppress(InputError):  # a value that was an object, and is not given again
-                again = design.resolve(name, {key: old.keys[key] for key in keys if key in old.keys})
+                again = design.resolve(name, only(keys, dict(old.keys)))
                 yield replace(old, data=None), Identity(again.values), (*_FREE, *again.scaled)
 
     def reading(identity: Identity) -> str:
@@ -104,5 +100,5 @@ def _code(identity: Identity, varied: list[str]) -> Identity:
     """Its code alone, less the objects that are values of the grid."""
     code = dict(identity.code)
     if "contents" in code:
-        code["contents"] = {name: x for name, x in code["contents"].items() if name not in varied}
+        code["contents"] = without(varied, code["contents"])
     return Identity({}, code)

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fedjax_rec.config import CONFIG, KEYS, Config, unedited, value_of
+from fedjax_rec.config import CONFIG, INCIDENTAL, KEYS, Config, unedited, value_of
 from fedjax_rec.engine import without
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.groups import Trait
@@ -28,10 +28,9 @@ from fedjax_rec.runs.results.files import (
     stored_traits,
 )
 from fedjax_rec.runs.results.result import Result
-from fedjax_rec.storage import SWEEP, UNREADABLE, Identity, Output, sweep_record, with_totals
-from fedjax_rec.storage.migrations import LATER_KEYS
+from fedjax_rec.storage import LATER_KEYS, SWEEP, UNREADABLE, Identity, Output, sweep_record, with_totals
 
-_TELLING = ("method", "data.source", "protocol", "eval.select", "eval.context", "eval.items")
+_COLUMNS_IF_VARIED = ("method", "data.source", "protocol", "eval.select", "eval.context", "eval.items")
 
 RunId = tuple[int, int]  # the setting's place in the grid, and the seed
 
@@ -62,7 +61,9 @@ class Outline:
     @cached_property
     def columns(self) -> list[str]:
         """What tells the settings apart in a table."""
-        differing = [key for key in _TELLING if len({str(value_of(key, setting)) for setting in self.settings}) > 1]
+        differing = [
+            key for key in _COLUMNS_IF_VARIED if len({str(value_of(key, setting)) for setting in self.settings}) > 1
+        ]
         return list(dict.fromkeys([*(["name"] if any(self.names) else []), *self.keys, *differing]))
 
     def point(self, setting: int) -> dict[str, Any]:
@@ -75,16 +76,16 @@ class Outline:
 
     @cached_property
     def ids(self) -> list[str]:
-        """A word for each setting, which is the same in any sweep that has it."""
+        """A hash of each setting, which is the same in any sweep that has the setting."""
 
-        def word(name: str, identity: Identity) -> str:
-            keys = {k: x for k, x in identity.keys.items() if k != "seed" and not (k in KEYS and KEYS[k].incidental)}
+        def hashed(name: str, identity: Identity) -> str:
+            keys = without(["seed", *INCIDENTAL], dict(identity.keys))
             keys = {k: x for k, x in keys.items() if k not in LATER_KEYS or x != KEYS[k].default}
             code = identity.code.get("contents") or identity.code.get("digests") or None
             text = json.dumps([name, keys, identity.data, code], sort_keys=True)
             return "s" + hashlib.sha256(text.encode()).hexdigest()[:11]
 
-        return list(map(word, self.names, self.identities()))
+        return list(map(hashed, self.names, self.identities()))
 
     def identities(self) -> list[Identity]:
         return list(map(Identity, self.settings, self.code, self.fingerprints))
@@ -119,8 +120,12 @@ class Record:
         curve = rows.filter(regex="^(round|seconds|bytes_uploaded|val_.*)$").dropna(thresh=4)
         popularity = None
         if "popularity_rank" in columns:
-            popularity = replace(ranks, sampled=columns["popularity_rank"], full=columns["popularity_full_rank"])
-            popularity = replace(popularity, predictions=columns.get("biases_prediction"))
+            popularity = replace(
+                ranks,
+                sampled=columns["popularity_rank"],
+                full=columns["popularity_full_rank"],
+                predictions=columns.get("biases_prediction"),
+            )
         activity = columns["history"][np.diff(ranks.users, prepend=-1) != 0]
         return cls(summary, ranks, activity, curve, popularity, stored_traits(columns))
 

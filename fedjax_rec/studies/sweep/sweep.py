@@ -1,6 +1,7 @@
 """`fr.sweep` and `fr.load_sweep`."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -110,11 +111,16 @@ def run_sweep(
     seeds = seed_list(seeds, configs[0]["seed"])
     files = _open_files([covering([configs[i] for i in group]) for group in compile_groups(configs)], data, inspection)
     configs = [config.sized(files.get(data_keys(config))) for config in configs]
-    fingerprints = [c.data_identity(files[data_keys(c)]) if data_keys(c) in files else None for c in configs]
-    code = [config.identity().code for config in configs]
-    names = [setting.name for setting in design.settings]
-    values = [config.values for config in configs]
-    outline = Outline(design.keys, names, values, fingerprints, code, seeds, inspection.name if inspection else "")
+    identities = [config.identity(files.get(data_keys(config))) for config in configs]
+    outline = Outline(
+        keys=design.keys,
+        names=[setting.name for setting in design.settings],
+        settings=[config.values for config in configs],
+        fingerprints=[identity.data for identity in identities],
+        code=[identity.code for identity in identities],
+        seeds=seeds,
+        inspection=inspection.name if inspection else "",
+    )
     places = list(range(len(configs)))
     records = {}
     if resumed and stored:
@@ -136,9 +142,8 @@ def run_sweep(
             if not any(to_run):
                 continue
             cover = covering([configs[i] for group in family for i in group])
-            datasets = [
-                files.get(data_keys(configs[group[0]])) or open_data(configs[group[0]].values, data) for group in family
-            ]
+            firsts = [configs[group[0]] for group in family]
+            datasets = [files.get(data_keys(config)) or open_data(config.values, data) for config in firsts]
             sims = simulators(cover, datasets, runs=len(family[0]) * len(seeds))
             for runs, dataset, sim in zip(to_run, datasets, sims, strict=True):
                 for run, result in _train_group(sim, runs, cover, dataset, together, bar) if runs else ():
@@ -221,9 +226,9 @@ def _train_group(
 ) -> Iterator[tuple[RunId, Result]]:
     """Train runs that share one simulator, in batches of one size, so that the round compiles once."""
     evaluators = Evaluators(sim, data, list(runs.values()))
-    schedules: dict[tuple[int, int], list[RunId]] = {}
+    schedules = defaultdict(list)
     for run, config in runs.items():
-        schedules.setdefault((config["rounds"], config["eval.every"]), []).append(run)
+        schedules[config["rounds"], config["eval.every"]].append(run)
     size = _batch_size(sim, cover, data, min(map(len, schedules.values())), together)
     for alike in schedules.values():
         for start in range(0, len(alike), size):

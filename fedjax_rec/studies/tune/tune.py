@@ -11,7 +11,7 @@ import pandas as pd
 
 from fedjax_rec.config import CONFIG, KEYS, Config, ConfigSource, inherited, merged, resolve, same_preset
 from fedjax_rec.data import FEATURE_KEYS, NOTHING_HELD_OUT, Dataset
-from fedjax_rec.engine import only
+from fedjax_rec.engine import only, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import direction
 from fedjax_rec.key import LARGEST_WHOLE, Key, Layer
@@ -114,7 +114,7 @@ def tune(
         )
     layers = gather_layers(method, data, config, keys)
     given = merged(layers)
-    layers = [{key: x for key, x in layer.items() if key != "space"} for layer in layers]
+    layers = [without(["space"], layer) for layer in layers]
     with Output.locked(out, resume, wait=resume) as output:
         resumed = TUNING.resumed(output, resume)
         stored = TUNING.read(resumed, tuning_record) if resumed else {}
@@ -125,7 +125,7 @@ def tune(
         base, dataset = loaded(resolve(layers), data, new=not stored)
         if not dataset.has_held_out:
             raise InputError(NOTHING_HELD_OUT)
-        layers = [{key: base[key] for key in base.scaled}, *layers]  # a trial's other rates stay as they were sized
+        layers = [only(base.scaled, base.values), *layers]  # a trial's other rates stay as they were sized
         if space is None:
             space = given.get("space", stored["space"] if stored else default_space(base, given))
         axes = parse_space(space, layers)
@@ -134,9 +134,8 @@ def tune(
             _check_resumable(resumed, stored, record)
         else:
             TUNING.write(output, record)
-    first = {key: base[key] for key in axes if key in base.values}
     with output.writing():
-        study = Study(output.path, axes, first, base["seed"], base["rounds"])
+        study = Study(output.path, axes, only(axes, base.values), base["seed"], base["rounds"])
 
     run = _Trials([*layers, {"seed": record["search_seed"]}], axes, dataset, seeds)
     trials = study.limit(trials)
@@ -215,7 +214,7 @@ class _Trials:
         ]
 
     def __call__(self, trial: Any, values: Layer, bar: After) -> tuple[float, dict[str, Any], bool]:
-        """Its score, its row of the table, and whether it was stopped for being poor."""
+        """Its score, its row of the table, and whether it was pruned."""
         try:
             config = resolve([*self._layers, values])
             check_new_run(config, self._data)
@@ -227,21 +226,23 @@ class _Trials:
             sim = make_simulator(cover, self._data, runs=self._seeds)
             self._last = config, sim, Evaluators(sim, self._data, [config] * self._seeds)
         _, sim, evaluators = self._last
-        poor: list[int] = []
+        pruned = False
 
         def judge(row: dict[str, float]) -> bool:
+            nonlocal pruned
             if (score := row.get(f"val_{config.selection}")) is not None:
                 trial.report(direction(config.selection) * score, row["round"])
-                poor.extend([1] if row["round"] < config["rounds"] and trial.should_prune() else [])
-            return bool(poor)
+                if row["round"] < config["rounds"] and trial.should_prune():
+                    pruned = True
+            return pruned
 
         run = Tracker(sim, config, evaluators)
         train(sim, [run], [calling(judge, every=0), bar])
         progress = run.progress
-        facts = {"status": "pruned" if poor and not progress.diverged else progress.status}
+        facts = {"status": "pruned" if pruned and not progress.diverged else progress.status}
         found = {"rounds_run": len(progress.rows), "best_round": progress.best_round} | choose_automatic(run)
         scores = {f"val_{name}": x for name, x in progress.validation.items()}
-        return _NO_SCORE if progress.diverged else config.merit(progress.validation), facts | found | scores, bool(poor)
+        return _NO_SCORE if progress.diverged else config.merit(progress.validation), facts | found | scores, pruned
 
 
 def _warnings(space: Space, values: Layer, facts: dict[str, Any], config: Config) -> list[str]:
