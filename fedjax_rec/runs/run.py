@@ -31,8 +31,7 @@ from .results.by_client import CLIENTS
 from .results.files import DATA, RESULT_FILES, START, save_result
 from .results.result import Result
 from .resume import StoredRun
-from .starting.checks import start_from
-from .starting.earlier import Earlier
+from .starting import Earlier, start_from
 from .training.ending import result_of
 from .training.journal import Journal, deferred
 from .training.loop import After, Callback, calling, round_bar, train

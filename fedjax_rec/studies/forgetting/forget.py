@@ -1,4 +1,4 @@
-"""`fr.forget`."""
+"""`fr.forget`, and the keys that each strategy gives the run without the users."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,9 +8,12 @@ import flax.linen as nn
 import jax
 
 from fedjax_rec.config import KEYS, Config, ConfigSource, as_probes, merged
+from fedjax_rec.data import Dataset
 from fedjax_rec.data.forgetting import Erasure
+from fedjax_rec.engine import only, without
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key, Layer
+from fedjax_rec.key import Key, Layer, Scaled
+from fedjax_rec.noise.accounting import NOISE_KEYS
 from fedjax_rec.runs import replacing
 from fedjax_rec.runs.load_run import check_result_or_folder, given_again, load_run
 from fedjax_rec.runs.planning import MethodSource, check_memory
@@ -18,16 +21,17 @@ from fedjax_rec.runs.results.files import SKEW_FILES
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.resume import StoredRun
 from fedjax_rec.runs.run import train_and_save
-from fedjax_rec.runs.starting.earlier import Earlier
+from fedjax_rec.runs.starting import Earlier, inherited_from
 from fedjax_rec.runs.training.journal import Interrupted
 from fedjax_rec.storage import Folder, Output, log
 from fedjax_rec.theory import Gamma, Skew
 
 from ..skew import SkewReport
-from . import strategies
 from .other_files import check_other_files
 
 Users = str | int | Iterable[object]
+STRATEGIES = ("exact", "warm")
+_WARM_SHARE = 0.1  # of the rounds
 
 
 def forget(
@@ -61,7 +65,7 @@ def forget(
         >>> fr.forget(result, data.user_ids[:2]).test
     """
     ids = as_ids(users)
-    Key("exact", choices=strategies.STRATEGIES).check("strategy", strategy)
+    Key("exact", choices=STRATEGIES).check("strategy", strategy)
     if rounds is not None:
         rounds = KEYS["rounds"].check("rounds", rounds)
         if strategy == "exact":
@@ -72,9 +76,9 @@ def forget(
         erasure = Erasure.of(ids, run.data, start.trained_on if start else None)
         data = erasure.from_run(run.data)
         if strategy == "warm":
-            new = strategies.warm(run.resolved, Earlier.of(run), data, erasure, rounds)
+            new = _warm(run.resolved, Earlier.of(run), data, erasure, rounds)
         else:
-            new = strategies.exact(_as_long_as(run.resolved, run.status, len(run.history)), run.data, data)
+            new = _exact(_as_long_as(run.resolved, run.status, len(run.history)), run.data, data)
         return _without_start(train_and_save(Output(None), new, data, progress))
     layers = given_again(method, model, config)
     with Output.locked(run) as output:
@@ -116,9 +120,9 @@ def _in_folder(
     old = _as_long_as(stored.same([*layers, {"probes": probes}]), stored.summary().get("status"), stored.rounds_done())
     stored.check_epsilon(old, before)
     if strategy == "warm":
-        config = strategies.warm(old, Earlier.of(stored.path), data, erasure, rounds)
+        config = _warm(old, Earlier.of(stored.path), data, erasure, rounds)
     else:
-        config = strategies.exact(old, before, data)
+        config = _exact(old, before, data)
     check_memory(config, data, saved=True)
 
     try:
@@ -146,3 +150,38 @@ def _without_start(result: Result) -> Result:
     """Drop the parameters that the run started from, because they hold on to the data that had the users."""
     config = result.resolved
     return replace(result, resolved=replace(config, start=config.start and replace(config.start, parameters=None)))
+
+
+def _exact(config: Config, before: Dataset, after: Dataset) -> Config:
+    """The same run on the data `after`."""
+    if config.start:
+        raise InputError(
+            "This run started from another's parameters, which those users may have trained. Forget them there and "
+            "start this run again, or take the strategy warm. Nothing was erased."
+        )
+    return _resized(config, before, after).on_other_data(after)
+
+
+def _resized(config: Config, before: Dataset, after: Dataset) -> Config:
+    """The values that the preset took from the data are taken again, without the users and their items."""
+    preset = only(config.values, config.preset)
+    rules = {key: x for key, x in preset.items() if isinstance(x, Scaled)}
+    # A stored run with noise may have taken them from the real histories.
+    variants = config.values, without(NOISE_KEYS, config.values)
+    as_preset = [replace(config, scaled=rules, values=values).sized(before) for values in variants]
+    taken = {key: x for key, x in rules.items() if any(sized[key] == config[key] for sized in as_preset)}
+    return replace(config, scaled=taken).sized(after)
+
+
+def _warm(config: Config, earlier: Earlier, after: Dataset, erasure: Erasure, rounds: int | None) -> Config:
+    """A short run on the data `after`, from the best round's parameters, with the same scale of noise."""
+    if not config.method.federated:
+        raise InputError(f"{config['method']} is centralised, so it forgets only exactly. Nothing was erased.")
+    noise = only(["privacy.noise"], config.bind(earlier.data).config)
+    keys = without(NOISE_KEYS, config.values) if noise else config.values
+    rounds = rounds or max(round(_WARM_SHARE * config["rounds"]), 1)
+    length = {"rounds": rounds} | ({"server.anneal": float(rounds)} if config.values.get("server.anneal") else {})
+    new = replace(config, values=keys | noise | length | {"init": earlier.label}).on_other_data(after)
+    start = inherited_from(earlier, new, after)
+    note = f"Started from round {earlier.round} of the run that had the forgotten users."
+    return replace(new, start=replace(start, note=note, trained_on=erasure.from_start(start.trained_on)))

@@ -1,1 +1,0 @@
-"""Start a run from another's parameters."""
