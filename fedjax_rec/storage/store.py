@@ -102,7 +102,7 @@ class Store(NamedTuple):
             _warn_once(path)
 
     def refuse(self, path: Path, difference: str) -> NoReturn:
-        raise InputError(f"That is not the {self.noun} in {path}: {difference}.")
+        raise InputError(f"That is not the {self.noun.removeprefix('single ')} in {path}: {difference}.")
 
 
 RUN = Store("single run", "run.json", 4)

@@ -14,7 +14,7 @@ import numpy as np
 
 from fedjax_rec.config import CONFIG, as_toml, unedited
 from fedjax_rec.errors import InputError
-from fedjax_rec.storage import VERTICAL, Identity, Output, checkpoints, environment, leaf_name
+from fedjax_rec.storage import VERTICAL, Output, checkpoints, environment, leaf_name
 
 from .features import Samples, Slots
 from .federation import Federation
@@ -100,10 +100,8 @@ def _save_checkpoint(path: Path, at: Checkpoint, trainer: Trainer) -> None:
 def load(path: Path, record: dict[str, Any], samples: Samples) -> Federation:
     """`samples` may lack a party that is about to be erased."""
     for name, fingerprint in samples.fingerprints().items():
-        stored = record["fingerprints"][name]
-        VERTICAL.check(
-            path, Identity(data=f"{stored} for {name!r}"), Identity(data=f"{fingerprint} for {name!r}"), KEYS
-        )
+        if fingerprint != (stored := record["fingerprints"][name]):
+            raise InputError(f"That is not the data of {path}: {name!r} has fingerprint {fingerprint}, not {stored}.")
     slots = Slots(**record["slots"] | {"names": tuple(record["slots"]["names"])})
     trainer = Trainer(record["config"], samples, slots)
     *before_joins, last = (
