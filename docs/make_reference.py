@@ -52,6 +52,7 @@ NEEDS["fedrec"] = {"data.feedback": "ratings"}
 MEMBERS = {
     fr.Dataset: ["fingerprint", "touched", "ages", "ratings_of", "new_items", "summary"],
     fr.Key: [],
+    fr.Parameter: [],
     fr.tasks.Decoys: [],
     fr.tasks.Implicit: [],
     fr.tasks.NextItem: [],

@@ -22,6 +22,7 @@ class Buffered(Mean):
 
     name = "buffered"
     keys = {"server.buffer": Key(10.0, "the uploads that `buffered` waits for", least=1)}
+    tiled = True
     robust = True  # it weighs uploads unequally
     divides_by_expected = False
     keeps_guarantee = True  # each round's sum has its own noise, and no upload counts more than once in it
@@ -42,7 +43,7 @@ class Buffered(Mean):
             "sums": self.server.add(total["sums"], damped),
             "count": total["count"] if self._noise_by_lag else added["count"],
             "by_lag": add_rows(total["by_lag"], lags, 1.0 * self.server.honest(uploads)),
-            "arrived": total["arrived"] + (uploads.weight > 0).sum(),
+            "arrived": total["arrived"] + ((uploads.weight > 0) & uploads.first).sum(),
         }
 
     def conclude(self, total: Any, state: Any) -> tuple[Params, Any]:

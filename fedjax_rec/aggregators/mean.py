@@ -16,7 +16,7 @@ class Mean(Aggregator):
     A secret cohort's weight is unknown, so the expected one stands for it.
     """
 
-    keeps_guarantee = True
+    keeps_guarantee = tiled = True
     divides_by_expected = True
 
     def zero(self) -> Any:
@@ -28,7 +28,7 @@ class Mean(Aggregator):
         rows = total["rows"]
         return {
             "sums": self.server.add(total["sums"], uploads),
-            "weight": total["weight"] + uploads.weight.sum(),
+            "weight": total["weight"] + (uploads.weight * uploads.first).sum(),
             "count": total["count"] + self.server.honest(uploads).sum(),
             "rows": None if rows is None else add_rows(rows, uploads.ids, uploads.weight[:, None] * uploads.touched),
         }

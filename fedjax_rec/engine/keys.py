@@ -17,6 +17,13 @@ EVERY_RUN = {
         choices=("all", "new"),
     ),
     "devices": Key(0, "devices to use; 0 is all", most=4096, incidental=True),
+    "engine.tile": Key(
+        8,
+        "the positives in a tile; by default it follows the data, and 0 asks for size classes",
+        most=4096,
+        incidental=True,
+        optional=True,
+    ),
     "engine.classes": Key(0, "the most size classes; 0 chooses up to six", most=16, incidental=True),
     "engine.chunk_rows": Key(0, "the most rows in one vmapped chunk; 0 chooses by the device", incidental=True),
     "engine.static_loops": Key(

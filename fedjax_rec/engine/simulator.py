@@ -120,7 +120,7 @@ class Simulator:
     @property
     def rows(self) -> int:
         """The rows of all clients' working sets, padding included: a measure of a full round's work."""
-        return self.mesh.size * sum(group.room * group.width for group in self.classes)
+        return self.mesh.size * sum(group.room * group.width for roster in self.rosters for group in roster.groups)
 
     def init(self, key: Array, hyper: KeyValues | None = None, shared: Params | None = None) -> State:
         """The state before the first round. All later randomness follows from `key`.
@@ -232,8 +232,10 @@ class Simulator:
         return mapped(self.rosters, hyper, self.given, *arguments)
 
     def __repr__(self) -> str:
+        tiles = self.rosters[0].tile_schedule
+        schedule = f"tiles of {tiles[0].positives}" if tiles else f"{len(self.classes)} size classes"
         return (
-            f"Simulator({self.plan.method.name}, {self.clients:,} clients in {len(self.classes)} size classes, "
+            f"Simulator({self.plan.method.name}, {self.clients:,} clients in {schedule}, "
             f"{self.items:,} items, {self.mesh.size} devices)"
         )
 

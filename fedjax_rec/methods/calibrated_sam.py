@@ -60,6 +60,7 @@ class CalibratedSAM(FedMF):
 
     name = "calibrated-sam"
     source = "ours: FedRecGEL's SAM (WWW 2026) with PFedCLR's calibration"
+    tiled = True
     keys = prior.PRIOR
     takes = PFedCLR.takes
     buffer = ("A", "B")

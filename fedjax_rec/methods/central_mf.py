@@ -27,6 +27,7 @@ class CentralMF(FedMF):
 
     name = "central-mf"
     source = "reference: matrix factorisation on the pooled data"
+    tiled = True
     federated = False
     takes = (*VECTORS, *OPTIMIZER, "client.lr", *SERVER_STEP, "server.weights")
     without = FedRecGEL.without

@@ -99,7 +99,8 @@ def buffered_score(model: nn.Module, params: Params) -> Array:
 def buffer_measures(method: Method, params: Params, client: Client) -> Params:
     if "A" not in params:
         return {}
-    return {"buffer_ratio": buffer_ratio(params["Q"], params["A"], params["B"], client.positive[: client.history_rows])}
+    rows = client.positive[: client.history_rows]
+    return {"buffer_ratio": buffer_ratio(params["Q"], params["A"], params["B"], rows, client.total)}
 
 
 def shared_part(method: Method, params: Params) -> Params:

@@ -23,6 +23,7 @@ class FedAlt(FedMF):
 
     name = "fedalt"
     source = "FedAlt, as a baseline in FedAPM (KDD 2025)"
+    tiled = True
     presets = {
         "paper": PAPER_PARTIAL | {"private.epochs": 3},
         "tuned": FedMF.presets["tuned"] | {"private.epochs": 2, "client.epochs": 1, **server_sgd(1000.0, 2e-5)},

@@ -31,6 +31,7 @@ class FedDecomp(FedMF):
 
     name = "feddecomp"
     source = "FedDecomp, ACM MM 2024"
+    tiled = True
     takes = (*FedMF.takes, *BUFFER)
     buffer = ("A", "B", "factors")
     presets = {

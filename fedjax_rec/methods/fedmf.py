@@ -34,6 +34,7 @@ class FedMF(Method):
 
     name = "fedmf"
     source = "federated matrix factorisation, with the settings of FedEM's public code"
+    tiled = True
     presets = {
         "paper": PAPER_CLIENT | {"eval.table": "local"},
         "tuned": {

@@ -1,7 +1,6 @@
 """FedProx: Li et al., "Federated Optimization in Heterogeneous Networks", MLSys 2020."""
 
 from jax import Array
-from optax import tree
 
 from fedjax_rec.engine import Client, Params
 from fedjax_rec.key import Key
@@ -16,6 +15,7 @@ class FedProx(FedMF):
 
     name = "fedprox"
     source = "FedProx, as a baseline in FedAPM (KDD 2025)"
+    tiled = True
     keys = {"prox.mu": Key(0.0, "μ, the pull of a client's copy towards the server's parameters")}
     presets = {
         "paper": PAPER_PARTIAL | {"prox.mu": 0.01},
@@ -24,7 +24,7 @@ class FedProx(FedMF):
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         def pull(x: Params) -> Array:
-            return self.config["prox.mu"] / 2 * tree.norm(change(self, params, x), squared=True)
+            return self.config["prox.mu"] / 2 * client.squared_norm(change(self, params, x))
 
         local = client.train(params, self.shared_optimizers() | self.private_optimizers(), penalty=pull)
         return local, change(self, params, local)

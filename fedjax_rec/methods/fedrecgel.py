@@ -19,6 +19,7 @@ class FedRecGEL(FedMF):
 
     name = "fedrecgel"
     source = "FedRecGEL, WWW 2026"
+    tiled = True
     takes = (*VECTORS, *OPTIMIZER, "client.lr", "client.batch_size", *SAM, *SERVER_STEP, *WEIGHING, *COPIES)
     without = ("model.lr_scale",)  # the server alone steps on the layers
     presets = {

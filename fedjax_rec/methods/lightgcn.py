@@ -28,9 +28,11 @@ class LightGCN(FedMF):
 
     name = "lightgcn"
     source = "LightGCN, SIGIR 2020, with one propagation over a client's own star"
+    tiled = True
     task = Star
     presets = dict.fromkeys(("paper", "tuned"), _PRESET)
 
     def encode(self, params: Params, history: History, key: Array | None) -> Array:
-        neighbours = history.rows["Q"].sum(axis=0) / jnp.sqrt(jnp.maximum(history.real.sum(), 1))
+        rows, count = history.total((history.rows["Q"].sum(axis=0), 1.0 * history.real.sum()))
+        neighbours = rows / jnp.sqrt(jnp.maximum(count, 1))
         return (params["p"] + neighbours) / 2

@@ -25,6 +25,7 @@ class PFedCLR(FedMF):
 
     name = "pfedclr"
     source = "PFedCLR, arXiv 2506.09525"
+    tiled = True
     takes = (*FedMF.takes, *BUFFER)
     buffer = ("A", "B")
     measure = buffer_measures

@@ -18,6 +18,7 @@ class PFedRec(Method):
 
     name = "pfedrec"
     source = "PFedRec, IJCAI 2023"
+    tiled = True
     keys = {"table.lr_scale": Key(80.0, "the table's learning rate is `client.lr` × this × the number of items")}
     presets = {
         "paper": {

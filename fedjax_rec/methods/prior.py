@@ -22,7 +22,7 @@ PRIOR = {
 
 def counts(config: Settings, client: Client) -> Array:
     """`[rows]`, spread evenly over the client's history, so that every client weighs alike."""
-    return config["prior.upload"] * client.positive / jnp.maximum(client.positive.sum(), 1)
+    return config["prior.upload"] * client.positive / jnp.maximum(client.data.size, 1)
 
 
 def shares(total: Array) -> Array:

@@ -1,5 +1,8 @@
 """Matrix factorisation's scorer, and the low-rank buffer AB that a client adds to the item table."""
 
+from collections.abc import Callable
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
@@ -40,7 +43,7 @@ def calibrated_score(p: Array, Q: Array, A: Array, B: Array) -> Array:
     return Q @ p + jnp.pad(A @ (B @ p), (0, len(Q) - len(A)))
 
 
-def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array) -> Array:
+def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array, total: Callable[[Any], Any] = lambda x: x) -> Array:
     """‖AB‖/‖Q‖ over some rows.
 
     Args:
@@ -48,13 +51,17 @@ def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array) -> Array:
         A: `[rows, rank]`, the buffer's first factor.
         B: `[rank, dim]`, its second.
         rows: a mask of the rows that count. It may end before the table does.
+        total: `client.total`, in a method that is `tiled`.
 
     Examples:
         >>> fr.models.buffer_ratio(jnp.ones((7, 4)), jnp.ones((7, 2)), jnp.ones((2, 4)), jnp.arange(7) < 3)
     """
 
     Q = Q[: len(rows)]
-    A = A[: len(rows)] * rows[:, None]
-    buffer = jnp.vdot(A.T @ A, B @ B.T)
-    table = (rows.astype(Q.dtype) @ (Q * Q)).sum()
+    A = A[: len(rows)].T
+    # ‖AB‖² = ⟨AᵀA, BBᵀ⟩. For a batch of such small matrices, products with ones are fastest.
+    of_A = jnp.where(rows, A[:, None] * A[None], 0) @ jnp.ones(len(rows), A.dtype)
+    of_B = (B[:, None] * B[None]) @ jnp.ones(B.shape[1], B.dtype)
+    buffer = jnp.vdot(of_A, of_B)
+    buffer, table = total((buffer, jnp.where(rows[:, None], Q * Q, 0).sum()))
     return jnp.sqrt(jnp.maximum(buffer, 0) / jnp.where(table > 0, table, 1))

@@ -11,7 +11,7 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
 
 from .planning import DataSource, MethodSource, gather_layers, loaded
-from .planning.vetting import differences, looking_ahead, misspelt_hooks, outcome, padding_fault
+from .planning.vetting import checked, differences, looking_ahead, misspelt_hooks, outcome, schedule_fault
 
 _TINY = {"data.clients": 12, "data.items": 400}
 
@@ -19,8 +19,8 @@ _TINY = {"data.clients": 12, "data.items": 400}
 def check(method: MethodSource = None, data: DataSource = None, config: ConfigSource = None, **keys: Any) -> None:
     """Run a method for two rounds on tiny data, and raise `InputError` if its result depends on what it must not.
 
-    It looks for a dependence on padding, on how clients are grouped into chunks and devices, and on the held-out
-    items; for a sequence model that looks ahead; for NaN; and for a misspelt hook.
+    It looks for a dependence on padding, on tiles, on how clients are grouped into chunks and devices, and on the
+    held-out items; for a sequence model that looks ahead; for NaN; and for a misspelt hook.
     If all is well, it prints what it checked.
     The arguments are `fr.run`'s, so it checks your own parts too.
 
@@ -58,7 +58,7 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
         raise InputError(
             f"{name}'s {changed} depends on the held-out items. Use protocol=strict, and read no data but `fit`'s."
         )
-    if padded := padding_fault(resolved, dataset):
+    if padded := schedule_fault(resolved, dataset):
         raise InputError(padded)
     if changed := differences(
         plain, outcome(resolved.replace({"engine.chunk_rows": 1, "devices": 1}), dataset, bounds)
@@ -68,10 +68,11 @@ def check(method: MethodSource = None, data: DataSource = None, config: ConfigSo
             "must add up, in any order, and pass over uploads of weight 0. Draw random numbers from client.key(name)."
         )
     causal = " No step looks ahead." if resolved.task.ordered else ""
+    tiles = " Tiles give what size classes give." if resolved.bind(dataset).tiled else ""
     print(
-        f"{name} passed, on two rounds of {dataset.users:,} clients. No hook looks misspelt. Its parameters, loss and "
-        "scores are finite. Its result repeats, and does not depend on the held-out items, on padding, or on chunks "
-        f"and devices.{causal} This does not show that it learns."
+        f"{checked(resolved)} passed, on two rounds of {dataset.users:,} clients. No hook looks misspelt. "
+        "Its parameters, loss and scores are finite. Its result repeats, and does not depend on the held-out items, "
+        f"on padding, or on chunks and devices.{causal}{tiles} This does not show that it learns."
     )
 
 

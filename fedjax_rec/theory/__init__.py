@@ -1,6 +1,6 @@
 """Skew, contraction and sharpness: pure functions of one client, and probes that take them for all at once."""
 
-from fedjax_rec.engine import View
+from fedjax_rec.engine import Survey, View
 
 from .measures import (
     angle,
@@ -21,6 +21,7 @@ __all__ = [
     "Gamma",
     "Sharpness",
     "Skew",
+    "Survey",
     "View",
     "angle",
     "calibration_terms",

@@ -106,18 +106,19 @@ def calibration_terms(p: Array, rows: Array, labels: Array, weights: Array, rate
     return -(p @ p) * rate * ((first * second) @ rows), -(first @ first) * rate * p
 
 
-def angle(a: Any, b: Any) -> Array:
+def angle(a: Any, b: Any, norm: Callable[[Any], Array] = tree.norm) -> Array:
     """The angle between two pytrees in degrees; NaN if either is zero.
 
     Args:
         a: a pytree of arrays.
         b: another of the same shapes.
+        norm: the length of such a pytree.
 
     Examples:
         >>> fr.theory.angle(jnp.array([1.0, 0.0]), jnp.array([1.0, 1.0]))
     """
-    x, y = (flat / jnp.linalg.norm(flat) for flat in (ravel_pytree(a)[0], ravel_pytree(b)[0]))
-    return jnp.degrees(2 * jnp.arctan2(jnp.linalg.norm(x - y), jnp.linalg.norm(x + y)))
+    x, y = (tree.scale(1 / norm(side), side) for side in (a, b))
+    return jnp.degrees(2 * jnp.arctan2(norm(tree.sub(x, y)), norm(tree.add(x, y))))
 
 
 class Rate(NamedTuple):

@@ -10,7 +10,7 @@ from optax import tree
 from fedjax_rec.engine import Method, Params, Probe, Storage, Survey, Values, View, only, without
 from fedjax_rec.errors import InputError
 
-from .measures import angle, loss_rise, ratio, ratio_summary, skew_terms, top_eigenvalue
+from .measures import SkewTerms, angle, loss_rise, ratio, ratio_summary, skew_terms, top_eigenvalue
 
 
 def _row_squares(method: Method, a: Params, b: Params) -> Array:
@@ -26,7 +26,7 @@ def _gap(view: View) -> tuple[Array, Array]:
     storage = Storage(view.method)
     dense = [name for name in storage.trained(shared=True) if name not in storage.tables]
     rest = tree.norm(tree.sub(only(dense, view.server), only(dense, view.local)), squared=True) if dense else 0
-    return squares, jnp.sqrt(squares @ jnp.ones_like(squares) + rest)
+    return squares, jnp.sqrt(view.client.total(squares @ jnp.ones_like(squares)) + rest)
 
 
 def _need_a_shared_table(method: Method, measure: str) -> None:
@@ -49,6 +49,8 @@ class Skew(Probe):
         >>> fr.run("fedmf", data, rounds=3, probes=[fr.theory.Skew()]).history["skew_mean"]
     """
 
+    tiled = True
+
     def check(self, method: Method) -> None:
         _need_a_shared_table(method, "Skew")
         if set(Storage(method).trained(shared=False)) <= set(method.buffer):
@@ -64,24 +66,31 @@ class Skew(Probe):
         p = without(buffer, only(storage.trained(shared=False), view.local))
         local, server = (only(storage.trained(shared=True), params) for params in (view.local, view.server))
         unbuffered = view.local | tree.zeros_like(buffer)
-        terms = skew_terms(
-            lambda p, shared: client.scores(unbuffered | p | shared), client.loss_of_scores, p, local, server
-        )
-        size = tree.norm(terms.skew)
-        (_, gap) = _gap(view)
+
+        def score(p: Params, shared: Params) -> Array:
+            return client.scores(unbuffered | p | shared)
+
+        def norm(x: Params) -> Array:
+            return jnp.sqrt(client.squared_norm(x))
+
+        terms = skew_terms(score, lambda scores: client.tile.once(client.loss_of_scores(scores)), p, local, server)
+        terms = SkewTerms(*map(client.complete, terms))
+        size = norm(terms.skew)
+        _, gap = _gap(view)
         values = {
             "skew": size,
-            "skew_relative": size / tree.norm(terms.clean),
-            "skew_angle": angle(terms.skew, terms.clean),
-            "skew_scaling": tree.norm(terms.scaling),
-            "skew_shift": tree.norm(terms.shift),
-            "skew_remainder": tree.norm(terms.remainder),
+            "skew_relative": size / norm(terms.clean),
+            "skew_angle": angle(terms.skew, terms.clean, norm),
+            "skew_scaling": norm(terms.scaling),
+            "skew_shift": norm(terms.shift),
+            "skew_remainder": norm(terms.remainder),
             "skew_per_gap": jnp.where(gap > 0, size / gap, jnp.nan),
         }
         if buffer:
-            at_server, at_local = (jax.grad(lambda p, x: client.loss(x | p))(p, x) for x in (view.server, view.local))
-            values["skew_left"] = tree.norm(tree.sub(at_server, terms.clean))
-            values["skew_buffered"] = tree.norm(tree.sub(at_server, at_local))
+            at_server = client.grad(lambda p: client.loss(view.server | p), p)
+            at_local = client.grad(lambda p: client.loss(view.local | p), p)
+            values["skew_left"] = norm(tree.sub(at_server, terms.clean))
+            values["skew_buffered"] = norm(tree.sub(at_server, at_local))
         return values, {"sum": memory["sum"] + size}
 
     def summarise(self, survey: Survey, memory: Values) -> tuple[Values, Values]:
@@ -104,6 +113,8 @@ class Gamma(Probe):
         >>> fr.run("fedmf", data, rounds=3, probes=[fr.theory.Gamma()]).history["gamma_median"]
     """
 
+    tiled = True
+
     def check(self, method: Method) -> None:
         _need_a_shared_table(method, "Gamma")
         if method.task.ordered:
@@ -123,7 +134,7 @@ class Gamma(Probe):
         values = {
             "gap": gap,
             "gamma": ratio(gap, memory["gap"]),
-            "gamma_history": jnp.sqrt(ratio(rows.sum(), memory["rows"].sum())),
+            "gamma_history": jnp.sqrt(ratio(*view.client.total((rows.sum(), memory["rows"].sum())))),
             "rows": jnp.where(seen, rows, jnp.nan),
             "rows_before": memory["rows"],
         }

@@ -22,6 +22,7 @@ from fedjax_rec.engine import (
     scaled_rows,
     zeroed,
 )
+from fedjax_rec.engine.arrays import WHOLE, Tile
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 from fedjax_rec.models.choice import vector_length
@@ -49,6 +50,7 @@ class Feedback(_Compression):
     """Keep what compression left out of each row, and add it when the client next uploads that row."""
 
     switch = "upload.feedback"
+    tiled = True
     keys = {switch: Key(False, "add what compression left out to the client's next upload")}
     enforced = False
 
@@ -97,6 +99,7 @@ class LowRank(_Compression):
     """
 
     switch = "upload.rank"
+    tiled = True
     keys = {switch: Key(0, "send so many numbers a row, in a random subspace (CoLR); 0 sends all")}
 
     def check(self) -> None:
@@ -142,6 +145,7 @@ class Quantise(_Compression):
     """Round each array to 2^`upload.bits` - 1 even levels about 0, up or down at random, which is unbiased."""
 
     switch = "upload.bits"
+    tiled = True
     keys = {switch: Key(0, "round each number at random to so many bits, from 2; 0 sends float32", most=32)}
 
     def check(self) -> None:
@@ -157,7 +161,11 @@ class Quantise(_Compression):
             stream = self.server.stream(f"rounding {name}", client.user)
             ids = upload.ids if name in self.server.tables else None
             values[name] = jax.tree.unflatten(
-                structure, [quantise(x, self.config["upload.bits"], stream.fold(i), ids) for i, x in enumerate(leaves)]
+                structure,
+                [
+                    quantise(x, self.config["upload.bits"], stream.fold(i), ids, client.tile)
+                    for i, x in enumerate(leaves)
+                ],
             )
         return upload._replace(values=values), state
 
@@ -165,9 +173,9 @@ class Quantise(_Compression):
         return size._replace(bits=min(size.bits, self.config["upload.bits"]), extra=size.extra + 4)
 
 
-def quantise(x: Array, bits: int, stream: Stream, ids: Array | None = None) -> Array:
+def quantise(x: Array, bits: int, stream: Stream, ids: Array | None = None, tile: Tile = WHOLE) -> Array:
     """With the `ids` of its rows, a number's rounding depends on its item and not on its place."""
     flat = x.reshape(1 if ids is None else len(ids), -1)
     counters = jnp.arange(flat.shape[1])[None] + (0 if ids is None else ids[:, None] * flat.shape[1])
-    gap = jnp.abs(flat).max() / float(2 ** (bits - 1) - 1)
+    gap = tile.max(jnp.abs(flat).max()) / float(2 ** (bits - 1) - 1)
     return (jnp.floor(flat / jnp.where(gap > 0, gap, 1) + stream.uniform(counters)) * gap).reshape(x.shape)

@@ -10,7 +10,7 @@ class Drop(UploadTransform):
     """Lose each upload with the chance `network.dropout`. Its client has trained all the same."""
 
     keys = {"network.dropout": Key(0.0, "the chance that a client's upload is lost", most=1, off_at_zero=True)}
-    keeps_guarantee = after_clip = enforced = True
+    keeps_guarantee = after_clip = enforced = tiled = True
 
     def active(self) -> bool:
         return may_be_on(self.config["network.dropout"])

@@ -27,7 +27,7 @@ class RowClip(UploadTransform):
     """Scale each item's rows to a norm of at most `upload.row_clip`. What is not finite becomes 0."""
 
     keys = {"upload.row_clip": Key(0.0, "bound on the L2 norm of each row of an upload; 0 is none", off_at_zero=True)}
-    keeps_guarantee = enforced = True
+    keeps_guarantee = enforced = tiled = True
 
     def active(self) -> bool:
         return may_be_on(self.config["upload.row_clip"])
@@ -61,7 +61,7 @@ class Damp(UploadTransform):
             off_at_zero=True,
         )
     }
-    keeps_guarantee = True
+    keeps_guarantee = tiled = True
 
     def active(self) -> bool:
         return may_be_on(self.config["privacy.damping"])
@@ -93,7 +93,7 @@ class Clip(UploadTransform):
             off_at_zero=True,
         ),
     }
-    keeps_guarantee = True
+    keeps_guarantee = tiled = True
 
     @factored
     def apply(self, upload: Upload, state: Params, client: Client) -> tuple[Upload, Params]:

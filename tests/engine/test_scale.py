@@ -98,14 +98,16 @@ def test_a_sample_of_users_is_fixed_and_ranked_as_in_the_whole():
 @pytest.mark.parametrize("method", fr.methods.METHODS)
 def test_the_estimate_counts_the_state(method):
     data = fr.load("synthetic", {"data.clients": 20_000, "data.items": 500} | needs(method))
-    sim = fr.build(method, data)
+    sim = fr.build(method, data, {"memory.gb": 1000})  # no state is made
     size = sum(
         np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(sim.init, jax.random.key(0)))
     )
     config = resolve([dict(data.config), {"method": method}])
     # With few runs the peak may be that of splitting the data.
     one_more_run = memory.estimate(config, data, 100).host - memory.estimate(config, data, 99).host
-    scratch = 150e6 if method in NEXT_ITEM else 60e6  # a chunk's work, which holds each client's layers
+    scratch = (
+        150e6 if method in NEXT_ITEM else 120e6 if sim.plan.tiled else 60e6
+    )  # a chunk's work, which holds each client's layers
     assert 2 * size < one_more_run < 2 * size + scratch or (
         config.parts.aggregator.keeps_uploads and one_more_run > size
     )

@@ -37,6 +37,7 @@ SOLVING = ["fcf", "ials"]  # theirs in test_als.py, and those of NEXT_ITEM in te
 FEDERATED = [name for name, method in METHODS.items() if method.federated and name not in NEXT_ITEM]
 GENTLE = {"client.lr": 1.0, "client.epochs": 2, "server.lr": 2.0}
 LAYERS = {"model.layers": "5-3", "model.lr_scale": 0.5, "model.init_scale": 0.5}
+TILED = ["pfedclr", "fedmf", "fedprox", "fedalt", "fedsim", "feddecomp", "pfedrec", "fedrecgel"]
 CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLVING + NEXT_ITEM + APART} | {
     "calibrated-sam, as tuned": {"method": "calibrated-sam"},
     "calibrated-sam, all parts on": {
@@ -45,6 +46,10 @@ CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLV
         "client.negatives": 2,
         "privacy.clip": 0.1,
     },
+    "calibrated-sam, in tiles": {"method": "calibrated-sam", "engine.tile": 4, "participation": 0.6},
+    **{f"{name}, in tiles": small(name) | {"client.batch_size": 0, "engine.tile": 4} for name in TILED},
+    # Where a gradient nearly cancels, Adam magnifies the rounding of float32.
+    "fedncf, in tiles": small("fedncf") | {"client.batch_size": 0, "engine.tile": 4, "client.optimizer": "momentum"},
     "pfedclr, BPR and SAM": GENTLE
     | {
         "method": "pfedclr",
@@ -82,7 +87,9 @@ CASES = {name: small(name) for name in METHODS if name not in CLOSED_FORM + SOLV
 }
 
 
-@pytest.mark.parametrize("case", mostly_slow(CASES, "calibrated-sam", "fedmf", "pfedclr", "scaffold"))
+@pytest.mark.parametrize(
+    "case", mostly_slow(CASES, "calibrated-sam, in tiles", "calibrated-sam", "fedmf", "pfedclr", "scaffold")
+)
 def test_matches_its_numpy_twin_without_and_then_with_ldp(tiny, case):
     keys = SMALL | {"engine.chunk_rows": 90} | CASES[case]
     sim, config = (
@@ -271,8 +278,6 @@ def test_a_subclass_of_the_default_need_not_upload_its_counts(tiny):
 
 
 def test_a_method_is_at_most_two_steps_from_the_base():
-    assert {method.__bases__ for method in METHODS.values()} == {
-        (fr.Method,),
-        (fr.methods.FedMF,),
-        (fr.SequenceMethod,),
-    }
+    for method in METHODS.values():
+        (base,) = method.__bases__
+        assert fr.Method in (base, *base.__bases__)

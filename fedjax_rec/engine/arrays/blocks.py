@@ -57,4 +57,5 @@ def masked(mask: Array, tree: Any) -> Any:
 
 def not_finite(tree: Any) -> Array:
     """How many of a pytree's numbers are NaN or infinite."""
-    return sum(((~jnp.isfinite(x)).sum() for x in jax.tree.leaves(tree)), jnp.zeros((), int))
+    counts = [(~jnp.isfinite(x)).sum(dtype=float) for x in jax.tree.leaves(tree)]  # floats take fewer kernels
+    return jnp.asarray(sum(counts)).astype(int)

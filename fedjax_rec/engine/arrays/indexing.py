@@ -14,6 +14,11 @@ _BLOCK = 32
 _DIGITS = (21, 11), (10, 11), (0, 10)  # a float32's bits, from the highest: where each digit begins, and its length
 
 
+def added_up(x: Array) -> Array:
+    """`x.sum()`. Under `vmap` on a CPU, a sum of products or a dot product of two vectors takes ten times as long."""
+    return x.ravel() @ jnp.ones(x.size, x.dtype)
+
+
 def running_sum(x: Array) -> Array:
     """`cumsum` as products with a triangle of ones. It is exact below 2²⁴, and fastest at a length from `roomy`."""
     if len(x) <= 4 * _BLOCK:
@@ -23,9 +28,9 @@ def running_sum(x: Array) -> Array:
     return (within + (running_sum(within[:, -1]) - within[:, -1])[:, None]).ravel()[: len(x)]
 
 
-def running_count(mask: Array) -> Array:
-    """How many entries are true, up to and with each one."""
-    if len(mask) > 2**24:
+def running_count(mask: Array, most: int = 0) -> Array:
+    """How many entries are true, up to and with each one. They may be whole numbers whose sum is at `most` so much."""
+    if (most or len(mask)) > 2**24:
         return jnp.cumsum(mask, dtype=jnp.int32)
     return running_sum(mask.astype(jnp.float32)).astype(jnp.int32)
 
@@ -132,3 +137,16 @@ def _in_order(values: Array) -> Array:
     """Whole numbers in the same order as `values`."""
     bits = jax.lax.bitcast_convert_type(jnp.abs(values).astype(jnp.float32), jnp.uint32)
     return jnp.where(values < 0, jnp.uint32(2**31) - bits, jnp.uint32(2**31) + bits)
+
+
+def order_of_float(x: Array) -> Array:
+    """Whole numbers in the same order as `x` has in float32."""
+    return _flipped(jax.lax.bitcast_convert_type(x.astype(jnp.float32), jnp.int32))
+
+
+def float_of_order(order: Array) -> Array:
+    return jax.lax.bitcast_convert_type(_flipped(order), jnp.float32)
+
+
+def _flipped(bits: Array) -> Array:
+    return bits ^ ((bits >> 31) & 2**31 - 1)

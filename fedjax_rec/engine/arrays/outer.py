@@ -10,6 +10,7 @@ from flax import struct
 from jax import Array
 
 from .blocks import leading
+from .indexing import added_up
 
 _FACTORED: dict[Any, Callable[..., Any]] = {}  # each marked hook, as it was written
 
@@ -54,7 +55,9 @@ class Shifted:
         return self.table[rows] + Outer(self.shift.column[rows], self.shift.vector).dense()
 
     def __matmul__(self, vector: Array) -> Array:
-        return self.table @ vector + self.shift.column * (self.shift.vector @ vector)
+        # The product with ones repeats a number. Its gradient is `added_up`, where a broadcast's is a slow sum.
+        along = added_up(self.shift.vector * vector)[None] @ jnp.ones((1, len(self)), vector.dtype)
+        return self.table @ vector + self.shift.column * along
 
     def dense(self) -> Array:
         return self.table + self.shift.dense()

@@ -43,10 +43,32 @@ class Spans:
         """The inverse of `read`, for the `[clients, rows, ...]` values of several clients."""
         index = jax.vmap(self._blocks_of, (0, None))(slots, rows)
         head = jax.vmap(resized, (0, None))(values, index.shape[1] * BLOCK)
-        real = jnp.arange(head.shape[1])[None] < take(self.size, slots)[:, None]
-        head = jnp.where(leading(real, head), head, stored.fill).reshape(*index.shape, *stored.blocks.shape[1:])
         tail = None if stored.tail is None else put(stored.tail, slots, values[:, rows:])
-        return replace(stored, blocks=put(stored.blocks, index, head), tail=tail)
+        return replace(
+            stored, blocks=self._written(stored, slots, jnp.arange(head.shape[1])[None], index, head), tail=tail
+        )
+
+    def read_tile(self, stored: Ragged, slot: Array, number: Array, rows: int) -> Array:
+        """`[rows, ...]`: one client's rows from `number` times `rows` on."""
+        if rows % BLOCK:
+            return self.read_rows(stored, slot, number * rows + jnp.arange(rows))
+        found = take(stored.blocks, self._blocks_of(slot, rows, number))
+        return found.reshape(-1, *found.shape[2:])
+
+    def write_tiles(self, stored: Ragged, slots: Array, numbers: Array, values: Array, rows: int) -> Ragged:
+        """The inverse of `read_tile`, for a chunk of tiles."""
+        places = numbers[:, None] * rows + jnp.arange(rows)[None]
+        if rows % BLOCK:
+            return self.write_rows(stored, slots, places, values[:, :rows])
+        index = jax.vmap(self._blocks_of, (0, None, 0))(slots, rows, numbers)
+        return replace(stored, blocks=self._written(stored, slots, places, index, values[:, :rows]))
+
+    def read_rows(self, stored: Ragged, slot: Array, places: Array) -> Array:
+        """Any of one client's rows."""
+        return take(stored.blocks, self._index(slot, places))
+
+    def write_rows(self, stored: Ragged, slots: Array, places: Array, values: Array) -> Ragged:
+        return replace(stored, blocks=put(stored.blocks, jax.vmap(self._index)(slots, places), values))
 
     def filled(self, of: str, table: Array, fill: int = 0) -> Ragged:
         """An array in which every client starts with the first rows of `table`. A table of one row is repeated."""
@@ -59,10 +81,21 @@ class Spans:
         """The slot of each block."""
         return jnp.searchsorted(self.first, jnp.arange(self.blocks), side="right") - 1
 
-    def _blocks_of(self, slot: Array, rows: int) -> Array:
+    def _written(self, stored: Ragged, slots: Array, places: Array, index: Array, values: Array) -> Array:
+        real = places < take(self.size, slots)[:, None]
+        values = jnp.where(leading(real, values), values, stored.fill)
+        return put(stored.blocks, index, values.reshape(*index.shape, *stored.blocks.shape[1:]))
+
+    def _index(self, slot: Array, places: Array) -> tuple[Array, Array]:
+        first, size = take((self.first, self.size), slot)
+        return jnp.where(
+            (places < size) & (slot < len(self.size)), first + places // BLOCK, self.blocks
+        ), places % BLOCK
+
+    def _blocks_of(self, slot: Array, rows: int, tile: Array | int = 0) -> Array:
         """Past the client's own blocks comes a number that `take` reads as the padding, and that `put` ignores."""
         first, size = take((self.first, self.size), slot)
-        steps = jnp.arange(-(-rows // BLOCK))
+        steps = jnp.arange(-(-rows // BLOCK)) + tile * (rows // BLOCK)
         return jnp.where((steps * BLOCK < size) & (slot < len(self.size)), first + steps, self.blocks)
 
 

@@ -19,7 +19,7 @@ from ..machine.devices import BY_CLIENT, place
 from ..plans.plan import Plan
 from .placement import Placement, ranges
 from .roster import Roster, Shape
-from .sizing import chunk_clients
+from .sizing import chunk_clients, tile_shapes
 
 _MOST_LISTED = 2**25  # clients times items
 
@@ -44,7 +44,10 @@ def enrol(
         users = population.enrol(data) if index or members is None else members
         if not len(users):
             continue
-        held = population.holdings(_holdings(data, plan, users, chances), data)
+        tiles = (
+            () if index else tile_shapes([data.train.sizes[users], *(x.train.sizes for x in peers)], plan, mesh.size)
+        )
+        held = population.holdings(_holdings(data, plan, users, chances, listed=not tiles), data)
         numbers = data.users + np.arange(len(users)) if index else users
         layouts = [_lengths(plan, held.size, data.touched.sizes[users] if _leaks(plan) else None)]
         layouts += [_lengths(plan, x.train.sizes, x.touched.sizes if _leaks(plan) else None) for x in peers]
@@ -59,6 +62,7 @@ def enrol(
             population=index,
             enrolled=len(users) if index else plan.clients,
             schedule=_schedule(plan, population.width, ends, layouts, mesh.size),
+            tile_schedule=tiles,
         )
         rosters.append(roster)
     return tuple(rosters)
@@ -77,7 +81,7 @@ def _leaks(plan: Plan) -> bool:
     return plan.config["protocol"] == "published"
 
 
-def _holdings(data: Dataset, plan: Plan, users: np.ndarray, chances: np.ndarray | None) -> ClientData:
+def _holdings(data: Dataset, plan: Plan, users: np.ndarray, chances: np.ndarray | None, listed: bool) -> ClientData:
     """What these users hold, on the host. One more array for each client is one more entry here."""
 
     def of_users(lists: ItemLists, values: np.ndarray, of: str = HISTORY, fill: int = 0) -> Ragged:
@@ -96,7 +100,7 @@ def _holdings(data: Dataset, plan: Plan, users: np.ndarray, chances: np.ndarray 
         own["chance"] = chances[users].astype(np.float32)
     if _leaks(plan):
         own["avoid"] = of_users(data.touched, data.touched.items, AVOIDED, data.items)
-    if lists_free_items(plan):
+    if listed and lists_free_items(plan):
         own["free"] = _free_items(data.touched if _leaks(plan) else data.train, users, data.items)
     return ClientData(
         number=None,

@@ -1,10 +1,13 @@
-"""The data of many clients as flat arrays, and the loop that visits a cohort in chunks.
+"""The data of many clients as flat arrays, and the loops that visit a cohort in chunks.
 
 Each device holds a share of the clients, sorted by the length of their histories. A client's place there is its
-slot. Size classes only schedule the work: clients of a like length share a `vmap`, padded to the longest of them.
+slot. Two schedules can visit them, with the same result:
+
+- In size classes, clients of a like length share a `vmap`, padded to the longest. Each class is a copy of the program.
+- In tiles, each client is cut into pieces of one shape, and a `vmap` holds the tiles of some whole clients.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -16,13 +19,17 @@ from jax import Array
 
 from ..arrays import (
     AVOIDED,
+    BLOCK,
     HISTORY,
     WORKING_SET,
     Params,
     Spans,
+    Tile,
+    add_rows,
     is_ragged,
     largest,
     put,
+    roomy,
     running_count,
     take,
 )
@@ -42,6 +49,16 @@ class Shape(NamedTuple):
     room: int  # the most clients on one device
 
 
+class TileShape(NamedTuple):
+    """The sizes for which the tiles of the clients up to some length are compiled."""
+
+    longest: int  # history
+    positives: int  # in a tile
+    width: int  # rows of a tile
+    chunk: int  # tiles in one vmap, at least those of the longest history
+    room: int  # the most tiles on one device
+
+
 @struct.dataclass
 class Roster:
     """All clients of one population. Every leaf has a first axis over the slots, or is `Ragged`."""
@@ -52,6 +69,7 @@ class Roster:
     population: int = struct.field(pytree_node=False)  # its place in the plan; 0 is the data's users
     enrolled: int = struct.field(pytree_node=False)  # how many clients it has room for
     schedule: tuple[Shape, ...] = struct.field(pytree_node=False)
+    tile_schedule: tuple[TileShape, ...] = struct.field(pytree_node=False, default=())  # if it can be tiled
 
     @property
     def slots(self) -> int:
@@ -61,45 +79,45 @@ class Roster:
     def classes(self) -> list["SizeClass"]:
         return [SizeClass(self, *shape) for shape in self.schedule]
 
+    @property
+    def groups(self) -> Sequence["Group"]:
+        """The schedule of a round: tiles if it can have them, or else size classes."""
+        return [Tiling(self, *shape) for shape in self.tile_schedule] or self.classes
+
     def visit(
-        self, chosen: Array, step: Callable[["SizeClass", Array, Carry], Carry], carry: Carry, static: bool = False
+        self, groups: Sequence["Group"], chosen: Array, step: Callable[..., Carry], carry: Carry, static: bool = False
     ) -> Carry:
-        """Call `step(size class, slots, carry)` on each chunk of the `chosen`. Padding is the number of slots.
+        """Call `step(group, places, carry)` on each chunk of the `chosen`. The places are slots, or else tiles.
 
         Unless the loops are `static` their lengths are traced, so a small cohort costs little and compiles nothing.
         """
-        places = jnp.where(chosen, running_count(chosen) - 1, self.slots)
-        queue = put(jnp.zeros(self.slots, jnp.int32), places, jnp.arange(self.slots))
-
-        def one_chunk(group: SizeClass, start: Array, end: Array, number: Array, carry: Carry) -> Carry:
-            turns = start + number * group.chunk + jnp.arange(group.chunk)
-            return step(group, jnp.where(turns < end, take(queue, turns), self.slots), carry)
-
-        start: Any = 0
-        for group in self.classes:
-            end = (chosen & (self.data.size <= group.longest)).sum()
-            chunks = -(-group.room // group.chunk) if static else largest(-((start - end) // group.chunk))
-            carry = jax.lax.fori_loop(0, chunks, partial(one_chunk, group, start, end), carry)
-            start = end
+        shorter = -1
+        for group in groups:
+            carry = group.loop(chosen, shorter, partial(step, group), carry, static)
+            shorter = group.longest
         return carry
 
     def gather(self, chosen: Array, work: Callable[["SizeClass", Array], Any]) -> Any:
         """`[slots, ...]`: what `work(size class, slot)` gives for each chosen client, and zeros for the others."""
-        works = self.vmapped(work)
+        works = self._vmapped(work)
         first = self.classes[0]
-        shapes = works[first.longest].eval_shape(first.no_slots)
+        shapes = works[first.longest].eval_shape(first.no_places)
         zeros = jax.tree.map(lambda x: jnp.zeros((self.slots, *x.shape[1:]), x.dtype), shapes)
-        return self.visit(chosen, lambda group, slots, found: put(found, slots, works[group.longest](slots)), zeros)
+
+        def step(group: SizeClass, slots: Array, found: Any) -> Any:
+            return put(found, slots, works[group.longest](slots))
+
+        return self.visit(self.classes, chosen, step, zeros)
 
     def for_slots(self, slots: Array, work: Callable[["SizeClass", Array], Any]) -> Any:
         """`work(size class, slot)` for any few `slots`, in the first size class that holds all. Padding is -1."""
         longest = take(self.data.size, slots).max(where=slots >= 0, initial=0)
         number = sum(longest > shape.longest for shape in self.schedule[:-1])
-        return jax.lax.switch(number, list(self.vmapped(work).values()), slots)
+        return jax.lax.switch(number, list(self._vmapped(work).values()), slots)
 
-    def vmapped(self, work: Callable[..., Any], axes: Any = 0) -> dict[int, Any]:
+    def _vmapped(self, work: Callable[["SizeClass", Array], Any]) -> dict[int, Any]:
         """`work` on a chunk of each size class, by its `longest`. Under `jit`, its shapes cost no second trace."""
-        return {group.longest: jax.jit(jax.vmap(partial(work, group), axes)) for group in self.classes}
+        return {group.longest: jax.jit(jax.vmap(partial(work, group))) for group in self.classes}
 
 
 @dataclass(frozen=True)
@@ -114,17 +132,32 @@ class SizeClass:
     room: int
 
     @property
-    def no_slots(self) -> Array:
+    def no_places(self) -> Array:
         """A chunk of padding, for finding shapes."""
         return jnp.full(self.chunk, self.roster.slots, jnp.int32)
 
+    def loop(self, chosen: Array, shorter: int, step: Callable[..., Carry], carry: Carry, static: bool) -> Carry:
+        """Call `step(slots, carry)` on the `chosen` whose histories are longer than `shorter`, and fit this class.
+
+        Padding is `roster.slots`.
+        """
+        slots = self.roster.slots
+        queue = put(jnp.zeros(slots, jnp.int32), jnp.where(chosen, running_count(chosen) - 1, slots), jnp.arange(slots))
+        start, end = ((chosen & (self.roster.data.size <= x)).sum(dtype=jnp.int32) for x in (shorter, self.longest))
+
+        def one_chunk(number: Array, carry: Carry) -> Carry:
+            turns = start + number * self.chunk + jnp.arange(self.chunk)
+            return step(jnp.where(turns < end, take(queue, turns), slots), carry)
+
+        chunks = -(-self.room // self.chunk) if static else largest(-((start - end) // self.chunk))
+        return jax.lax.fori_loop(0, chunks, one_chunk, carry)
+
     def client(self, slot: Array) -> ClientData:
-        """One client's data. A slot past the end is padding."""
+        """One client's data."""
         data = self.read(self.roster.data, slot)
-        real = slot < self.roster.slots
         if len(data.own.get("free", ())) > _ITEMS_FOR_EACH_OF_A_HISTORY * self.longest:
             del data.own["free"]
-        return replace(data, number=jnp.where(real, data.number, -1), size=data.size * real)
+        return _unless_padding(data, slot < self.roster.slots)
 
     def read(self, tree: Any, slot: Array) -> Any:
         """One client's part of every leaf."""
@@ -138,11 +171,101 @@ class SizeClass:
         """`tree` with new `values` for a chunk of clients."""
 
         def one(x: Any, new: Array) -> Any:
-            return (
-                self.roster.spans[x.of].write(x, slots, new, self._rows(x.of)) if is_ragged(x) else put(x, slots, new)
-            )
+            if not is_ragged(x):
+                return put(x, slots, new)
+            return self.roster.spans[x.of].write(x, slots, new, self._rows(x.of))
 
         return jax.tree.map(one, tree, values, is_leaf=is_ragged)
 
     def _rows(self, of: str) -> int:
         return {HISTORY: self.longest, WORKING_SET: self.width, AVOIDED: self.avoided}[of]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A roster's clients in tiles. Its methods are those of `SizeClass`, with a `Tile` in place of a slot."""
+
+    roster: Roster
+    longest: int
+    positives: int
+    width: int
+    chunk: int
+    room: int
+
+    @property
+    def no_places(self) -> Tile:
+        numbers = jnp.zeros(self.chunk, jnp.int32)
+        return Tile(slot=numbers + self.roster.slots, number=numbers, lead=numbers)
+
+    def loop(self, chosen: Array, shorter: int, step: Callable[..., Carry], carry: Carry, static: bool) -> Carry:
+        """The tiles of the `chosen` stand in one line. Each chunk takes the next clients whose tiles all fit."""
+        roster = self.roster
+        size = roster.data.size
+        needs = (chosen & (shorter < size) & (size <= self.longest)) * (jnp.maximum(size - 1, 0) // self.positives + 1)
+        most = roster.spans[HISTORY].blocks * BLOCK // self.positives + roster.slots
+        ends = running_count(needs, most)
+        firsts = jnp.pad(ends, (1, 0))
+        # A tile's slot is the number of clients that end before it.
+        line = add_rows(jnp.zeros(roomy(most + self.chunk + 1)), ends, jnp.ones(roster.slots))
+        line = running_count(line, roster.slots)
+        places = jnp.arange(self.chunk, dtype=jnp.int32)
+
+        def chunk_at(start: Array) -> tuple[Tile, Array]:
+            """Its tiles, and where the next chunk starts."""
+            slots = jax.lax.dynamic_slice_in_dim(line, start, self.chunk + 1)
+            first = take(firsts, slots)
+            real = slots[:-1] < slots[-1]
+            lead = jnp.where(real, first[:-1] - start, places)
+            return Tile(slot=jnp.where(real, slots[:-1], roster.slots), number=places - lead, lead=lead), first[-1]
+
+        # The loop carries the coming tiles, or else XLA would work them out again in every kernel that reads them.
+        def one_chunk(state: tuple[Tile, Array, Carry]) -> tuple[Tile, Array, Carry]:
+            tiles, following, carry = state
+            return *chunk_at(following), step(tiles, carry)
+
+        def unfinished(state: tuple[Tile, Array, Carry]) -> Array:
+            return largest(roster.slots - state[0].slot[0]) > 0
+
+        return jax.lax.while_loop(unfinished, one_chunk, (*chunk_at(jnp.int32(0)), carry))[2]
+
+    def client(self, tile: Tile) -> ClientData:
+        """One tile's data. Its `size` is that of the whole history."""
+        return _unless_padding(self.read(self.roster.data, tile), tile.slot < self.roster.slots)
+
+    def read(self, tree: Any, tile: Tile) -> Any:
+        def one(x: Any) -> Array:
+            if not is_ragged(x):
+                return take(x, tile.slot)
+            spans = self.roster.spans[x.of]
+            if x.of == HISTORY:
+                return spans.read_tile(x, tile.slot, tile.number, self.positives)
+            return spans.read_rows(x, tile.slot, tile.rows)
+
+        return jax.tree.map(one, tree, is_leaf=is_ragged)
+
+    def write(self, tree: Any, tiles: Tile, values: Any) -> Any:
+        def one(x: Any, new: Array) -> Any:
+            if not is_ragged(x):
+                return put(x, first_slots(self.roster, tiles), new)
+            spans = self.roster.spans[x.of]
+            if x.of == HISTORY:
+                return spans.write_tiles(x, tiles.slot, tiles.number, new, self.positives)
+            return spans.write_rows(x, tiles.slot, tiles.rows, new)
+
+        return jax.tree.map(one, tree, values, is_leaf=is_ragged)
+
+
+Group = SizeClass | Tiling
+
+
+def slot_of(place: Any) -> Array:
+    return place.slot if isinstance(place, Tile) else place
+
+
+def first_slots(roster: Roster, places: Any) -> Array:
+    """The slot of each place in a chunk, or padding for a client's further tiles."""
+    return jnp.where(places.first, places.slot, roster.slots) if isinstance(places, Tile) else places
+
+
+def _unless_padding(data: ClientData, real: Array) -> ClientData:
+    return replace(data, number=jnp.where(real, data.number, -1), size=data.size * real)

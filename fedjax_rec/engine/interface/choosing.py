@@ -51,6 +51,7 @@ class Cohort(Part):
 
     secret: ClassVar[bool] = False  # whether the server knows neither who takes part, nor how many
     entry = "cohort.rule"
+    tiled = True
 
     def choose(self, clients: Clients) -> Array:
         """A priority for each client. The `self.server.cohort` highest take part, and -inf never does.
@@ -124,7 +125,7 @@ class Sampler(Part):
 
     needs_counts: ClassVar[bool] = False  # whether clients also send which items they have. That is billed
     entry = "client.sampler"
-    enforced = True
+    enforced = tiled = True
 
     def weights(self, counts: Array | None) -> Array:
         """`[items]`, each one's chance but for a common factor. A client draws among those that it does not have.

@@ -1,11 +1,13 @@
 """One client in one round, as a method sees it: a loss, and local training."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from optax import tree
 
 from fedjax_rec.errors import InputError
 
@@ -71,8 +73,9 @@ class Client:
         self.real = samples.ids < server.items
         self.counts = samples.counts
         self.positive = samples.positive
+        self.tile = samples.tile
         self.history_rows = task.history_rows(data.longest)
-        self.weight = weight_of(method.config, samples.positives, data.number >= 0)
+        self.weight = weight_of(method.config, samples.all_positives, data.number >= 0)
         self.optimizers: Params = {}  # the last that trained each parameter
         self._config = method.config
         self._declared = method.parameters()
@@ -111,6 +114,8 @@ class Client:
     @property
     def sequence(self) -> Array:
         """The numbers of its history's rows, the oldest first. Rows that are not `positive` pad it at the end."""
+        if self.tile.lead is not None:
+            raise InputError("client.sequence needs a client's whole history, so set tiled = False.")
         rows = min(self.history_rows, len(self.ids))
         if self._task.ordered:
             return jnp.arange(rows)
@@ -155,9 +160,29 @@ class Client:
         """`[rows]` uniform numbers between 0 and 1, likewise. They cost far less than a key for each row."""
         return self.server.stream(name, self.user).uniform(self.ids)
 
+    def total(self, x: Any) -> Any:
+        """The sum of a pytree over all of the client's tiles. Without tiles it is `x` itself.
+
+        In a method that is `tiled`, pass it every sum over rows, as in `client.total(rows.sum(axis=0))`.
+        """
+        return self.tile.total(x)
+
+    def squared_norm(self, params: Params) -> Array:
+        """‖θ‖² of some of the method's parameters, or of changes to them. Rows of padding must be 0."""
+        return self.tile.sum_by(partial(tree.norm, squared=True), params, self._tables(params))
+
+    def grad(self, function: Callable[[Params], Array], params: Params) -> Params:
+        """`jax.grad(function)(params)` for a scalar such as `client.loss`, in a form that is right on tiles too."""
+        return self.complete(jax.grad(lambda x: self.tile.once(function(x)))(params))
+
+    def complete(self, shares: Params) -> Params:
+        # From each tile's share of a gradient to the client's.
+        return self.tile.gradient(shares, self._tables(shares))
+
     def mean(self, rows: Array) -> Array:
         """The mean of `[rows, ...]` over all numbers of the real rows."""
-        return masked(self.real, rows).sum() / jnp.maximum(self.real.sum() * (rows.size // len(rows)), 1)
+        summed, count = self.total((masked(self.real, rows).sum(), 1.0 * self.real.sum()))
+        return summed / jnp.maximum(count * (rows.size // len(rows)), 1)
 
     def clipped(self, upload: Params) -> Params:
         """What the server will get of an upload, noise aside: clipped, compressed, and 0 if the network loses it."""
@@ -169,7 +194,7 @@ class Client:
 
     def loss_of_scores(self, scores: Array) -> Array:
         """The mean loss over all of this round's samples, for these `[rows]` logits."""
-        return self._loss(scores, whole_batch(self._loss))
+        return self.total(self._loss(scores, whole_batch(self._loss)))
 
     def scores(self, params: Params, score: Score | None = None, key: Array | None = None) -> Array:
         """The `[rows]` scores, or under a next-item task `[rows, window]`.
@@ -199,7 +224,8 @@ class Client:
         def loss(moving: Params) -> Array:
             return self._loss(self.scores(params | moving, key=key), batch)
 
-        return separate_sam_gradients(loss, {name: params[name] for name in names}, self._radii(names))
+        moving = {name: params[name] for name in names}
+        return separate_sam_gradients(loss, moving, self._radii(names), self.tile, self._tables(moving))
 
     def train(
         self,
@@ -246,7 +272,7 @@ class Client:
         def objective(x: Params, batch: Array, step: Array) -> Array:
             loss = self._loss(self.scores(x, score, self._dropout(first_epoch, step)), batch)
             if penalty:
-                loss += penalty(x)
+                loss += self.tile.once(penalty(x))
             if sample_penalty:
                 loss += batch @ sample_penalty(x)
             return loss
@@ -254,8 +280,8 @@ class Client:
         batches = minibatches(self._loss, self._shuffle(first_epoch + jnp.arange(epochs)), config["client.batch_size"])
         groups = [[name] for name in optimizers] if in_turn else [list(optimizers)]
         turns = [(names, self._radii(names)) for names in groups]
-        tables = self._having(params, "all", "history")
-        return params | descend(objective, params, optimizers, turns, batches, tables, config["engine.static_loops"])
+        static = config["engine.static_loops"]
+        return params | descend(objective, params, optimizers, turns, batches, self._tables(params), self.tile, static)
 
     def outer(self, column: Array, vector: Array) -> Array:
         """The `[rows, dim]` product of `[rows]` and `[dim]`. To upload one, `fr.Outer` is faster."""
@@ -263,12 +289,15 @@ class Client:
 
     def _encoded(self, params: Params, key: Array | None) -> Array:
         of_items = [name for name, x in self._declared.items() if x.given in ("item_features", "new_items")]
-        tables = only([*self._having(params, "all", "history"), *of_items], params)
+        tables = only([*self._tables(params), *of_items], params)
         return self.method.encode(params, self._task.history(tables, self._samples, self.history_rows), key)
 
     def _dropout(self, epoch: Array | int, step: Array | int) -> Array | None:
         """The key of `encode` in one step."""
         return self.server.stream("dropout", self.user).fold(epoch).fold(step).rng() if self._task.encodes else None
+
+    def _tables(self, params: Params) -> list[str]:
+        return self._having(params, "all", "history")
 
     def _having(self, params: Params, *rows: str) -> list[str]:
         """The names among `params` that are declared with such `rows`."""

@@ -43,6 +43,8 @@ class Method:
         without: keys that start so are refused, and stay as the preset has them.
         buffer: the private parameters that calibrate; at zero they do nothing.
         whole_table: whether `update` needs every item's row, and not only the sampled ones.
+        tiled: whether it may run on tiles, which is faster. Then every sum over rows must go through `client.total`.
+            A subclass inherits it only if it writes no optimiser, and no hook that sees rows, such as `update`.
         aggregator: one of its own, in place of `server.rule`.
         tracks_uploads: whether clients keep state that must add up to the server's, by way of `client.clipped`. Robust
             rules and error feedback would break that sum, and are refused.
@@ -76,6 +78,11 @@ class Method:
     without: ClassVar[tuple[str, ...]] = ()
     buffer: ClassVar[tuple[str, ...]] = ()
     whole_table: ClassVar[bool] = False
+    tiled: ClassVar[bool] = False
+    row_hooks: ClassVar[tuple[str, ...]] = (
+        *("score", "download", "update", "statistics", "encode", "measure", "reported_loss", "extra_rows"),
+        *("optimizer", "optimizer_along", "user_optimizer", "shared_optimizers", "private_optimizers"),
+    )
     aggregator: ClassVar[type[Aggregator] | None] = None
     tracks_uploads: ClassVar[bool] = False
     keeps_guarantee: ClassVar[bool] = True

@@ -41,6 +41,8 @@ class Outcome(NamedTuple):
 class Tally:
     """A long vector with few entries, which a part may `emit` in place of the whole. The sum is a plain array.
 
+    In a part that is `tiled`, the entries of all of a client's tiles are summed.
+
     Attributes:
         ids: the places of the entries. One that is `length` or more is ignored.
         values: the entries, in the shape of `ids`.
@@ -66,6 +68,7 @@ class Part:
     3. `update` makes the new state from the sums, and `metrics` makes columns of the history.
 
     `keys` declares its own keys, as a method's does, and `config` holds the values of all keys.
+    A part that writes `emit`, `apply` or `add` moves the run to size classes, unless it sets `tiled` as a method may.
     A run has an ε only if every part sets `keeps_guarantee`. A subclass of a built-in part must set it anew.
     What a part emits has no clip and no noise, so a run in which a part of yours has `emit` and `update` has no ε.
 
@@ -88,6 +91,8 @@ class Part:
     keys: ClassVar[Keys] = {}
     keeps_guarantee: ClassVar[bool] = False
     enforced: ClassVar[bool] = False  # whether the server or the network sees to it, so that no client can skip it
+    tiled: ClassVar[bool] = True  # as a method's. A class that writes a hook which sees rows must set it anew
+    row_hooks: ClassVar[tuple[str, ...]] = ("emit", "apply", "decode", "zero", "add", "merge")
     # The name of its state in `server.kept`, which stored runs rely on. A dot sets it apart from a transform's names.
     entry: ClassVar[str] = ""
 
@@ -160,6 +165,7 @@ class UploadTransform(Part):
         ...         return upload._replace(values=jax.tree.map(jnp.sign, upload.values)), state
     """
 
+    tiled = True
     after_clip: ClassVar[bool] = False  # whether it comes after the clip of `privacy.clip`, and not before
     remembered: ClassVar[bool] = True  # whether `client.clipped` applies it too
 
@@ -225,6 +231,7 @@ class Aggregator(Part):
     """
 
     entry = "server.rule"
+    tiled = True
     robust: ClassVar[bool] = False  # whether it weighs an upload by how it compares with the others
     keeps_uploads: ClassVar[bool] = False  # whether it holds single uploads, so that the cohort's size is compiled in
     divides_by_expected: ClassVar[bool] = False  # whether its mean of a secret cohort is over the expected weight
@@ -247,7 +254,7 @@ class Aggregator(Part):
         raise NotImplementedError
 
     def conclude(self, total: Any, state: Any) -> tuple[Params, Any]:
-        """The aggregate and the new state. A rule that has an `init` writes this in place of `finish`."""
+        """The aggregate and the new state. A rule whose state follows its total writes this for `finish`."""
         return self.finish(total), state
 
     def ready(self, arrived: Array, state: Any) -> Array:
@@ -289,3 +296,10 @@ def overrides(owner: Any, hook: str) -> bool:
     """Whether a method's or a part's class has another `hook` than the default, which the engine can then skip."""
     classes = (owner if isinstance(owner, type) else type(owner)).__mro__
     return sum(hook in vars(cls) for cls in classes) > 1
+
+
+def runs_on_tiles(owner: Any) -> bool:
+    """Whether a method or a part is `tiled`. The class that says so answers only for the `row_hooks` that it has."""
+    classes = type(owner).__mro__
+    answering = next(cls for cls in classes if "tiled" in vars(cls))
+    return owner.tiled and all(cls in answering.__mro__ for cls in classes if vars(cls).keys() & set(owner.row_hooks))

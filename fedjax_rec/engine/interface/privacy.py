@@ -15,7 +15,7 @@ from fedjax_rec.noise.clipping import shrinkage
 from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.noise.privunit import DRAWS, along
 
-from ..arrays import Params, Stream, factored, is_outer, running_sum, scaled
+from ..arrays import Params, Stream, Tile, factored, is_outer, running_sum, scaled
 from .client import Client
 from .contracts import with_measures
 from .parts import Outcome, Tally, UploadTransform
@@ -54,7 +54,7 @@ class Privacy(UploadTransform):
             "", "the rounds, from 0 and between commas, from which the noise is another", optional=True
         ),
     }
-    keeps_guarantee = after_clip = True
+    keeps_guarantee = after_clip = tiled = True
     remembered = False
 
     def __init__(self, config: Settings) -> None:
@@ -77,10 +77,17 @@ class Privacy(UploadTransform):
     def clip(self, upload: Upload, client: Client) -> Upload:
         """The upload, scaled to a norm of at most `privacy.clip`. The norm that it had goes in `client.measures`."""
         bound = self.config["privacy.clip"] * self.state.get(_GROWTH, 1)
-        norm = self._norm(upload.values)
+        norm = self._norm_of_upload(upload.values, client.tile)
         measures = {NORM: norm, "clipped": (bound > 0) & (norm > bound)} | ({"clip": bound} if self.state else {})
         client.measures = with_measures(measures, "client.measures", client.measures)
         return upload._replace(values=scaled(upload.values, shrinkage(norm, bound)))
+
+    def _norm_of_upload(self, values: Params, tile: Tile) -> Array:
+        if tile.lead is None:
+            return self._norm(values)
+        if self.mechanism.norm == "L1":
+            return tile.sum_by(self._norm, values, self.server.tables)
+        return jnp.sqrt(tile.sum_by(lambda x: self._norm(x) ** 2, values, self.server.tables))
 
     def _norm(self, values: Any) -> Array:
         """Under either norm ‖c vᵀ‖ = ‖c‖‖v‖, so ‖v‖c stands in for a product."""
@@ -146,7 +153,7 @@ class Privacy(UploadTransform):
             return {}, state
         norm = outcome.measures[NORM]
         bin = jax.lax.bitcast_convert_type(jnp.abs(norm).astype(jnp.float32), jnp.int32) >> _DROPPED_BITS
-        values: Params = {"norms": Tally(bin, jnp.int32(1), 2 ** (31 - _DROPPED_BITS))}
+        values: Params = {"norms": Tally(bin, jnp.int32(outcome.upload.first), 2 ** (31 - _DROPPED_BITS))}
         if self.state:
             arrived = 1.0 * (outcome.upload.weight > 0)
             values |= {"arrived": arrived, "within": arrived * ((norm <= outcome.measures["clip"]) - 0.5)}

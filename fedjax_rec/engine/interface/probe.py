@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -42,16 +42,27 @@ class View:
 
 @dataclass(frozen=True)
 class Survey:
-    """What one probe saw of all clients in one round, on every device."""
+    """What one probe saw of all clients in one round. Its `summarise` gets this.
+
+    Attributes:
+        method: the method, with its `config`.
+        before: the shared parameters at the round's start.
+        after: and at its end.
+
+    Examples:
+        >>> def longest(survey):
+        ...     return {"longest": jnp.nanmax(survey.clients("length"))}
+    """
 
     method: Method
-    before: Params  # the shared parameters at the round's start
+    before: Params
     after: Params
     _values: Values  # [slots, ...], as is the memory
     _memory: Values
     _by_item: Values  # [items]: this device's sums of the values that have a row for each item of a history
 
     def names(self) -> list[str]:
+        """Those of the values that `look` gave."""
         return list(self._values)
 
     def clients(self, name: str) -> Array:
@@ -70,6 +81,8 @@ class Survey:
 class Probe:
     """A measurement with a memory. Instances must be hashable; equal ones share a compilation.
 
+    It is no `fr.Part`, since it changes nothing. Unless it sets `tiled`, it visits the cohort in size classes.
+
     Examples:
         >>> class Length(fr.Probe):
         ...     def look(self, view, memory):
@@ -78,6 +91,8 @@ class Probe:
     """
 
     every: int = 1  # it looks at the rounds that are multiples of this
+    tiled: ClassVar[bool] = False  # as a method's. Otherwise it visits the cohort in size classes
+    row_hooks: ClassVar[tuple[str, ...]] = ("look",)
 
     def check(self, method: Method) -> None:
         """Raise `InputError` if the measurement does not apply to the method."""

@@ -91,7 +91,7 @@ class Server:
 
     def honest(self, uploads: Upload) -> Array:
         """`[clients]`: the uploads that arrived from the data's users, who alone add their own noise."""
-        return (uploads.weight > 0) & (uploads.user < self.clients)
+        return (uploads.weight > 0) & (uploads.user < self.clients) & uploads.first
 
     def zeros(self) -> Params:
         """An empty sum of every message."""
@@ -100,6 +100,7 @@ class Server:
     def add(self, sums: Params, uploads: Upload) -> Params:
         """`sums` plus a chunk's uploads, each times its weight."""
         weight = uploads.weight
+        once = weight * uploads.first
 
         def add_table(total: Array, x: Any) -> Array:
             if is_outer(x):
@@ -109,8 +110,8 @@ class Server:
 
         def add_whole(total: Array, x: Any) -> Array:  # a product is faster on a CPU than a reduction
             if is_outer(x):
-                return total + jnp.matmul((x.column * weight[:, None]).T, x.vector)
-            return total + jnp.tensordot(weight.astype(x.dtype), x, 1)
+                return total + jnp.matmul((x.column * once[:, None]).T, x.vector)
+            return total + jnp.tensordot(once.astype(x.dtype), x, 1)
 
         return {
             name: jax.tree.map(add_table if name in self.tables else add_whole, x, uploads.values[name])

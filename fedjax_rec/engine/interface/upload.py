@@ -1,6 +1,6 @@
 """What a client sends, and its size on the way."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -32,6 +32,7 @@ class Upload(NamedTuple):
     weight: Array
     user: Array
     side: Params = {}
+    first: Any = True  # false for a client's further tiles, which bring only their rows
 
 
 class Size(NamedTuple):

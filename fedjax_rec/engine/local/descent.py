@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from ..arrays import Params, dense, largest, only
+from ..arrays import Params, Tile, dense, largest, only
 from ..machine.hardware import budgets, by_device
 from .minibatches import Batches
 from .optimizers import Elementwise, Linear
-from .sam import sam_gradient
+from .sam import sharp_gradient
 
 Optimizers = Mapping[str, optax.GradientTransformation]
 Carry = tuple[Params, Params]  # the parameters in training, and their optimisers' states
@@ -26,6 +26,7 @@ def descend(
     turns: Sequence[tuple[Sequence[str], Any]],
     batches: Batches,
     tables: Collection[str],
+    tile: Tile,
     static: bool,
 ) -> Params:
     """The parameters that have an optimiser, after a step on each batch.
@@ -34,6 +35,7 @@ def descend(
         objective: from all parameters, a batch and its step's number to the loss.
         turns: the names that step together, each group with its SAM radii.
         tables: the names of the parameters that have rows.
+        tile: the one whose rows they hold, and whose share of the loss `objective` gives.
         static: whether loops must have their longest length.
     """
     few = batches.whole and batches.most <= budgets().unrolled_steps
@@ -55,7 +57,7 @@ def descend(
         moved, states = map(dict, carry)
         batch = batches.at(t)
         for names, radii in turns:
-            gradient = sam_gradient(partial(loss, t, batch, moved), only(names, moved), radii)
+            gradient = sharp_gradient(partial(loss, t, batch, moved), only(names, moved), radii, tile, tables)
             for name in names:
                 optimizer = optimizers[name]
                 hint = {"rows_last": name in transposed} if isinstance(optimizer, Elementwise) else {}

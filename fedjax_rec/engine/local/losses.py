@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import Stream, permute
+from ..arrays import Stream, added_up, permute
 from .negatives import Samples
 
 SHUFFLE_ROUNDS = 12
+_LOWEST = -1e30  # a score that counts for nothing
 
 # JAX differentiates softplus through a logarithm and two exponentials; the sigmoid needs one exponential.
 _softplus = jax.custom_jvp(jax.nn.softplus)
@@ -18,7 +19,7 @@ class Loss:
     """A loss on one client's samples.
 
     It is made from them, the longest history of the client's size class, the negatives for each positive, their weight,
-    and a stream of random numbers.
+    and a stream of random numbers. On a tile it gives that tile's share of its client's loss.
     """
 
     examples: Array  # how many an epoch has
@@ -40,7 +41,7 @@ class CrossEntropy(Loss):
         self.everything = samples.counts
 
     def __call__(self, scores: Array, batch: Array) -> Array:
-        return (batch * self._importance) @ (_softplus(scores) - self._labels * scores)
+        return added_up(batch * self._importance * (_softplus(scores) - self._labels * scores))
 
 
 class Pairwise(Loss):
@@ -65,16 +66,21 @@ class Softmax(Loss):
     def __init__(self, samples: Samples, longest: int, negatives: int, weight: Array, stream: Stream) -> None:
         # Whatever their number, the negatives together weigh as much as `weight` of them.
         counts = jnp.where(samples.positive, 0, samples.counts)
-        self._shares = counts * (weight / jnp.maximum(counts.sum(), 1))
-        self.examples = samples.positives
+        shares = counts * (weight / jnp.maximum(samples.total - samples.all_positives, 1))
+        self._drawn = shares > 0
+        self._log_shares = jnp.log(jnp.where(self._drawn, shares, 1))
+        self._tile = samples.tile
+        self.examples = samples.all_positives
         self.everything = samples.positive.astype(jnp.float32)
         places = jnp.arange(longest, dtype=jnp.int32)
         self.entry = jnp.where(places < samples.positives, places, len(samples.ids))
 
     def __call__(self, scores: Array, batch: Array) -> Array:
-        top = jax.lax.stop_gradient(jnp.where(self._shares > 0, scores, -1e30).max())
-        total = self._shares @ jnp.exp(jnp.where(self._shares > 0, scores - top, 0))
-        return batch @ _softplus(top + jnp.log(total + 1e-30) - scores)
+        weighed = jnp.where(self._drawn, scores + self._log_shares, _LOWEST)
+        top = self._tile.max(weighed.max())
+        against = top + jnp.log(self._tile.total(added_up(jnp.exp(weighed - top))))
+        first = slice(len(self.entry))  # the positives lie within these rows
+        return added_up(batch[first] * _softplus(against - scores[first]))
 
 
 LOSSES = {"bce": CrossEntropy, "bpr": Pairwise, "softmax": Softmax}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import chex
 import jax
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from ..arrays import Stream, add_at, count_up_to, look_up, roomy, running_count, running_sum, take
+from ..arrays import WHOLE, Stream, Tile, add_at, count_up_to, look_up, roomy, running_count, running_sum, take
 
 _TICKETS_AN_ITEM = 8
 _FEWEST_TICKETS = 2**14
@@ -66,10 +66,16 @@ class Samples:
     """The positives come first, among the samples and among the rows; then the negatives, in item order."""
 
     ids: Array  # [rows], the item of each row; padding is the catalogue's size
-    row: Array  # [samples], the row of each sample; padding is `rows`
+    row: Any  # [samples], the row of each sample; padding is `rows`. A tile has none
     counts: Array  # [rows], how many samples each row has
     positives: Array
-    total: Array
+    total: Array  # samples, in all of the client's tiles
+    tile: Tile = WHOLE
+    size: Any = None  # the positives in all of the client's tiles, if it has several
+
+    @property
+    def all_positives(self) -> Array:
+        return self.positives if self.size is None else self.size
 
     @property
     def positive(self) -> Array:
@@ -165,12 +171,26 @@ def _ordered_draws(stream: Stream, room: int, drawn: Array, free: Array) -> tupl
     the sums exact, whatever the padding.
     """
     turn = jnp.arange(room)
-    unit = 2.0**23 / (drawn + 32).astype(jnp.float32)
-    gaps = jnp.where(turn < drawn, jnp.ceil(-jnp.log(stream.uniform(turn)) * unit), 0)
+    gaps = gaps_between_draws(stream, turn, drawn)
     sums = running_sum(gaps)
-    scale = free / (sums[-1] - jnp.log(stream.uniform(drawn)) * unit)
+    return draws_from_sums(stream, turn, drawn, free, gaps, sums, sums[-1])
+
+
+def gaps_between_draws(stream: Stream, turn: Array, drawn: Array) -> Array:
+    return jnp.where(turn < drawn, jnp.ceil(-jnp.log(stream.uniform(turn)) * _unit(drawn)), 0)
+
+
+def draws_from_sums(
+    stream: Stream, turn: Array, drawn: Array, free: Array, gaps: Array, sums: Array, whole: Array
+) -> tuple[Array, Array]:
+    """The draws of these turns, and which are no repeats. `sums` run over the `gaps`, and end at `whole`."""
+    scale = free / (whole - jnp.log(stream.uniform(drawn)) * _unit(drawn))
     draws, before = (jnp.minimum((x * scale).astype(jnp.int32), free - 1) for x in (sums, sums - gaps))
     return draws, (turn == 0) | (draws != before)
+
+
+def _unit(drawn: Array) -> Array:
+    return 2.0**23 / (drawn + 32).astype(jnp.float32)
 
 
 def with_other_rows(samples: Samples) -> Samples:

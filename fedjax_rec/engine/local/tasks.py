@@ -13,7 +13,7 @@ from jax import Array
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key, Keys, KeyValues
 
-from ..arrays import Params, Stream, masked, resized
+from ..arrays import WHOLE, Params, Stream, Tile, masked, resized
 from .losses import LOSSES, CrossEntropy, Loss
 from .negatives import Samples, Urn, draw_samples, history_samples
 
@@ -48,6 +48,11 @@ class History(NamedTuple):
 
     rows: Params
     real: Array
+    tile: Tile = WHOLE
+
+    def total(self, x: Any) -> Any:
+        """As `client.total`, for the `encode` of a method that is `tiled`."""
+        return self.tile.total(x)
 
 
 class Task:
@@ -57,11 +62,17 @@ class Task:
     encodes: ClassVar[bool] = False  # whether p, in a score, is what the method's `encode` makes of the history
     ordered: ClassVar[bool] = False  # whether a working set begins with a stretch of the history in time order
     rated: ClassVar[bool] = False  # whether it needs `data.feedback=ratings`, and a score is a predicted rating
+    row_hooks: ClassVar[tuple[str, ...]] = ("width", "history_rows", "draw", "loss", "history", "scores", "query")
     negatives = 0  # for each positive
     share_in_layers = 1.0  # of a working set's rows, those that pass through a model's layers
 
     def __init__(self, config: KeyValues) -> None:
         self.config = config
+
+    @property
+    def tiled(self) -> bool:
+        """Whether its samples can be drawn, and its loss taken, in tiles."""
+        return False
 
     def check(self) -> None:
         """Raise `InputError` if the keys do not go together."""
@@ -92,7 +103,7 @@ class Task:
     def history(self, tables: Params, samples: Samples, steps: int) -> History:
         """The first `steps` rows of a working set's `tables`."""
         real = jnp.arange(steps) < samples.positives
-        return History(masked(real, jax.tree.map(partial(resized, rows=steps), tables)), real)
+        return History(masked(real, jax.tree.map(partial(resized, rows=steps), tables)), real, samples.tile)
 
     def scores(self, score: Callable[[Array], Array], queries: Array) -> Array:
         """What the loss takes, given what `encode` gave. `score` goes from one query to `[rows]`."""
@@ -124,6 +135,10 @@ class Implicit(Task):
     def __init__(self, config: KeyValues) -> None:
         super().__init__(config)
         self.negatives = config["client.negatives"]
+
+    @property
+    def tiled(self) -> bool:
+        return self.config["client.loss"] != "bpr"  # whose pairs join any two tiles
 
     def check(self) -> None:
         if self.config["client.loss"] == "bpr" and self.config["client.negative_weight"] != 1:

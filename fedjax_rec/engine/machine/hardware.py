@@ -10,11 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jaxlib
 
+from .host import usable_cores
+
 Value = TypeVar("Value")
 
 
 class Budgets(NamedTuple):
     chunk_rows: int  # rows of the working sets in one vmap
+    tile_chunks: int  # a vmap of tiles takes so many times as many rows
     class_price: float  # what compiling one more size class costs, in steps on a row
     chunk_price: float  # what visiting a chunk costs whatever its size, in steps on a row
     scores_at_once: int  # in evaluation
@@ -32,6 +35,7 @@ class Budgets(NamedTuple):
 # A chunk stays in one core's cache.
 _CPU = Budgets(
     chunk_rows=8192,
+    tile_chunks=2,
     class_price=7e8,
     chunk_price=2000,
     scores_at_once=2**19,
@@ -48,6 +52,7 @@ _CPU = Budgets(
 # A chunk fills the device.
 _ACCELERATOR = Budgets(
     chunk_rows=2**22,
+    tile_chunks=1,
     class_price=0,
     chunk_price=1e7,
     scores_at_once=2**24,
@@ -118,6 +123,12 @@ def compiler_options(light: bool = False) -> dict[str, Any]:
         return _FULL_WIDTH
     older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
     return _FULL_WIDTH | {"xla_backend_optimization_level": 0} | older_emitters
+
+
+def round_options(devices: int) -> dict[str, Any]:
+    """For a round on so many of this host's devices. With one on each core, cutting up a kernel only costs time."""
+    busy = jax.default_backend() == "cpu" and devices >= usable_cores()
+    return compiler_options() | ({"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if busy else {})
 
 
 def repeatable_options() -> dict[str, Any]:

@@ -12,7 +12,19 @@ from jax import Array
 from fedjax_rec.errors import InputError
 
 from ..arrays import Params, only, without
-from ..interface import Aggregator, Cohort, Method, Part, Population, Privacy, Sampler, Settings, UploadTransform
+from ..interface import (
+    Aggregator,
+    Cohort,
+    Method,
+    Part,
+    Population,
+    Privacy,
+    Sampler,
+    Settings,
+    UploadTransform,
+    overrides,
+    runs_on_tiles,
+)
 from ..interface.server import server_optimizer
 from ..local.tasks import Task
 from .given import ITEM_FEATURES, NEW_ITEMS, USER_FEATURES
@@ -104,6 +116,22 @@ class Plan:
     @cached_property
     def storage(self) -> Storage:
         return Storage(self.method, self.transforms, self.populations, self.cohort, self._on_server)
+
+    @cached_property
+    def tiled(self) -> bool:
+        """Whether a round may visit the data's users in tiles. Otherwise it takes size classes."""
+        config = self.config
+        owners = self.method, self.task, *self._on_server, *self.transforms
+        return (
+            config.get("engine.tile") != 0
+            and all(map(runs_on_tiles, owners))
+            and not (self.method.whole_table or overrides(self.method, "extra_rows"))
+            # Only whole batches of uniform negatives that avoid the history are drawn in tiles.
+            and not (config["client.batch_size"] or self.hides_new_items or self.sampler.has_weights)
+            and config["protocol"] == "strict"
+            and isinstance(config["client.optimizer"], str)  # a user's own may take a norm over all rows
+            and not config["engine.static_loops"]
+        )
 
     @cached_property
     def hides_new_items(self) -> bool:

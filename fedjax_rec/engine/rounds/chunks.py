@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import chex
@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..arrays import Params, add_rows, call, take
-from ..batching.roster import Roster, SizeClass
+from ..batching.roster import Group, Roster, first_slots, slot_of
 from ..machine.devices import AXIS
-from .clients import Sent, Start, start_client
+from .clients import Sent, Start, start_chunk
 from .opening import Round
 from .state import ClientState
 from .sums import Adder, joined
@@ -47,25 +47,26 @@ def _sum_over_roster(
 ) -> tuple[ClientState, Any, Any]:
     streams = round.server.streams.clients.fold(roster.data.number)
 
-    def one_client(group: SizeClass, private: Params, slot: Array) -> Sent:
-        return client_half(start_client(round, group, private, slot, take(streams, slot)))
+    def run(group: Group, private: Params, places: Any) -> Sent:
+        return jax.vmap(client_half)(start_chunk(round, group, private, places, take(streams, slot_of(places))))
 
-    def one_chunk(group: SizeClass, slots: Array, carry: tuple[ClientState, Any, Any]) -> tuple[ClientState, Any, Any]:
+    def one_chunk(group: Group, places: Any, carry: tuple[ClientState, Any, Any]) -> tuple[ClientState, Any, Any]:
         own, total, sums = carry
-        sent = clients[group.longest](own.private, slots)
+        sent = runs[group.longest](own.private, places)
         uploads = sent.upload
-        chex.assert_shape([uploads.weight, uploads.user], slots.shape)
+        chex.assert_shape([uploads.weight, uploads.user], (group.chunk,))
         chex.assert_equal_shape([uploads.ids, uploads.touched, sent.ids])
         own = replace(
             own,
-            private=round.write(group, own.private, slots, sent.ids, sent.stored),
-            rounds=add_rows(own.rounds, slots, (uploads.weight > 0).astype(own.rounds.dtype)),
+            private=round.write(group, own.private, sent.place, sent.ids, sent.stored),
+            rounds=add_rows(own.rounds, first_slots(roster, places), (uploads.weight > 0).astype(own.rounds.dtype)),
         )
-        return own, call(round.aggregator, "add", total, uploads), adder.add(sums, sent.emitted, uploads.user >= 0)
+        sums = adder.add(sums, sent.emitted, uploads.user >= 0, uploads.first)
+        return own, call(round.aggregator, "add", total, uploads), sums
 
-    clients = roster.vmapped(one_client, (None, 0))
-    first = roster.classes[0]
-    adder = Adder(clients[first.longest].eval_shape(own.private, first.no_slots).emitted)
+    groups = roster.groups
+    runs = {group.longest: jax.jit(partial(run, group)) for group in groups}  # traced once, for shapes and for the loop
+    adder = Adder(runs[groups[0].longest].eval_shape(own.private, groups[0].no_places).emitted)
     static = round.plan.config["engine.static_loops"]
-    own, total, sums = roster.visit(chosen, one_chunk, (own, total, adder.zero), static)
+    own, total, sums = roster.visit(groups, chosen, one_chunk, (own, total, adder.zero), static)
     return replace(own, last_round=jnp.where(chosen, round.state.round, own.last_round)), total, adder.result(sums)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from ..arrays import Params, Stream, call, dense, masked, only, scaled_rows, without
-from ..batching.roster import SizeClass
+from ..arrays import Params, Stream, call, dense, for_each, masked, only, scaled_rows, take, without
+from ..batching.roster import Group, SizeClass
 from ..interface import Client, Outcome, Upload, UploadTransform, check_shapes, pair, with_measures
 from ..local.negatives import Samples
 from ..local.tasks import ClientData
@@ -23,6 +23,7 @@ class Start:
     """What one client starts a round with."""
 
     population: int = struct.field(pytree_node=False)
+    place: Any  # its slot, or its tile
     data: ClientData
     stream: Stream
     samples: Samples
@@ -43,18 +44,27 @@ class Trained(NamedTuple):
 class Sent(NamedTuple):
     """What one client's round leaves behind."""
 
+    place: Any
     ids: Array  # its working set
     stored: Params
     upload: Upload
     emitted: dict[int, Any]  # by each part's place in the round
 
 
-def start_client(round: Round, group: SizeClass, private: Params, slot: Array, stream: Stream) -> Start:
-    """The client in `slot` draws its samples, and reads its `private` parameters for those items."""
+def start_chunk(round: Round, group: Group, private: Params, places: Any, streams: Stream) -> Start:
+    """The clients in these `places` draw their samples, and read their `private` parameters for those items."""
     index = group.roster.population
-    data = group.client(slot)
-    samples = round.samples(group, data, stream, group.read(state_of(round.populations[index], private), slot))
-    return Start(index, data, stream, samples, round.read(group, private, slot, samples.ids))
+    data = jax.vmap(group.client)(places)
+    state = jax.vmap(partial(group.read, state_of(round.populations[index], private)))(places)
+    samples = round.chunk_samples(group, places, data, streams, state)
+    places = places if samples.tile.lead is None else samples.tile
+    stored = jax.vmap(partial(round.read, group, private))(places, samples.ids)
+    return Start(index, places, data, streams, samples, stored)
+
+
+def start_client(round: Round, group: SizeClass, private: Params, slot: Array, stream: Stream) -> Start:
+    """`start_chunk` for one whole client."""
+    return take(start_chunk(round, group, private, *for_each(1, (slot, stream))), 0)
 
 
 def train_locally(round: Round, sent: Broadcast, start: Start) -> Trained:
@@ -93,7 +103,7 @@ def clip_and_send(round: Round, trained: Trained) -> Sent:
         check_shapes(f"{part.name}'s state", state, before)
         emitted[round.parts.index(part)] = jax.tree.map(jnp.asarray, values)
         stored = stored | as_stored(part, state)
-    return Sent(client.ids, stored, upload, emitted)
+    return Sent(trained.start.place, client.ids, stored, upload, emitted)
 
 
 def _transformed(chain: list[UploadTransform], values: Params, stored: Params, client: Client) -> tuple[Upload, Params]:
@@ -106,6 +116,7 @@ def _transformed(chain: list[UploadTransform], values: Params, stored: Params, c
         weight=client.weight,
         user=client.user,
         side={},
+        first=client.tile.first,
     )
     for hook, transforms in (("apply", chain), ("decode", chain[::-1])):
         for transform in transforms:
@@ -138,6 +149,7 @@ def _as_it_arrives(upload: Upload, client: Client) -> Upload:
         weight=masked(arrives, upload.weight),
         user=client.user,
         side=masked(arrives, jax.tree.map(lambda x: jnp.asarray(x, float), upload.side)),
+        first=jnp.asarray(client.tile.first),
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,10 +13,11 @@ from jax import Array
 from fedjax_rec.errors import InputError
 
 from ..arrays import Params, Stream, put, resized, take
-from ..batching.roster import Roster, SizeClass
+from ..batching.roster import Group, Roster, SizeClass, slot_of
 from ..interface import SAMPLES, Client, Part, Privacy, Server, Settings, cohort_size, weight_of
 from ..local.negatives import Samples, Urn, with_extra_rows, with_other_rows
 from ..local.tasks import ClientData
+from ..local.tile_samples import draw_tiles
 from ..machine.devices import AXIS
 from ..plans.given import NEW_ITEMS, SALT
 from ..plans.plan import Plan
@@ -93,6 +95,14 @@ class Round:
         extra = jnp.asarray(self.method.extra_rows(self.client(data, samples, stream)), jnp.int32)
         return with_extra_rows(samples, extra.ravel(), self.plan.items) if extra.size else samples
 
+    def chunk_samples(self, group: Group, places: Any, data: ClientData, streams: Stream, state: Params) -> Samples:
+        """The samples of a whole chunk."""
+        if isinstance(group, SizeClass):
+            return jax.vmap(partial(self.samples, group))(data, streams, state)
+        return draw_tiles(
+            streams.branch(SAMPLES), places, data.items, data.size, self.plan.task.negatives, self.plan.items
+        )
+
     def width(self, group: SizeClass) -> int:
         """The rows of a working set, with the method's extra ones."""
 
@@ -101,23 +111,23 @@ class Round:
 
         return self.populations[group.roster.population].width or len(jax.eval_shape(ids))
 
-    def read(self, group: SizeClass, private: Params, slot: Array, ids: Array) -> Params:
+    def read(self, group: Group, private: Params, place: Any, ids: Array) -> Params:
         """One client's private parameters, in the rows of its working set. The history comes first among those."""
 
         def one(name: str, x: Any) -> Any:
             if self.storage[name].history_only:
-                return resized(group.read(x, slot), len(ids))
-            return take(x, (slot, ids)) if self.storage[name].by_item else group.read(x, slot)
+                return resized(group.read(x, place), len(ids))
+            return take(x, (slot_of(place), ids)) if self.storage[name].by_item else group.read(x, place)
 
         return {name: one(name, x) for name, x in private.items()}
 
-    def write(self, group: SizeClass, private: Params, slots: Array, ids: Array, values: Params) -> Params:
+    def write(self, group: Group, private: Params, places: Any, ids: Array, values: Params) -> Params:
         """The inverse of `read`, for a chunk of clients."""
 
         def one(name: str, x: Any) -> Any:
             if self.storage[name].declared.rows == "all":
-                return put(x, (slots[:, None], ids), values[name])
-            return group.write(x, slots, values[name])
+                return put(x, (slot_of(places)[:, None], ids), values[name])
+            return group.write(x, places, values[name])
 
         return {name: one(name, x) for name, x in private.items()}
 

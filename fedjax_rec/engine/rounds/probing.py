@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import HISTORY, Params, add_rows, for_each, is_ragged, leading, only, put
-from ..batching.roster import Roster, SizeClass
-from ..interface import Probe, Survey, Values, View, with_measures
+from ..arrays import HISTORY, Params, add_rows, for_each, is_ragged, leading, only, put, take
+from ..batching.roster import Group, Roster, first_slots, slot_of
+from ..interface import Probe, Survey, Values, View, runs_on_tiles, with_measures
 from ..machine.devices import AXIS
 from .broadcast import Broadcast
+from .clients import Start, start_chunk
 from .local_copies import PARAMS
 from .opening import Round
 from .state import State
@@ -71,56 +73,58 @@ def _unused(name: str, known: Values) -> str:
 def _visit(round: Round, probes: dict[int, Probe], after: State, chosen: Array) -> Any:
     """For each probe: its values by slot, the sums by item of its values for history rows, and its new memory."""
     roster = round.rosters[0]
-    private = after.clients.private
     old, new = (Broadcast(round.plan, state.shared) for state in (round.state, after))
 
-    def look(group: SizeClass, memory: Any, slot: Array) -> tuple[Any, Any, Array]:
-        data = group.client(slot)
-        samples = round.samples(group, data, round.server.streams.clients.fold(data.number))  # as it drew them before
-        own = round.read(group, only(round.storage.own, private), slot, samples.ids)
+    def look(group: Group, memory: Any, start: Start) -> tuple[Any, Any, Array]:
+        client = round.client(start.data, start.samples, start.stream)
+        own = only(round.storage.own, start.stored)
         view = View(
             method=round.method,
-            client=round.client(data, samples),
-            local=own | old.download(data.number, samples.ids) | group.read(private[PARAMS], slot),
-            server=own | new.download(data.number, samples.ids),
-            history_rows=group.longest,
+            client=client,
+            local=own | old.download(client.user, client.ids) | start.stored[PARAMS],
+            server=own | new.download(client.user, client.ids),
+            history_rows=start.data.longest,
         )
-        seen = {i: probe.look(view, _cropped(group.read(memory[i], slot), probe, group)) for i, probe in probes.items()}
-        values = jax.tree.map(lambda x: jnp.asarray(x, float), {i: x for i, (x, _) in seen.items()})
-        return (
-            values,
-            {i: jax.tree.map(_padded, memory[i], x, is_leaf=is_ragged) for i, (_, x) in seen.items()},
-            data.items,
-        )
+        values, remembered = {}, {}
+        for i, probe in probes.items():
+            seen, after = probe.look(view, _cropped(group.read(memory[i], start.place), probe, view.history_rows))
+            values[i] = jax.tree.map(lambda x: jnp.asarray(x, float), seen)
+            remembered[i] = jax.tree.map(_padded, memory[i], after, is_leaf=is_ragged)
+        return values, remembered, start.data.items
 
-    def one_chunk(group: SizeClass, slots: Array, carry: Any) -> Any:
+    def look_at_chunk(group: Group, memory: Any, places: Any) -> tuple[Any, Any, Array]:
+        # The clients draw the samples that they trained on again.
+        streams = round.server.streams.clients.fold(take(roster.data.number, slot_of(places)))
+        return jax.vmap(partial(look, group, memory))(start_chunk(round, group, after.clients.private, places, streams))
+
+    def one_chunk(group: Group, places: Any, carry: Any) -> Any:
         by_slot, by_item, memory = carry
-        values, remembered, items = looks[group.longest](memory, slots)
-        by_slot = {i: put(own, slots, only(own, values[i])) for i, own in by_slot.items()}
+        values, remembered, items = looks[group.longest](memory, places)
+        by_slot = {i: put(own, first_slots(roster, places), only(own, values[i])) for i, own in by_slot.items()}
         by_item = {
             i: {name: add_rows(x, items, jnp.nan_to_num(values[i][name], posinf=jnp.inf)) for name, x in own.items()}
             for i, own in by_item.items()
         }
-        return by_slot, by_item, group.write(memory, slots, remembered)
+        return by_slot, by_item, group.write(memory, places, remembered)
 
-    looks = roster.vmapped(look, (None, 0))
+    groups = roster.groups if all(map(runs_on_tiles, probes.values())) else roster.classes
+    looks = {group.longest: jax.jit(partial(look_at_chunk, group)) for group in groups}
     memory = {i: after.clients.probes[i] for i in probes}
-    shapes = {group.longest: looks[group.longest].eval_shape(memory, group.no_slots)[0] for group in roster.classes}
+    examples = [looks[group.longest].eval_shape(memory, group.no_places) for group in groups]
     by_slot: Any = {i: {} for i in probes}
     by_item: Any = {i: {} for i in probes}
-    for i, first in shapes[roster.schedule[0].longest].items():
+    for i, first in examples[0][0].items():
         for name, x in first.items():
-            found = {longest: jax.tree.map(lambda x: x.shape[1:], own[i][name]) for longest, own in shapes.items()}
-            if all(shape == (longest,) for longest, shape in found.items()):
+            if all(getattr(values[i][name], "shape", None) == items.shape for values, _, items in examples):
                 by_item[i][name] = jnp.zeros(round.plan.items)
-            if len(set(map(str, found.values()))) == 1:
+            if len({str(jax.tree.map(lambda x: x.shape[1:], values[i][name])) for values, *_ in examples}) == 1:
                 by_slot[i][name] = jax.tree.map(lambda x: jnp.full((roster.slots, *x.shape[1:]), jnp.nan), x)
-    return roster.visit(chosen, one_chunk, (by_slot, by_item, memory))
+    return roster.visit(groups, chosen, one_chunk, (by_slot, by_item, memory))
 
 
-def _cropped(memory: Params, probe: Probe, group: SizeClass) -> Params:
+def _cropped(memory: Params, probe: Probe, rows: int) -> Params:
     """Memory whose shape follows the history in another way than by rows is stored at its largest."""
-    return jax.tree.map(lambda x, like: x[tuple(map(slice, like.shape))], memory, probe.client_memory(group.longest))
+    return jax.tree.map(lambda x, like: x[tuple(map(slice, like.shape))], memory, probe.client_memory(rows))
 
 
 def _padded(stored: Any, x: Array) -> Array:

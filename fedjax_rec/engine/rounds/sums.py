@@ -1,13 +1,13 @@
 """Sums of what the parts emit, and the part that makes the history's means from them."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
-from ..arrays import Params, add_rows, masked
+from ..arrays import Params, add_rows, leading, masked
 from ..interface import Outcome, Part, Tally
 
 
@@ -28,39 +28,42 @@ class Measures(Part):
 
 
 class Adder:
-    """Sums a pytree of `[clients, ...]` values over chunks of clients.
-
-    Floats are packed in one array, so that one kernel adds them all.
-    """
+    """Sums a pytree of `[clients, ...]` values over chunks of clients. One kernel adds all but the tallies."""
 
     def __init__(self, chunk: Any) -> None:
         """`chunk` has the shapes of one chunk's values."""
-        leaves, self._structure = jax.tree.flatten(chunk, _is_tally)
-        self._packed = [not _is_tally(x) and jnp.issubdtype(x.dtype, jnp.floating) for x in leaves]
-        floats, others = jax.tree.map(_zeros, self._split(chunk), is_leaf=_is_tally)
-        packed, self._unpack = ravel_pytree(floats)
-        self.zero = packed, others
+        self._examples, self._structure = jax.tree.flatten(chunk, _is_tally)
+        plain = [x for x in self._examples if not _is_tally(x)]
+        size = sum(math.prod(x.shape[1:]) for x in plain)
+        tallies = [jnp.zeros(x.length, jnp.result_type(x.values, int)) for x in filter(_is_tally, self._examples)]
+        self.zero = jnp.zeros(size), jnp.zeros(size, int), tallies
 
-    def add(self, sums: Any, chunk: Any, real: Array) -> Any:
-        """With the values of the clients that are `real`."""
+    def add(self, sums: Any, chunk: Any, real: Array, first: Array) -> Any:
+        """With the values of the clients that are `real`. They are also summed as whole numbers, for exact counts.
 
-        def add_other(total: Array, x: Any) -> Array:
-            if _is_tally(x):
-                return add_rows(total, jax.vmap(jnp.where, (0, 0, None))(real, x.ids, x.length), x.values)
-            return total + masked(real, x).sum(axis=0, dtype=total.dtype)
+        A client's plain values count in its `first` tile alone, and its tallies in every tile.
+        """
 
-        floats, others = self._split(chunk)
-        packed = jax.vmap(lambda x: ravel_pytree(x)[0], axis_size=len(real))(floats)
-        packed = jnp.ones(len(real), packed.dtype) @ jnp.where(real[:, None], packed, 0)
-        return sums[0] + packed, list(map(add_other, sums[1], others))
+        def add_tally(total: Array, x: Tally) -> Array:
+            return add_rows(total, jnp.where(leading(real, x.ids), x.ids, x.length), x.values.astype(total.dtype))
+
+        leaves = jax.tree.leaves(chunk, _is_tally)
+        packed = jnp.hstack([x.reshape(len(real), -1).astype(float) for x in leaves if not _is_tally(x)])
+        more = jnp.ones(len(real)) @ masked(real & first, packed)
+        return sums[0] + more, sums[1] + more.astype(int), list(map(add_tally, sums[2], filter(_is_tally, leaves)))
 
     def result(self, sums: Any) -> Any:
-        floats, others = iter(self._unpack(sums[0])), iter(sums[1])
-        return jax.tree.unflatten(self._structure, [next(floats if packed else others) for packed in self._packed])
-
-    def _split(self, chunk: Any) -> tuple[list[Any], list[Any]]:
-        pairs = list(zip(self._packed, jax.tree.leaves(chunk, _is_tally), strict=True))
-        return [x for packed, x in pairs if packed], [x for packed, x in pairs if not packed]
+        reals, counts, tallies = sums[0], sums[1], iter(sums[2])
+        leaves = []
+        start = 0
+        for x in self._examples:
+            if _is_tally(x):
+                leaves.append(next(tallies))
+                continue
+            end = start + math.prod(x.shape[1:])
+            leaves.append((reals if jnp.issubdtype(x.dtype, jnp.floating) else counts)[start:end].reshape(x.shape[1:]))
+            start = end
+        return jax.tree.unflatten(self._structure, leaves)
 
 
 def joined(ours: Any, theirs: Any) -> Any:
@@ -72,9 +75,3 @@ def joined(ours: Any, theirs: Any) -> Any:
 
 def _is_tally(x: Any) -> bool:
     return isinstance(x, Tally)
-
-
-def _zeros(x: Any) -> Array:
-    """Of the shape of one client's value. Flags are summed as whole numbers."""
-    shape, dtype = (x.length, x.values.dtype) if _is_tally(x) else (x.shape[1:], x.dtype)
-    return jnp.zeros(shape, int if dtype == jnp.bool else dtype)

@@ -26,6 +26,7 @@ from fedjax_rec.engine import (
     row_bytes,
 )
 from fedjax_rec.engine.batching.enrolment import lists_free_items
+from fedjax_rec.engine.batching.sizing import tile_shapes
 from fedjax_rec.engine.rounds.local_copies import without_probes
 from fedjax_rec.engine.rounds.start import state_shapes
 from fedjax_rec.errors import InputError
@@ -85,7 +86,9 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     widths = plan.width(padded)
     working_rows = float(widths.sum()) * scale
 
-    chunks = {width: chunk_clients(width, plan, clients) for width in map(int, np.unique(widths))}
+    devices = config["devices"] or jax.device_count()
+    tiles = {shape.width: shape.chunk for shape in tile_shapes([sizes], plan, devices)}
+    chunks = tiles or {width: chunk_clients(width, plan, clients) for width in map(int, np.unique(widths))}
     block = max(width * chunk for width, chunk in chunks.items())
     a_row = row_bytes(storage) + plan.task.share_in_layers * hidden_bytes(storage)
     scratch = 16.0 * (block * a_row + max(chunks.values()) * dense_bytes(storage))
@@ -101,7 +104,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     candidates = 2 * evaluated * config["data.candidates"] * np.min_scalar_type(items).itemsize
     pairs = float((sizes + 2).sum()) * scale
     lists = 4 * 1.2 * pairs * (1 + (config["protocol"] == "published") + plan.task.ordered + plan.task.rated)
-    if lists_free_items(plan):
+    if lists_free_items(plan) and not tiles:
         lists += clients * items * np.min_scalar_type(items).itemsize
 
     state = state_shapes(plan, sizes, config.probes)
@@ -112,11 +115,10 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     if config["rounds"] > config["eval.every"] or runs > 1:  # the best round's state is kept too
         sharded += nbytes(without_probes(state, plan).populations)
     given = nbytes(given_of(plan.reads, data)) if data else 0
-    devices = config["devices"] or jax.device_count()
     device = (runs * sharded + lists + candidates) / devices + given + runs * (2 * replicated + scratch)
     limit = config["memory.gb"] * 1e9
     saving = saved * (sharded + 2 * replicated)
-    program = _PROGRAM + _PROGRAM_A_CLASS * len(bounds)
+    program = _PROGRAM + _PROGRAM_A_CLASS * len(tiles or bounds)
     drawn = candidates / 2  # one part's, on their way to the devices
     if jax.default_backend() != "cpu":
         return Footprint(program + drawn + saving + _HOST_BYTES_A_PAIR * pairs, device, limit)

@@ -12,7 +12,7 @@ import numpy as np
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import History, Params, Simulator, is_ours, jit_by_work, masked, only, shapes_of
+from fedjax_rec.engine import NORM, History, Params, Simulator, is_ours, jit_by_work, masked, only, shapes_of
 from fedjax_rec.engine.plans.given import USER_FEATURES, for_client, given_of
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import names_in
@@ -21,6 +21,11 @@ PADDING = (
     "Its result depends on padding, and so on engine.classes. Leave out the rows where client.real is false: take "
     "client.mean(x) for jnp.mean(x), mask any sum, and draw for rows with client.row_keys(name)."
 )
+TILES = (
+    "Its result in tiles is not its result in size classes. Pass every sum over rows through client.total, take "
+    "gradients with client.train, client.gradient or client.grad, and use elementwise optimisers; or set tiled = False."
+)
+_TILE = 2  # positives, so that even short histories have several tiles
 _ROUNDS = 2
 _TOLERANCE = 0.01
 _ROUNDING = 1e-4
@@ -46,10 +51,13 @@ def misspelt_hooks(config: Config) -> Iterator[str]:
                 yield f"Nothing uses {owner.__name__}.{name}. Did you mean {close[0]}?"
 
 
-def outcome(config: Config, data: Dataset, bounds: Sequence[int], finite: bool = False) -> Params:
+def outcome(
+    config: Config, data: Dataset, bounds: Sequence[int], finite: bool = False, measures: bool = False
+) -> Params:
     """How every parameter has changed after two rounds, with the size classes that end at `bounds`.
 
     With `finite`, it raises `InputError` unless those changes, the loss and the scores are finite.
+    With `measures`, it also gives the last round's metrics and the parts' state on the server.
     """
     sim = Simulator.create(config.bind(data), data, bounds)
     states = [jit_by_work(Simulator.init, 0)(sim, jax.random.key(0))]
@@ -68,6 +76,9 @@ def outcome(config: Config, data: Dataset, bounds: Sequence[int], finite: bool =
     if finite:
         scores = jit_by_work(Simulator.scores, 0)(sim, states[-1], np.arange(min(data.users, _CLIENTS)))
         _check_finite(config["method"], changes | {"the loss": metrics["loss"], "the scores": scores})
+    if measures:  # a quantile of the norms is a histogram's bin, which rounding can change
+        changes |= {f"the history's {name}": x for name, x in metrics.items() if not name.startswith(f"{NORM}_q")}
+        changes |= {f"the state {name!r}": x for name, x in states[-1].kept.items()}
     return changes
 
 
@@ -91,10 +102,25 @@ def differences(a: Params, b: Params, tolerance: float = _TOLERANCE) -> str:
     return ", ".join(name for name in a if any(map(far, jax.tree.leaves(a[name]), jax.tree.leaves(b[name]))))
 
 
-def padding_fault(config: Config, data: Dataset) -> str | None:
+def schedule_fault(config: Config, data: Dataset) -> str | None:
+    """Whether the result depends on padding, or differs between tiles and size classes."""
     longest = int(data.train.sizes.max())
-    changed = differences(outcome(config, data, [longest]), outcome(config, data, [2 * longest + 1]))
-    return f"{config['method']}: {PADDING} It shows in {changed}." if changed else None
+    whole = config.replace({"engine.tile": 0})
+    plain = outcome(whole, data, [longest], measures=True)
+    in_tiles = ""
+    if config.bind(data).tiled:
+        tiled = outcome(config.replace({"engine.tile": _TILE}), data, [longest], measures=True)
+        if not (in_tiles := differences(plain, tiled)):  # tiles have other padding too
+            return None
+    if changed := differences(outcome(whole, data, [2 * longest + 1]), plain):
+        return f"{checked(config)}: {PADDING} It shows in {changed}."
+    return f"{checked(config)}: {TILES} It shows in {in_tiles}." if in_tiles else None
+
+
+def checked(config: Config) -> str:
+    """The method, and the user's own parts."""
+    parts = ", ".join(part.__name__ for part in config.own_parts())
+    return f"{config['method']} with {parts}" if parts else config["method"]
 
 
 def looking_ahead(config: Config, data: Dataset) -> str | None:
@@ -146,7 +172,7 @@ def warn_of_mistakes(config: Config, data: Dataset) -> None:
     warnings: list[str | None] = [*misspelt_hooks(config)]
     by_size = np.argsort(data.train.sizes, kind="stable")
     few = data.of(np.sort(by_size[~data.forgotten[by_size]][:_CLIENTS]))
-    checks = {"looks ahead": (looking_ahead, config), "depends on padding": (padding_fault, config.replace(_EVERYONE))}
+    checks = {"looks ahead": (looking_ahead, config), "depends on padding": (schedule_fault, config.replace(_EVERYONE))}
     for question, (check, keys) in checks.items():
         try:
             warnings.append(check(keys, few))

@@ -19,11 +19,11 @@ from fedjax_rec.engine import (
     Simulator,
     State,
     budgets,
-    compiler_options,
     jit_by_work,
     return_freed_memory,
 )
 from fedjax_rec.engine.arrays import for_each, not_finite, take
+from fedjax_rec.engine.machine.hardware import round_options
 
 _MOST_ROUNDS_A_CALL = 32
 _COST_OF_A_DRAW = 8  # in scores
@@ -69,7 +69,7 @@ def compile_rounds(
     with ThreadPoolExecutor(1) as pool:
         # `jax.log_compiles` holds in one thread alone.
         compile = jax.log_compiles(jax.config.values["jax_log_compiles"])(lowered.compile)
-        compiling = pool.submit(compile, compiler_options())
+        compiling = pool.submit(compile, round_options(len(sim.mesh.local_devices)))
         state = meanwhile()
         program = compiling.result()
     return_freed_memory()
