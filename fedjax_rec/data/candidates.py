@@ -1,5 +1,6 @@
 """The items that a held-out item is ranked against: sampled negatives, or the new items of `eval.items=new`."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from .hashing import uniform
 from .split import VALIDATION, Log
 
 _USERS_AT_ONCE = 2048
+_THREADS = 4
 
 
 def candidates(data: Dataset, part: str, users: np.ndarray, pool: np.ndarray | None = None) -> np.ndarray:
@@ -31,12 +33,16 @@ def candidates(data: Dataset, part: str, users: np.ndarray, pool: np.ndarray | N
     below = places_in(pool, touched.items) - (np.arange(len(owners)) - touched.starts[owners])
     below += owners.astype(np.int64) << 32
     table = np.empty((len(users), data.sampled), np.min_scalar_type(items))
-    for start in range(0, len(users), _USERS_AT_ONCE):
+
+    def fill(start: int) -> None:
         block = users[start : start + _USERS_AT_ONCE, None].astype(np.int64)
         free = items - touched.sizes[block]
         ranks = _distinct_ranks(data.seed, salt, block, free, data.sampled)
         skipped = np.searchsorted(below, (block << 32) + ranks, "right") - touched.starts[block]
         table[start : start + len(block)] = np.where(ranks < free, ranks + skipped, items)
+
+    with ThreadPoolExecutor(_THREADS) as threads:
+        list(threads.map(fill, range(0, len(users), _USERS_AT_ONCE)))
     return table if pool is None else np.append(pool, data.items)[table]
 
 

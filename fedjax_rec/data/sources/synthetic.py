@@ -7,6 +7,7 @@ With times, some of a user's items are not drawn so: each is one of three fixed 
 Features tell of the z and of a user's first taste. A rating is two biases, a product of two vectors, and noise.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,8 @@ from ..split import Log
 _SHORTEST = 5
 _LONGEST = 500
 _TASTES = 16
-_USERS_AT_ONCE = 16384
+_USERS_AT_ONCE = 4096
+_THREADS = 4
 _SAMPLE = 20_000
 _FACTOR, _POPULARITY, _LENGTH, _MIXTURE, _TASTE, _ITEM, _FOLLOWS, _BRANCH, _SUCCESSOR = range(9)
 _SUCCESSORS = 3
@@ -41,11 +43,11 @@ def generate(clients: int, items: int, seed: int, follow: float | None) -> Log:
     # Taste k owns the stretch from k to k + 1 of one increasing table.
     cumulative = np.cumsum(factors / factors.sum(axis=1, keepdims=True))
 
-    blocks = [
-        _histories(np.arange(start, min(start + _USERS_AT_ONCE, clients)), cumulative, items, seed, follow)
-        for start in range(0, clients, _USERS_AT_ONCE)
-    ]
-    pairs, times = map(np.concatenate, zip(*blocks, strict=True))
+    def block(start: int) -> tuple[np.ndarray, np.ndarray]:
+        return _histories(np.arange(start, min(start + _USERS_AT_ONCE, clients)), cumulative, items, seed, follow)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        pairs, times = map(np.concatenate, zip(*pool.map(block, range(0, clients, _USERS_AT_ONCE)), strict=True))
     return Log(
         pd.Categorical.from_codes(pairs >> 32, np.arange(clients).astype(str)),
         pd.Categorical.from_codes(pairs.astype(np.int32), catalogue.astype(str)),
