@@ -1,6 +1,7 @@
 """The gradient of sharpness-aware minimisation."""
 
 from collections.abc import Callable, Container, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..arrays import WHOLE, Params, Tile, added_up, only, without
+from ..machine.hardware import by_device
 
 Loss = Callable[[Params], Array]
 Radii = Mapping[tuple[str, ...], ArrayLike]
@@ -37,12 +39,18 @@ def sharp_gradient(loss: Loss, params: Params, radii: Radii, tile: Tile, tables:
     if not radii:
         return tile.gradient(jax.grad(loss)(params), tables)
 
+    @jax.jit  # traced once, for both kinds of device
     def from_point(_: Array | int, before: tuple[Params, Params]) -> tuple[Params, Params]:
         gradient, steps = _uphill(loss, before[1], radii, tile, tables)
         return gradient, params | _moved(params, {name: x for step in steps for name, x in step.items()})
 
-    # On tiles the two gradients share one copy of the program, since compiling it costs more than looping.
-    return jax.lax.fori_loop(0, 2, from_point, (params, params), unroll=tile.lead is None)[0]
+    def twice(unroll: bool) -> Params:
+        return jax.lax.fori_loop(0, 2, from_point, (params, params), unroll=unroll)[0]
+
+    if tile.lead is None:
+        return twice(unroll=True)
+    # On a CPU the two gradients share one copy of the program, since compiling it costs more than looping.
+    return by_device(cpu=partial(twice, unroll=False), accelerator=partial(twice, unroll=True))
 
 
 def separate_sam_gradients(loss: Loss, params: Params, radii: Radii, tile: Tile, tables: Container[str]) -> Params:
