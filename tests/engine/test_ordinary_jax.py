@@ -60,13 +60,18 @@ except FloatingPointError:  # JAX's own use of the hook still works
 """
 
 
-def finishes(program):
-    done = subprocess.run([sys.executable, "-c", START + program], capture_output=True, text=True, timeout=150)
+def finishes(program, start=START):
+    done = subprocess.run([sys.executable, "-c", start + program], capture_output=True, text=True, timeout=150)
     assert done.stdout.endswith("True\n"), done.stderr
 
 
 def test_lapack_in_a_method_a_part_and_a_probe():
     finishes(LAPACK)
+
+
+@pytest.mark.slow
+def test_lapack_on_one_device():
+    finishes(LAPACK, START.replace("fr.use_all_cores()", ""))
 
 
 def test_a_python_loop_over_ones_own_jit():
@@ -78,7 +83,7 @@ def test_a_python_loop_over_ones_own_jit():
     mostly_slow(
         [
             "from jax._src import api; del api._nan_check_posthook",
-            "import sys; sys.modules['jax._src.interpreters.mlir'] = sys.modules['jax._src.distributed'] = None",
+            "import sys, flax.linen, optax, chex; sys.modules['jax._src.interpreters.mlir'] = None",
         ],
         "from jax._src import api; del api._nan_check_posthook",
     ),

@@ -82,20 +82,18 @@ def make_mesh(count: int) -> Mesh:
     if len(set(Counter(device.process_index for device in devices).values())) > 1:
         raise InputError("The hosts have unequal numbers of devices. Give each the same count in fr.use_all_cores.")
     devices = devices[: count or None]
-    if len(devices) > jax.process_count() and devices[0].platform == "cpu" and not _cpus_are_guarded():
+    several = len(devices) > jax.process_count()
+    if devices[0].platform == "cpu" and (reason := guard_cpu_devices(AXIS, several)) and several:
+        _warn_of_one_device(reason)
         devices = devices[:: len(devices) // jax.process_count()]
     return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
 
 
 @cache
-def _cpus_are_guarded() -> bool:
-    if reason := guard_cpu_devices(AXIS):
-        logging.getLogger("fedjax_rec").warning(
-            "Running on one CPU device: several need private names of JAX, and %s lacks one (%s).",
-            jax.__version__,
-            reason,
-        )
-    return not reason
+def _warn_of_one_device(reason: str) -> None:
+    logging.getLogger("fedjax_rec").warning(
+        "Running on one CPU device: several need private names of JAX, and %s lacks one (%s).", jax.__version__, reason
+    )
 
 
 def platform_of(mesh: Mesh) -> str:

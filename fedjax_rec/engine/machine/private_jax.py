@@ -1,11 +1,12 @@
-"""All that uses a private name of JAX's. Nothing is imported until it is needed, and one device needs none of it.
+"""All that uses a private name of JAX's. Nothing is imported until it is needed, and one device can run without it.
 
-Several CPU devices can deadlock XLA's threads in two ways, which `guard_cpu_devices` prevents:
+CPU devices can deadlock XLA's threads in two ways, which `guard_cpu_devices` prevents:
 
-1. JAX hands a batch of matrices for LAPACK to the threads and waits, but with a device on every core they all wait.
+1. JAX hands a batch of matrices for LAPACK to the threads and waits. With as many such calls at once as there are
+   cores, they all wait, even on one device.
    So in a simulator's programs a batched call is lowered as a loop of single calls. Other programs stay as they are.
-2. Once some 30 calls are queued, the threads all wait for room in the queue. So we wait after each call. That costs
-   nothing, as the devices have every core, whereas twice the threads would make a round at least 15% longer.
+2. Once some 30 calls are queued for several devices, the threads all wait for room in the queue. So we wait after each
+   call. That costs nothing, as the devices have every core, whereas twice the threads would add 15% to a round.
 """
 
 from collections.abc import Callable
@@ -25,11 +26,12 @@ _LAPACK = {
 
 
 @cache
-def guard_cpu_devices(axis: str) -> str | None:
-    """Make several CPU devices safe for programs on this mesh axis. If this JAX does not allow it, the reason."""
+def guard_cpu_devices(axis: str, several: bool) -> str | None:
+    """Make one CPU device or `several` safe for programs on this mesh axis. If JAX does not allow it, the reason."""
     try:
         _loop_over_batches(axis)
-        _wait_after_calls()
+        if several:
+            _wait_after_calls()
     except (ImportError, AttributeError, KeyError, TypeError) as error:
         return str(error).partition(" (")[0]
     return None
@@ -43,6 +45,7 @@ def wait_for(array: Any) -> None:
             array.block_until_ready()
 
 
+@cache
 def _loop_over_batches(axis: str) -> None:
     from jax._src.interpreters.mlir import _platform_specific_lowerings
 
