@@ -43,7 +43,7 @@ def calibrated_score(p: Array, Q: Array, A: Array, B: Array) -> Array:
     return Q @ p + jnp.pad(A @ (B @ p), (0, len(Q) - len(A)))
 
 
-def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array, total: Callable[[Any], Any] = lambda x: x) -> Array:
+def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array, total: Callable[[Any], Any] | None = None) -> Array:
     """‖AB‖/‖Q‖ over some rows.
 
     Args:
@@ -63,5 +63,7 @@ def buffer_ratio(Q: Array, A: Array, B: Array, rows: Array, total: Callable[[Any
     of_A = jnp.where(rows, A[:, None] * A[None], 0) @ jnp.ones(len(rows), A.dtype)
     of_B = (B[:, None] * B[None]) @ jnp.ones(B.shape[1], B.dtype)
     buffer = jnp.vdot(of_A, of_B)
-    buffer, table = total((buffer, jnp.where(rows[:, None], Q * Q, 0).sum()))
+    table = jnp.where(rows[:, None], Q * Q, 0).sum()
+    if total:
+        buffer, table = total((buffer, table))
     return jnp.sqrt(jnp.maximum(buffer, 0) / jnp.where(table > 0, table, 1))
