@@ -43,7 +43,7 @@ def candidates(data: Dataset, part: str, users: np.ndarray, pool: np.ndarray | N
 
     with ThreadPoolExecutor(_THREADS) as threads:
         list(threads.map(fill, range(0, len(users), _USERS_AT_ONCE)))
-    return table if pool is None else np.append(pool, data.items)[table]
+    return table if pool is None else np.concatenate([pool, [data.items]])[table]
 
 
 def with_given_candidates(data: Dataset, log: Log) -> Dataset:

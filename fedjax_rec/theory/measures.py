@@ -106,17 +106,18 @@ def calibration_terms(p: Array, rows: Array, labels: Array, weights: Array, rate
     return -(p @ p) * rate * ((first * second) @ rows), -(first @ first) * rate * p
 
 
-def angle(a: Any, b: Any, norm: Callable[[Any], Array] = tree.norm) -> Array:
+def angle(a: Any, b: Any, norm: Callable[[Any], Array] | None = None) -> Array:
     """The angle between two pytrees in degrees; NaN if either is zero.
 
     Args:
         a: a pytree of arrays.
         b: another of the same shapes.
-        norm: the length of such a pytree.
+        norm: the length of such a pytree; by default, its L2 norm.
 
     Examples:
         >>> fr.theory.angle(jnp.array([1.0, 0.0]), jnp.array([1.0, 1.0]))
     """
+    norm = norm or tree.norm
     x, y = (tree.scale(1 / norm(side), side) for side in (a, b))
     return jnp.degrees(2 * jnp.arctan2(norm(tree.sub(x, y)), norm(tree.add(x, y))))
 

@@ -68,7 +68,7 @@ def tile_shapes(samples: Sequence[np.ndarray], plan: Plan, devices: int) -> tupl
     fitting = _LONGEST_IN_CHUNKS * _chunk_rows(plan) // rows
     if longest <= fitting or not (short := sizes[sizes <= fitting]).sum() > fitting * devices:
         return (shape(sizes, longest),)
-    return shape(short, int(short.max())), shape(np.append(sizes[sizes > fitting], longest), longest)
+    return shape(short, int(short.max())), shape(np.concatenate([sizes[sizes > fitting], [longest]]), longest)
 
 
 def _takes_tiles(sizes: np.ndarray, plan: Plan) -> bool:
