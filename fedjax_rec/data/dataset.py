@@ -203,7 +203,7 @@ class Dataset:
         """Some of the users, in rising order, with the same catalogue and the same split."""
         theirs = self.where(lambda lists: np.isin(lists.owners(), users))
         return replace(
-            theirs.with_lists(lambda lists: replace(lists, starts=lists.starts[np.append(users, -1)])),
+            theirs.with_lists(lambda lists: replace(lists, starts=lists.starts[np.concatenate([users, [-1]])])),
             user_ids=self.user_ids[users],
             user_features=self.user_features and self.user_features.of(users),
         )
