@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fedjax_rec.engine import AXIS, Params, add_rows, take
+from fedjax_rec.engine.arrays.indexing import float_of_order, order_of_float
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
@@ -28,11 +29,6 @@ def check_trim(trim: float) -> None:
 def share_of(share: Array, count: Array | int) -> Array:
     """⌊share × count⌋, with room for the share's rounding to float32."""
     return jnp.floor(share * count * (1 + 2.0**-21)).astype(jnp.int32)
-
-
-def _ordered(bits: Array) -> Array:
-    """From a float's bits to an integer of the same order, and back."""
-    return bits ^ ((bits >> 31) & _HIGHEST)
 
 
 class OrderStatistic(Kept):
@@ -88,9 +84,7 @@ class OrderStatistic(Kept):
     def _middle(self, values: Array, ids: Array, rows: int) -> tuple[Array, Array]:
         """`[rows, columns]`, and each row's count, from the `[uploaded rows, columns]` values of the rows `ids`."""
         ids = jnp.where(values @ jax.lax.optimization_barrier(jnp.zeros(values.shape[1], values.dtype)) == 0, ids, rows)
-        blocks, owners, own = _in_blocks(
-            _ordered(jax.lax.bitcast_convert_type(values, jnp.int32)), ids.astype(jnp.int32), rows
-        )
+        blocks, owners, own = _in_blocks(order_of_float(values), ids.astype(jnp.int32), rows)
         count = jax.lax.psum(own, AXIS)
         dropped = jnp.clip(self.dropped(count), 0, jnp.maximum(count - 1, 0) // 2)
         ranks = jnp.stack([dropped, count - 1 - dropped], axis=1)[:, :, None]
@@ -106,18 +100,15 @@ class OrderStatistic(Kept):
             below = by_row(jnp.int32(x[:, None] < bounds) for x in blocks)
             return jnp.where(below <= ranks, trial, found)
 
-        def number(x: Array) -> Array:
-            return jax.lax.bitcast_convert_type(_ordered(x), jnp.float32)
-
         ends = jax.lax.fori_loop(0, 32, halve, jnp.full((rows, 2, values.shape[1]), _LOWEST, jnp.int32))
         low, high = (take(ends[:, end], owners) for end in (0, 1))
         # Values at an end may come several times, so those strictly inside are summed, and the ends counted.
-        inside = by_row(jnp.where((x > low) & (x < high), number(x), 0) for x in blocks)
+        inside = by_row(jnp.where((x > low) & (x < high), float_of_order(x), 0) for x in blocks)
         up_to_low = by_row(jnp.int32(x <= low) for x in blocks)
         below_high = by_row(jnp.int32(x < high) for x in blocks)
         left = (count - 2 * dropped)[:, None]
-        low = number(ends[:, 0])
-        high = number(ends[:, 1])
+        low = float_of_order(ends[:, 0])
+        high = float_of_order(ends[:, 1])
         total = inside + low * (up_to_low - dropped[:, None]) + high * ((count - dropped)[:, None] - below_high)
         return jnp.where(left > 0, jnp.where(ends[:, 0] == ends[:, 1], low, total / jnp.maximum(left, 1)), 0), count
 
