@@ -28,11 +28,21 @@ def running_sum(x: Array) -> Array:
     return (within + (running_sum(within[:, -1]) - within[:, -1])[:, None]).ravel()[: len(x)]
 
 
-def running_count(mask: Array, most: int = 0) -> Array:
-    """How many entries are true, up to and with each one. They may be whole numbers whose sum is at `most` so much."""
-    if (most or len(mask)) > 2**24:
+def running_count(mask: Array) -> Array:
+    """How many entries are true, up to and with each one."""
+    if len(mask) > 2**24:
         return jnp.cumsum(mask, dtype=jnp.int32)
     return running_sum(mask.astype(jnp.float32)).astype(jnp.int32)
+
+
+def running_total(counts: Array) -> Array:
+    """`cumsum` of whole numbers, outside a `vmap` over clients. On a CPU it is one kernel, where `cumsum` has eight."""
+    counts = counts.astype(jnp.int32)
+
+    def one_by_one() -> Array:
+        return jax.lax.scan(lambda so_far, x: (so_far + x, so_far + x), jnp.int32(0), counts)[1]
+
+    return by_device(cpu=one_by_one, accelerator=lambda: jnp.cumsum(counts))
 
 
 def roomy(length: int) -> int:
@@ -130,7 +140,7 @@ def among_largest(values: Array, count: Array) -> Array:
         count -= above[digit]
         bar |= digit.astype(jnp.uint32) << shift
     ties = codes == bar
-    return eligible & ((codes > bar) | (ties & (running_count(ties) <= count)))
+    return eligible & ((codes > bar) | (ties & (running_total(ties) <= count)))
 
 
 def _in_order(values: Array) -> Array:

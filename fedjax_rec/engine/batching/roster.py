@@ -30,7 +30,7 @@ from ..arrays import (
     largest,
     put,
     roomy,
-    running_count,
+    running_total,
     take,
 )
 from ..local.tasks import ClientData
@@ -142,7 +142,7 @@ class SizeClass:
         Padding is `roster.slots`.
         """
         slots = self.roster.slots
-        queue = put(jnp.zeros(slots, jnp.int32), jnp.where(chosen, running_count(chosen) - 1, slots), jnp.arange(slots))
+        queue = put(jnp.zeros(slots, jnp.int32), jnp.where(chosen, running_total(chosen) - 1, slots), jnp.arange(slots))
         start, end = ((chosen & (self.roster.data.size <= x)).sum(dtype=jnp.int32) for x in (shorter, self.longest))
 
         def one_chunk(number: Array, carry: Carry) -> Carry:
@@ -203,11 +203,11 @@ class Tiling:
         size = roster.data.size
         needs = (chosen & (shorter < size) & (size <= self.longest)) * (jnp.maximum(size - 1, 0) // self.positives + 1)
         most = roster.spans[HISTORY].blocks * BLOCK // self.positives + roster.slots
-        ends = running_count(needs, most)
+        ends = running_total(needs)
         firsts = jnp.pad(ends, (1, 0))
         # A tile's slot is the number of clients that end before it.
-        line = add_rows(jnp.zeros(roomy(most + self.chunk + 1)), ends, jnp.ones(roster.slots))
-        line = running_count(line, roster.slots)
+        line = add_rows(jnp.zeros(most + self.chunk + 1, jnp.int32), ends, jnp.ones_like(ends))
+        line = running_total(line)
         places = jnp.arange(self.chunk, dtype=jnp.int32)
 
         def chunk_at(start: Array) -> tuple[Tile, Array]:

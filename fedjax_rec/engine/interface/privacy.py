@@ -15,7 +15,7 @@ from fedjax_rec.noise.clipping import shrinkage
 from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.noise.privunit import DRAWS, along
 
-from ..arrays import Params, Stream, Tile, factored, is_outer, running_sum, scaled
+from ..arrays import Params, Stream, Tile, factored, is_outer, running_total, scaled
 from .client import Client
 from .contracts import with_measures
 from .parts import Outcome, Tally, UploadTransform
@@ -175,7 +175,7 @@ class Privacy(UploadTransform):
         # Unlike a sort, a histogram can be summed over chunks and devices. Each quantile is within 1.6%.
         if "norms" not in sums:
             return {}
-        below = running_sum(sums["norms"].astype(jnp.float32))
+        below = running_total(sums["norms"]).astype(jnp.float32)
         short = below[None] < below[-1] * np.array(QUANTILES, np.float32)[:, None] / 100
         bins = (short.astype(jnp.float32) @ jnp.ones_like(below)).astype(jnp.int32)
         middles = (bins << _DROPPED_BITS) + (1 << _DROPPED_BITS - 1)

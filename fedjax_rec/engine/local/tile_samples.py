@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import Stream, Tile, largest, running_sum
+from ..arrays import Stream, Tile, largest, running_sum, running_total
 from .negatives import Samples, draws_from_sums, gaps_between_draws
 
 _BLOCK = 32
@@ -61,7 +61,7 @@ def _running(whole_numbers: Array, tiles: Tile) -> Array:
     blocks = width // math.gcd(width, _BLOCK)  # of a tile
     within = jax.vmap(running_sum)(whole_numbers.reshape(-1, width // blocks))
     own = within[:, -1].astype(jnp.int32)
-    before = jnp.cumsum(own) - own  # it may wrap, which cancels
+    before = running_total(own) - own  # it may wrap, which cancels
     carried = before - _at(before, jnp.repeat(tiles.lead * blocks, blocks))
     return (within + carried[:, None].astype(within.dtype)).reshape(whole_numbers.shape)
 
