@@ -13,9 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import command, print_machine, print_table
+from measure import ROOT, checked_out, command, print_machine, print_table
 
-ROOT = Path(__file__).parents[1]
 ML_100K = {"data": "ml-100k", "rounds": 100}
 LARGE = {"data": "synthetic", "data.clients": 100_000, "data.items": 10_000, "rounds": 10}
 SHORT = {"data": "synthetic", "data.clients": 8000, "data.items": 4000, "rounds": 4}
@@ -42,9 +41,7 @@ def row(label, unit, pairs):
 
 
 def main(asked, scratch):
-    archive = subprocess.check_output(["git", "-C", ROOT, "archive", asked.commit, "fedjax_rec"])
-    subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
-    sources = scratch, ROOT
+    sources = checked_out(asked.commit, scratch), ROOT
 
     def its_keys(name, keys):
         """The path of a config.toml that the earlier commit wrote."""

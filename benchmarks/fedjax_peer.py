@@ -1,6 +1,6 @@
 """FedMF and PFedCLR at preset `paper`, written with FedJAX's `for_each_client`.
 
-`speed.py` runs this in an environment of its own:  fedjax_peer.py METHOD DATA.npz ROUNDS.
+`beside_peers.py` runs this in an environment of its own:  fedjax_peer.py METHOD DATA.npz ROUNDS.
 It prints one line of JSON a round. Scoring is left out of the time, as it is on our side.
 """
 

@@ -1,7 +1,7 @@
 """FedMF at preset `paper`, written as a Flower app and run in its simulation. It is run like fedjax_peer.py.
 
 The user's vector lasts in `context.state`, and each core runs one client at a time. Ray listens on every interface, and
-asks for cloud metadata even with its usage statistics off, so `speed.py` starts this with no network but loopback.
+asks for cloud metadata even with its usage statistics off, so `peers.py` starts this with no network but loopback.
 """
 
 import functools

@@ -1,5 +1,6 @@
 """What the benchmarks share: a timed command with its peak memory, and Markdown output."""
 
+import compileall
 import json
 import os
 import platform
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pandas as pd
 
+ROOT = Path(__file__).parents[1]
 TWO_SIZES = {
     "ML-100K": {"data": "ml-100k"},
     "100,000 synthetic clients": {"data.clients": 100_000, "eval.users": 5000},
@@ -52,6 +54,15 @@ def command(name, keys, *arguments, cache=None, table="history.csv", source=None
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
         runs = [json.loads(path.read_text()) for path in sorted(out.glob("runs/*/summary.json"))]
         return Measured(seconds, peak, summary, table and pd.read_csv(out / table), runs)
+
+
+def checked_out(commit, folder):
+    """The `folder`, with that commit's package in it. Its bytecode is compiled, as an installed package's is."""
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit, "fedjax_rec"])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    for package in (folder, ROOT):
+        compileall.compile_dir(Path(package, "fedjax_rec"), quiet=1)
+    return folder
 
 
 def print_machine():

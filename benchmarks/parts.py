@@ -1,4 +1,4 @@
-"""What each part of the round costs in time, as a ratio to the round without it. About five minutes.
+"""What each part of the round costs in time, as a ratio to the round without it.
 
 FEDJAX_REC_DATA=... python benchmarks/parts.py
 """
@@ -24,12 +24,11 @@ PARTS = {
     "`central-gaussian` with `privacy.clip_quantile`": CLIPPED
     | {"privacy.mechanism": "central-gaussian", "privacy.clip_quantile": 0.5},
 }
-RULES = "mean", "median", "trimmed-mean"
 
 
 def round_seconds(data, settings, turns):
-    """The median for each setting of `fedmf`. They take turns, so that a change in the machine's speed falls on all."""
-    sims = [fr.build("fedmf", data, keys) for keys in settings]
+    """The median for each setting. They take turns, so that a change in the machine's speed falls on all."""
+    sims = [fr.build(data=data, **keys) for keys in settings]
     states, step = [sim.init(jax.random.key(0)) for sim in sims], jax.jit(fr.Simulator.round, donate_argnums=1)
 
     def timed(i):
@@ -41,23 +40,14 @@ def round_seconds(data, settings, turns):
 
 
 def parts():
-    plain, *others = round_seconds(fr.load("ml-100k"), [{}, *PARTS.values()], 30)
+    plain, *others = round_seconds(
+        fr.load("ml-100k"), [{"method": "fedmf"} | keys for keys in ({}, *PARTS.values())], 30
+    )
     rows = [[name, f"{x:.3f} s", f"{x / plain:.2f}×"] for name, x in zip(PARTS, others, strict=True)]
     print_table(["`fedmf` on ML-100K, with", "A round", f"Of the plain {plain:.3f} s"], rows)
-
-
-def rules():
-    rows = []
-    for clients in (2000, 20_000):
-        data = fr.load("synthetic", {"data.clients": clients})
-        seconds = round_seconds(data, [{"server.rule": rule} for rule in RULES], 7)
-        each = (f"{x:.3f} s, {x / seconds[0]:.1f}×" for x in seconds[1:])
-        rows.append([f"{clients:,}", f"{data.interactions:,}", f"{seconds[0]:.3f} s", *each])
-    print_table(["Clients", "Interactions", *(f"`{rule}`" for rule in RULES)], rows)
 
 
 if __name__ == "__main__":
     fr.use_all_cores()
     print_machine()
     parts()
-    rules()

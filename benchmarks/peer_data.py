@@ -1,4 +1,4 @@
-"""What the peers of `speed.py` share: the clients' samples, and the line of JSON that reports a round."""
+"""What the peers of `beside_peers.py` share: the clients' samples, and the line of JSON that reports a round."""
 
 import json
 

@@ -1,7 +1,7 @@
 """FedMF at preset `paper`, written with pfl-research. It is run like fedjax_peer.py.
 
 The user's vector lasts in a user state storage, as in pfl's own SCAFFOLD, and is left out of the update. pfl scales by
-starting a process for each device, so this is its rate on one core; `speed.py` credits it with all cores.
+starting a process for each device, so this is its rate on one core; `beside_peers.py` credits it with all cores.
 """
 
 import sys

@@ -1,6 +1,6 @@
-"""The default method from 10,000 to 1,000,000 clients, a small cohort, and one device against two.
+"""The default method on real data, and from 10,000 to 1,000,000 clients; a small cohort; and one device against two.
 
-python benchmarks/scale.py [PLOT.png]
+FEDJAX_REC_DATA=... python benchmarks/scale.py [PLOT.png]
 """
 
 import sys
@@ -31,8 +31,20 @@ def plot(runs, path):
     figure.savefig(path)
 
 
+def on_real_data():
+    rows = []
+    for name in ("ml-100k", "ml-1m-order-only"):
+        with tempfile.TemporaryDirectory() as cache:
+            cold, warm = (command("run", {"data": name}, cache=cache, table=None) for _ in range(2))
+            saved = command("run", {"data": name}, cache=cache)
+        rows.append([name, f"{cold.seconds:.1f} s", f"{warm.seconds:.1f} s", f"{saved.round_s:.3f} s"])
+        rows[-1] += [f"{cold.peak_gb:.2f} GB", f"{saved.summary['test']['hr@10']:.3f}"]
+    print_table(["Data", "First command", "Again", "A round", "Peak memory", "Test HR@10"], rows)
+
+
 def main():
     print_machine()
+    on_real_data()
     runs, rows, first = [command("run", synthetic(clients)) for clients in CLIENTS], [], None
     for clients, run in zip(CLIENTS, runs, strict=True):
         cost = run.round_s / (5 * (run.summary["data"]["interactions"] - 2 * clients))
@@ -48,6 +60,9 @@ def main():
     print(
         f"\nparticipation=0.01 of 1,000,000: {few.round_s:.3f} s, {few.round_s / runs[-1].round_s:.1%} of a full round."
     )
+
+    skew = command("skew", synthetic(1_000_000))
+    print(f"skew on 1,000,000: {skew.round_s:.1f} s a round, {skew.seconds:.0f} s in all, and {skew.peak_gb:.2f} GB.")
 
     with tempfile.TemporaryDirectory() as cache:
         keys = synthetic(100_000) | {"eval.users": 1000}

@@ -1,17 +1,15 @@
 """The tables of the methods that score from the history.
 
-    FEDJAX_REC_DATA=... python benchmarks/sequences.py [accuracy] [costs] [speed]
+    FEDJAX_REC_DATA=... python benchmarks/sequences.py [accuracy] [costs]
 
 Each run is saved under runs/sequences as it ends, so the same command continues after an interruption.
 """
 
 import sys
 
-from measure import command, print_machine, print_table
-from peers import lines_of
+from measure import print_machine
 
 import fedjax_rec as fr
-from fedjax_rec.data import timelines
 
 DATA = ("amazon-sports", "ml-1m-order-only")
 METRICS = ["full_hr@10", "full_ndcg@10"]
@@ -70,39 +68,8 @@ def costs():
     print(fr.report(*map(cost_of, range(len(COSTS))), metrics=METRICS, best=True).text())
 
 
-def central_epochs(data, config, softmax, epochs):
-    arrays = {
-        "items": data.items,
-        "starts": data.train.starts,
-        "timelines": timelines(data),
-        "batch": config["participation"] * data.users,
-        "rate": config["server.lr"],
-        **{name: config[f"model.{name}"] for name in ("dim", "blocks", "dropout")},
-        **{name: config[f"sequence.{name}"] for name in ("window", "negatives")},
-    }
-    return lines_of("torch", "sasrec_peer.py", arrays, softmax, epochs)
-
-
-def speed():
-    rows = []
-    for name in DATA:
-        data = fr.load(name)
-        config = fr.build("sasrec", data).plan.config
-        a_pass = round(1 / config["participation"])
-        ours = command("run", {"method": "sasrec", "data": name, "rounds": 2 * a_pass, "eval.users": 100})
-        row = [name, f"{ours.round_s * a_pass:.1f} s"]
-        for softmax in ("own", "shared"):
-            seconds = central_epochs(data, config, softmax, 2)["seconds"].median()
-            row.append(f"{seconds:.1f} s, {ours.round_s * a_pass / seconds:.2f}×")
-        rows.append(row)
-    print_table(["Data", "Our pass", "PyTorch, each user's own negatives", "One set for a batch"], rows)
-    keys = {"method": "sasrec", "data.clients": 100_000, "data.items": 10_000, "data.follow": 0.5, "rounds": 10}
-    large = command("run", keys)
-    print(f"\n100,000 clients: {large.round_s:.2f} s a round, and {large.peak_gb:.2f} GB at the peak.")
-
-
 if __name__ == "__main__":
     fr.use_all_cores()
     print_machine()
-    for table in sys.argv[1:] or ("accuracy", "costs", "speed"):
-        {"accuracy": accuracy, "costs": costs, "speed": speed}[table]()
+    for table in sys.argv[1:] or ("accuracy", "costs"):
+        {"accuracy": accuracy, "costs": costs}[table]()

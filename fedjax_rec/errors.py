@@ -1,4 +1,4 @@
-"""The one error that a user's mistake raises."""
+"""The one error that a user's mistake raises, and the one that a signal does."""
 
 import difflib
 from collections.abc import Iterable
@@ -15,6 +15,14 @@ class InputError(ValueError):
         ... except fr.InputError as error:
         ...     print(error)
     """
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run stopped on a signal, after saving. The message says how to go on."""
+
+    def __init__(self, message: str, number: int) -> None:
+        super().__init__(message)
+        self.number = number
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

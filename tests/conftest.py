@@ -69,7 +69,8 @@ def room_for_more_programs():
 def no_unread_vetting(request, monkeypatch):
     """Vetting a user's class compiles two more simulators, and only logs. It runs where a test reads the log."""
     if "caplog" not in request.fixturenames and "as_written" not in request.node.name:
-        monkeypatch.setattr("fedjax_rec.runs.planning.prepare.warn_of_mistakes", lambda config, data: None)
+        for caller in ("planning.prepare", "training.loop"):
+            monkeypatch.setattr(f"fedjax_rec.runs.{caller}.warn_of_mistakes", lambda config, data: None)
 
 
 @pytest.fixture(autouse=True)

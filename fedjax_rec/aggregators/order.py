@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine import AXIS, Params, add_rows, take
-from fedjax_rec.engine.arrays.indexing import float_of_order, order_of_float
+from fedjax_rec.engine import AXIS, Params, add_rows, put, take
+from fedjax_rec.engine.arrays.indexing import float_of_order, order_of_float, running_total
+from fedjax_rec.engine.machine.hardware import on_cpu
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
@@ -18,7 +19,6 @@ from .kept import Cohort, Kept
 TRIM = {"server.trim": Key(0.1, "the share that `trimmed-mean` drops from each end, and that `krum` takes to be fake")}
 _BLOCK = 16
 _LOWEST = -(2**31)
-_HIGHEST = 2**31 - 1
 
 
 def check_trim(trim: float) -> None:
@@ -84,7 +84,7 @@ class OrderStatistic(Kept):
     def _middle(self, values: Array, ids: Array, rows: int) -> tuple[Array, Array]:
         """`[rows, columns]`, and each row's count, from the `[uploaded rows, columns]` values of the rows `ids`."""
         ids = jnp.where(values @ jax.lax.optimization_barrier(jnp.zeros(values.shape[1], values.dtype)) == 0, ids, rows)
-        blocks, owners, own = _in_blocks(order_of_float(values), ids.astype(jnp.int32), rows)
+        blocks, owners, own = _in_blocks(values, ids.astype(jnp.int32), rows)
         count = jax.lax.psum(own, AXIS)
         dropped = jnp.clip(self.dropped(count), 0, jnp.maximum(count - 1, 0) // 2)
         ranks = jnp.stack([dropped, count - 1 - dropped], axis=1)[:, :, None]
@@ -97,15 +97,16 @@ class OrderStatistic(Kept):
         def halve(i: Array, found: Array) -> Array:
             trial = found + (jnp.int32(1) << (31 - i).astype(jnp.int32))
             bounds = take(trial, owners)
-            below = by_row(jnp.int32(x[:, None] < bounds) for x in blocks)
+            below = by_row(jnp.int32(order_of_float(x)[:, None] < bounds) for x in blocks)
             return jnp.where(below <= ranks, trial, found)
 
         ends = jax.lax.fori_loop(0, 32, halve, jnp.full((rows, 2, values.shape[1]), _LOWEST, jnp.int32))
         low, high = (take(ends[:, end], owners) for end in (0, 1))
         # Values at an end may come several times, so those strictly inside are summed, and the ends counted.
-        inside = by_row(jnp.where((x > low) & (x < high), float_of_order(x), 0) for x in blocks)
-        up_to_low = by_row(jnp.int32(x <= low) for x in blocks)
-        below_high = by_row(jnp.int32(x < high) for x in blocks)
+        places = [(x, order_of_float(x)) for x in blocks]
+        inside = by_row(jnp.where((order > low) & (order < high), x, 0) for x, order in places)
+        up_to_low = by_row(jnp.int32(order <= low) for _, order in places)
+        below_high = by_row(jnp.int32(order < high) for _, order in places)
         left = (count - 2 * dropped)[:, None]
         low = float_of_order(ends[:, 0])
         high = float_of_order(ends[:, 1])
@@ -114,7 +115,7 @@ class OrderStatistic(Kept):
 
     def memory(self, cohort: float, rows: float, row_bytes: float, whole_bytes: float) -> float:
         own_rows = rows / (self.config["devices"] or jax.device_count())  # no device sees another's
-        return own_rows * (2 * row_bytes + 8) + _BLOCK * whole_bytes
+        return own_rows * (2 * row_bytes + 12) + _BLOCK * whole_bytes
 
 
 def _in_blocks(values: Array, ids: Array, rows: int) -> tuple[Array, Array, Array]:
@@ -124,14 +125,27 @@ def _in_blocks(values: Array, ids: Array, rows: int) -> tuple[Array, Array, Arra
     """
     count = add_rows(jnp.zeros(rows, jnp.int32), ids, jnp.ones_like(ids))
     lengths = -(-count // _BLOCK)  # in blocks
-    ends = jnp.cumsum(lengths)
-    blocks = jnp.arange(len(ids) // _BLOCK + rows)
-    owners = jnp.searchsorted(ends, blocks, side="right")
-    within = (blocks - take(ends - lengths, owners))[None] * _BLOCK + jnp.arange(_BLOCK)[:, None]
-    real = (within < take(count, owners)[None]) & (owners < rows)[None]
-    first_place = jnp.cumsum(count) - count
-    source = take(jnp.argsort(ids, stable=False), take(first_place, owners)[None] + within)
-    return jnp.where(real[:, :, None], take(values, source), _HIGHEST), owners, count
+    ends = running_total(lengths)
+    blocks = len(ids) // _BLOCK + rows
+    owners = running_total(add_rows(jnp.zeros(blocks, jnp.int32), ends, jnp.ones_like(ends)))
+    earlier = _earlier_alike(ids, rows)
+    place = earlier % _BLOCK * blocks + take(ends - lengths, ids) + earlier // _BLOCK
+    empty = jnp.full((_BLOCK * blocks, values.shape[1]), jnp.inf, jnp.float32)
+    return put(empty, jnp.where(ids < rows, place, len(empty)), values).reshape(_BLOCK, blocks, -1), owners, count
+
+
+def _earlier_alike(ids: Array, largest: int) -> Array:
+    """For each of `ids`, how many before it are the same. On a CPU, counting is twenty times as fast as sorting."""
+    if not on_cpu():
+        order = jnp.argsort(ids)
+        return put(ids, order, jnp.arange(len(ids)) - jnp.searchsorted(ids[order], ids[order]))
+
+    def count(seen: Array, id: Array) -> tuple[Array, Array]:
+        # Reading the count back after the write lets XLA write in place, and compile the loop as one kernel.
+        seen = jax.lax.dynamic_update_index_in_dim(seen, seen[id] + 1, id, 0)
+        return seen, seen[id] - 1
+
+    return jax.lax.scan(count, jnp.zeros(largest + 1, jnp.int32), ids)[1]
 
 
 class Median(OrderStatistic):

@@ -1,1 +1,1 @@
-"""The command line: arguments and tables."""
+"""The command line. A command imports what it needs when it runs, so that `--help` does not wait for JAX."""

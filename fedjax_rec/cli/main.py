@@ -1,5 +1,6 @@
 """The `fedjax-rec` command."""
 
+import atexit
 import gc
 import io
 import json
@@ -10,22 +11,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-import jax
-import pandas as pd
 from typer import Argument, Exit, Option, Typer
 
 from fedjax_rec import __version__
-from fedjax_rec.config import KEYS, find_method, imported, resolve
-from fedjax_rec.config.vocabulary import our_key
-from fedjax_rec.engine import make_mesh
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Layer
-from fedjax_rec.methods import METHODS
-from fedjax_rec.runs.export import export
-from fedjax_rec.runs.planning import load
-from fedjax_rec.storage import devices_in_words
-from fedjax_rec.storage.store import environment
-from fedjax_rec.studies.bench import CLIENTS, ITEMS, bandwidth, timed_sizes
 
 from . import options, results, training
 from .output import exit_on_signal, say, show_table
@@ -63,10 +52,19 @@ def _options(
 
 
 def bench_command(
-    clients: Annotated[str, Option(metavar="N,N", help="The sizes.")] = ",".join(map(str, CLIENTS)),
+    clients: Annotated[str, Option(metavar="N,N", help="The sizes.")] = "1000,10000,100000,1000000",
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Time a few rounds at several sizes on this machine's device."""
+    import jax
+    import pandas as pd
+
+    from fedjax_rec.config import KEYS
+    from fedjax_rec.engine import make_mesh
+    from fedjax_rec.storage import devices_in_words
+    from fedjax_rec.storage.store import environment
+    from fedjax_rec.studies.bench import ITEMS, bandwidth, timed_sizes
+
     sizes = [KEYS["data.clients"].check("--clients", size) for size in clients.split(",")]
     options.start_jax({})
     jax.config.update("jax_enable_compilation_cache", False)  # or a second bench would not time the compiler
@@ -95,6 +93,10 @@ def data_command(
     pairs: options.Set = None,
 ) -> None:
     """Read and split a data set, and say what was found."""
+    import pandas as pd
+
+    from fedjax_rec.runs.planning import load
+
     data = load(source, options.assignments(pairs, "--set"))
     if as_json:
         print(json.dumps(data.summary()))
@@ -115,6 +117,9 @@ def export_command(
     pairs: options.Set = None,
 ) -> None:
     """Write a data set's split for another tool."""
+    from fedjax_rec.runs.export import export
+    from fedjax_rec.runs.planning import load
+
     for file in export(load(source, options.assignments(pairs, "--set")), out, layout):
         say(file)
 
@@ -123,12 +128,17 @@ def methods_command(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="Show every key of this method's presets.")] = None,
 ) -> None:
     """List the methods, or one method's presets."""
+    import pandas as pd
+
+    from fedjax_rec.config import find_method, imported, resolve
+    from fedjax_rec.methods import METHODS
+
     if name is None:
         rows = [(name, ", ".join(sorted(method.presets)), method.source) for name, method in METHODS.items()]
         show_table(pd.DataFrame(rows, columns=["method", "presets", "source"]))
         return
     method = find_method(imported("method", name))
-    choices: dict[str, Layer] = {preset: {"preset": preset} for preset in sorted(method.presets, reverse=True)}
+    choices = {preset: {"preset": preset} for preset in sorted(method.presets, reverse=True)}
     for mechanism, presets in method.mechanism_presets.items():
         choices |= {f"{x}, {mechanism}": {"preset": x, "privacy.mechanism": mechanism} for x in presets}
     configs = {title: resolve([{"method": method} | keys]) for title, keys in choices.items()}
@@ -162,15 +172,17 @@ for _name, _command in _COMMANDS.items():
 
 
 def _refuse_foreign_options(words: list[str]) -> None:
-    if words and words[0] in _TRAINING:
+    if words and words[0] in _TRAINING and not {"-h", "--help"} & {*words}:
+        from fedjax_rec.config.vocabulary import our_key
+
         for option in (word.partition("=")[0] for word in words if word.startswith("--")):
             if ours := our_key(option):
                 raise InputError(f"No such option: {option}. {ours} A key is set with --set KEY=VALUE.")
 
 
 def main() -> None:
-    gc.freeze()  # or each collection, and the exit, would search all that was imported
-    gc.set_threshold(100_000)  # tracing makes many small objects, and little garbage
+    gc.set_threshold(100_000)  # importing and tracing make many small objects, and little garbage
+    atexit.register(gc.freeze)  # or the exit would search them all
     execute(sys.argv[1:])
 
 

@@ -2,21 +2,15 @@
 
 import csv
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import jax
 from typer import Argument, Option
 
-from fedjax_rec.config import KEYS, ConfigSource, as_layer, full_name, imported
-from fedjax_rec.engine import set_flags, use_all_cores
-from fedjax_rec.engine.machine.cache import keep_compiled_programs
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Layer
-
-from .hosts import join
 
 # Those of the Python calls, which a key must not pass for.
 _ARGUMENTS = "config out progress grid seeds resume together probes callback settings space trials".split()  # noqa: SIM905
+Keys = dict[str, Any]
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]
 MethodName = Annotated[
     str | None,
@@ -45,8 +39,10 @@ def listed_ids(text: str) -> list[str]:
     return [x.strip() for x in next(csv.reader([text], skipinitialspace=True), [])]
 
 
-def given_keys(pairs: list[str] | None, **named: str | None) -> Layer:
+def given_keys(pairs: list[str] | None, **named: str | None) -> Keys:
     """The keys of `--set` and of the named options. `data` is `data.source`."""
+    from fedjax_rec.config import as_layer, full_name
+
     keys = as_layer(assignments(pairs, "--set"))
     for name, value in named.items():
         key = full_name(name)
@@ -57,12 +53,16 @@ def given_keys(pairs: list[str] | None, **named: str | None) -> Layer:
     return keys
 
 
-def imported_keys(pairs: list[str] | None) -> Layer:
+def imported_keys(pairs: list[str] | None) -> Keys:
     """The keys of `--set`, with each `package.module:Class` imported."""
+    from fedjax_rec.config import imported
+
     return {key: imported(key, value) for key, value in given_keys(pairs).items()}
 
 
-def axes(pairs: list[str] | None, keys: Layer, option: str) -> dict[str, str]:
+def axes(pairs: list[str] | None, keys: Keys, option: str) -> dict[str, str]:
+    from fedjax_rec.config import as_layer
+
     found = as_layer(assignments(pairs, option))
     if len(found) < len(pairs or []):
         raise InputError(f"{option} names a key twice. Give all its values at once, between commas.")
@@ -71,15 +71,23 @@ def axes(pairs: list[str] | None, keys: Layer, option: str) -> dict[str, str]:
     return found
 
 
-def grid_axes(pairs: list[str] | None, keys: Layer) -> dict[str, list[str]]:
+def grid_axes(pairs: list[str] | None, keys: Keys) -> dict[str, list[str]]:
     return {
         key: [x.strip() for x in values.split(",")] if values else []
         for key, values in axes(pairs, keys, "--grid").items()
     }
 
 
-def start_jax(keys: Layer, config: ConfigSource = None, hosts: str | None = None) -> None:
+def start_jax(keys: Keys, config: Path | None = None, hosts: str | None = None) -> None:
     """Make a CPU device of each core, or as many as `devices` asks for, and keep a compilation cache."""
+    import jax
+
+    from fedjax_rec.config import KEYS, as_layer
+    from fedjax_rec.engine import set_flags, use_all_cores
+    from fedjax_rec.engine.machine.cache import keep_compiled_programs
+
+    from .hosts import join
+
     jax.config.update("jax_traceback_in_locations_limit", 0)  # only a profiler reads them, and they slow the compiler
     if jax.config.values["jax_num_cpu_devices"] < 0:
         use_all_cores(KEYS["devices"].check("devices", (as_layer(config) | keys).get("devices", 0)))

@@ -2,26 +2,22 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.reports.list_files import guard_note, write_lists
-from fedjax_rec.runs.load_run import load_run
-from fedjax_rec.runs.results.recommending import latest_of
-from fedjax_rec.runs.results.result import PROTOCOLS
-from fedjax_rec.runs.retrain import retrain
-from fedjax_rec.storage import Output
-from fedjax_rec.studies.forgetting.forget import forget
-from fedjax_rec.studies.forgetting.traces import audit_forgetting
-from fedjax_rec.studies.report import report
 
 from . import options
 from .output import finish, say, show_report, show_table
 
+if TYPE_CHECKING:
+    from fedjax_rec.storage import Output
 
-def _new_file(path: Path | None) -> Output:
+
+def _new_file(path: Path | None) -> "Output":
+    from fedjax_rec.storage import Output
+
     if path and (path.exists() or path.is_symlink()):
         raise InputError(f"{path} already exists, and nothing is ever overwritten. Name a new file.")
     return Output(path and path.parent)
@@ -29,6 +25,8 @@ def _new_file(path: Path | None) -> Output:
 
 def _ratings(pairs: list[str]) -> dict[str, str]:
     """From ITEM=RATING. An item that comes again has its last rating and its last place."""
+    from fedjax_rec.runs.results.recommending import latest_of
+
     split = [pair.rsplit("=", 1) for pair in pairs]
     ratings = dict(split)
     return {item: ratings[item] for item in latest_of(item for item, _ in split)}
@@ -47,6 +45,8 @@ def report_command(
     by: Annotated[str | None, Option(metavar="COLUMN", help="A feature of the users: a column for each group.")] = None,
 ) -> None:
     """Print one table of methods by data sets, and draw their curves."""
+    from fedjax_rec.studies.report import report
+
     if not all("=" in pair for pair in name or ()):
         raise InputError("--name takes DATA=TITLE, such as ml-100k=MovieLens.")
     names = dict(pair.split("=", 1) for pair in name or ())
@@ -68,6 +68,8 @@ def retrain_command(
     pairs: options.Set = None,
 ) -> None:
     """Train a run again on all its data, with what validation chose. Exits 1 if it diverges."""
+    from fedjax_rec.runs.retrain import retrain
+
     keys = options.imported_keys(pairs)
     options.start_jax(keys)
     result = retrain(folder, out=out, method=method, config=keys)
@@ -87,6 +89,10 @@ def recommend_command(
     pairs: options.Set = None,
 ) -> None:
     """List the best items that a user has never touched, from their whole history."""
+    from fedjax_rec.reports.list_files import guard_note, write_lists
+    from fedjax_rec.runs.load_run import load_run
+    from fedjax_rec.runs.results.result import PROTOCOLS
+
     if (user is not None) + everyone + (items is not None) != 1 or (everyone and not out):
         raise InputError("Give one of --user ID, --items A,B,C, and --all --out FILE.")
     output = _new_file(out)
@@ -122,6 +128,10 @@ def forget_command(
     pairs: options.Set = None,
 ) -> None:
     """Erase users from a run, as if they had never taken part. Exits 1 if the new run diverges."""
+    from fedjax_rec.runs.load_run import load_run
+    from fedjax_rec.studies.forgetting.forget import forget
+    from fedjax_rec.studies.forgetting.traces import audit_forgetting
+
     if audit and strategy:
         raise InputError("--audit tries both strategies, and erases nothing. Leave out --strategy.")
     ids = [user for text in users for user in options.listed_ids(text)]

@@ -8,19 +8,14 @@ from typing import Annotated, Any
 from typer import Option
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.runs.planning import gather_layers
-from fedjax_rec.runs.run import planned, run
-from fedjax_rec.studies.audit import audit
-from fedjax_rec.studies.skew import skew
-from fedjax_rec.studies.sweep.sweep import sweep
-from fedjax_rec.studies.tune.tune import tune
-from fedjax_rec.vertical import erase, store
-from fedjax_rec.vertical.comparison import unlearn
 
 from . import options
 from .output import finish, say
 
 Arguments = dict[str, Any]
+Grid = Annotated[list[str] | None, Option(metavar="KEY=V1,V2", help="An axis; may be repeated.")]
+Seeds = Annotated[int, Option(metavar="N", help="Seeds for each setting, from --seed on.")]
+Together = Annotated[int, Option(metavar="N", help="Runs to vmap together; 0 chooses.")]
 
 
 def _common(
@@ -80,6 +75,9 @@ def run_command(
     dry_run: Annotated[bool, Option("--dry-run", help="Print every key that it would use, as TOML, and stop.")] = False,
 ) -> None:
     """Train one method and test its best round. Exits 1 if it diverges, or if its server never steps."""
+    from fedjax_rec.runs.planning import gather_layers
+    from fedjax_rec.runs.run import planned, run
+
     if dry_run:
         config = planned(gather_layers(None, None, call["config"], keys), call["out"] if call["resume"] else None)
         for line in config.to_toml().split("\n"):
@@ -92,24 +90,10 @@ def run_command(
 @with_common_options
 def skew_command(call: Arguments, keys: Arguments) -> None:
     """Train with skew and gamma measured, and say whether the contraction held. Exits 1 if it diverges."""
+    from fedjax_rec.studies.skew import skew
+
     report = skew(**call, **keys)
     finish(report, call["out"], report.result.status == "ok")
-
-
-def _grid_command(study: Callable[..., Any], summary: str) -> Callable[..., None]:
-    def action(
-        call: Arguments,
-        keys: Arguments,
-        grid: Annotated[list[str] | None, Option(metavar="KEY=V1,V2", help="An axis; may be repeated.")] = None,
-        seeds: Annotated[int, Option(metavar="N", help="Seeds for each setting, from --seed on.")] = 1,
-        together: Annotated[int, Option(metavar="N", help="Runs to vmap together; 0 chooses.")] = 0,
-    ) -> None:
-        report = study(**call, grid=options.grid_axes(grid, keys), seeds=seeds, together=together, **keys)
-        runs = getattr(report, "runs", report)
-        finish(report, call["out"], "ok" in runs["status"].values)
-
-    action.__doc__ = f"{summary} Exits 1 if every run diverges."
-    return with_common_options(action)
 
 
 @with_common_options
@@ -126,13 +110,33 @@ def tune_command(
     seeds: Annotated[int, Option(metavar="N", help="Seeds, from --seed on, on which the winner is tested.")] = 3,
 ) -> None:
     """Search for the keys that validate best, and test only the winner."""
+    from fedjax_rec.studies.tune.tune import tune
+
     axes = options.axes(space, keys, "--space")
     tuning = tune(**call, space=axes or None, trials=trials, seeds=seeds, **keys)
     finish(tuning, call["out"], "ok" in tuning.results["status"].values)
 
 
-sweep_command = _grid_command(sweep, "Run a grid of settings with several seeds.")
-audit_command = _grid_command(audit, "Train, and infer clients' histories from what the server would see.")
+@with_common_options
+def sweep_command(
+    call: Arguments, keys: Arguments, grid: Grid = None, seeds: Seeds = 1, together: Together = 0
+) -> None:
+    """Run a grid of settings with several seeds. Exits 1 if every run diverges."""
+    from fedjax_rec.studies.sweep.sweep import sweep
+
+    table = sweep(**call, grid=options.grid_axes(grid, keys), seeds=seeds, together=together, **keys)
+    finish(table, call["out"], "ok" in table["status"].values)
+
+
+@with_common_options
+def audit_command(
+    call: Arguments, keys: Arguments, grid: Grid = None, seeds: Seeds = 1, together: Together = 0
+) -> None:
+    """Train, and infer clients' histories from what the server would see. Exits 1 if every run diverges."""
+    from fedjax_rec.studies.audit import audit
+
+    report = audit(**call, grid=options.grid_axes(grid, keys), seeds=seeds, together=together, **keys)
+    finish(report, call["out"], "ok" in report.runs["status"].values)
 
 
 def unlearn_command(
@@ -150,6 +154,9 @@ def unlearn_command(
     optimizer: Annotated[str | None, Option(metavar="sgd|adam|hybrid", help="For a run's folder.")] = None,
 ) -> None:
     """Compare the ways to erase a party from a vertical federation, or erase one from a saved run."""
+    from fedjax_rec.vertical import erase, store
+    from fedjax_rec.vertical.comparison import unlearn
+
     options.start_jax({"devices": 1})
     if out and leaving and (out / store.VERTICAL.record).exists():
         if config or label or party or pairs or seeds is not None:

@@ -89,6 +89,7 @@ from .machine.devices import (
 )
 from .machine.hardware import (
     budgets,
+    compile_ahead,
     compiler_options,
     jit_by_work,
     jit_with,
@@ -101,4 +102,4 @@ from .plans.plan import Makers, Plan
 from .plans.storage import Storage, bytes_of, dense_bytes, hidden_bytes, nbytes, row_bytes, score_cost, shapes_of
 from .rounds.cohorts import rounds_drawn
 from .rounds.state import STATE_SPEC, ClientState, State
-from .simulator import Hyper, Simulator
+from .simulator import Hyper, Simulator, state_to_come

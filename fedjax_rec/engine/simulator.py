@@ -25,7 +25,7 @@ from .batching.roster import Roster, SizeClass
 from .interface import Probe
 from .machine.cache import make_room_for_programs
 from .machine.devices import BY_CLIENT, EVERYWHERE, make_mesh, place, platform_of
-from .machine.hardware import exact_products, jit_by_work
+from .machine.hardware import jit_by_work, tracing_for
 from .plans.given import given_of, salt_of
 from .plans.plan import Plan
 from .rounds.inspection import Inspection, inspect, start_of
@@ -223,7 +223,7 @@ class Simulator:
 
         def shard(rosters: tuple[Roster, ...], hyper: Hyper, given: Params, *arguments: Any) -> Any:
             round = arguments[0].round if isinstance(arguments[0], State) else 0
-            with exact_products(platform_of(self.mesh)):
+            with tracing_for(platform_of(self.mesh)):
                 return work(self.plan.at(hyper, round, given), rosters, *arguments)
 
         # Without check_vma, a gradient for a replicated input stays on its device and is not summed over all.
@@ -238,6 +238,17 @@ class Simulator:
             f"Simulator({self.plan.method.name}, {self.clients:,} clients in {schedule}, "
             f"{self.items:,} items, {self.mesh.size} devices)"
         )
+
+
+def state_to_come(sim: Simulator) -> State:
+    """The shapes of a state and their places on the devices, for compiling before there is one."""
+
+    def placed(spec: jax.P, part: Any) -> Any:
+        sharding = jax.NamedSharding(sim.mesh, spec)
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), part)
+
+    rng = jax.eval_shape(jax.random.key, 0)
+    return jax.tree.map(placed, STATE_SPEC, jax.eval_shape(Simulator.init, sim, rng, sim.hyper))
 
 
 def _scalar(value: Any, mesh: Mesh) -> Array:

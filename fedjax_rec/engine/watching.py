@@ -96,7 +96,7 @@ def faults(plan: Plan, rosters: Sequence[Roster], state: State) -> list[dict[str
     round = Round(plan, state, rosters)
     sent = broadcast(plan, round.server)
     return [
-        roster.gather(chosen, partial(_flags, round, sent, own.private))
+        roster.gather(roster.classes, chosen, partial(_flags, round, sent, own.private))
         for roster, chosen, own in zip(rosters, choose_cohort(round), state.populations, strict=True)
     ]
 

@@ -20,12 +20,15 @@ from fedjax_rec.engine import (
     Simulator,
     State,
     budgets,
+    compile_ahead,
+    hidden_bytes,
     jit_by_work,
     place,
+    row_bytes,
     score_cost,
 )
 from fedjax_rec.engine.scores.affine import AffineScorer, is_affine
-from fedjax_rec.engine.scores.scorer import Queries, Scorer, rows_at_once
+from fedjax_rec.engine.scores.scorer import Queries, Scorer, reads_history, rows_at_once
 
 from .evaluation_set import EvaluationSet
 from .metrics import Ranks
@@ -40,8 +43,7 @@ class Evaluator:
         self._sim = sim
         self._items = sim.items
         self._pool = None if part.pool is None else place(part.pool, sim.mesh, EVERYWHERE)
-        work = scorings * sim.items * score_cost(sim.plan.storage)
-        self._answers = jit_by_work(answers, work, ("question", "k"))
+        self._answers = jit_by_work(answers, scorings * _work_of_a_scoring(sim), ("question", "k"))
 
         # On each device those who are asked come first, and no shape follows their number.
         shards = sim.placements[0].numbers.reshape(sim.mesh.size, -1)
@@ -71,8 +73,8 @@ class Evaluator:
         return Evaluator(self._sim, part, self.scorings)
 
     def compile(self, sim: Simulator, state: State) -> None:
-        """Compile without running."""
-        self._answers.lower(sim, state, self.queries, self._pool, "ahead").compile()
+        """Compile in the background. `state` may be shapes."""
+        compile_ahead(self._answers, sim, state, self.queries, self._pool, "ahead")
 
     def __call__(self, sim: Simulator, state: State) -> Ranks:
         real = self._held_out < self._items
@@ -92,6 +94,15 @@ class Evaluator:
         """The answers, with a row for each entry of `_users`."""
         found = process_allgather(self._answers(sim, state, self.queries, self._pool, *question), tiled=True)
         return jax.tree.map(lambda x: x.reshape(len(self._users), -1), found)
+
+
+def _work_of_a_scoring(sim: Simulator) -> float:
+    """About how many numbers compiled code computes for one user. Blocks of dot products are a library's work."""
+    plan = sim.plan
+    row = row_bytes(plan.storage) / 4
+    history = sim.rows / sim.clients / (1 + plan.task.negatives) if reads_history(plan) else 0
+    an_item = 1 / 4 if is_affine(plan) else row * score_cost(plan.storage)
+    return sim.items * an_item + history * (row + hidden_bytes(plan.storage) / 4)
 
 
 def answers(sim: Simulator, state: State, queries: Queries, pool: Array | None, question: str, k: int = 0) -> Any:

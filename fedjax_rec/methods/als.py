@@ -81,13 +81,13 @@ class Solving(Method):
         p = self._solve(params, client, weights, max(self.config["als.steps"], _SCORING_STEPS), shrink)
         # A larger penalty leaves only the chief directions of Q. The first keeps its size, beside the popularity's.
         first = self.config["als.alpha"] * params["values"].max()
-        own = self._penalty(weights.sum(), client.items)
+        own = self._penalty(client.total(weights.sum()), client.items)
         return {"p": p * (first + shrink * own + 1e-30) / (first + own + 1e-30)}
 
     def reported_loss(self, params: Params, client: Client) -> Array:
-        errors = client.counts @ (1 - params["Q"] @ params["p"]) ** 2
+        errors = client.total(client.counts @ (1 - params["Q"] @ params["p"]) ** 2)
         everything = params["values"] @ (params["p"] @ params["vectors"]) ** 2
-        return (errors + self.config["als.alpha"] * everything) / jnp.maximum(client.counts.sum(), 1)
+        return (errors + self.config["als.alpha"] * everything) / jnp.maximum(client.data.size, 1)
 
     def server_state(self, shared: Params) -> Any:
         return ()
@@ -113,11 +113,14 @@ class Solving(Method):
         Q = params["Q"]
         p = params["p"]
         V = params["vectors"]
-        diagonal = self.config["als.alpha"] * params["values"] + shrink * self._penalty(weights.sum(), client.items)
-        residual = (weights * (1 - Q @ p)) @ Q - V @ (diagonal * (p @ V))
-        return p + conjugate_gradients(
-            lambda x: (weights * (Q @ x)) @ Q, residual, V, diagonal, params["values"], steps
-        )
+        penalty = self._penalty(client.total(weights.sum()), client.items)
+        diagonal = self.config["als.alpha"] * params["values"] + shrink * penalty
+
+        def summed(numbers: Array) -> Array:
+            return client.total((weights * numbers) @ Q)
+
+        residual = summed(1 - Q @ p) - V @ (diagonal * (p @ V))
+        return p + conjugate_gradients(lambda x: summed(Q @ x), residual, V, diagonal, params["values"], steps)
 
     def _penalty(self, interactions: Array, others: int) -> Array:
         pairs = self.config["als.alpha"] * others if self.config["als.count_pairs"] else 0

@@ -51,6 +51,7 @@ class FCF(Solving):
 
     name = "fcf"
     source = "ours: FCF's exchange (arXiv 1901.09888) on iALS's loss"
+    tiled = True
     presets = {"paper": _PRESET, "tuned": _PRESET}  # the paper's own settings could not be confirmed
     mechanism_presets = {"central-gaussian": {"tuned": _UNDER_CENTRAL_NOISE}}
     keys = {

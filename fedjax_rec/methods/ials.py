@@ -29,6 +29,7 @@ class IALS(Solving):
 
     name = "ials"
     source = "iALS, RecSys 2022, from summed statistics"
+    tiled = True
     presets = {
         "paper": {
             "rounds": 12,

@@ -12,7 +12,7 @@ import numpy as np
 from fedjax_rec.engine import EVERYWHERE, ClientState, Simulator, State, place
 from fedjax_rec.engine.arrays import Ragged, is_ragged
 from fedjax_rec.engine.batching.placement import Placement, on_host
-from fedjax_rec.engine.rounds.local_copies import OldTables
+from fedjax_rec.engine.rounds.local_copies import OldTables, lasting
 
 from . import migrations
 
@@ -69,6 +69,7 @@ def to_arrays(sim: Simulator, state: State) -> Arrays:
 
     Every host must call this.
     """
+    state = lasting(state, sim.plan)
     server = jax.tree.map(on_host, state.with_clients())
     return _leaves(server.with_clients(*map(Placement.to_host, sim.placements, state.populations)))
 
@@ -78,12 +79,13 @@ def from_arrays(sim: Simulator, arrays: Arrays) -> State:
     placements = sim.placements
     shapes = jax.eval_shape(sim.init, jax.random.key(0))
     shapes = shapes.with_clients(*map(Placement.host_shapes, placements, shapes.populations))
-    wanted = _leaves(shapes)
+    leaves = _leaves(shapes)
+    wanted = _leaves(lasting(shapes, sim.plan))
     sizes = [{of: placement.sizes(of) for of in placement.spans} for placement in placements]
     arrays = migrations.by_user(_unchained(arrays), sizes, wanted)
 
     def restored(name: str, shape: jax.ShapeDtypeStruct) -> np.ndarray:
-        if not shape.size:
+        if not shape.size or name not in wanted:
             return np.zeros(shape.shape, shape.dtype)
         if name not in arrays:
             raise ValueError(f"it has no {name}")
@@ -92,7 +94,7 @@ def from_arrays(sim: Simulator, arrays: Arrays) -> State:
             return _ring(stored, len(shape), int(arrays["round"]))
         return stored.reshape(shape.shape)
 
-    state = jax.tree.unflatten(jax.tree.structure(shapes), map(restored, wanted, wanted.values()))
+    state = jax.tree.unflatten(jax.tree.structure(shapes), map(restored, leaves, leaves.values()))
     server = jax.tree.map(lambda x: place(x, sim.mesh, EVERYWHERE), state.with_clients())
     return server.with_clients(*map(Placement.to_devices, placements, state.populations))
 

@@ -16,7 +16,6 @@ from fedjax_rec.runs.planning import TooLarge, make_simulator
 from fedjax_rec.runs.planning.prepare import prepare
 from fedjax_rec.runs.training.programs import compile_rounds, first_state, stretches
 
-CLIENTS = (1_000, 10_000, 100_000, 1_000_000)
 ITEMS = 10_000
 _LEAST_ROUNDS = 3
 LEAST_SECONDS = 1.0

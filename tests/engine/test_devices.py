@@ -327,3 +327,11 @@ def test_an_accelerator_gets_no_option_of_the_cpus(monkeypatch, backend):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     options = hardware.compiler_options() | hardware.compiler_options(light=True) | hardware.repeatable_options()
     assert list(options) == (["xla_gpu_deterministic_ops"] if backend == "gpu" else [])
+
+
+@pytest.mark.parametrize("words", ["--version", "--help", "run -h"])
+def test_help_does_not_wait_for_the_libraries(words):
+    command = [sys.executable, "-X", "importtime", "-m", "fedjax_rec", *words.split()]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"jax", "numpy", "pandas"}

@@ -9,11 +9,13 @@ from helpers import SMALL, assert_close, mostly_slow, parameters, trained
 
 import fedjax_rec as fr
 from fedjax_rec.engine.arrays import Tile
+from fedjax_rec.evaluation.evaluation_set import EvaluationSet
+from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.theory import Gamma, Sharpness, Skew
 
 TILED = [
     *("calibrated-sam", "pfedclr", "fedmf", "fedprox", "fedalt", "fedsim"),
-    *("feddecomp", "pfedrec", "fedncf", "fedrecgel", "lightgcn"),
+    *("feddecomp", "pfedrec", "fedncf", "fedrecgel", "lightgcn", "fcf", "ials"),
 ]
 # Several tiles for each client, and several chunks.
 IN_TILES = {"engine.tile": 4, "engine.chunk_rows": 200}
@@ -59,6 +61,27 @@ def test_probes_see_the_same_in_tiles(tiny, probes):
     keys = SMALL | IN_TILES | {"rounds": 3, "participation": 0.8, "privacy.noise": 0}
     tables = [fr.run(data=tiny, config=keys | x, probes=probes).clients for x in ({}, {"engine.tile": 0})]
     pd.testing.assert_frame_equal(*tables, rtol=5e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", mostly_slow(["fcf", "lightgcn"], "fcf"))
+def test_a_history_is_read_alike_in_tiles_for_an_evaluation(tiny, method):
+    found = []
+    for schedule in ({}, {"engine.tile": 0}):
+        sim = fr.build(method, tiny, SMALL | IN_TILES | schedule)
+        found.append(Evaluator(sim, EvaluationSet.everyone(tiny), 0).top(sim, trained(sim, 1), 3)[1])
+    assert_close(*found, 1e-3)
+
+
+@pytest.mark.slow
+def test_check_finds_a_personalise_that_misses_the_other_tiles():
+    class Careless(fr.methods.FedMF):
+        tiled = True
+
+        def personalise(self, params, client):
+            return {"p": params["p"] + client.counts @ params["Q"]}
+
+    with pytest.raises(fr.InputError, match=r"in tiles is not its result in size classes.*the best scores"):
+        fr.check(Careless, config=SMALL | {"client.epochs": 1})
 
 
 def test_the_tuned_presets_take_tiles_by_default():
@@ -227,3 +250,20 @@ def test_runs_in_one_vmap_may_have_other_cohorts(tiny):
     shares = jnp.array([0.1, 0.5, 1.0])
     together = jax.jit(jax.vmap(lambda share: sim.round(start, {"participation": share})[0].shared["Q"]))(shares)
     assert_close(together, jnp.stack([sim.round(start, {"participation": x})[0].shared["Q"] for x in shares]))
+
+
+def test_probes_keep_one_number_a_row_of_the_defaults_copies(tiny):
+    def state_bytes(keys, probes):
+        sim = fr.build(data=tiny, config=keys, probes=probes)
+        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(sim.init, jax.random.key(0))))
+
+    plain = state_bytes({}, [])
+    assert state_bytes({}, [Skew()]) - plain < (state_bytes({"eval.table": "local"}, [Skew()]) - plain) / 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("delay", [0, 2])
+def test_probes_see_the_same_in_factors_as_in_whole_copies(tiny, delay):
+    keys = SMALL | {"rounds": 4, "network.delay": delay, "participation": 0.8}
+    runs = (fr.run(data=tiny, config=keys | {"eval.table": x}, probes=[Skew(), Gamma()]) for x in ("server", "local"))
+    pd.testing.assert_frame_equal(*(run.clients for run in runs), rtol=5e-3, atol=1e-4)

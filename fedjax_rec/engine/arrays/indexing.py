@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
-from ..machine.hardware import COMPARE_UP_TO, UNROLL_UP_TO, by_device
+from ..machine.hardware import COMPARE_UP_TO, UNROLL_UP_TO, on_cpu
 
 _BLOCK = 32
 _DIGITS = (21, 11), (10, 11), (0, 10)  # a float32's bits, from the highest: where each digit begins, and its length
@@ -38,11 +38,9 @@ def running_count(mask: Array) -> Array:
 def running_total(counts: Array) -> Array:
     """`cumsum` of whole numbers, outside a `vmap` over clients. On a CPU it is one kernel, where `cumsum` has eight."""
     counts = counts.astype(jnp.int32)
-
-    def one_by_one() -> Array:
-        return jax.lax.scan(lambda so_far, x: (so_far + x, so_far + x), jnp.int32(0), counts)[1]
-
-    return by_device(cpu=one_by_one, accelerator=lambda: jnp.cumsum(counts))
+    if not on_cpu():
+        return jnp.cumsum(counts)
+    return jax.lax.scan(lambda so_far, x: (so_far + x, so_far + x), jnp.int32(0), counts)[1]
 
 
 def roomy(length: int) -> int:
@@ -82,19 +80,15 @@ def add_at(vector: Array, index: Array, values: Array) -> Array:
 
 def count_up_to(few: Array, many: Array) -> Array:
     """How many entries of `few` are at most each of `many`. Both are in order."""
-
-    def search() -> Array:
-        # Searching for the few among the many, and not the other way round, takes fewer searches.
-        passed = add_at(jnp.zeros(len(many), jnp.float32), _count_below(many, few), jnp.ones(len(few), jnp.float32))
-        return running_sum(passed).astype(jnp.int32)
-
     if len(few) <= UNROLL_UP_TO:
         return sum((few[i] <= many).astype(jnp.int32) for i in range(len(few)))  # type: ignore[return-value]
     if len(few) > len(many):
         return _count_below(few, many + 1)
-    if len(few) > COMPARE_UP_TO:
-        return search()
-    return by_device(cpu=search, accelerator=lambda: (few[None] <= many[:, None]).sum(axis=1, dtype=jnp.int32))
+    if len(few) <= COMPARE_UP_TO and not on_cpu():
+        return (few[None] <= many[:, None]).sum(axis=1, dtype=jnp.int32)
+    # Searching for the few among the many, and not the other way round, takes fewer searches.
+    passed = add_at(jnp.zeros(len(many), jnp.float32), _count_below(many, few), jnp.ones(len(few), jnp.float32))
+    return running_sum(passed).astype(jnp.int32)
 
 
 def _count_below(ordered: Array, values: Array) -> Array:

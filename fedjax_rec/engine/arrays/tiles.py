@@ -30,13 +30,17 @@ class Tile:
     rows: Any = None  # [rows], the place of each in the client's whole working set
 
     @property
+    def whole(self) -> bool:
+        return self.lead is None
+
+    @property
     def first(self) -> Any:
-        return self.lead is None or self.number == 0
+        return self.whole or self.number == 0
 
     def total(self, values: Any) -> Any:
         """The sum of a pytree over all of the client's tiles."""
         leaves = jax.tree.leaves(values)
-        if self.lead is None or not leaves:
+        if self.whole or not leaves:
             return values
         if len(leaves) == 1:
             return jax.tree.map(lambda x: _over_tiles.bind(1 * jnp.asarray(x), self.lead, largest=False), values)
@@ -46,14 +50,14 @@ class Tile:
     def max(self, x: Array) -> Array:
         """The largest of an array over all of the client's tiles. It has no gradient."""
         x = jax.lax.stop_gradient(x)
-        if self.lead is None:
+        if self.whole:
             return x
         # A GPU has an atomic maximum only for whole numbers, so the bits go into whole numbers of the same order.
         return float_of_order(_over_tiles.bind(order_of_float(x), self.lead, largest=True)).astype(x.dtype)
 
     def once(self, x: Array) -> Array:
         """This tile's share of a value that each of the client's tiles has whole."""
-        return x if self.lead is None else jnp.where(self.first, x, 0)
+        return x if self.whole else jnp.where(self.first, x, 0)
 
     def gradient(self, shares: Params, tables: Container[str]) -> Params:
         """The client's gradient, from what `jax.grad` gave in this tile. `tables` name the parameters with rows."""

@@ -29,7 +29,6 @@ from ..arrays import (
     is_ragged,
     largest,
     put,
-    roomy,
     running_total,
     take,
 )
@@ -97,27 +96,22 @@ class Roster:
             shorter = group.longest
         return carry
 
-    def gather(self, chosen: Array, work: Callable[["SizeClass", Array], Any]) -> Any:
-        """`[slots, ...]`: what `work(size class, slot)` gives for each chosen client, and zeros for the others."""
-        works = self._vmapped(work)
-        first = self.classes[0]
-        shapes = works[first.longest].eval_shape(first.no_places)
+    def gather(self, groups: Sequence["Group"], chosen: Array, work: Callable[[Any, Any], Any]) -> Any:
+        """`[slots, ...]`: what `work(group, place)` gives for each chosen client, and zeros for the others."""
+        works = _vmapped(groups, work)
+        shapes = works[groups[0].longest].eval_shape(groups[0].no_places)
         zeros = jax.tree.map(lambda x: jnp.zeros((self.slots, *x.shape[1:]), x.dtype), shapes)
 
-        def step(group: SizeClass, slots: Array, found: Any) -> Any:
-            return put(found, slots, works[group.longest](slots))
+        def step(group: Group, places: Any, found: Any) -> Any:
+            return put(found, first_slots(self, places), works[group.longest](places))
 
-        return self.visit(self.classes, chosen, step, zeros)
+        return self.visit(groups, chosen, step, zeros)
 
     def for_slots(self, slots: Array, work: Callable[["SizeClass", Array], Any]) -> Any:
         """`work(size class, slot)` for any few `slots`, in the first size class that holds all. Padding is -1."""
         longest = take(self.data.size, slots).max(where=slots >= 0, initial=0)
         number = sum(longest > shape.longest for shape in self.schedule[:-1])
-        return jax.lax.switch(number, list(self._vmapped(work).values()), slots)
-
-    def _vmapped(self, work: Callable[["SizeClass", Array], Any]) -> dict[int, Any]:
-        """`work` on a chunk of each size class, by its `longest`. Under `jit`, its shapes cost no second trace."""
-        return {group.longest: jax.jit(jax.vmap(partial(work, group))) for group in self.classes}
+        return jax.lax.switch(number, list(_vmapped(self.classes, work).values()), slots)
 
 
 @dataclass(frozen=True)
@@ -198,7 +192,10 @@ class Tiling:
         return Tile(slot=numbers + self.roster.slots, number=numbers, lead=numbers)
 
     def loop(self, chosen: Array, shorter: int, step: Callable[..., Carry], carry: Carry, static: bool) -> Carry:
-        """The tiles of the `chosen` stand in one line. Each chunk takes the next clients whose tiles all fit."""
+        """The tiles of the `chosen` stand in one line. Each chunk takes the next clients whose tiles all fit.
+
+        So the loop is never `static`, and a plan that asks for such loops has no tiles.
+        """
         roster = self.roster
         size = roster.data.size
         needs = (chosen & (shorter < size) & (size <= self.longest)) * (jnp.maximum(size - 1, 0) // self.positives + 1)
@@ -265,6 +262,11 @@ def slot_of(place: Any) -> Array:
 def first_slots(roster: Roster, places: Any) -> Array:
     """The slot of each place in a chunk, or padding for a client's further tiles."""
     return jnp.where(places.first, places.slot, roster.slots) if isinstance(places, Tile) else places
+
+
+def _vmapped(groups: Sequence[Group], work: Callable[[Any, Any], Any]) -> dict[int, Any]:
+    """`work` on a chunk of each group, by its `longest`. Under `jit`, its shapes cost no second trace."""
+    return {group.longest: jax.jit(jax.vmap(partial(work, group))) for group in groups}
 
 
 def _unless_padding(data: ClientData, real: Array) -> ClientData:

@@ -65,7 +65,7 @@ def tile_shapes(samples: Sequence[np.ndarray], plan: Plan, devices: int) -> tupl
         )
 
     # A chunk holds whole clients. One far longer history would push every chunk out of the cache.
-    fitting = _LONGEST_IN_CHUNKS * _chunk_rows(plan) // rows
+    fitting = _LONGEST_IN_CHUNKS * max(_chunk_rows(plan), budgets().chunk_rows) // rows
     if longest <= fitting or not (short := sizes[sizes <= fitting]).sum() > fitting * devices:
         return (shape(sizes, longest),)
     return shape(short, int(short.max())), shape(np.concatenate([sizes[sizes > fitting], [longest]]), longest)

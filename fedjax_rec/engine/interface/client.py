@@ -114,7 +114,7 @@ class Client:
     @property
     def sequence(self) -> Array:
         """The numbers of its history's rows, the oldest first. Rows that are not `positive` pad it at the end."""
-        if self.tile.lead is not None:
+        if not self.tile.whole:
             raise InputError("client.sequence needs a client's whole history, so set tiled = False.")
         rows = min(self.history_rows, len(self.ids))
         if self._task.ordered:

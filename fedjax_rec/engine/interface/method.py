@@ -81,7 +81,7 @@ class Method:
     tiled: ClassVar[bool] = False
     row_hooks: ClassVar[tuple[str, ...]] = (
         *("score", "download", "update", "statistics", "encode", "measure", "reported_loss", "extra_rows"),
-        *("optimizer", "optimizer_along", "user_optimizer", "shared_optimizers", "private_optimizers"),
+        *("personalise", "optimizer", "optimizer_along", "user_optimizer", "shared_optimizers", "private_optimizers"),
     )
     aggregator: ClassVar[type[Aggregator] | None] = None
     tracks_uploads: ClassVar[bool] = False

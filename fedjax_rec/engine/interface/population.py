@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -65,5 +66,6 @@ class Population(Part):
         return *pair(f"{method.name}'s update", result, "two dictionaries: its parameters and its upload"), state
 
 
+@jax.jit
 def cohort_size(participation: Any, clients: int) -> Array:
     return jnp.clip(jnp.round(participation * clients).astype(jnp.int32), 1, clients)

@@ -83,7 +83,7 @@ class Privacy(UploadTransform):
         return upload._replace(values=scaled(upload.values, shrinkage(norm, bound)))
 
     def _norm_of_upload(self, values: Params, tile: Tile) -> Array:
-        if tile.lead is None:
+        if tile.whole:
             return self._norm(values)
         if self.mechanism.norm == "L1":
             return tile.sum_by(self._norm, values, self.server.tables)

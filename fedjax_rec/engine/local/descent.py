@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from ..arrays import Params, Tile, dense, largest, only
-from ..machine.hardware import budgets, by_device
+from ..machine.hardware import budgets, on_cpu
 from .minibatches import Batches
 from .optimizers import Elementwise, Linear
 from .sam import sharp_gradient
@@ -51,7 +51,6 @@ def descend(
     def loss(t: Array, batch: Array, moved: Params, moving: Params) -> Array:
         return objective(transpose(frozen | moved | moving), batch, t)
 
-    @jax.jit
     @jax.named_scope("steps")
     def step(t: Array, carry: Carry) -> Carry:
         moved, states = map(dict, carry)
@@ -65,7 +64,6 @@ def descend(
                 moved[name] = optax.apply_updates(moved[name], change)
         return moved, states
 
-    @jax.named_scope("steps")
     def step_if_own(t: Array, carry: Carry) -> Carry:
         moved, states = step(t, carry)
         return _chosen(t < batches.count, moved, carry[0], tables), states
@@ -73,18 +71,11 @@ def descend(
     first = only(optimizers, frozen)
     start = first, {name: optimizers[name].init(x) for name, x in first.items()}
 
-    def looped() -> Params:
-        steps = batches.most if batches.whole or static else largest(batches.count)
-        return jax.lax.fori_loop(0, steps, step_if_own, start)[0]
-
-    def unrolled() -> Params:
-        return jax.lax.fori_loop(0, batches.most, step, start, unroll=True)[0]
-
-    if not few:
-        return transpose(looped())
-    if any(name in tables and name not in transposed for name in optimizers):
-        return transpose(unrolled())
-    return transpose(by_device(cpu=looped, accelerator=unrolled))
+    has_plain_table = any(name in tables and name not in transposed for name in optimizers)
+    if few and (has_plain_table or not on_cpu()):
+        return transpose(jax.lax.fori_loop(0, batches.most, step, start, unroll=True)[0])
+    steps = batches.most if batches.whole or static else largest(batches.count)
+    return transpose(jax.lax.fori_loop(0, steps, step_if_own, start)[0])
 
 
 def _faster_transposed(table: Array, optimizer: Any, few_steps: bool) -> bool:

@@ -1,7 +1,6 @@
 """The gradient of sharpness-aware minimisation."""
 
 from collections.abc import Callable, Container, Mapping
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..arrays import WHOLE, Params, Tile, added_up, only, without
-from ..machine.hardware import by_device
+from ..machine.hardware import on_cpu
 
 Loss = Callable[[Params], Array]
 Radii = Mapping[tuple[str, ...], ArrayLike]
@@ -39,18 +38,13 @@ def sharp_gradient(loss: Loss, params: Params, radii: Radii, tile: Tile, tables:
     if not radii:
         return tile.gradient(jax.grad(loss)(params), tables)
 
-    @jax.jit  # traced once, for both kinds of device
     def from_point(_: Array | int, before: tuple[Params, Params]) -> tuple[Params, Params]:
         gradient, steps = _uphill(loss, before[1], radii, tile, tables)
         return gradient, params | _moved(params, {name: x for step in steps for name, x in step.items()})
 
-    def twice(unroll: bool) -> Params:
-        return jax.lax.fori_loop(0, 2, from_point, (params, params), unroll=unroll)[0]
-
-    if tile.lead is None:
-        return twice(unroll=True)
-    # On a CPU the two gradients share one copy of the program, since compiling it costs more than looping.
-    return by_device(cpu=partial(twice, unroll=False), accelerator=partial(twice, unroll=True))
+    # On a CPU the two gradients of a tile share one copy of the program, since compiling it costs more than looping.
+    unroll = tile.whole or not on_cpu()
+    return jax.lax.fori_loop(0, 2, from_point, (params, params), unroll=unroll)[0]
 
 
 def separate_sam_gradients(loss: Loss, params: Params, radii: Radii, tile: Tile, tables: Container[str]) -> Params:

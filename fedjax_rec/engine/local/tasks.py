@@ -62,7 +62,10 @@ class Task:
     encodes: ClassVar[bool] = False  # whether p, in a score, is what the method's `encode` makes of the history
     ordered: ClassVar[bool] = False  # whether a working set begins with a stretch of the history in time order
     rated: ClassVar[bool] = False  # whether it needs `data.feedback=ratings`, and a score is a predicted rating
-    row_hooks: ClassVar[tuple[str, ...]] = ("width", "history_rows", "draw", "loss", "history", "scores", "query")
+    row_hooks: ClassVar[tuple[str, ...]] = (
+        *("width", "history_rows", "draw", "loss"),
+        *("latest", "history", "scores", "query"),
+    )
     negatives = 0  # for each positive
     share_in_layers = 1.0  # of a working set's rows, those that pass through a model's layers
 
@@ -72,7 +75,7 @@ class Task:
     @property
     def tiled(self) -> bool:
         """Whether its samples can be drawn, and its loss taken, in tiles."""
-        return False
+        return True
 
     def check(self) -> None:
         """Raise `InputError` if the keys do not go together."""

@@ -6,6 +6,7 @@ the one before keeps its row, as padding, so that nothing moves between tiles. A
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,9 @@ _BLOCK = 32
 @jax.named_scope("sampling")
 def draw_tiles(streams: Stream, tiles: Tile, history: Array, size: Array, negatives: int, items: int) -> Samples:
     """`history` is `[tiles, positives]`, and `size` is the length of each tile's whole history."""
+    own = jax.vmap(partial(history_tile, items=items))(tiles, history, size)
+    if not negatives:
+        return own
     length = history.shape[1]
     room = length * negatives
     free = items - size
@@ -33,20 +37,32 @@ def draw_tiles(streams: Stream, tiles: Tile, history: Array, size: Array, negati
     real = turn < drawn[:, None]
     new &= real
 
-    place = tiles.number[:, None] * length + jnp.arange(length)[None]
-    ids = jnp.where(new, ranks + _passed(ranks, history - place, history < items, tiles, drawn), items)
+    ids = jnp.where(new, ranks + _passed(ranks, history - own.tile.rows, history < items, tiles, drawn), items)
 
     # Where each row lies in a whole client's working set: the distinct negatives, and then the padding.
     distinct = _running(1.0 * new, tiles).astype(jnp.int32)
     rows = jnp.where(new, distinct - 1, _at(distinct[:, -1], last)[:, None] + turn - distinct) + size[:, None]
-    nowhere = jnp.iinfo(jnp.int32).max
-    return Samples(
+    repeats = _repeats(tiles.lead[:, None] * room + distinct - 1, real)
+    return replace(
+        own,
         ids=jnp.hstack([history, ids]),
-        row=None,
-        counts=jnp.hstack([1.0 * (history < items), new * _repeats(tiles.lead[:, None] * room + distinct - 1, real)]),
-        positives=jnp.clip(size - tiles.number * length, 0, length),
+        counts=jnp.hstack([own.counts, new * repeats]),
         total=size + drawn,
-        tile=replace(tiles, rows=jnp.hstack([jnp.where(history < items, place, nowhere), rows])),
+        tile=replace(tiles, rows=jnp.hstack([own.tile.rows, rows])),
+    )
+
+
+def history_tile(tile: Tile, history: Array, size: Array, items: int) -> Samples:
+    """One tile's share of its client's history, with no negatives."""
+    first = tile.number * len(history)
+    real = history < items
+    return Samples(
+        ids=history,
+        row=None,
+        counts=1.0 * real,
+        positives=jnp.clip(size - first, 0, len(history)),
+        total=size,
+        tile=replace(tile, rows=jnp.where(real, first + jnp.arange(len(history)), jnp.iinfo(jnp.int32).max)),
         size=size,
     )
 

@@ -1,8 +1,10 @@
 """Sizes and compiler flags for each kind of device. Those for a CPU are measured, and the others reasoned."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache, wraps
 from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +15,7 @@ import jaxlib
 from .host import usable_cores
 
 Value = TypeVar("Value")
+_platform: ContextVar[str | None] = ContextVar("platform", default=None)
 
 
 class Budgets(NamedTuple):
@@ -101,9 +104,20 @@ def budgets() -> Budgets:
     return _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
 
 
-def by_device(cpu: Callable[[], Value], accelerator: Callable[[], Value]) -> Value:
-    """One value in two forms. Both are traced, and the one for the device that runs the program is compiled."""
-    return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
+def on_cpu() -> bool:
+    """Whether the program that is being traced is for a CPU. It chooses between forms that have the same value."""
+    return (_platform.get() or jax.default_backend()) == "cpu"
+
+
+@contextmanager
+def tracing_for(platform: str) -> Iterator[None]:
+    """A context in which programs take the forms and the precision that suit this platform."""
+    before = _platform.set(platform)
+    try:
+        with exact_products(platform):
+            yield
+    finally:
+        _platform.reset(before)
 
 
 def exact_products(platform: str | None = None) -> AbstractContextManager[None]:
@@ -164,3 +178,20 @@ def jit_by_work(function: Callable[..., Any], numbers: float, static: tuple[str,
 @cache
 def _jit(function: Callable[..., Any], light: bool, static: tuple[str, ...]) -> Any:
     return jax.jit(function, static_argnames=static, compiler_options=compiler_options(light))
+
+
+def compile_ahead(function: jax.stages.Wrapped, *arguments: Any) -> None:
+    """Trace now, and compile on another core while Python goes on. The arguments may be shapes.
+
+    A later call with like arguments finds the program or waits for it, and raises any error of the compiler's.
+    """
+    in_background(function.lower(*arguments).compile)
+
+
+def in_background(compile: Callable[[], Value]) -> Future[Value]:
+    # `jax.log_compiles` holds in one thread alone.
+    logged = jax.log_compiles(jax.config.values["jax_log_compiles"])(compile)
+    pool = ThreadPoolExecutor(1)
+    compiling = pool.submit(logged)
+    pool.shutdown(wait=False)
+    return compiling

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -187,4 +188,4 @@ class Plan:
         storage.check(self.method.name)
         if self.task.ordered and (names := [name for name, kind in storage.items() if kind.history_only]):
             raise InputError(f"{names[0]!r} has `history` rows, but a next-item client holds other ones in each round.")
-        server_optimizer(self.config)
+        jax.eval_shape(lambda: bool(server_optimizer(self.config)))  # by shapes, so that nothing compiles

@@ -57,7 +57,7 @@ def start_chunk(round: Round, group: Group, private: Params, places: Any, stream
     data = jax.vmap(group.client)(places)
     state = jax.vmap(partial(group.read, state_of(round.populations[index], private)))(places)
     samples = round.chunk_samples(group, places, data, streams, state)
-    places = places if samples.tile.lead is None else samples.tile
+    places = places if samples.tile.whole else samples.tile
     stored = jax.vmap(partial(round.read, group, private))(places, samples.ids)
     return Start(index, places, data, streams, samples, stored)
 
@@ -95,11 +95,11 @@ def clip_and_send(round: Round, trained: Trained) -> Sent:
     upload = _as_it_arrives(upload, client)
 
     measures = _measures(client, trained.params) if population.measured else {}
-    outcome = Outcome(client, dense(without(round.storage.given, trained.params)), dense(upload), measures)
+    outcome = Outcome(client, without(round.storage.given, trained.params), upload, measures)
     emitted = {}
     for part in population.runs(round.parts):
         before = state_of(part, stored)
-        values, state = pair(f"{part.name}'s emit", part.emit(outcome, before), "its values and its state")
+        values, state = pair(f"{part.name}'s emit", call(part, "emit", outcome, before), "its values and its state")
         check_shapes(f"{part.name}'s state", state, before)
         emitted[round.parts.index(part)] = jax.tree.map(jnp.asarray, values)
         stored = stored | as_stored(part, state)

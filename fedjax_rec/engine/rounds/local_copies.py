@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from ..arrays import WORKING_SET, Params, for_each, only, without
+from ..arrays import WORKING_SET, Outer, Params, Shifted, dense, factored, for_each, is_outer, only, without
 from ..batching.roster import Roster
 from ..interface import Outcome, Part, Server, Settings
 from ..plans.plan import Plan
@@ -23,13 +23,20 @@ IDS, PARAMS = COPY = "copy: ids", "copy: params"  # among a client's private par
 
 
 class LocalCopies(Part):
-    """It stores each client's working set after training."""
+    """It stores each client's working set after training.
+
+    Probes need it only within the round, while the tables that were sent are at hand. So for them it stores just
+    what was trained, and of a table that moved by an outer product, the two factors.
+    """
 
     entry = "engine.copies"
     state_prefix = "copy: "
 
+    @factored
     def emit(self, outcome: Outcome, state: Params) -> tuple[Any, Params]:
-        return {}, {"ids": outcome.client.ids, "params": only(state["params"], outcome.params)}
+        trained = only(state["params"], outcome.params)
+        params = {name: x.shift if is_outer(state["params"][name]) else dense(x) for name, x in trained.items()}
+        return {}, only(state, {"ids": outcome.client.ids, "params": params})
 
 
 class OldTables(Part):
@@ -49,8 +56,8 @@ class OldTables(Part):
         return {name: x.at[place].set(self.server.shared[name]) for name, x in self.state.items()}
 
 
-def blank_copies(plan: Plan, shared: Params, roster: Roster, extra_rows: int) -> Params:
-    """The copies before the first round. A method's `extra_rows` are their tails."""
+def blank_copies(plan: Plan, shared: Params, roster: Roster, extra_rows: int, trained: Callable[[], Params]) -> Params:
+    """The copies before the first round. A method's `extra_rows` are their tails, and `trained` is one's update."""
     ids = jnp.zeros(1, jnp.int32)
     sent = jax.eval_shape(lambda: only(plan.storage.shared, Broadcast(plan, shared).download(ids[0], ids)))
     params = tree.zeros_like(sent)
@@ -59,15 +66,34 @@ def blank_copies(plan: Plan, shared: Params, roster: Roster, extra_rows: int) ->
         tail = for_each(roster.slots, for_each(extra_rows, row)) if extra_rows else None
         return replace(roster.spans[WORKING_SET].filled(WORKING_SET, row[None], fill), tail=tail)
 
-    tables = {name: rows(x[0]) for name, x in only(plan.storage.tables, params).items()}
-    return {IDS: rows(jnp.int32(plan.items), plan.items), PARAMS: for_each(roster.slots, params) | tables}
+    def whole(name: str) -> Any:
+        return rows(params[name][0]) if name in plan.storage.tables else for_each(roster.slots, params[name])
+
+    def in_factors(name: str) -> Outer:
+        row = params[name][0]
+        return Outer(rows(row[0]), for_each(roster.slots, row))
+
+    if plan.old_tables:
+        return {IDS: rows(jnp.int32(plan.items), plan.items), PARAMS: {name: whole(name) for name in params}}
+    changed = only(params, jax.eval_shape(trained))
+    return {PARAMS: {name: in_factors(name) if isinstance(x, Shifted) else whole(name) for name, x in changed.items()}}
+
+
+def with_copy(sent: Params, copy: Params) -> Params:
+    """A client's download, as its training left it."""
+    return sent | {name: sent[name] + x.dense() if is_outer(x) else x for name, x in copy.items()}
 
 
 def without_probes(state: State, plan: Plan) -> State:
     """The state that a simulator with no probes would have."""
+    state = lasting(state, plan)
+    return replace(state, probes=(), clients=replace(state.clients, probes=()))
+
+
+def lasting(state: State, plan: Plan) -> State:
+    """Without the copies that only probes read, since each round writes those before it reads them."""
     users = state.clients
-    private = users.private if plan.old_tables else without(COPY, users.private)
-    return replace(state, probes=(), clients=replace(users, private=private, probes=()))
+    return state if plan.old_tables else replace(state, clients=replace(users, private=without(COPY, users.private)))
 
 
 def local_scores(

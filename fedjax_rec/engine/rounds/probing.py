@@ -13,9 +13,9 @@ from ..arrays import HISTORY, Params, add_rows, for_each, is_ragged, leading, on
 from ..batching.roster import Group, Roster, first_slots, slot_of
 from ..interface import Probe, Survey, Values, View, runs_on_tiles, with_measures
 from ..machine.devices import AXIS
-from .broadcast import Broadcast
+from .broadcast import Broadcast, broadcast
 from .clients import Start, start_chunk
-from .local_copies import PARAMS
+from .local_copies import PARAMS, with_copy
 from .opening import Round
 from .state import State
 
@@ -73,7 +73,8 @@ def _unused(name: str, known: Values) -> str:
 def _visit(round: Round, probes: dict[int, Probe], after: State, chosen: Array) -> Any:
     """For each probe: its values by slot, the sums by item of its values for history rows, and its new memory."""
     roster = round.rosters[0]
-    old, new = (Broadcast(round.plan, state.shared) for state in (round.state, after))
+    old = broadcast(round.plan, round.server)
+    new = Broadcast(round.plan, after.shared)
 
     def look(group: Group, memory: Any, start: Start) -> tuple[Any, Any, Array]:
         client = round.client(start.data, start.samples, start.stream)
@@ -81,7 +82,7 @@ def _visit(round: Round, probes: dict[int, Probe], after: State, chosen: Array) 
         view = View(
             method=round.method,
             client=client,
-            local=own | old.download(client.user, client.ids) | start.stored[PARAMS],
+            local=own | with_copy(old.download(client.user, client.ids), start.stored[PARAMS]),
             server=own | new.download(client.user, client.ids),
             history_rows=start.data.longest,
         )
@@ -98,14 +99,15 @@ def _visit(round: Round, probes: dict[int, Probe], after: State, chosen: Array) 
         return jax.vmap(partial(look, group, memory))(start_chunk(round, group, after.clients.private, places, streams))
 
     def one_chunk(group: Group, places: Any, carry: Any) -> Any:
-        by_slot, by_item, memory = carry
+        # It reads the old memory and writes a new one, or else XLA would copy the whole of it for each chunk.
+        by_slot, by_item, new_memory = carry
         values, remembered, items = looks[group.longest](memory, places)
         by_slot = {i: put(own, first_slots(roster, places), only(own, values[i])) for i, own in by_slot.items()}
         by_item = {
             i: {name: add_rows(x, items, jnp.nan_to_num(values[i][name], posinf=jnp.inf)) for name, x in own.items()}
             for i, own in by_item.items()
         }
-        return by_slot, by_item, group.write(memory, places, remembered)
+        return by_slot, by_item, group.write(new_memory, places, remembered)
 
     groups = roster.groups if all(map(runs_on_tiles, probes.values())) else roster.classes
     looks = {group.longest: jax.jit(partial(look_at_chunk, group)) for group in groups}

@@ -11,12 +11,14 @@ import numpy as np
 from jax import Array
 
 from ..arrays import BLOCK, HISTORY, WORKING_SET, Params, Ragged, Spans, for_each
-from ..batching.roster import Roster, Shape
+from ..batching.roster import Roster, Shape, SizeClass
 from ..interface import Probe
 from ..local.tasks import ClientData
 from ..plans.given import stand_ins
 from ..plans.plan import Plan
 from ..plans.storage import Stored
+from .broadcast import broadcast
+from .clients import start_client, train_locally
 from .local_copies import blank_copies
 from .opening import Round
 from .probing import first_memory
@@ -61,9 +63,17 @@ def initial_state(plan: Plan, rosters: Sequence[Roster], seed: Array, given: Par
     users = state.clients
     if plan.keeps_copies:
         group = rosters[0].classes[0]
-        copies = blank_copies(plan, shared, rosters[0], round.width(group) - group.width)
+        changed = partial(_changed_by_training, round, group, users.private)
+        copies = blank_copies(plan, shared, rosters[0], round.width(group) - group.width, changed)
         users = replace(users, private=users.private | copies)
     return replace(state, kept=round.server.kept, clients=users)
+
+
+def _changed_by_training(round: Round, group: SizeClass, private: Params) -> Params:
+    """Those of one client's parameters for which `update` returns other arrays than it was given."""
+    start = start_client(round, group, private, jnp.int32(0), round.server.streams.clients)
+    trained = train_locally(round, broadcast(round.plan, round.server), start)
+    return {name: x for name, x in trained.params.items() if x is not trained.given.get(name)}
 
 
 def state_shapes(plan: Plan, sizes: np.ndarray, probes: Sequence[Probe]) -> State:

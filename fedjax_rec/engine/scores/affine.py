@@ -1,6 +1,7 @@
 """Scores that are the product of a client's vector and a row that all clients share."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jax import Array
 from fedjax_rec.models.dot import is_dot
 
 from ..arrays import Params, only, put, take
-from ..batching.roster import SizeClass
+from ..batching.roster import Group
 from ..interface import AFFINE, overrides
 from ..plans.plan import Plan
 from . import blocks
@@ -39,7 +40,8 @@ class AffineScorer:
             self._table = self._table[scorer.pool]
         roster = scorer.roster
         if reads_history(scorer.plan):
-            self._queries = roster.gather(put(jnp.zeros(roster.slots, bool), slots, True), self._query)
+            asked = put(jnp.zeros(roster.slots, bool), slots, True)
+            self._queries = roster.gather(roster.groups, asked, self._query)
         else:
             self._queries = jax.vmap(partial(self._query, roster.classes[0]))(jnp.arange(roster.slots))
 
@@ -61,9 +63,9 @@ class AffineScorer:
         queries, offsets = take(self._queries, asked.slots)
         return queries, offsets[:, None], self._scorer.histories(asked.slots)
 
-    def _query(self, group: SizeClass, slot: Array) -> tuple[Array, Array]:
+    def _query(self, group: Group, place: Any) -> tuple[Array, Array]:
         """The score's slope in a row of the table, and its value at a row of zeros."""
-        params, _ = self._scorer.params(group, slot)
+        params, _ = self._scorer.params(group, place)
         params |= {name: jnp.zeros_like(x[:1]) for name, x in params.items() if self._storage[name].by_item}
 
         def score(rows: Params) -> Array:

@@ -14,8 +14,9 @@ from optax import tree
 from fedjax_rec.errors import InputError
 
 from ..arrays import BLOCK, HISTORY, Params, largest, only, put, take, without
-from ..batching.roster import Roster, SizeClass
+from ..batching.roster import Group, Roster, SizeClass, slot_of
 from ..interface import check_names, overrides
+from ..local.tile_samples import history_tile
 from ..machine.devices import AXIS
 from ..machine.hardware import budgets
 from ..plans.plan import Plan
@@ -110,14 +111,15 @@ class Scorer:
         sizes = spans.size * (slots >= 0) * (self.pool is None)
         return Lists(self.roster.data.items.blocks.ravel(), spans.first * BLOCK, sizes)
 
-    def params(self, group: SizeClass, slot: Array) -> tuple[Params, Params]:
+    def params(self, group: Group, place: Any) -> tuple[Params, Params]:
         """What one client scores the catalogue with; and those of them that it has just made from its history."""
         storage = self.plan.storage
+        slot = slot_of(place)
         of_history = [name for name in self._private if storage[name].history_only]
         params = self.broadcast.download(take(self.roster.data.number, slot))
         params |= take(without(of_history, self._private), slot)
         params |= {name: jnp.zeros((self.plan.items, *storage[name].declared.shape)) for name in of_history}
-        personal = self._personal(group, slot) if reads_history(self.plan) else {}
+        personal = self._personal(group, place) if reads_history(self.plan) else {}
         return params | personal, personal
 
     def _scores(self, group: SizeClass, slot: Array) -> Array:
@@ -133,17 +135,21 @@ class Scorer:
         rows = self._rows(group, slot, copy[IDS]) | personal
         return local_scores(method.score, self._round.server, self._state, user, last_round, params, rows, copy)
 
-    def _rows(self, group: SizeClass, slot: Array, ids: Array) -> Params:
+    def _rows(self, group: Group, place: Any, ids: Array) -> Params:
         """All of a client's parameters, in the rows `ids`."""
-        sent = self.broadcast.download(take(self.roster.data.number, slot), ids)
-        return sent | self._round.read(group, self._private, slot, ids)
+        sent = self.broadcast.download(take(self.roster.data.number, slot_of(place)), ids)
+        return sent | self._round.read(group, self._private, place, ids)
 
-    def _personal(self, group: SizeClass, slot: Array) -> Params:
+    def _personal(self, group: Group, place: Any) -> Params:
         """What a client makes of its history when it is scored: by `personalise`, and then by `encode`."""
         method = self.plan.method
-        data = group.client(slot)
-        client = self._round.client(data, self.plan.task.latest(data))
-        params = self._rows(group, slot, client.ids)
+        data = group.client(place)
+        if isinstance(group, SizeClass):
+            samples = self.plan.task.latest(data)
+        else:
+            samples = history_tile(place, data.items, data.size, self.plan.items)
+        client = self._round.client(data, samples)
+        params = self._rows(group, place, client.ids)
         personal = method.personalise(params, client)
         check_names(f"The result of {method.name}'s personalise", personal, allowed=params)
         return personal | {"p": client.query(params | personal)} if self.plan.task.encodes else personal

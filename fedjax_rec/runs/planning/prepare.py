@@ -66,7 +66,9 @@ def build(method: MethodSource = None, data: DataSource = None, config: ConfigSo
         >>> sim = fr.build("fedmf", data)
         >>> state, metrics = sim.round(sim.init(jax.random.key(0)), {"client.lr": 0.5})
     """
-    return make_simulator(*prepare(gather_layers(method, data, config, keys), data))
+    resolved, dataset = prepare(gather_layers(method, data, config, keys), data)
+    warn_of_mistakes(resolved, dataset)
+    return make_simulator(resolved, dataset)
 
 
 def evaluate(
@@ -150,7 +152,6 @@ def loaded(config: Config, source: DataSource, saved: bool = False, new: bool = 
 
 def make_simulator(config: Config, data: Dataset, runs: int = 1) -> Simulator:
     """With size classes that repay their compilation over so many `runs`."""
-    warn_of_mistakes(config, data)
     plan = config.bind(data)
     bounds = class_bounds(data.train.sizes, plan, rounds=runs * config["rounds"])
     return Simulator.create(plan, data, bounds, config.probes, config.chances(data))

@@ -4,7 +4,7 @@ Going on from the trained ones is no more accurate, and is slower to follow a ch
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,10 +26,12 @@ from fedjax_rec.engine import (
     State,
     add_rows,
     class_bounds,
+    compile_ahead,
     jit_by_work,
     leading,
     only,
     row_bytes,
+    state_to_come,
 )
 from fedjax_rec.engine.arrays import is_ragged, not_finite
 from fedjax_rec.engine.batching.roster import Roster
@@ -65,16 +67,24 @@ def clients_alone(
     return Simulator.create(alone, data, bounds, members=members, trained_on=trained_on)
 
 
-def refitted(sim: Simulator, shared: Params, kept: Params, rng: Array) -> State:
+def refitted(
+    sim: Simulator, shared: Params, kept: Params, rng: Array, meanwhile: Callable[[], None] = lambda: None
+) -> State:
     """The state of `sim`'s clients after they have trained on these `shared` parameters.
 
     Of what the server's parts have `kept`, they need the state of the sampler of their negatives.
+    `meanwhile` is called while their training compiles.
     """
-    state = jit_by_work(Simulator.init, 0)(sim, rng)
+    init = jit_by_work(Simulator.init, 0)
+    compile_ahead(init, sim, rng, sim.hyper)
+    train = jit_by_work(_train_clients, sim.rows * row_bytes(sim.plan.storage) * _ROUNDS)
+    if learns := _learns(sim.plan, sim.rosters[0].fitted):
+        compile_ahead(train, sim, state_to_come(sim))
+    meanwhile()
+    state = init(sim, rng, sim.hyper)
     sampler = only([Sampler.entry], kept)
     state = replace(state, shared=_overlaid(state.shared, shared), kept=_overlaid(state.kept, sampler))
-    work = sim.rows * row_bytes(sim.plan.storage) * _ROUNDS
-    return jit_by_work(_train_clients, work)(sim, state) if _learns(sim.plan, sim.rosters[0].fitted) else state
+    return train(sim, state) if learns else state
 
 
 def _learns(plan: Plan, fitted: Collection[str] = ()) -> bool:

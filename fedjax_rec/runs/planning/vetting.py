@@ -12,9 +12,24 @@ import numpy as np
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import NORM, History, Params, Simulator, is_ours, jit_by_work, masked, only, shapes_of
+from fedjax_rec.engine import (
+    NORM,
+    History,
+    Params,
+    Simulator,
+    compile_ahead,
+    is_ours,
+    jit_by_work,
+    masked,
+    only,
+    shapes_of,
+    state_to_come,
+)
 from fedjax_rec.engine.plans.given import USER_FEATURES, for_client, given_of
+from fedjax_rec.engine.scores.scorer import reads_history
 from fedjax_rec.errors import InputError
+from fedjax_rec.evaluation.evaluation_set import EvaluationSet
+from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.storage import names_in
 
 PADDING = (
@@ -32,6 +47,10 @@ _ROUNDING = 1e-4
 _CLIENTS = 8
 _CUTS = 8
 _EVERYONE = {"participation": 1.0}
+_BESIDE_THE_CLIENTS = {
+    *("name", "source", "keys", "takes", "presets", "mechanism_presets", "rating_presets", "space", "check"),
+    *("server_state", "server_update", "measure_server"),
+}
 _vetted: set[Any] = set()
 
 
@@ -51,18 +70,29 @@ def misspelt_hooks(config: Config) -> Iterator[str]:
                 yield f"Nothing uses {owner.__name__}.{name}. Did you mean {close[0]}?"
 
 
+def _changes_the_clients(config: Config) -> bool:
+    """Whether the user's code can see a client's rows. A method that has only other keys, or another server, cannot."""
+    ours = {name for base in config.method.__mro__ if is_ours(base) for name in vars(base) if not name.startswith("__")}
+    written = {name for owner in own_classes(config) for name in vars(owner)}
+    return bool(config.own_parts() or written & {*ours, "__init__"} - _BESIDE_THE_CLIENTS)
+
+
 def outcome(
     config: Config, data: Dataset, bounds: Sequence[int], finite: bool = False, measures: bool = False
 ) -> Params:
     """How every parameter has changed after two rounds, with the size classes that end at `bounds`.
 
     With `finite`, it raises `InputError` unless those changes, the loss and the scores are finite.
-    With `measures`, it also gives the last round's metrics and the parts' state on the server.
+    With `measures`, it also gives the last round's metrics, the parts' state on the server, and some scores.
     """
     sim = Simulator.create(config.bind(data), data, bounds)
-    states = [jit_by_work(Simulator.init, 0)(sim, jax.random.key(0))]
+    start = jit_by_work(Simulator.init, 0)
+    advance = jit_by_work(Simulator.round, 0)
+    compile_ahead(start, sim, jax.random.key(0), sim.hyper)
+    compile_ahead(advance, sim, state_to_come(sim), sim.hyper)
+    states = [start(sim, jax.random.key(0), sim.hyper)]
     for _ in range(_ROUNDS):
-        state, metrics = jit_by_work(Simulator.round, 0)(sim, states[-1], sim.hyper)
+        state, metrics = advance(sim, states[-1], sim.hyper)
         states.append(state)
     storage = sim.plan.storage
     sizes = data.train.sizes
@@ -79,6 +109,8 @@ def outcome(
     if measures:  # a quantile of the norms is a histogram's bin, which rounding can change
         changes |= {f"the history's {name}": x for name, x in metrics.items() if not name.startswith(f"{NORM}_q")}
         changes |= {f"the state {name!r}": x for name, x in states[-1].kept.items()}
+        if reads_history(sim.plan):  # which it does in the round's schedule
+            changes["the best scores"] = Evaluator(sim, EvaluationSet.everyone(data), 0).top(sim, states[-1], 1)[1]
     return changes
 
 
@@ -173,7 +205,7 @@ def warn_of_mistakes(config: Config, data: Dataset) -> None:
     by_size = np.argsort(data.train.sizes, kind="stable")
     few = data.of(np.sort(by_size[~data.forgotten[by_size]][:_CLIENTS]))
     checks = {"looks ahead": (looking_ahead, config), "depends on padding": (schedule_fault, config.replace(_EVERYONE))}
-    for question, (check, keys) in checks.items():
+    for question, (check, keys) in checks.items() if _changes_the_clients(config) else ():
         try:
             warnings.append(check(keys, few))
         except InputError:  # the run itself raises it again

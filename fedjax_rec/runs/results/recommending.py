@@ -14,7 +14,18 @@ import pandas as pd
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset, ItemLists
-from fedjax_rec.engine import Params, Plan, Simulator, State, only, overrides
+from fedjax_rec.engine import (
+    Params,
+    Plan,
+    Simulator,
+    State,
+    compile_ahead,
+    jit_by_work,
+    only,
+    overrides,
+    row_bytes,
+    state_to_come,
+)
 from fedjax_rec.engine.arrays import for_each
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
@@ -39,8 +50,9 @@ class Recommender:
             raise InputError(f"No user {user!r} in the data, or they have fewer than data.min_interactions items.")
         # A fit on the host costs as much for one user as for all.
         for_all = self._fits or self._is_as_trained or "_everyone" in vars(self)
-        sim, state = self._everyone if for_all else self._refitted(np.array([number]))
-        return self._best(sim.scores(state, number), self.data.touched[number], k)
+        users = np.array([number])
+        sim, state = self._everyone if for_all else self._refitted(users)
+        return self._best(_scorer(sim, users)(sim, state, users), self.data.touched[number], k)
 
     def for_everyone(self, k: int) -> pd.DataFrame:
         data = self._whole
@@ -85,8 +97,9 @@ class Recommender:
         # What the server would hold for a newcomer starts as the parameter that it is a copy of.
         sources = {name: kind.declared.copy_of for name, kind in storage.records.items() if kind.declared.copy_of}
         records = {name: for_each(newcomers.users, self.state.shared[source]) for name, source in sources.items()}
-        state = self._fitted(sim, only(storage.shared, self.state.shared) | records)
-        return sim.scores(state, np.arange(newcomers.users))
+        users = np.arange(newcomers.users)
+        state = self._fitted(sim, only(storage.shared, self.state.shared) | records, users)
+        return _scorer(sim, users)(sim, state, users)
 
     def _own_ratings(self, items: Iterable[object], ids: list[str]) -> np.ndarray:
         if not isinstance(items, Mapping):
@@ -126,16 +139,26 @@ class Recommender:
         """Those users or all, after they have trained on their whole histories."""
         bounds = [] if members is None else _size_class_for(self._whole.train.sizes[members].max())
         sim = clients_alone(self._plan, self._whole, self.data, bounds, members)
-        return sim, self._fitted(sim, self.state.shared)
+        return sim, self._fitted(sim, self.state.shared, members)
 
-    def _fitted(self, sim: Simulator, shared: Params) -> State:
-        return refitted(sim, shared, self.state.kept, jax.random.key(self.config["seed"]))
+    def _fitted(self, sim: Simulator, shared: Params, users: np.ndarray | None) -> State:
+        """`users` are those who will then be scored, unless all will."""
+
+        def compile_scores() -> None:
+            if users is not None:
+                compile_ahead(_scorer(sim, users), sim, state_to_come(sim), users)
+
+        return refitted(sim, shared, self.state.kept, jax.random.key(self.config["seed"]), compile_scores)
 
     def _best(self, scores: jax.Array, known: np.ndarray, k: int) -> pd.DataFrame:
         own = np.asarray(scores)[0]
         new = np.setdiff1d(np.arange(self._whole.items), known)
         best = new[np.argsort(-own[new], kind="stable")[:k]]
         return pd.DataFrame({"item": self._whole.item_ids[best], "score": own[best]})
+
+
+def _scorer(sim: Simulator, users: np.ndarray) -> jax.stages.Wrapped:
+    return jit_by_work(Simulator.scores, len(users) * sim.items * row_bytes(sim.plan.storage))
 
 
 def latest_of(ids: Iterable[str]) -> list[str]:

@@ -16,7 +16,7 @@ from jax.experimental.multihost_utils import process_allgather
 
 from fedjax_rec.config import Config
 from fedjax_rec.engine import Simulator, State, return_freed_memory
-from fedjax_rec.errors import InputError
+from fedjax_rec.errors import InputError, Interrupted
 from fedjax_rec.storage import Arrays, Output, checkpoints, from_arrays, log, to_arrays, under
 
 from ..results.by_client import ByClient
@@ -24,14 +24,6 @@ from ..results.files import ROUNDS
 
 CHECKPOINTS = "checkpoints"
 _TRAINING_PER_SAVING = 20  # under `checkpoint.every=0`, training takes this many times as long as saving
-
-
-class Interrupted(KeyboardInterrupt):
-    """A run stopped on a signal, after saving. The message says how to go on."""
-
-    def __init__(self, message: str, number: int) -> None:
-        super().__init__(message)
-        self.number = number
 
 
 @contextmanager

@@ -15,11 +15,12 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fedjax_rec.engine import Hyper, Simulator, State
+from fedjax_rec.engine import Hyper, Simulator, State, state_to_come
 from fedjax_rec.engine.rounds.local_copies import without_probes
 
+from ..planning.vetting import warn_of_mistakes
 from .divergence import diagnose, largest, state_before
-from .programs import Advance, compile_rounds, first_state, rounds_a_call, stretches
+from .programs import Advance, compile_first_state, compile_rounds, first_state, rounds_a_call, stretches
 from .tracking import Tracker
 
 Callback = Callable[[dict[str, float]], Any]  # gets each round's row of the history. True stops the run
@@ -54,10 +55,14 @@ def train(sim: Simulator, runs: Sequence[Tracker], after: Sequence[After] = (), 
         return _one_of(state, i) if together else state
 
     def get_ready() -> State:
-        ready = state or _start_of(sim, first, hyper)
-        if first.evaluators.validate:
-            first.evaluators.validate.compile(first.sim, scored(ready, 0))
-        return ready
+        warn_of_mistakes(config, first.evaluators.data)
+        return state or _start_of(sim, first, hyper)
+
+    # These two compile on the other cores, while this one traces the round.
+    if state is None and not config.start:
+        compile_first_state(sim, config.rng())
+    if first.evaluators.validate:
+        first.evaluators.validate.compile(first.sim, without_probes(state_to_come(sim), sim.plan))
 
     pauses = [config["eval.every"], *(step.every for step in after if step.every)]
     at_once = 1 if any(step.every == 1 for step in after) else rounds_a_call(sim, [run.config for run in runs])

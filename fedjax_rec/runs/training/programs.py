@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -13,17 +12,18 @@ from jax import Array
 
 from fedjax_rec.config import Config
 from fedjax_rec.engine import (
-    STATE_SPEC,
     Hyper,
     Params,
     Simulator,
     State,
     budgets,
+    compile_ahead,
     jit_by_work,
     return_freed_memory,
+    state_to_come,
 )
 from fedjax_rec.engine.arrays import for_each, not_finite, take
-from fedjax_rec.engine.machine.hardware import round_options
+from fedjax_rec.engine.machine.hardware import in_background, round_options
 
 _MOST_ROUNDS_A_CALL = 32
 _COST_OF_A_DRAW = 8  # in scores
@@ -48,8 +48,16 @@ def rounds_a_call(sim: Simulator, configs: Sequence[Config]) -> int:
 
 
 def first_state(sim: Simulator, rng: Array, hyper: Hyper, shared: Params | None = None) -> State:
-    numbers = sum(x.size for x in jax.tree.leaves(_state_to_come(sim)))
-    return jit_by_work(Simulator.init, _COST_OF_A_DRAW * numbers)(sim, rng, hyper, shared)
+    return _init_of(sim)(sim, rng, hyper, shared)
+
+
+def compile_first_state(sim: Simulator, rng: Array) -> None:
+    compile_ahead(_init_of(sim), sim, rng, sim.hyper, None)
+
+
+def _init_of(sim: Simulator) -> jax.stages.Wrapped:
+    numbers = sum(x.size for x in jax.tree.leaves(state_to_come(sim)))
+    return jit_by_work(Simulator.init, _COST_OF_A_DRAW * numbers)
 
 
 def compile_rounds(
@@ -63,15 +71,12 @@ def compile_rounds(
 ) -> tuple[Advance, State]:
     """A function that takes a state some rounds on, and what `meanwhile` gave. Unless `looped`, it takes one.
 
-    The compiler leaves a core idle for much of its time, so the rest of a run's start goes in `meanwhile`.
+    The compiler does not need Python, so the rest of a run's start goes in `meanwhile`.
     """
-    lowered = advance_rounds.lower(sim, state or _state_to_come(sim), hyper, 1 if looped else None, together, watched)
-    with ThreadPoolExecutor(1) as pool:
-        # `jax.log_compiles` holds in one thread alone.
-        compile = jax.log_compiles(jax.config.values["jax_log_compiles"])(lowered.compile)
-        compiling = pool.submit(compile, round_options(len(sim.mesh.local_devices)))
-        state = meanwhile()
-        program = compiling.result()
+    lowered = advance_rounds.lower(sim, state or state_to_come(sim), hyper, 1 if looped else None, together, watched)
+    compiling = in_background(partial(lowered.compile, round_options(len(sim.mesh.local_devices))))
+    state = meanwhile()
+    program = compiling.result()
     return_freed_memory()
 
     def advance(state: State, count: int, hyper: Hyper = hyper) -> tuple[State, Seen]:
@@ -101,15 +106,6 @@ def on_host(seen: Seen) -> Seen:
     seen = jax.device_get(seen)
     metrics = {name: x[..., i] for names, x in seen.metrics.items() for i, name in enumerate(names)}
     return seen._replace(metrics=metrics)
-
-
-def _state_to_come(sim: Simulator) -> State:
-    def placed(spec: jax.P, part: Any) -> Any:
-        sharding = jax.NamedSharding(sim.mesh, spec)
-        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), part)
-
-    rng = jax.eval_shape(jax.random.key, 0)
-    return jax.tree.map(placed, STATE_SPEC, jax.eval_shape(Simulator.init, sim, rng, sim.hyper))
 
 
 @partial(jax.jit, static_argnames="together", donate_argnames="state")

@@ -11,7 +11,7 @@ from fedjax_rec.config import KEYS, Config, ConfigSource, as_probes, merged
 from fedjax_rec.data import Dataset
 from fedjax_rec.data.forgetting import Erasure
 from fedjax_rec.engine import only, without
-from fedjax_rec.errors import InputError
+from fedjax_rec.errors import InputError, Interrupted
 from fedjax_rec.key import Key, Layer, Scaled
 from fedjax_rec.noise.accounting import NOISE_KEYS
 from fedjax_rec.runs import replacing
@@ -22,7 +22,6 @@ from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.resume import StoredRun
 from fedjax_rec.runs.run import train_and_save
 from fedjax_rec.runs.starting import Earlier, inherited_from
-from fedjax_rec.runs.training.journal import Interrupted
 from fedjax_rec.storage import Folder, Output, log
 from fedjax_rec.theory import Gamma, Skew
 
