@@ -153,7 +153,9 @@ class Trainer:
         numbers |= {"first": at.clock, "last": until}
         state = (at.weights, at.moments)
         mask = self._mask(at.present)
-        weights, moments = self.network.steps(rule, self._batch, state, self.rows[TRAIN], mask, numbers)
+        weights, moments = jax.block_until_ready(
+            self.network.steps(rule, self._batch, state, self.rows[TRAIN], mask, numbers)
+        )
         age = at.age + until - at.clock
         if (after := self.rule(at.optimizer, age)[0]) != rule:
             moments = self.network.start_moments(after, weights)
@@ -170,5 +172,5 @@ class Trainer:
         """Take no steps with each rule to come, so that the clock never counts compilation."""
         for age in (at.age, self.config["hybrid.switch"]):
             moments = self.network.start_moments(self.rule(at.optimizer, age)[0], at.weights)
-            jax.block_until_ready(self._advance(replace(at, age=age, moments=moments), at.clock).weights)
+            self._advance(replace(at, age=age, moments=moments), at.clock)
         self.logits(at.weights, at.present, VALIDATION)

@@ -77,7 +77,7 @@ def refitted(
     """
     init = jit_by_work(Simulator.init, 0)
     compile_ahead(init, sim, rng, sim.hyper)
-    train = jit_by_work(_train_clients, sim.rows * row_bytes(sim.plan.storage) * _ROUNDS)
+    train = jit_by_work(_train_clients, sim.rows * row_bytes(sim.plan.storage) / 4 * _ROUNDS)
     if learns := _learns(sim.plan, sim.rosters[0].fitted):
         compile_ahead(train, sim, state_to_come(sim))
     meanwhile()
