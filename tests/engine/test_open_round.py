@@ -379,3 +379,12 @@ def test_a_rate_beside_an_optimiser_that_has_its_own_is_refused(tiny, side):
         fr.build("fedmf", tiny, {f"{side}.optimizer": optax.sgd(0.1), f"{side}.lr": 0.5})
     sized = resolve([{"method": "fedmf", f"{side}.optimizer": optax.sgd(0.1)}]).sized(tiny)
     assert sized[f"{side}.lr"] == fr.methods.FedMF.presets["tuned"][f"{side}.lr"]  # so its keys can be given again
+
+
+@pytest.mark.slow
+def test_a_run_checks_only_a_class_that_can_see_rows(tiny, caplog, monkeypatch):
+    monkeypatch.setattr("fedjax_rec.runs.planning.vetting.schedule_fault", lambda config, data: "It was checked.")
+    fr.run(changed(measure_server=lambda self, before, after: {}), tiny, GENTLE, rounds=1)
+    assert not caplog.text
+    fr.run(changed(measure=lambda self, params, client: {}), tiny, GENTLE, rounds=1)
+    assert "It was checked." in caplog.text

@@ -113,13 +113,9 @@ def _holdings(data: Dataset, plan: Plan, users: np.ndarray, chances: np.ndarray 
 
 def _free_items(lists: ItemLists, users: np.ndarray, items: int) -> np.ndarray:
     """`[users, items]`: the items that are not in each user's list, in order. Padding is `items`."""
-    numbers = np.arange(items, dtype=np.min_scalar_type(items))
-    is_free = np.ones((len(users), items), bool)
-    is_free[lists.matrix(items)[users].nonzero()] = False
-    free = np.full(is_free.shape, items, numbers.dtype)
-    filled = numbers[None] < (items - lists.sizes[users]).astype(numbers.dtype)[:, None]
-    free[filled] = np.broadcast_to(numbers, is_free.shape)[is_free]
-    return free
+    free = np.tile(np.arange(items, dtype=np.min_scalar_type(items)), (len(users), 1))
+    free[lists.matrix(items)[users].nonzero()] = items
+    return np.sort(free)
 
 
 def _lengths(plan: Plan, sizes: np.ndarray, avoided: np.ndarray | None) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..arrays import BLOCK, HISTORY, WORKING_SET, Params, Ragged, Spans, for_each
+from ..arrays import BLOCK, HISTORY, WORKING_SET, Params, Ragged, Spans, dense, for_each
 from ..batching.roster import Roster, Shape, SizeClass
 from ..interface import Probe
 from ..local.tasks import ClientData
@@ -73,7 +73,11 @@ def _changed_by_training(round: Round, group: SizeClass, private: Params) -> Par
     """Those of one client's parameters for which `update` returns other arrays than it was given."""
     start = start_client(round, group, private, jnp.int32(0), round.server.streams.clients)
     trained = train_locally(round, broadcast(round.plan, round.server), start)
-    return {name: x for name, x in trained.params.items() if x is not trained.given.get(name)}
+    changed = {name: x for name, x in trained.params.items() if x is not trained.given.get(name)}
+    # Factors stand for a table only beside the rows that were sent.
+    return {
+        name: x if getattr(x, "table", None) is trained.given.get(name) else dense(x) for name, x in changed.items()
+    }
 
 
 def state_shapes(plan: Plan, sizes: np.ndarray, probes: Sequence[Probe]) -> State:
