@@ -4,6 +4,7 @@ A feature that no other program has is timed beside our own round without it.
 """
 
 import os
+import sys
 
 from measure import command, print_table
 from parts import round_seconds
@@ -23,7 +24,9 @@ CASES = [
 
 
 def row(label, peer, theirs, ours):
-    return [label, peer, f"{theirs:.3g} s", f"{ours:.3g} s", f"{theirs / ours:.3g}×"]
+    cells = [label, peer, f"{theirs:.3g} s", f"{ours:.3g} s", f"{theirs / ours:.3g}×"]
+    print(*cells, sep=" | ", file=sys.stderr)  # at once, so that a peer's failure loses no earlier figure
+    return cells
 
 
 def simulators():

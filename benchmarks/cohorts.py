@@ -38,7 +38,7 @@ def gains():
 
 def clusters():
     settings = {"perfedrec": {}, "no cluster's table": {"cluster.lr": 0}}
-    keys = {"method": "perfedrec", "eval.every": 20, "engine.classes": 3}
+    keys = {"method": "perfedrec", "eval.every": 20, "engine.classes": 3, "engine.tile": 0}  # popular negatives have no tiles
     reported("clusters", keys, settings)
     reported("paper", keys | {"preset": "paper"}, settings, ["ml-100k"])
 
@@ -76,7 +76,7 @@ def speed():
     settings["popular negatives"] = {"client.sampler": "popularity"}
     rows = []
     for share in (0.01, 0.1):
-        keys = {"participation": share, "engine.classes": 3}
+        keys = {"participation": share, "engine.classes": 3, "engine.tile": 0}  # popular negatives have no tiles
         runs = [rounds_of(fr.build(data=data, config=keys | own)) for own in settings.values()]
         uniform, *others = np.median([list(map(next, runs)) for _ in range(TURNS)], axis=0)
         rows.append([share, f"{1000 * uniform:.1f} ms", *(f"{x / uniform:.2f}×" for x in others)])

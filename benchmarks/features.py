@@ -92,7 +92,8 @@ def speed():
             tags = ["|".join(map(str, rng.choice(1000, 20, replace=False))) for _ in ids]
             pd.DataFrame({"item": ids, "tags": tags}).to_csv(file := Path(scratch, "tags.csv"), index=False)
             for dim, epochs in ((64, 1), (16, 5)):
-                keys = data | {"model.dim": dim, "client.epochs": epochs, "client.loss": "bce", "engine.classes": 3}
+                keys = data | {"model.dim": dim, "client.epochs": epochs, "client.loss": "bce"}
+                keys |= {"engine.classes": 3, "engine.tile": 0}  # `fedfm` has no tiles
                 keys |= {"client.lr": 1, "server.optimizer": "adam", "server.lr": 0.02, "rounds": 10, "eval.users": 100}
                 pair = {"method": "fedmf"}, {"method": "fedfm", "data.item_features": file}
                 turns = [[command("run", keys | x, cache=scratch).round_s for x in pair] for _ in range(TURNS)]

@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 NEEDS = {
     "fedjax": ["fedjax==0.0.17", f"jax=={version('jax')}"],
     "pfl": ["pfl==0.6.0", "torch==2.13.0"],
-    "torch": ["torch==2.13.0"],
+    "torch": ["torch==2.13.0", "numpy"],
     "implicit": ["implicit", "threadpoolctl"],
     "flower": ["flwr[simulation]==1.42.0", "torch==2.13.0"],
 }

@@ -27,9 +27,9 @@ INTERVAL_S = 0.01
 def phase_of(frame):
     calls = []
     while frame:
-        calls.append(f"{Path(frame.f_code.co_filename).as_posix()}:{frame.f_code.co_name}")
+        calls.append(f"{frame.f_code.co_filename}:{frame.f_code.co_name}")
         frame = frame.f_back
-    stack = "\n".join(calls)
+    stack = "\n".join(calls).replace("\\", "/")
     return next((phase for phase, pattern in PATTERNS if re.search(pattern, stack)), "the rest")
 
 
