@@ -48,19 +48,16 @@ def _uploads(sim: Simulator, state: State, slots: Array) -> Params:
         sent = broadcast(plan, server)
         roster = rosters[0]
 
-        def one(group: SizeClass, slot: Array) -> tuple[Params, Array]:
+        def one(group: SizeClass, slot: Array) -> Params:
             stream = server.streams.clients.fold(take(roster.data.number, slot))
             trained = train_locally(round, sent, start_client(round, group, state.clients.private, slot, stream))
             upload = clip_and_send(round, trained).upload
-            return server.add(server.zeros(), for_each(1, upload._replace(weight=jnp.ones(())))), upload.user
-
-        def with_noise(x: tuple[Array, tuple[Params, Array]]) -> Params:
-            # The noise costs the most, so only the device that holds a client draws it.
-            return jax.lax.cond(x[0], round.privacy.observed, lambda values, user: values, *x[1])
+            values = server.add(server.zeros(), for_each(1, upload._replace(weight=jnp.ones(()))))
+            return round.privacy.observed(values, upload.user)
 
         here = slots // roster.slots == jax.lax.axis_index(AXIS)
         found = roster.for_slots(jnp.where(here, slots % roster.slots, -1), one)
-        return jax.lax.psum(masked(here, jax.lax.map(with_noise, (here, found))), AXIS)
+        return jax.lax.psum(masked(here, found), AXIS)
 
     return sim.on_devices(on_device, [STATE_SPEC, EVERYWHERE], EVERYWHERE, sim.hyper, state, slots)
 

@@ -23,22 +23,20 @@ def upload_features(rows: np.ndarray, counts: Sequence[np.ndarray] = ()) -> np.n
     rows = _finite(rows)
     along = rows @ np.linalg.eigh(rows.T @ rows)[1][:, -1]
     # The direction's sign is unknown. Negatives are the majority, early on the larger sum, and later the smaller rows.
-    signs = np.sign([-np.sign(along).sum(), -along.sum(), (along * along) @ along])
+    signs = np.sign([-np.sign(along).sum(), -along.sum(), (along**3).sum()])
     along = _squashed(along)
-    length = _squashed(np.sqrt(np.einsum("id,id->i", rows, rows)))
+    length = _squashed(np.linalg.norm(rows, axis=1))
     own = [_squashed(_finite(x)) for x in counts]
     return np.column_stack([np.outer(along, signs), np.abs(along), length, rows.any(axis=1), *own]).astype(np.float32)
 
 
 def _finite(x: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(x), x, 0).astype(float)
+    return np.nan_to_num(np.asarray(x, float), posinf=0, neginf=0)
 
 
 def _squashed(x: np.ndarray) -> np.ndarray:
     """In units of the noise, where most rows hold only that, and with a logarithmic tail."""
-    sizes = np.sort(np.abs(x))  # sooner than `np.median`
-    median = (sizes[(len(x) - 1) // 2] + sizes[len(x) // 2]) / 2
-    return np.arcsinh(x / max(median, 1e-4 * sizes[-1], 1e-300))
+    return np.arcsinh(x / max(np.median(np.abs(x)), 1e-4 * np.abs(x).max(), 1e-300))
 
 
 def attack(features: np.ndarray, history: np.ndarray, counts: np.ndarray) -> dict[str, float]:
@@ -93,10 +91,7 @@ def roc_auc(scores: np.ndarray, labels: np.ndarray) -> float:
 
     SciPy's `rankdata` gives the same in twice the time, which the clock of a vertical run would count.
     """
-    return _area(*_guesses(scores, labels))
-
-
-def _area(right: np.ndarray, wrong: np.ndarray) -> float:
+    right, wrong = _guesses(scores, labels)
     return float(np.trapezoid(right / right[-1], wrong / wrong[-1]))
 
 
@@ -110,7 +105,7 @@ def _measures(scores: np.ndarray, labels: np.ndarray) -> tuple[float, ...]:
     positives = labels.sum()
     tpr = np.interp(FALSE_POSITIVE_RATE, wrong / wrong[-1], right) / positives
     precision = np.interp(positives, right + wrong, right) / positives
-    return _area(right, wrong), tpr, precision
+    return roc_auc(scores, labels), tpr, precision
 
 
 def guess_feature(blocks: Sequence[np.ndarray], groups: np.ndarray) -> dict[str, float]:
