@@ -38,7 +38,12 @@ def gains():
 
 def clusters():
     settings = {"perfedrec": {}, "no cluster's table": {"cluster.lr": 0}}
-    keys = {"method": "perfedrec", "eval.every": 20, "engine.classes": 3, "engine.tile": 0}  # popular negatives have no tiles
+    keys = {
+        "method": "perfedrec",
+        "eval.every": 20,
+        "engine.classes": 3,
+        "engine.tile": 0,
+    }  # popular negatives have no tiles
     reported("clusters", keys, settings)
     reported("paper", keys | {"preset": "paper"}, settings, ["ml-100k"])
 
