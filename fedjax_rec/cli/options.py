@@ -2,15 +2,17 @@
 
 import csv
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from fedjax_rec.errors import InputError
 
+if TYPE_CHECKING:
+    from fedjax_rec.key import Layer
+
 # Those of the Python calls, which a key must not pass for.
 _ARGUMENTS = "config out progress grid seeds resume together probes callback settings space trials".split()  # noqa: SIM905
-Keys = dict[str, Any]
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]
 MethodName = Annotated[
     str | None,
@@ -39,7 +41,7 @@ def listed_ids(text: str) -> list[str]:
     return [x.strip() for x in next(csv.reader([text], skipinitialspace=True), [])]
 
 
-def given_keys(pairs: list[str] | None, **named: str | None) -> Keys:
+def given_keys(pairs: list[str] | None, **named: str | None) -> "Layer":
     """The keys of `--set` and of the named options. `data` is `data.source`."""
     from fedjax_rec.config import as_layer, full_name
 
@@ -53,14 +55,14 @@ def given_keys(pairs: list[str] | None, **named: str | None) -> Keys:
     return keys
 
 
-def imported_keys(pairs: list[str] | None) -> Keys:
+def imported_keys(pairs: list[str] | None) -> "Layer":
     """The keys of `--set`, with each `package.module:Class` imported."""
     from fedjax_rec.config import imported
 
     return {key: imported(key, value) for key, value in given_keys(pairs).items()}
 
 
-def axes(pairs: list[str] | None, keys: Keys, option: str) -> dict[str, str]:
+def axes(pairs: list[str] | None, keys: "Layer", option: str) -> dict[str, str]:
     from fedjax_rec.config import as_layer
 
     found = as_layer(assignments(pairs, option))
@@ -71,14 +73,14 @@ def axes(pairs: list[str] | None, keys: Keys, option: str) -> dict[str, str]:
     return found
 
 
-def grid_axes(pairs: list[str] | None, keys: Keys) -> dict[str, list[str]]:
+def grid_axes(pairs: list[str] | None, keys: "Layer") -> dict[str, list[str]]:
     return {
         key: [x.strip() for x in values.split(",")] if values else []
         for key, values in axes(pairs, keys, "--grid").items()
     }
 
 
-def start_jax(keys: Keys, config: Path | None = None, hosts: str | None = None) -> None:
+def start_jax(keys: "Layer", config: Path | None = None, hosts: str | None = None) -> None:
     """Make a CPU device of each core, or as many as `devices` asks for, and keep a compilation cache."""
     import jax
 

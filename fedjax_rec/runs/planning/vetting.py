@@ -205,7 +205,9 @@ def warn_of_mistakes(config: Config, data: Dataset) -> None:
     by_size = np.argsort(data.train.sizes, kind="stable")
     few = data.of(np.sort(by_size[~data.forgotten[by_size]][:_CLIENTS]))
     checks = {"looks ahead": (looking_ahead, config), "depends on padding": (schedule_fault, config.replace(_EVERYONE))}
-    for question, (check, keys) in checks.items() if _changes_the_clients(config) else ():
+    if not _changes_the_clients(config):
+        checks = {}
+    for question, (check, keys) in checks.items():
         try:
             warnings.append(check(keys, few))
         except InputError:  # the run itself raises it again
