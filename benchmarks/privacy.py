@@ -2,7 +2,7 @@
 
 FEDJAX_REC_DATA=... python benchmarks/privacy.py [FOLDER] [TABLE ...]
 
-The tables are budgets, clients, amplified, central, per_round, audit and pfedclr.
+The tables are budgets, clients, amplified, central, kept, correlated, per_round, defences, audit and pfedclr.
 """
 
 import sys
@@ -16,13 +16,17 @@ from fedjax_rec.reports.figures import panels
 from fedjax_rec.reports.statistics import mean_and_margin, with_margin
 
 DOCS = Path(__file__).parents[1] / "docs"
+# Where mechanisms or sizes are compared, the keys that a preset would take from the data stay as they are here.
+FIXED = {"model.dim": 8}
+FIXED_FCF = {"method": "fcf", "rounds": 10, "model.dim": 6, "model.init_scale": 0.24, "als.alpha": 0.4, "als.l2": 0.4}
+FIXED_FCF |= {"als.shrink": 8, "fcf.count_scale": 0.18, "fcf.l2_rare": 0.18, "fcf.least_share": 0, "fcf.decay": 0.5}
 # Budgets for the whole run, over the range in which each mechanism goes from chance to its best.
 BUDGETS = {
     "laplace": ({"privacy.mechanism": "laplace"}, [1e3, 1e4, 1e5]),
-    "gaussian": ({"privacy.mechanism": "gaussian"}, [10, 100, 1e3]),
-    "privunit": ({"privacy.mechanism": "privunit"}, [10, 100, 1e3]),
-    "central-gaussian": ({"privacy.mechanism": "central-gaussian"}, [0.1, 1, 8]),
-    "central-gaussian, fcf": ({"privacy.mechanism": "central-gaussian", "method": "fcf", "rounds": 10}, [0.1, 1, 8]),
+    "gaussian": (FIXED | {"privacy.mechanism": "gaussian"}, [10, 100, 1e3]),
+    "privunit": (FIXED | {"privacy.mechanism": "privunit"}, [10, 100, 1e3]),
+    "central-gaussian": (FIXED | {"privacy.mechanism": "central-gaussian"}, [0.1, 1, 8]),
+    "central-gaussian, fcf": (FIXED_FCF | {"privacy.mechanism": "central-gaussian"}, [0.1, 1, 8]),
 }
 AUDITED = ["auc", "auc_popularity", "auc_both", "tpr", "tpr_popularity", "tpr_both"]
 
@@ -105,11 +109,11 @@ def budgets(folder):
 def clients(folder):
     keys = {"privacy.mechanism": "central-gaussian", "privacy.epsilon_total": 1, "privacy.delta": 1e-7}
     keys |= {"participation": 0.01, "eval.users": 5000, "privacy.accountant": "rdp"}
-    default = {"rounds": 300, "eval.every": 300}
+    default = FIXED | {"rounds": 300, "eval.every": 300}
     settings = {
         "calibrated-sam, poisson": default | {"cohort.rule": "poisson"},
         "calibrated-sam, uniform": default,
-        "fcf, poisson": {"method": "fcf", "cohort.rule": "poisson"},
+        "fcf, poisson": FIXED_FCF | {"cohort.rule": "poisson"},
     }
     grid = {"data.clients": [10_000, 30_000, 100_000, 300_000, 1_000_000]}
     summary = fr.sweep(config=keys, settings=settings, grid=grid, out=folder / "clients", resume=True).summary()
@@ -136,15 +140,61 @@ def amplified(folder):
 
 
 def per_round(folder):
-    grid, keys = {"privacy.mechanism": ["gaussian", "privunit"]}, {"privacy.epsilon": 32}
+    grid, keys = {"privacy.mechanism": ["gaussian", "privunit"]}, FIXED | {"privacy.epsilon": 32}
     table = fr.sweep(data="ml-100k", config=keys, grid=grid, seeds=3, out=folder / "per-round", resume=True)
     rows = [[f"`{name}`", mean(runs["hr@10"])] for name, runs in table.groupby("privacy.mechanism")]
     print_table(["ML-100K, local ε = 32 a round", "hr@10"], rows)
 
 
+def kept(folder):
+    sources = {name: {"data": name} for name in ("ml-100k", "ml-1m-order-only", "gowalla")}
+    sources["60,000 synthetic clients"] = {"data.clients": 60_000, "data.items": 1500}
+    central = {"privacy.mechanism": "central-gaussian"}
+    settings = {"none": {}} | {str(x): central | {"privacy.epsilon_total": x} for x in (8, 1)}
+    rows = []
+    for number, (name, keys) in enumerate(sources.items()):
+        keys = keys | {"eval.every": 15}
+        summary = fr.sweep("fcf", config=keys, settings=settings, out=folder / f"kept-{number}", resume=True).summary()
+        free, *private = summary["full_ndcg@10"]
+        floor = summary["popularity_full_ndcg@10"].iloc[0]
+        rows.append([name, f"{free:.4f}", *(f"{x:.4f} ({x / free:.0%})" for x in private), f"{floor:.4f}"])
+    print_table(["Test `full_ndcg@10` of `fcf`", "No noise", "ε = 8", "ε = 1", "Popularity"], rows)
+
+
+def correlated(folder):
+    settings = {
+        "cyclic, independent": {"privacy.mechanism": "central-gaussian", "cohort.rule": "cyclic"},
+        "Poisson, independent": {"privacy.mechanism": "central-gaussian", "cohort.rule": "poisson"},
+        "cyclic, correlated": {"privacy.mechanism": "correlated-gaussian"},
+    }
+    keys = FIXED | {"data.clients": 10_000, "rounds": 200, "eval.every": 200}
+    grid = {"participation": [0.1, 0.02], "privacy.epsilon_total": [1, 8], "server.lr": [0.03, 0.1]}
+    table = fr.sweep(config=keys, settings=settings, grid=grid, seeds=2, out=folder / "correlated", resume=True)
+    means = table.groupby(["participation", "privacy.epsilon_total", "name", "server.lr"])[
+        ["validation", "full_ndcg@10"]
+    ]
+    means = means.mean()
+    best = means.loc[means.groupby(level=[0, 1, 2])["validation"].idxmax(), "full_ndcg@10"].droplevel(3).unstack()
+    print_table(["Participation", "ε", *settings], best[list(settings)].round(3).reset_index().to_numpy())
+    print(f"Two seeds differ by {table.groupby('setting_id')['full_ndcg@10'].agg(np.ptp).median():.4f}, in the median.")
+
+
+def defences(folder):
+    keys = FIXED | {"privacy.mechanism": "gaussian", "rounds": 30, "eval.every": 30, "eval.select": "ndcg"}
+    keys |= {"attack.name": "sign-flip", "attack.scale": 100}
+    noises = {"no noise": {"privacy.noise": 0}} | {f"ε = {x} a round": {"privacy.epsilon": x} for x in (1000, 100)}
+    rules = ["mean", "median", "trimmed-mean"]
+    grid = {"server.rule": rules, "attack.share": [0, 0.05]}
+    table = fr.sweep(data="ml-100k", config=keys, settings=noises, grid=grid, out=folder / "defences", resume=True)
+    hits = table.set_index(["name", "server.rule", "attack.share"])["hr@10"]
+    rows = [[name, *(f"{hits[name, x, 0]:.3f} → {hits[name, x, 0.05]:.3f}" for x in rules)] for name in noises]
+    print_table(["hr@10, without and with the attack", *(f"`{x}`" for x in rules)], rows)
+
+
 if __name__ == "__main__":
     fr.use_all_cores()
     print_machine()
-    parts = {part.__name__: part for part in (budgets, clients, amplified, central, per_round, audit, pfedclr)}
+    tables = budgets, clients, amplified, central, kept, correlated, per_round, defences, audit, pfedclr
+    parts = {part.__name__: part for part in tables}
     for name in sys.argv[2:] or parts:
         parts[name](Path(sys.argv[1] if len(sys.argv) > 1 else "runs/privacy"))

@@ -144,6 +144,11 @@ class Sizes(NamedTuple):
     clients: int
     items: int
     histories: np.ndarray  # the lengths of the training histories, or of a sample
+    signal: float = math.inf  # under noise: the clients for each item, times the whole run's clip over its noise
+
+    def by_signal(self, values: Mapping[float, float]) -> float:
+        """From the `values` at some signals. Between those it is linear in both logarithms, and outside it is flat."""
+        return float(np.exp(np.interp(np.log(self.signal), np.log(list(values)), np.log(list(values.values())))))
 
 
 class Scaled(float):

@@ -45,7 +45,7 @@ class ByCluster(Aggregator):
         if self.config["server.average"] != "all":
             raise InputError(f"server.average={self.config['server.average']} does not apply to a mean by cluster.")
 
-    def against_noise(self) -> str:
+    def against_pooling(self) -> str:
         return "the server clusters the clients by their single vectors"
 
     def init(self) -> Any:

@@ -32,7 +32,7 @@ class Krum(Kept):
         if cohort < (least := 2 * int(self.config["server.trim"] * cohort) + 3):
             raise InputError(f"krum needs at least {least} clients in a round at this server.trim, but has {cohort}.")
 
-    def against_noise(self) -> str:
+    def against_pooling(self) -> str:
         return "server.rule=krum compares single uploads"
 
     def finish(self, cohort: Cohort) -> Params:

@@ -48,10 +48,8 @@ class Mean(Aggregator):
         return {name: mean(name, sums) for name, sums in total["sums"].items()}
 
     def against_noise(self) -> str | None:
-        for key, value in (("server.average", "touched"), ("server.weights", "size")):
-            if self.config[key] == value:
-                return f"{key}={value} tells the server about each client's history"
-        return super().against_noise()
+        by_row = self.config["server.average"] == "touched"
+        return "server.average=touched tells the server about each client's history" if by_row else None
 
 
 def empty_buckets(server: Server, count: int) -> Params:

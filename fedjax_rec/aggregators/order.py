@@ -56,7 +56,7 @@ class OrderStatistic(Kept):
         if self.config["server.weights"] != "equal":
             raise InputError(f"{self.name} weighs all clients alike. Set server.weights=equal.")
 
-    def against_noise(self) -> str:
+    def against_pooling(self) -> str:
         return f"server.rule={self.name} looks at the rows that each client touched"
 
     def merge(self, total: Any) -> Cohort:

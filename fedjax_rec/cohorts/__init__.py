@@ -3,10 +3,16 @@
 from fedjax_rec.engine import Cohort, Sampler
 
 from .cluster import Cluster
-from .drawn import Loss, Poisson, Uniform
+from .drawn import Cyclic, Loss, Poisson, Uniform
 from .samplers import PopularNegatives, UniformNegatives
 
-COHORTS: dict[str, type[Cohort]] = {"uniform": Uniform, "poisson": Poisson, "loss": Loss, "cluster": Cluster}
+COHORTS: dict[str, type[Cohort]] = {
+    "uniform": Uniform,
+    "poisson": Poisson,
+    "cyclic": Cyclic,
+    "loss": Loss,
+    "cluster": Cluster,
+}
 SAMPLERS: dict[str, type[Sampler]] = {"uniform": UniformNegatives, "popularity": PopularNegatives}
 
-__all__ = ["Cluster", "Loss", "Poisson", "PopularNegatives", "Uniform", "UniformNegatives"]
+__all__ = ["Cluster", "Cyclic", "Loss", "Poisson", "PopularNegatives", "Uniform", "UniformNegatives"]

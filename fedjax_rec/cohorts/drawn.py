@@ -1,9 +1,12 @@
-"""Cohorts that are drawn at random: uniformly, by Poisson sampling, or by power of choice."""
+"""Cohorts that are drawn at random: uniformly, by Poisson sampling, in fixed groups, or by power of choice."""
+
+import math
 
 import jax.numpy as jnp
 from jax import Array
 
-from fedjax_rec.engine import Clients, Cohort, Parameters, Stream
+from fedjax_rec.engine import Clients, Cohort, Parameters, Streams, places_of
+from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 
 
@@ -22,10 +25,32 @@ class Poisson(Cohort):
     keeps_guarantee = True
     secret = True
 
-    def drawn(self, stream: Stream, numbers: Array) -> Array:
-        if self.config["amplified"]:  # two runs with the same coins would spend more than the sum of their ε
-            stream = self.server.salted(stream)
+    def drawn(self, streams: Streams, numbers: Array) -> Array:
+        # Two runs with the same coins would spend more than the sum of their ε.
+        stream = self.server.salted(streams.cohort) if self.config["amplified"] else streams.cohort
         return (numbers >= 0) & (stream.uniform(numbers) < self.config["participation"])
+
+
+class Cyclic(Cohort):
+    """The clients are dealt at random into 1/`participation` fixed groups, which take part in turn."""
+
+    keeps_guarantee = True
+
+    def check(self) -> None:
+        groups = 1 / self.config["participation"]
+        if abs(round(groups) / groups - 1) > 1e-3:
+            near = " or ".join(f"{1 / whole(groups):.4g}" for whole in (math.ceil, math.floor))
+            raise InputError(f"cohort.rule=cyclic needs a whole number of groups, so set participation to {near}.")
+        if round(groups) > self.config["clients"]:
+            raise InputError(
+                f"cohort.rule=cyclic cannot make {groups:,.0f} groups of {self.config['clients']:,} clients. "
+                "Raise participation."
+            )
+
+    def drawn(self, streams: Streams, numbers: Array) -> Array:
+        groups = jnp.round(1 / self.config["participation"]).astype(jnp.int32)
+        group = places_of(streams.run, numbers, self.config["clients"]) % groups
+        return (numbers >= 0) & (group == self.config["round"] % groups)
 
 
 class Loss(Cohort):

@@ -39,7 +39,9 @@ from fedjax_rec.key import Keys, KeyValues, Layer, Scaled, Sizes, as_list
 from fedjax_rec.methods import METHODS
 from fedjax_rec.methods.rated_als import RatedALS
 from fedjax_rec.models import Dot
-from fedjax_rec.noise.accounting import NOISE_KEYS, has_noise, mechanism_of, noise_scale
+from fedjax_rec.noise.accounting import NOISE_KEYS, has_noise, mechanism_of, noise_scale, signal
+from fedjax_rec.noise.interface import Mechanism
+from fedjax_rec.noise.mechanisms import CentralGaussian
 from fedjax_rec.storage import Identity, code
 
 from .keys import RUN_KEYS
@@ -104,6 +106,8 @@ class Config:
             sizes = Sizes(data.users, data.items, history_lengths(data.users, data.items, 0).clip(1))
         else:
             sizes = Sizes(data.users, data.items, data.train.sizes[~data.forgotten])
+        if has_noise(self.values) and self.scaled:
+            sizes = sizes._replace(signal=signal(self.privacy_keys, sizes.clients, bool(self.sampling)) / sizes.items)
         values = {key: float(f"{x.at(sizes):.3g}") for key, x in self.scaled.items()}
         return self.replace({key: self.keys[key].check(key, x) for key, x in values.items()})
 
@@ -148,8 +152,17 @@ class Config:
     def sampling(self) -> float | None:
         """The chance of taking part, if that amplifies ε: the server must learn nothing but the noisy sum."""
         parts = self.parts
-        amplifies = parts.cohort is Poisson and parts.aggregator is Mean and not mechanism_of(self.values).local
+        amplifies = parts.cohort is Poisson and parts.aggregator is Mean and parts.mechanism is CentralGaussian
         return self["participation"] if amplifies else None
+
+    @property
+    def privacy_keys(self) -> Layer:
+        """The values, with a user's mechanism in place of its label."""
+        return self.values | only(["privacy.mechanism"], self.objects)
+
+    @property
+    def mechanism(self) -> Mechanism:
+        return mechanism_of(self.privacy_keys)
 
     def rng(self) -> jax.Array:
         """The source of the run's random numbers. With `init` it is another, or the start's noise would recur."""
@@ -163,6 +176,9 @@ class Config:
     def program(self) -> Any:
         """What two configurations must share, beside the data, to share one compiled round."""
         settings = self._settings() | dict.fromkeys(self._may_vary())
+        if has_noise(self.values) and self.parts.transforms:
+            bare = self._plan(1, 1, self._facts(None))
+            settings |= {"own_noise": True} if _reason(bare, "against_pooling") else {}
         return self.method, self.task, self.parts, self.model, self.probes, self._schedules(), tuple(settings.items())
 
     def bind(self, data: Dataset | None) -> Plan:
@@ -212,7 +228,7 @@ class Config:
         )
 
     def _with_noise(self, plan: Plan) -> Plan:
-        """With the noise's scale as a traced number, unless a part forbids noise.
+        """With the noise's scale as a traced number. A run whose parts cannot pool noise has one only if it is above 0.
 
         A budget for the whole run is shared among the rounds of the most-chosen client, unless those are secret.
         """
@@ -221,20 +237,26 @@ class Config:
         rounds = self["rounds"]
         if self["participation"] < 1 and "privacy.epsilon_total" in self.values and not self.sampling:
             rounds = max(int(rounds_drawn(plan, self.rng(), rounds).max()), 1)
-        noise = noise_scale(self.values, rounds, self.sampling)
-        obstacle = next(filter(None, (part.against_noise() for part in (plan.aggregator, *plan.transforms))), None)
-        if not obstacle:
-            return replace(plan, numbers={**plan.numbers, "privacy.noise": noise})
-        if noise > 0:
+        noise = noise_scale(self.privacy_keys, rounds, self.sampling)
+        refusal = _reason(plan, "against_noise")
+        unpooled = _reason(plan, "against_pooling")
+        if not noise and (refusal or unpooled):
+            return plan
+        if refusal:
             [name] = only(NOISE_KEYS, self.values)
             raise InputError(
-                f"{obstacle}, so it cannot go with noise. Set privacy.noise=0, in place of {name}={self[name]:g}."
+                f"{refusal}, so it cannot go with noise. Set privacy.noise=0, in place of {name}={self[name]:g}."
             )
-        return plan
+        if unpooled and not self.mechanism.local:
+            raise InputError(
+                f"{unpooled}, so it cannot go with noise on the sum. Choose local noise, such as gaussian."
+            )
+        numbers = {**plan.numbers, **self.mechanism.chosen(), "privacy.noise": noise}
+        return replace(plan, numbers=numbers, own_noise=bool(unpooled))
 
     def _settings(self) -> Layer:
         """The keys that the round reads. An "auto" key has its default, and a schedule its first value."""
-        values = self.fixed | self.values | only(OPTIMIZER_KEYS, self.objects)
+        values = self.fixed | self.privacy_keys | only(OPTIMIZER_KEYS, self.objects)
         settings = without(_OUTSIDE_THE_ROUND, values)
         settings |= {name: float(self.keys[name].default) for name in self.automatic()}
         return settings | {name: float(schedule(0)) for name, schedule in self._schedules()}
@@ -285,6 +307,11 @@ class Config:
 
     def to_toml(self) -> str:
         return as_toml(unflatten_dict(self.values, sep="."))
+
+
+def _reason(plan: Plan, hook: str) -> str | None:
+    """The first reason that a part on the uploads' way gives in this hook."""
+    return next(filter(None, (getattr(part, hook)() for part in (plan.aggregator, *plan.transforms))), None)
 
 
 def selection(values: KeyValues) -> str:

@@ -22,7 +22,7 @@ def privacy_of(
     """
     outside = _public_facts(config, plan)
     own = plan.privacy.account(
-        config.values if plan.storage.messages else {},
+        config.privacy_keys if plan.storage.messages else {},
         most_rounds,
         federated=config.method.federated,
         void=_breach(config, plan, stopped_early) or set_by_everyone(config.values, data, plan.reads),
@@ -59,7 +59,8 @@ def _breach(config: Config, plan: Plan, stopped_early: bool) -> str | None:
     if plan.sampler.needs_counts:
         return f"{plan.sampler.name} reads each client's items outside the noise"
     for part in (*plan.transforms, plan.aggregator, plan.cohort, plan.sampler, fakes and fakes.attack):
-        if part and not vouched_for(part):
+        only_post_processes = part and plan.privacy.precedes(part) and "emit" not in own_members(part)
+        if part and not (vouched_for(part) or only_post_processes):
             return f"{part.name} does not set keeps_guarantee"
         if part and {"emit", "update"} <= own_members(part):
             return f"{part.name} learns from what it emits, outside the noise"

@@ -13,7 +13,8 @@ from fedjax_rec.key import Key, keys_of
 from fedjax_rec.methods import METHODS, factorisation
 from fedjax_rec.methods.rated_als import RatedALS
 from fedjax_rec.models.choice import MODEL, MODELS
-from fedjax_rec.noise.mechanisms import Gaussian
+from fedjax_rec.noise.interface import DELTA
+from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.theory.schedules import AGGREGATION_KEYS, CALIBRATION_KEYS
 from fedjax_rec.uploads import BUILT_IN
 
@@ -79,7 +80,7 @@ OF_CHOICES = {
     "cohort.rule": keys_of(*COHORTS.values()),
     "client.sampler": keys_of(*SAMPLERS.values()),
     "attack.name": keys_of(*ATTACKS.values()) | TARGET,
-    "privacy.mechanism": Gaussian.keys,
+    "privacy.mechanism": DELTA | keys_of(*MECHANISMS.values()),
 }
 KEYS = (
     RUN_KEYS

@@ -15,6 +15,7 @@ from fedjax_rec.data import Dataset
 from fedjax_rec.engine import Aggregator, Cohort, Sampler, UploadTransform
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
+from fedjax_rec.noise.interface import Mechanism
 from fedjax_rec.storage import digest
 
 from .keys import METRICS
@@ -25,6 +26,7 @@ CLASS_KEYS: dict[str, type] = {
     "upload.transforms": UploadTransform,
     "cohort.rule": Cohort,
     "client.sampler": Sampler,
+    "privacy.mechanism": Mechanism,
 }
 OPTIMIZER_KEYS = ("client.optimizer", "server.optimizer")
 _UNSCHEDULED = ("privacy.", "participation", "network.", "attack.", "data.")  # ε and shapes rest on these

@@ -29,7 +29,8 @@ from fedjax_rec.key import Key, Keys, Layer, keys_of
 from fedjax_rec.methods import IALS, FedMF
 from fedjax_rec.methods.rated_als import RatedALS
 from fedjax_rec.models.choice import LAYER_RATE, MODELS
-from fedjax_rec.noise.mechanisms import MECHANISMS
+from fedjax_rec.noise.interface import DELTA, Mechanism
+from fedjax_rec.noise.mechanisms import MECHANISMS, Laplace
 from fedjax_rec.uploads import chain
 
 from .keys import KEYS, OF_CHOICES, PART_KEYS, RUN_KEYS, SAMPLER
@@ -41,9 +42,17 @@ class Parts(NamedTuple):
     attack: type[Attack] | None
     cohort: type[Cohort]
     sampler: type[Sampler]
+    mechanism: type[Mechanism] = Laplace
 
     def classes(self) -> list[type]:
-        return [*self.transforms, self.aggregator, *filter(None, [self.attack]), self.cohort, self.sampler]
+        return [
+            *self.transforms,
+            self.aggregator,
+            *filter(None, [self.attack]),
+            self.cohort,
+            self.sampler,
+            self.mechanism,
+        ]
 
 
 def chosen_parts(method: type[Method], chosen: Mapping[str, Any], networked: bool) -> Parts:
@@ -62,6 +71,7 @@ def chosen_parts(method: type[Method], chosen: Mapping[str, Any], networked: boo
         attack=part("attack.name", ATTACKS, None),
         cohort=part("cohort.rule", COHORTS, Uniform),
         sampler=sampler,
+        mechanism=part("privacy.mechanism", MECHANISMS, Laplace),
     )
 
 
@@ -103,9 +113,9 @@ def sampler_keys(method: type[Method], task: type[Task], parts: Parts) -> Keys:
     return SAMPLER | keys_of(parts.sampler) if method.uploads and "client.negatives" in task.keys else {}
 
 
-def network_keys(method: type[Method], parts: Parts, mechanism: str) -> Keys:
+def network_keys(method: type[Method], parts: Parts) -> Keys:
     """Those of the way from the clients to the server."""
-    keys = NETWORK | PART_KEYS | keys_of(*parts.classes()) | MECHANISMS[mechanism].keys
+    keys = NETWORK | PART_KEYS | keys_of(*parts.classes()) | ({} if parts.mechanism.pure else DELTA)
     if method.aggregator:
         del keys["server.rule"]
     return keys | TARGET if parts.attack and parts.attack.width else keys

@@ -31,6 +31,8 @@ from fedjax_rec.key import Key, Keys, KeyValues, Layer, Scaled, defaults, keys_o
 from fedjax_rec.methods import METHODS
 from fedjax_rec.models.choice import check_model, chosen_model, label, make_model
 from fedjax_rec.noise.accounting import NOISE_KEYS, check_noise, has_noise
+from fedjax_rec.noise.interface import Mechanism
+from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.storage import migrations
 from fedjax_rec.uploads import Noise
 
@@ -105,7 +107,7 @@ def resolve(layers: Sequence[Layer]) -> Config:
     if federated:
         declared |= COHORT
     if networked:
-        declared |= network_keys(method, parts, _checked("privacy.mechanism", chosen))
+        declared |= network_keys(method, parts)
     keys = {name: key for name, key in declared.items() if not name.startswith(method.without)}
 
     # Their values.
@@ -121,7 +123,7 @@ def resolve(layers: Sequence[Layer]) -> Config:
         else:
             values[name] = object_label(objects[name]) if name in objects else key.check(name, value)
     values |= _without_auto(values, keys, given)
-    check_noise(values)
+    check_noise(values | only(["privacy.mechanism"], objects))
 
     module = make_model(values) if isinstance(model, str) else model
     if module is not None:
@@ -152,15 +154,24 @@ def _checked(name: str, keys: Layer) -> Any:
 
 
 def _preset(method: type[Method], presets: dict[str, Layer], given: Layer) -> Layer:
-    """With its changes for the run's privacy mechanism."""
+    """With its changes for the run's privacy mechanism, or for the nearest one that this extends."""
     name = _checked("preset", given)
     if name not in presets:
         raise InputError(f"{method.name} has no preset {name!r}. {nearest(name, presets)}")
-    mechanism = _checked("privacy.mechanism", presets[name] | given)
-    preset = _overlaid([presets[name], method.mechanism_presets.get(mechanism, {}).get(name, {})])
+    mechanism = _mechanism(presets[name] | given)
+    names = (
+        getattr(owner, "name", "") for owner in mechanism.__mro__ if getattr(owner, "local", None) == mechanism.local
+    )
+    changes = next((method.mechanism_presets[x] for x in names if x in method.mechanism_presets), {})
+    preset = _overlaid([presets[name], changes.get(name, {}), mechanism.preset if method.uploads else {}])
     if value_of("client.loss", preset | given) != value_of("client.loss", preset):
         preset.pop("client.negative_weight", None)  # it means another thing in each loss
     return preset
+
+
+def _mechanism(keys: Layer) -> type[Mechanism]:
+    name = "privacy.mechanism"
+    return _objects(only([name], keys), {}).get(name) or MECHANISMS[_checked(name, keys)]
 
 
 def _suiting_the_data(given: Layer) -> Layer:

@@ -1,6 +1,7 @@
 """What is read from a state's coming round: its uploads, their aggregate, a learning rate, and its faults."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .arrays import HISTORY, Params, dense, for_each, masked, not_finite, only, take
+from .arrays import HISTORY, Params, dense, masked, not_finite, only, take
 from .batching.roster import Roster, SizeClass
 from .local.optimizers import first_step
 from .machine.devices import AXIS, EVERYWHERE
@@ -43,7 +44,7 @@ def _uploads(sim: Simulator, state: State, slots: Array) -> Params:
     """`slots` are counted through all devices."""
 
     def on_device(plan: Plan, rosters: tuple[Roster, ...], state: State, slots: Array) -> Params:
-        round = Round(plan, state)
+        round = Round(replace(plan, own_noise=plan.privacy.mechanism.local and "privacy.noise" in plan.config), state)
         server = round.server
         sent = broadcast(plan, server)
         roster = rosters[0]
@@ -52,8 +53,7 @@ def _uploads(sim: Simulator, state: State, slots: Array) -> Params:
             stream = server.streams.clients.fold(take(roster.data.number, slot))
             trained = train_locally(round, sent, start_client(round, group, state.clients.private, slot, stream))
             upload = clip_and_send(round, trained).upload
-            values = server.add(server.zeros(), for_each(1, upload._replace(weight=jnp.ones(()))))
-            return round.privacy.observed(values, upload.user)
+            return server.whole(upload)
 
         here = slots // roster.slots == jax.lax.axis_index(AXIS)
         found = roster.for_slots(jnp.where(here, slots % roster.slots, -1), one)

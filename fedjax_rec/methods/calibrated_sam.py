@@ -7,6 +7,7 @@ from jax import Array
 from jax.nn.initializers import zeros
 
 from fedjax_rec.engine import Client, Parameter, Parameters, Params, affine, factored
+from fedjax_rec.key import FromData
 
 from . import prior
 from .factorisation import (
@@ -35,7 +36,7 @@ _COMMON = {
 # length, and more but lighter negatives and the damping leave most of that length to the user's own taste.
 _UNDER_GAUSSIAN_NOISE = {
     "rounds": 50,
-    "model.dim": 8,
+    "model.dim": FromData(8, lambda sizes: round(sizes.by_signal({0.15: 4, 0.9: 8, 2.7: 16}))),
     "model.init_scale": 0.04,
     "prior.weight": 0.0,
     "client.loss": "bce",

@@ -11,7 +11,8 @@ from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
 from .amplification import RenyiSampledGaussian, SampledGaussian
-from .mechanisms import BIT_SHARE, MECHANISMS, Mechanism
+from .interface import BIT_SHARE, Mechanism
+from .mechanisms import MECHANISMS, CorrelatedGaussian
 
 NOISE_KEYS = ("privacy.noise", "privacy.epsilon", "privacy.epsilon_total")  # each sets the others
 _SMALLEST_NOISE = 1e-30  # well within float32
@@ -38,7 +39,9 @@ def has_noise(config: KeyValues) -> bool:
 
 
 def mechanism_of(config: KeyValues) -> Mechanism:
-    return MECHANISMS[config.get("privacy.mechanism", DEFAULT_MECHANISM)]
+    """In `config`, a user's mechanism is its class and not its label."""
+    choice = config.get("privacy.mechanism", DEFAULT_MECHANISM)
+    return MECHANISMS.get(choice, choice)(config)
 
 
 def _accountant(config: KeyValues, sampling: float | None) -> Mechanism:
@@ -60,9 +63,21 @@ def noise_scale(config: KeyValues, most_rounds: int, sampling: float | None = No
     for key, rounds in (("privacy.epsilon", 1), ("privacy.epsilon_total", most_rounds)):
         if key in config:
             of_ratio, of_epsilon = _with_bit(config)
-            ratio = mechanism.ratio(config[key] / of_epsilon, rounds, config.get("privacy.delta", 0)) / of_ratio
-            return mechanism.span * config["privacy.clip"] / ratio
+            inverse = type(mechanism).ratio if mechanism.has("ratio") else Mechanism.ratio
+            ratio = inverse(mechanism, config[key] / of_epsilon, rounds, config.get("privacy.delta", 0)) / of_ratio
+            return config["privacy.clip"] / ratio
     return config.get("privacy.noise", 0.0)
+
+
+def signal(config: KeyValues, clients: int, amplified: bool) -> float:
+    """About how many deviations of its noise the whole run's sum would have, if all clients sent the same clip."""
+    mechanism = mechanism_of(config)
+    rounds = config["rounds"]
+    ratio = config["privacy.clip"] / noise_scale(config, rounds) or math.inf  # with no clip, nothing is known
+    if isinstance(mechanism, CorrelatedGaussian):
+        return clients * ratio * mechanism.sensitivity(rounds)
+    share = 1 if amplified else config["participation"]
+    return (math.sqrt(clients) if mechanism.local else clients) * ratio * math.sqrt(rounds * share)
 
 
 def check_noise(config: KeyValues) -> None:
@@ -72,11 +87,24 @@ def check_noise(config: KeyValues) -> None:
             raise InputError(f"{budget} needs a bound on uploads: set privacy.clip, or set privacy.noise instead.")
         if config.get("privacy.clip_quantile"):
             raise InputError("privacy.clip_quantile needs a clip to start from: set privacy.clip.")
-        if config.get("privacy.noise") and config["privacy.mechanism"] == "privunit":
-            raise InputError("privunit needs a bound on uploads: set privacy.clip.")
+    mechanism = mechanism_of(config)
+    _check_mechanism(mechanism, config)
     noise = noise_scale(config, config["rounds"])
     if (noise > 0 or budget) and not _SMALLEST_NOISE <= noise <= _LARGEST_NOISE:
         raise InputError(f"{budget or 'privacy.noise'} gives a noise scale of {noise:.3g}, which float32 cannot carry.")
+    if noise > 0 and config["privacy.clip"] and not mechanism.built_in:  # so that a bad ε shows before the training
+        account(config, noise, config["rounds"])
+
+
+def _check_mechanism(mechanism: Mechanism, config: KeyValues) -> None:
+    if mechanism.norm not in ("L1", "L2"):
+        raise InputError(f"{mechanism.label}.norm must be 'L1' or 'L2', not {mechanism.norm!r}.")
+    if config.get("privacy.clip_quantile") and not mechanism.has("bit_noise"):
+        raise InputError(
+            f"The ε of {mechanism.label} does not cover an adaptive clip. Set privacy.clip_quantile=0, and choose "
+            "privacy.clip yourself."
+        )
+    mechanism.check()
 
 
 def account(
@@ -108,19 +136,17 @@ def account(
 
     # Ten digits hide the rounding of the way from a budget to the noise and back.
     of_ratio, of_epsilon = _with_bit(config)
-    spent = (
-        of_epsilon * mechanism.epsilon(of_ratio * mechanism.span * clip / noise, n, delta) for n in (1, most_rounds)
-    )
+    spent = (of_epsilon * mechanism.claim(of_ratio * clip / noise, n, delta) for n in (1, most_rounds))
     one, total = (float(f"{epsilon:.10g}") for epsilon in spent)
     privacy = {
         "epsilon_per_round": one,
         "epsilon_total": total,
         "delta": delta,
-        "mechanism": config.get("privacy.mechanism", DEFAULT_MECHANISM),
+        "mechanism": mechanism.label,
         "noise": noise,
         "most_rounds": most_rounds,
-        "threat_model": mechanism.threat_model,
-        "neighbouring": mechanism.neighbouring,
+        **{key.removeprefix("privacy."): value for key, value in mechanism.chosen().items()},
+        **mechanism.terms(),
     }
     if sampling:
         privacy["sampling"] = sampling
@@ -151,7 +177,8 @@ def composed(earlier: Mapping[str, Any], own: dict[str, Any], outside: str) -> d
 
 def brief_statement(privacy: Mapping[str, Any]) -> str:
     """The ε of a run that has one, without the guarantee's terms."""
-    title = MECHANISMS[privacy["mechanism"]].title
+    name = privacy["mechanism"]
+    title = MECHANISMS[name].title if name in MECHANISMS else f"By its own account, {name} gives DP"
     total = privacy["epsilon_total"]
     spent = f"ε = {epsilon_text(privacy['epsilon_per_round'])} a round, {epsilon_text(total)} in all"
     at_delta = f", at δ = {privacy['delta']:g}" if privacy["delta"] else ""

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cache
 
@@ -18,19 +17,19 @@ _ERROR = 1e-3  # of a tight ε and of its δ, as a share
 _MOST_CELLS = 2**18  # of the grid on which a tight ε is computed
 
 
-@dataclass(frozen=True)
 class RenyiSampledGaussian(CentralGaussian):
     """Each client joins a round with the given `chance`. The ε is a bound by Rényi divergences."""
 
-    chance: float
-    threat_model = (
-        "The server sees only the noisy sum. It never learns who took part, nor how many, and divides by the expected "
-        "cohort."
-    )
-    neighbouring = (
-        "Neighbouring: one user's uploads added to the sums or removed; the number of clients is public. "
-        "For any two histories, as in a local ε, the sensitivity is twice as large."
-    )
+    def __init__(self, chance: float) -> None:
+        self.chance = chance
+
+    def terms(self) -> dict[str, str]:
+        return {
+            "threat_model": "The server sees only the noisy sum. It never learns who took part, nor how many, and "
+            "divides by the expected cohort.",
+            "neighbouring": "Neighbouring: one user's uploads added to the sums or removed; the number of clients is "
+            "public. For any two histories, as in a local ε, the sensitivity is twice as large.",
+        }
 
     def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
         """With a chance near 1, the exact ε of every round is below the bound."""

@@ -1,7 +1,6 @@
-"""What `privacy.mechanism` names: a norm to clip, a noise, who adds it, and the ε that follows."""
+"""The mechanisms that `privacy.mechanism` names."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,15 +10,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key, Keys
+from fedjax_rec.key import Key
 
-from . import privunit
-from .clipping import clip_l1, clip_l2
+from . import correlated, privunit
+from .interface import BIT_SHARE, Mechanism
 
 _EXACT_BELOW = 10
 _LOWEST = -1 + 2.0**-24  # the float32 next to -1
-Shape = tuple[int, ...]
-BIT_SHARE = 0.25  # of the ε of a pure mechanism, and of the ratio of a Gaussian one
 
 
 def laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike) -> Array:
@@ -64,74 +61,48 @@ def pooled_laplace_noise(key: Array, shape: tuple[int, ...], scale: ArrayLike, c
     return jax.lax.fori_loop(0, jnp.where(few, jnp.ceil(n), 1).astype(jnp.int32), add, jnp.zeros(shape))
 
 
-class Mechanism:
-    """`ratio` is the sensitivity over the noise's scale; the sensitivity is `span` times the clip."""
-
-    keys: Keys = {}
-    title: str
-    norm: str
-    local = True
-    span = 2
-    pure = True  # whether δ is 0
-    threat_model = "The server sees each noisy upload and who sent it, and need not be trusted."
-    neighbouring = "Neighbouring: any two histories of one client."
-    clip: Callable[[Any, ArrayLike], tuple[Any, Array]]
-
-    def noise(self, rng: Array, shape: Shape, scale: ArrayLike) -> Array:
-        """One draw for every coordinate: a client's, or if the mechanism is not local, the sum's."""
-        raise NotImplementedError
-
-    def pooled_noise(self, rng: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
-        """The noise in the sum of `clients` uploads."""
-        raise NotImplementedError
-
-    def bit_noise(self, rng: Array, ratio: Array, clients: Array) -> Array:
-        """The noise in the sum of adaptive clipping's bits of ±½. It spends `BIT_SHARE` of what an upload does."""
-        return self.pooled_noise(rng, (), self.span / 2 / (BIT_SHARE * ratio), clients)
-
-    def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
-        raise NotImplementedError
-
-    def ratio(self, epsilon: float, rounds: int, delta: float) -> float:
-        """The inverse of `epsilon`."""
-        raise NotImplementedError
-
-
 class Laplace(Mechanism):
+    """Each client adds Laplace noise of the scale λ to an upload that is clipped in L1. A round's ε is 2C/λ."""
+
+    name = "laplace"
     title = "Laplace LDP"
     norm = "L1"
-    clip = staticmethod(clip_l1)
+    pure = True
 
-    def noise(self, rng: Array, shape: Shape, scale: ArrayLike) -> Array:
-        return laplace_noise(rng, shape, scale)
+    def perturb(self, key: Array, values: Array, scale: Array, state: Any) -> tuple[Array, Any]:
+        return values + laplace_noise(key, values.shape, scale), state
 
-    def pooled_noise(self, rng: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
-        return pooled_laplace_noise(rng, shape, scale, clients)
+    def pooled(self, key: Array, shape: tuple[int, ...], clients: Array) -> Array:
+        return pooled_laplace_noise(key, shape, 1.0, clients)
 
     def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
-        return ratio * rounds
+        return 2 * ratio * rounds
 
     def ratio(self, epsilon: float, rounds: int, delta: float) -> float:
-        return epsilon / rounds
+        return epsilon / rounds / 2
+
+    def bit_noise(self, key: Array, ratio: Array, clients: Array) -> Array:
+        return pooled_laplace_noise(key, (), 1 / (BIT_SHARE * 2 * ratio), clients)
 
 
 class Gaussian(Mechanism):
-    """T rounds at one ratio compose, exactly, to a single Gaussian mechanism at √T times that ratio."""
+    """Each client adds normal noise. T rounds are exactly one round with √T times the sensitivity."""
 
-    keys = {"privacy.delta": Key(1e-5, "δ of the Gaussian mechanisms", least=1e-30, most=0.5, positive=True)}
+    name = "gaussian"
     title = "Gaussian LDP"
-    norm = "L2"
-    pure = False
-    clip = staticmethod(clip_l2)
 
-    def noise(self, rng: Array, shape: Shape, scale: ArrayLike) -> Array:
-        return jax.random.normal(rng, shape) * scale
+    def perturb(self, key: Array, values: Array, scale: Array, state: Any) -> tuple[Array, Any]:
+        return values + scale * jax.random.normal(key, values.shape), state
 
-    def pooled_noise(self, rng: Array, shape: Shape, scale: ArrayLike, clients: ArrayLike) -> Array:
-        return self.noise(rng, shape, scale * jnp.sqrt(clients) if self.local else scale)
+    def pooled(self, key: Array, shape: tuple[int, ...], clients: Array) -> Array:
+        return jax.random.normal(key, shape) * jnp.sqrt(clients)
+
+    def sensitivity(self, rounds: int) -> float:
+        # Of all of a client's rounds together, in clips. Two histories' uploads may lie two clips apart.
+        return (1 + self.local) * math.sqrt(rounds)
 
     def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
-        mu = ratio * math.sqrt(rounds)
+        mu = ratio * self.sensitivity(rounds)
         if _gaussian_delta(mu, -mu / 2) <= delta:
             return 0.0
         return mu * (
@@ -143,30 +114,97 @@ class Gaussian(Mechanism):
             mu = math.exp(log_mu)
             return _gaussian_delta(mu, epsilon / mu - mu / 2) - delta
 
-        return math.exp(scipy.optimize.brentq(excess, -200, 60, xtol=1e-14)) / math.sqrt(rounds)
+        return math.exp(scipy.optimize.brentq(excess, -200, 60, xtol=1e-14)) / self.sensitivity(rounds)
+
+    def bit_noise(self, key: Array, ratio: Array, clients: Array) -> Array:
+        return self.pooled(key, (), clients if self.local else jnp.ones(())) / (2 * BIT_SHARE * ratio)
 
 
 class CentralGaussian(Gaussian):
+    """The server adds normal noise to the sum, once a round."""
+
+    name = "central-gaussian"
     title = "Central Gaussian DP"
     local = False
-    span = 1
-    threat_model = "The server sees only the noisy sum and who took part, as under secure aggregation."
-    neighbouring = (
-        "Neighbouring: one user's uploads added to the sums or removed; the cohorts and their size are public. "
-        "For any two histories, as in a local ε, the sensitivity is twice as large."
-    )
+
+
+class CorrelatedGaussian(CentralGaussian):
+    """DP-FTRL: central noise that later rounds partly take back, so that less of it builds up in the model.
+
+    In each round the server draws g, adds n = g - ωS to the sum, and sets its buffer S to θS + n.
+    """
+
+    name = "correlated-gaussian"
+    title = "Correlated Gaussian DP"
+    preset = {"cohort.rule": "cyclic"}
+    keys = {
+        "privacy.decay": Key(
+            0.8, "θ of correlated noise; by default the best for the rounds", most=1, positive=True, optional=True
+        ),
+        "privacy.weight": Key(
+            0.5, "ω of correlated noise; by default the best for the rounds", most=1, positive=True, optional=True
+        ),
+    }
+
+    def init(self, numbers: int) -> Any:
+        return jnp.zeros(numbers)
+
+    def perturb(self, key: Array, values: Array, scale: Array, state: Any) -> tuple[Array, Any]:
+        noise = scale * jax.random.normal(key, values.shape) - self.config["privacy.weight"] * state
+        return values + noise, self.config["privacy.decay"] * state + noise
+
+    def sensitivity(self, rounds: int) -> float:
+        decay, weight = self.chosen().values()
+        return float(correlated.sensitivity(decay, weight, self.config["rounds"], self._gap, rounds))
+
+    def chosen(self) -> dict[str, float]:
+        config = self.config
+        turns = math.ceil(config["rounds"] / round(1 / config["participation"]))
+        given = map(config.get, CorrelatedGaussian.keys)
+        best = correlated.best_filter(config["rounds"], self._gap, turns, *given)
+        return dict(zip(CorrelatedGaussian.keys, best, strict=True))
+
+    @property
+    def _gap(self) -> int:
+        """The fewest rounds from one turn of a client to its next."""
+        return round(1 / self.config["participation"]) if self.config["cohort.rule"] == "cyclic" else 1
 
 
 class PrivUnit(Gaussian):
-    """Its noise is the isotropic part alone. The client also multiplies its upload by `privunit.along`."""
+    """PrivUnitG (ICML 2022). Each client stretches its upload at random, and adds normal noise across it."""
 
-    keys = {}
+    name = "privunit"
     title = "PrivUnitG LDP"
     pure = True
-    span = 1
 
-    def bit_noise(self, rng: Array, ratio: Array, clients: Array) -> Array:
-        return pooled_laplace_noise(rng, (), 1 / (BIT_SHARE * privunit.parameters(ratio, jnp)[0]), clients)
+    def perturb(self, key: Array, values: Array, scale: Array, state: Any) -> tuple[Array, Any]:
+        # An upload of r times the clip is r parts PrivUnitG of its direction, and √(1 - r²) parts plain noise.
+        along_key, key = jax.random.split(key)
+        square = jnp.maximum(values @ values, 1e-37)
+        clip = jnp.maximum(scale * self._ratio, 1e-18)  # an adaptive clip grows with the scale
+        kept = jnp.sqrt(jnp.maximum(1 - square / clip**2, 0))
+        noise = scale * jax.random.normal(key, values.shape)
+        uniform = jax.random.uniform(along_key, (privunit.DRAWS,), minval=2.0**-24)
+        return values * (self._along(uniform) - (1 - kept) * (noise @ values) / square) + noise, state
+
+    def pooled(self, key: Array, shape: tuple[int, ...], clients: Array) -> Array:
+        # Unlike `perturb`, it keeps the noise along each upload, which is one direction of many thousands.
+        return super().pooled(key, shape, clients)
+
+    def gain(self, stream: Any) -> Array:
+        return self._along(stream.uniform(jnp.arange(privunit.DRAWS)))
+
+    def _along(self, uniform: Array) -> Array:
+        return jnp.where(self.config["privacy.noise"] > 0, privunit.along(uniform, self._ratio), 1)
+
+    @property
+    def _ratio(self) -> Array:
+        noise = self.config["privacy.noise"]
+        return self.config["privacy.clip"] / jnp.where(noise > 0, noise, 1)
+
+    def check(self) -> None:
+        if self.config.get("privacy.noise") and not self.config["privacy.clip"]:
+            raise InputError("privunit needs a bound on uploads: set privacy.clip.")
 
     def epsilon(self, ratio: float, rounds: int, delta: float) -> float:
         return privunit.epsilon_of(ratio) * rounds
@@ -175,6 +213,9 @@ class PrivUnit(Gaussian):
         if not 2 * privunit.LEAST_EPSILON <= epsilon / rounds <= privunit.MOST_EPSILON / 2:
             raise InputError(f"privunit takes an ε from 2e-6 to 5e8 a round, not {epsilon / rounds:g}.")
         return privunit.ratio_for(epsilon / rounds)
+
+    def bit_noise(self, key: Array, ratio: Array, clients: Array) -> Array:
+        return pooled_laplace_noise(key, (), 1 / (BIT_SHARE * privunit.parameters(ratio, jnp)[0]), clients)
 
 
 def _gaussian_delta(mu: float, z: float) -> float:
@@ -185,9 +226,6 @@ def _gaussian_delta(mu: float, z: float) -> float:
     return scipy.special.ndtr(-z) - math.exp(-z * z / 2) * scipy.special.erfcx((z + mu) / math.sqrt(2)) / 2
 
 
-MECHANISMS: dict[str, Mechanism] = {
-    "laplace": Laplace(),
-    "gaussian": Gaussian(),
-    "central-gaussian": CentralGaussian(),
-    "privunit": PrivUnit(),
+MECHANISMS: dict[str, type[Mechanism]] = {
+    x.name: x for x in (Laplace, Gaussian, CentralGaussian, CorrelatedGaussian, PrivUnit)
 }

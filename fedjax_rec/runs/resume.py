@@ -27,6 +27,7 @@ from fedjax_rec.data import Dataset, reads_of
 from fedjax_rec.engine import only, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Layer
+from fedjax_rec.noise.accounting import has_noise
 from fedjax_rec.storage import RUN, UNREADABLE, Identity, load_dataset, run_record
 
 from .planning import DataSource, open_data
@@ -142,6 +143,10 @@ class StoredRun:
         if "privacy.epsilon_total" in keys and config["rounds"] != keys["rounds"]:
             RUN.refuse(
                 self.path, f"its privacy.epsilon_total is shared among rounds={keys['rounds']}, not {config['rounds']}"
+            )
+        if config.mechanism.chosen() and has_noise(keys) and config["rounds"] != keys["rounds"]:
+            RUN.refuse(
+                self.path, f"its correlated noise was planned for rounds={keys['rounds']}, not {config['rounds']}"
             )
         return config
 

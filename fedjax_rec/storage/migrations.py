@@ -29,7 +29,7 @@ IMPLIED_OF_DATA = ("data.minimums_count", "data.whole_catalogue")
 # A setting that was stored before one of these keys had its default.
 LATER_KEYS = (
     *("eval.context", "eval.items", "data.feedback", "cohort.rule", "client.sampler", "als.cohort"),
-    "privacy.noise_from",
+    *("privacy.noise_from", "fcf.least_share"),
 )
 ORBAX_FOLDERS = "arrays", "arrays.orbax-checkpoint-tmp"  # of a checkpoint of format 1
 CHECKSUMS = "checksums.json"  # beside the arrays of a checkpoint, up to format 2
@@ -50,8 +50,7 @@ def completed(keys: KeyValues, applicable: Collection[str]) -> Layer:
     if is_written(keys):
         if "prior.weight" in applicable and not any(key.startswith("prior.") for key in keys):
             implied["prior.weight"] = 0.0
-        if "als.cohort" in applicable:
-            implied["als.cohort"] = 0.0
+        implied |= {name: 0.0 for name in ("als.cohort", "fcf.least_share") if name in applicable}
         if "privacy.noise_from" in applicable and "privacy.noise_from" not in keys:
             implied["privacy.noise_from"] = "seed"
             if keys.get("cohort.rule") == "poisson":

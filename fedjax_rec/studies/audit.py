@@ -10,7 +10,8 @@ import pandas as pd
 
 from fedjax_rec.config import ConfigSource, value_of
 from fedjax_rec.evaluation.metrics import baseline_of
-from fedjax_rec.noise.accounting import NOISE_KEYS, epsilon_text, mechanism_of
+from fedjax_rec.noise.accounting import NOISE_KEYS, epsilon_text
+from fedjax_rec.noise.mechanisms import MECHANISMS, Laplace
 from fedjax_rec.reports import Figure, Report, TableAndNotes, to_csv, with_margin
 from fedjax_rec.runs.planning import DataSource, MethodSource, gather_layers
 from fedjax_rec.runs.results.result import PROTOCOLS
@@ -99,13 +100,19 @@ class AuditReport(Report):
         ]
         if "epsilon_lower" in table:
             notes.append("epsilon_lower: what an attack on a worst-case user shows epsilon_total to be at least.")
+            if (table["epsilon_lower"] > table["epsilon_total"]).any():
+                notes.insert(0, "WRONG ε: epsilon_lower is above epsilon_total, so a mechanism claims too much.")
         if "feature_auc" in table:
             notes.append("feature_: a guess at audit.feature from one upload. With no upload, its AUC is 0.5.")
         if (table["status"] == "diverged").any():
             notes.append("A run that diverged is not attacked: none says nothing of its privacy.")
-        if not all(mechanism_of(setting).local for setting in outline.settings):
-            notes.append("Under central-gaussian the server sees no upload, so the attack reads the noisy sum.")
+        if "epsilon_lower" in table or any(_is_central(setting) for setting in outline.settings):
+            notes.append("Under central noise the server sees no upload, so the attack reads the noisy sum.")
         return text, [*notes, sweep.where()]
+
+
+def _is_central(keys: Mapping[str, Any]) -> bool:
+    return not MECHANISMS.get(value_of("privacy.mechanism", keys), Laplace).local
 
 
 def audit(

@@ -10,7 +10,6 @@ from fedjax_rec.data import Dataset, mix
 from fedjax_rec.engine import Params, State, bytes_of, jit_by_work, row_bytes, watching, without
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.groups import UNKNOWN, feature_groups, traits_of
-from fedjax_rec.noise.accounting import mechanism_of
 from fedjax_rec.runs.planning import open_data
 from fedjax_rec.runs.results.result import Result
 
@@ -60,7 +59,7 @@ def attack_run(result: Result) -> dict[str, Any]:
         total += _seen(result, state, users).clues
     together = attack(total / rounds, history, counts)
     found |= {f"{kind}_rounds": together[kind] for kind in MEASURES}
-    if result.privacy["epsilon_total"] is not None and not mechanism_of(result.config).local:
+    if result.privacy["epsilon_total"] is not None and not result.resolved.mechanism.local:
         found["epsilon_lower"] = epsilon_lower_bound(result)
     return found | max(guesses, key=lambda guess: guess["feature_auc"], default={})
 
@@ -76,7 +75,7 @@ def _seen(result: Result, state: State, users: np.ndarray) -> Seen:
         counts = [upload[name] for name in tables if np.ndim(upload[name]) == 1]
         return Seen(upload_features(rows, counts), np.concatenate([np.zeros(1), *sizes]))
 
-    if mechanism_of(result.config).local:
+    if result.resolved.mechanism.local:
         by_user = {user: read(upload) for user, upload in watching.uploads(sim, state, users)}
     else:
         by_user = dict.fromkeys(users, read(watching.aggregate(sim, state)))

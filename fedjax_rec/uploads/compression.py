@@ -39,11 +39,8 @@ class _Compression(UploadTransform):
     def active(self) -> bool:
         return bool(self.config[self.switch])
 
-    def against_noise(self) -> str:
-        return (
-            f"{self.switch} acts on each upload after its clip. That would void the clip's bound, or need a whole "
-            "table of noise drawn for every client"
-        )
+    def against_pooling(self) -> str:
+        return f"{self.switch} changes each upload after its clip, which voids the clip's bound on the sum"
 
 
 class Feedback(_Compression):
@@ -87,7 +84,9 @@ class Top(_Compression):
     def size(self, size: Size) -> Size:
         return size._replace(rows=min(size.rows, self.config["upload.top"]), indexed=True) if size.table else size
 
-    def note(self) -> str:
+    def note(self) -> str | None:
+        if self.config["own_noise"]:
+            return None
         return "The indices of a sparse upload show the client's history: its largest rows are mostly its own items."
 
 

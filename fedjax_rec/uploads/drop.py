@@ -15,7 +15,7 @@ class Drop(UploadTransform):
     def active(self) -> bool:
         return may_be_on(self.config["network.dropout"])
 
-    def against_noise(self) -> None:
+    def against_pooling(self) -> None:
         return None
 
     @factored

@@ -103,7 +103,9 @@ class Clip(UploadTransform):
 class Noise(Privacy):
     """The privacy part, which has the clip, the noise of `privacy.mechanism`, and their ε.
 
-    A round draws the whole cohort's noise at once, in `pooled`. For other noise, write that and `observed` in a
-    subclass. With `privacy.clip_quantile`, each client also sends a bit: whether its norm was within the clip.
+    A round draws the whole cohort's noise at once, in `pooled`. If a later part needs each upload with its own noise,
+    that comes from `observed`. A subclass may write both, but only a `fr.privacy.Mechanism` has an ε of its own.
+
+    With `privacy.clip_quantile`, each client also sends a bit: whether its norm was within the clip.
     From their noisy share b, the server multiplies the clip, and the noise with it, by exp(-0.2(b - the quantile)).
     """

@@ -188,7 +188,10 @@ def test_the_median_and_sign_flip_go_with_any_method(tiny, method):
         ({"attack.share": 0.1}, "with attack.name=none"),
         ({"server.rule": "trimmed-mean", "server.trim": 0.5}, "below 0.5"),
         ({"server.rule": "krum", "participation": 0.1}, "at least 3 clients"),
-        ({"server.rule": "median", "privacy.noise": 1}, "cannot go with noise"),
+        (
+            {"server.rule": "median", "privacy.mechanism": "central-gaussian", "privacy.noise": 1},
+            "cannot go with noise",
+        ),
     ],
 )
 def test_a_bad_setting_gets_its_cause(tiny, keys, message):

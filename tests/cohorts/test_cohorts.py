@@ -167,7 +167,7 @@ def test_an_empty_cohort_changes_nothing_but_for_the_noise_of_poisson(data):
         ("ease", {"cohort.rule": "loss"}, "does not apply to ease"),
         ("fcf", {"client.sampler": "popularity"}, "does not apply to fcf"),
         ("sasrec", {"cohort.rule": "cluster"}, "asks each client for 'p', but one of sasrec has only 'loss'"),
-        ("perfedrec", {"privacy.clip": 1, "privacy.noise": 1}, "by their single vectors, so it cannot go with noise"),
+        ("perfedrec", {"privacy.mechanism": "central-gaussian", "privacy.noise": 1}, "vectors, so it cannot go with"),
         ("fedmf", {"privacy.redrawn": "1,x"}, "privacy.redrawn must be a whole number"),
     ],
 )

@@ -78,8 +78,8 @@ def test_a_run_has_an_epsilon_only_if_every_part_keeps_the_guarantee(tiny):
     for part in (Halve, NoClip):
         assert privacy(part)["epsilon_per_round"] is None and part.__name__ in privacy(part)["statement"]
     for keys in ({"server.rule": KeptMean}, {"upload.transforms": Late}):
-        with pytest.raises(fr.InputError, match="cannot go with noise"):
-            fr.build(data=tiny, config=keys)
+        with pytest.raises(fr.InputError, match="cannot go with noise on the sum"):
+            fr.build(data=tiny, config=keys | {"privacy.mechanism": "central-gaussian"})
 
 
 @pytest.mark.slow

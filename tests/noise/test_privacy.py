@@ -10,7 +10,6 @@ from scipy import stats
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
 from fedjax_rec.engine import watching
-from fedjax_rec.noise.mechanisms import MECHANISMS
 
 
 @pytest.mark.parametrize("clients", [1, 3, 9, 10, 100])
@@ -86,9 +85,10 @@ def test_the_audited_uploads_are_those_that_the_round_sums_and_measures(tiny):
 def empirical_epsilon(mechanism, noise, delta, trials=400_000):
     """A lower bound on ε that holds with 99.9% confidence, from telling the worst pair of uploads apart."""
     worst = jnp.array([100.0, 0.0])
-    pair = mechanism.clip(worst, 1)[0], mechanism.clip(-worst if mechanism.local else 0 * worst, 1)[0]
+    clip = fr.privacy.clip_l1 if mechanism.norm == "L1" else fr.privacy.clip_l2
+    pair = clip(worst, 1)[0], clip(-worst if mechanism.local else 0 * worst, 1)[0]
     first, second = (
-        np.asarray(upload[None] + mechanism.noise(jax.random.key(i), (trials, 2), noise))[:, 0]
+        np.asarray(mechanism.perturb(jax.random.key(i), jnp.tile(upload, (trials, 1)), noise, ())[0])[:, 0]
         for i, upload in enumerate(pair)
     )
     thresholds = 1 + noise * np.linspace(0, 3, 7)
@@ -103,5 +103,5 @@ def test_the_claimed_epsilon_survives_an_attack_that_catches_half_the_noise(name
     keys = {"privacy.mechanism": name, "privacy.clip": 1, "privacy.epsilon": 1}
     config = resolve([keys | ({} if name == "laplace" else {"privacy.delta": 1e-3})])
     noise, delta = config.bind(None).config["privacy.noise"], config.values.get("privacy.delta", 0)
-    assert 0.7 < empirical_epsilon(MECHANISMS[name], noise, delta) <= 1
-    assert empirical_epsilon(MECHANISMS[name], noise / 2, delta) > 1.5
+    assert 0.7 < empirical_epsilon(config.mechanism, noise, delta) <= 1
+    assert empirical_epsilon(config.mechanism, noise / 2, delta) > 1.5

@@ -16,7 +16,6 @@ from fedjax_rec.config.resolver import resolve
 from fedjax_rec.engine import watching
 from fedjax_rec.engine.arrays.random import Stream
 from fedjax_rec.noise import privunit
-from fedjax_rec.noise.mechanisms import MECHANISMS
 from fedjax_rec.uploads.compression import quantise
 
 GENTLE = SMALL | {"method": "fedmf", "client.epochs": 1, "server.lr": 1.0, "server.weight_decay": 0}
@@ -177,19 +176,20 @@ def test_the_bit_of_adaptive_clipping_is_within_the_accounted_epsilon(name):
     config = resolve(
         [{"privacy.mechanism": name, "privacy.clip": 1, "privacy.epsilon": 2, "privacy.clip_quantile": 0.5}]
     )
-    mechanism, noise = MECHANISMS[name], config.bind(None).config["privacy.noise"]
+    mechanism, noise = config.mechanism, config.bind(None).config["privacy.noise"]
+    span = 1 + mechanism.local  # the sensitivity, in clips
     keys = jax.random.split(jax.random.key(0), 100_000)
-    bits = np.asarray(jax.vmap(lambda key: mechanism.bit_noise(key, mechanism.span / noise, 1))(keys))
+    bits = np.asarray(jax.vmap(lambda key: mechanism.bit_noise(key, 1 / noise, 1))(keys))
     event, spread = (
         (dp_accounting.LaplaceDpEvent, np.abs(bits).mean())
         if name == "laplace"
         else (dp_accounting.GaussianDpEvent, bits.std())
     )
-    both = dp_accounting.ComposedDpEvent([event(noise / mechanism.span), event(float(spread) / (mechanism.span / 2))])
+    both = dp_accounting.ComposedDpEvent([event(noise / span), event(float(spread) / (span / 2))])
     theirs = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3).compose(both).get_epsilon(1e-5)
     assert privacy_of(config, config.bind(None), 1)["epsilon_per_round"] == 2 == pytest.approx(theirs, rel=0.01)
     # The worst pair differs in the upload and in the bit. The likelihood ratio's test tells them apart.
-    upload, shift = np.asarray(mechanism.noise(keys[0], (len(bits),), noise)), mechanism.span
+    upload, shift = np.asarray(mechanism.perturb(keys[0], np.zeros(len(bits)), noise, ())[0]), span
     second = upload / noise**2 * shift + bits / spread**2 * shift / 2
     first = second + (shift / noise) ** 2 + (shift / 2 / spread) ** 2
     assert 0.5 < lower_bound(first, second, np.quantile(first, [0.5, 0.9, 0.99])) <= 2
@@ -204,7 +204,7 @@ def test_the_bit_of_adaptive_clipping_is_within_the_accounted_epsilon(name):
         ({"upload.feedback": True}, "needs upload.top"),
         ({"privacy.clip_quantile": 1}, "at most"),
         ({"privacy.clip_quantile": 0.5}, "needs a clip"),
-        ({"upload.bits": 4, "privacy.clip": 1, "privacy.epsilon": 1}, "would void the clip's bound"),
+        ({"upload.bits": 4, "privacy.mechanism": "central-gaussian", "privacy.noise": 1}, "voids the clip's bound"),
     ],
 )
 def test_a_bad_setting_gets_its_cause(keys, message):

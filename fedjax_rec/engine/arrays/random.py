@@ -4,6 +4,7 @@ Draw i of a stream is a hash of the stream and i. It therefore does not depend o
 and costs a few integer operations where `jax.random` costs about a hundred.
 """
 
+import math
 import zlib
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.random import define_prng_impl
 from jax.typing import ArrayLike
 
 _COHORT_ROUNDS = 32
@@ -33,6 +35,10 @@ class Stream(NamedTuple):
         """This stream in the form that `jax.random` takes."""
         return jax.random.wrap_key_data(jnp.stack(self), impl="threefry2x32")
 
+    def fast_rng(self) -> Array:
+        """As `rng`, but `jax.random` then draws with this stream's own hash. It is for tables of noise."""
+        return jax.random.wrap_key_data(jnp.stack(self), impl=_FAST)
+
     @jax.jit  # a round calls these two dozens of times, and so traces each shape once
     def bits(self, counter: ArrayLike) -> Array:
         return _mix(_mix(jnp.asarray(counter).astype(jnp.uint32) ^ self.low) + self.high)
@@ -53,6 +59,27 @@ class Stream(NamedTuple):
     def uniform(self, counter: ArrayLike) -> Array:
         """Uniform numbers strictly between 0 and 1."""
         return ((self.bits(counter) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
+    counters = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    bits = Stream(*key).bits(counters).astype(f"uint{width}")
+    return bits if width <= 32 else bits << 32 | Stream(*key).named("low").bits(counters).astype(bits.dtype)
+
+
+def _split(key: Array, shape: tuple[int, ...]) -> Array:
+    return jnp.stack(Stream(*key).named("split").fold(jnp.arange(math.prod(shape)).reshape(shape)), axis=-1)
+
+
+_FAST = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jnp.stack([seed, 0]).astype(jnp.uint32),
+    split=_split,
+    random_bits=_random_bits,
+    fold_in=lambda key, label: jnp.stack(Stream(*key).named("fold").fold(label)),
+    name="murmur",
+    tag="mm",
+)
 
 
 def permute(stream: Stream, x: Array, size: ArrayLike, rounds: int, inverse: bool = False) -> Array:

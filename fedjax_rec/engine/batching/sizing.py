@@ -34,7 +34,7 @@ def chunk_clients(width: int, plan: Plan, clients: float, scale: int = 1) -> int
     if storage.messages.keys() != storage.shared.keys():
         rows = min(rows, rows * _USUAL_ROW_BYTES // max(row_bytes(storage), 1))
     layers = dense_bytes(storage) // max(row_bytes(storage) + hidden_bytes(storage), 1)
-    chunk = rows // (width + layers)
+    chunk = rows // (int(plan.sent_rows(width)) + layers)
     share = plan.config["participation"]
     if share < 1:
         # The cohort's last chunk is half empty. This size balances that waste against the cost of more chunks.

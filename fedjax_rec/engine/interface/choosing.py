@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from optax import tree
 
-from ..arrays import Params, Stream, in_cohort, masked, only
+from ..arrays import Params, in_cohort, masked, only
 from .contracts import check_shapes, pair
 from .parameter import Parameters
 from .parts import Outcome, Part, Tally, overrides
 from .population import cohort_size
+from .server import Streams
 
 
 class Clients(NamedTuple):
@@ -105,10 +106,10 @@ class Cohort(Part):
     def has_priorities(self) -> bool:
         return overrides(self, "choose")
 
-    def drawn(self, stream: Stream, numbers: Array) -> Array:
+    def drawn(self, streams: Streams, numbers: Array) -> Array:
         # Without priorities, the seed alone decides, and each client has the chance `participation`.
         clients = self.config["clients"]
-        return in_cohort(stream, numbers, cohort_size(self.config["participation"], clients), clients)
+        return in_cohort(streams.cohort, numbers, cohort_size(self.config["participation"], clients), clients)
 
 
 class Sampler(Part):

@@ -8,6 +8,7 @@ from flax import struct
 from jax import Array
 
 from fedjax_rec.key import Keys
+from fedjax_rec.noise.accounting import mechanism_of
 
 from ..arrays import Params, factored, masked, only
 from ..machine.devices import AXIS
@@ -69,7 +70,8 @@ class Part:
 
     `keys` declares its own keys, as a method's does, and `config` holds the values of all keys.
     A part that writes `emit`, `apply` or `add` moves the run to size classes, unless it sets `tiled` as a method may.
-    A run has an ε only if every part sets `keeps_guarantee`. A subclass of a built-in part must set it anew.
+    A run has an ε only if every part sets `keeps_guarantee`, or sees nothing but uploads with their own noise. A
+    subclass of a built-in part must set it anew.
     What a part emits has no clip and no noise, so a run in which a part of yours has `emit` and `update` has no ε.
 
     Examples:
@@ -151,13 +153,18 @@ class Part:
         """Why a run with this part cannot have noise, if it cannot."""
         return None
 
+    def against_pooling(self) -> str | None:
+        """Why one draw of noise on the sum will not do, if so. Each client then draws its own local noise."""
+        return None
+
 
 class UploadTransform(Part):
     """A change to each upload, made on its client. List the classes in the key `upload.transforms`.
 
     It keeps the guarantee if it reads no other client's data, and its output's size shows nothing of this client's.
-    Only the data's users run it, unless it sets `enforced`. Its state on the server is a dictionary, whose entries
-    join `self.server.kept`.
+    One that is `after_clip` also comes after a client's local noise. It then gets a row for every item and none of the
+    client's data, and so keeps the guarantee whatever it does. Only the data's users run it, unless it sets `enforced`.
+    Its state on the server is a dictionary, whose entries join `self.server.kept`.
 
     Examples:
         >>> class Sign(fr.uploads.UploadTransform):
@@ -213,16 +220,21 @@ class UploadTransform(Part):
         """What a message of this size becomes."""
         return size
 
-    def against_noise(self) -> str | None:
+    def against_pooling(self) -> str | None:
         return f"{self.name} comes after the clip and is not linear in the noise" if self.after_clip else None
+
+    def hands_on(self, client: Client) -> Client:
+        # The client that the following transforms get.
+        return client
 
 
 class Aggregator(Part):
     """How the server combines a round's uploads. Name it, or pass the class, in the key `server.rule`.
 
     The round adds the noise to a total that is one sum of the messages, or that holds one as `sums` beside its
-    `count`. A rule with other sums asks `server.noisy` for each. It keeps the guarantee if `add` is `server.add`,
-    and `finish` reads no sum without its noise.
+    `count`. A rule with other sums asks `server.noisy` for each. It may set `keeps_guarantee` if `add` is `server.add`,
+    and `finish` reads no sum without its noise. Any other rule gets whole uploads that each have their own local
+    noise, which is slower but keeps the ε too. It cannot have central noise.
 
     Examples:
         >>> class Sum(fr.aggregators.Aggregator):
@@ -270,7 +282,9 @@ class Aggregator(Part):
         """The bytes that it needs for a cohort with so many rows, where a whole upload has `whole_bytes`."""
         return 0
 
-    def against_noise(self) -> str | None:
+    def against_pooling(self) -> str | None:
+        if self.keeps_uploads and mechanism_of(self.config).local:
+            return f"{self.name} keeps single uploads"
         return None if vouched_for(self) else f"{self.name} does not set keeps_guarantee, to say that it is a noisy sum"
 
 

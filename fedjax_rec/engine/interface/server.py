@@ -12,7 +12,7 @@ from optax import tree
 
 from fedjax_rec.errors import InputError
 
-from ..arrays import Params, Stream, add_rows, is_outer, leading
+from ..arrays import Params, Stream, add_rows, for_each, is_outer, leading
 from ..local.optimizers import chosen_optimizer
 from .upload import Upload
 
@@ -28,6 +28,7 @@ class Streams(NamedTuple):
     clients: Stream  # their samples and batches
     noise: Stream
     named: Stream
+    run: Stream  # the same in every round
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,12 @@ class Server:
     def zeros(self) -> Params:
         """An empty sum of every message."""
         return tree.zeros_like(self.messages)
+
+    def whole(self, upload: Upload) -> Params:
+        """One client's messages, with a row for every item."""
+        return self.add(
+            self.zeros(), for_each(1, upload._replace(weight=jnp.ones(()), first=jnp.ones((), bool), side={}))
+        )
 
     def add(self, sums: Params, uploads: Upload) -> Params:
         """`sums` plus a chunk's uploads, each times its weight."""

@@ -58,6 +58,7 @@ class Plan:
     probed: bool  # whether probes look at the clients' copies
     numbers: Mapping[str, Any] = field(compare=False)  # the values of the traced keys
     given: Params = field(compare=False, default_factory=dict)  # inside a program, those that it `reads`
+    own_noise: bool = False  # whether each client draws its own noise, and so uploads a row for every item
 
     def at(self, hyper: Mapping[str, Any], round: Array | int = 0, given: Params | None = None) -> Self:
         """The plan with these numbers, and with each schedule's value in that round."""
@@ -67,7 +68,7 @@ class Plan:
 
     @cached_property
     def config(self) -> Settings:
-        sizes = {"round": 0, "clients": self.clients, "items": self.items}
+        sizes = {"round": 0, "clients": self.clients, "items": self.items, "own_noise": self.own_noise}
         return Settings({**dict(self.compiled), **sizes, **self.numbers}, self.model)
 
     @cached_property
@@ -116,7 +117,9 @@ class Plan:
 
     @cached_property
     def storage(self) -> Storage:
-        return Storage(self.method, self.transforms, self.populations, self.cohort, self._on_server)
+        return Storage(
+            self.method, self.transforms, self.populations, self.cohort, self._on_server, self.privacy.precedes
+        )
 
     @cached_property
     def tiled(self) -> bool:
@@ -126,7 +129,7 @@ class Plan:
         return (
             config.get("engine.tile") != 0
             and all(map(runs_on_tiles, owners))
-            and not (self.method.whole_table or overrides(self.method, "extra_rows"))
+            and not (self.method.whole_table or overrides(self.method, "extra_rows") or self.own_noise)
             # Only whole batches of uniform negatives that avoid the history are drawn in tiles.
             and not (config["client.batch_size"] or self.hides_new_items or self.sampler.has_weights)
             and config["protocol"] == "strict"
@@ -174,7 +177,11 @@ class Plan:
 
     def load(self, longest: Any) -> Any:
         """What a client costs in a size class with that longest history, in rows."""
-        return np.maximum(self.width(longest), self.task.load(longest))
+        return np.maximum(self.sent_rows(self.width(longest)), self.task.load(longest))
+
+    def sent_rows(self, width: Any) -> Any:
+        """The rows of the upload of a working set of that `width`."""
+        return np.maximum(width, self.items) if self.own_noise else width
 
     def check(self) -> None:
         """Raise `InputError` if the keys do not go together, or a parameter cannot be made."""

@@ -1,6 +1,6 @@
 """Where each parameter is stored, with what shape, and what that costs in bytes and in work."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -51,6 +51,13 @@ class Stored:
         """Its start: the `given` value of the shared parameter that it is, or is a copy of; or else a draw."""
         source = self.name if self.name in given else self.declared.copy_of
         return given[source] if source in given else self.draw(stream, items)
+
+    def as_whole(self, items: int) -> "Stored":
+        """For a part that sees every row, and not a working set."""
+        if self.history_only:
+            raise InputError(f"{self.name!r} has `history` rows, which a part after the noise may not know.")
+        whole = replace(self.declared, rows=None, shape=self._shape(items), common=True)
+        return replace(self, declared=whole) if self.by_item else self
 
     def shapes(self, rows: int) -> Any:
         """The parameter's shapes, with so many rows if it has any."""
@@ -119,6 +126,7 @@ class Storage(dict[str, Any]):
         populations: Sequence[Part] = (),
         cohort: Cohort | None = None,
         others: Sequence[Part] = (),
+        after_noise: Callable[[Part], bool] = lambda part: False,
     ) -> None:
         kinds = _kinds(method, method.parameters())
         super().__init__({name: kind for name, kind in kinds.items() if not kind.declared.given})
@@ -128,7 +136,8 @@ class Storage(dict[str, Any]):
         self.messages = _kinds(method, messages, shared=True)
 
         def kinds_of(part: Part) -> dict[str, Any]:
-            return _kinds(part, part.parameters(messages), part.state_prefix, shared=False, trained=False)
+            kinds = _kinds(part, part.parameters(messages), part.state_prefix, shared=False, trained=False)
+            return {name: x.as_whole(method.config["items"]) if after_noise(part) else x for name, x in kinds.items()}
 
         for transform in transforms:
             self.update(kinds_of(transform))

@@ -55,7 +55,7 @@ def _sum_over_roster(
         sent = runs[group.longest](own.private, places)
         uploads = sent.upload
         chex.assert_shape([uploads.weight, uploads.user], (group.chunk,))
-        chex.assert_equal_shape([uploads.ids, uploads.touched, sent.ids])
+        chex.assert_equal_shape([uploads.ids, uploads.touched])
         own = replace(
             own,
             private=round.write(group, own.private, sent.place, sent.ids, sent.stored),

@@ -1,6 +1,7 @@
 """One client's half of a round: it draws its samples, trains on its download, and clips and sends its upload."""
 
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import jax
@@ -90,9 +91,11 @@ def clip_and_send(round: Round, trained: Trained) -> Sent:
     """The upload passes the transforms, of which the clip is one. Then each part emits what it wants summed."""
     client = trained.client
     population = round.populations[trained.start.population]
-    upload, stored = _transformed(population.runs(round.transforms), trained.upload, trained.stored, client)
-    check_shapes("After the transforms, the upload", upload.values, shapes_of(round.storage.messages, len(client.ids)))
-    upload = _as_it_arrives(upload, client)
+    chain = population.runs(round.transforms)
+    upload, stored = _transformed(chain, trained.upload, trained.stored, client)
+    sender = _views(chain, client)[-1]
+    check_shapes("After the transforms, the upload", upload.values, shapes_of(round.storage.messages, len(sender.ids)))
+    upload = _as_it_arrives(upload, sender)
 
     measures = _measures(client, trained.params) if population.measured else {}
     outcome = Outcome(client, without(round.storage.given, trained.params), upload, measures)
@@ -118,20 +121,26 @@ def _transformed(chain: list[UploadTransform], values: Params, stored: Params, c
         side={},
         first=client.tile.first,
     )
-    for hook, transforms in (("apply", chain), ("decode", chain[::-1])):
-        for transform in transforms:
+    steps = list(zip(chain, _views(chain, client), strict=False))
+    for hook, in_order in (("apply", steps), ("decode", steps[::-1])):
+        for transform, view in in_order:
             before = state_of(transform, stored)
-            result = call(transform, hook, upload, before, client)
+            result = call(transform, hook, upload, before, view)
             upload, state = pair(f"{transform.name}'s {hook}", result, "the upload and its state")
             check_shapes(f"{transform.name}'s state", state, before)
             stored = stored | as_stored(transform, state)
     return upload, stored
 
 
+def _views(chain: list[UploadTransform], client: Client) -> list[Client]:
+    """The client as each transform sees it, and then as the server does."""
+    return list(accumulate(chain, lambda view, transform: transform.hands_on(view), initial=client))
+
+
 def _rehearsed(chain: list[UploadTransform], stored: Params, client: Client, values: Params) -> Params:
     """`client.clipped`. The transforms draw the same random numbers again for the real upload."""
     measures = dict(client.measures)
-    remembered = [transform for transform in chain if transform.remembered]
+    remembered = [transform for transform in chain if client.server.privacy.rehearses(transform)]
     upload, _ = _transformed(remembered, client.method.statistics(client) | values, stored, client)
     client.measures = measures
     return masked(upload.weight > 0, dense(only(values, upload.values)))

@@ -33,7 +33,7 @@ def _chosen_users(round: Round, users: ClientData) -> Array:
     if round.cohort.has_priorities:
         chosen = _by_priority(round, numbers, numbers >= 0 if chances is None else (numbers >= 0) & (chances > 0))
     else:
-        chosen = round.cohort.drawn(server.streams.cohort, numbers)
+        chosen = round.cohort.drawn(server.streams, numbers)
     return chosen if chances is None else chosen & (server.stream("chances").uniform(numbers) < chances)
 
 
@@ -69,7 +69,7 @@ def rounds_drawn(plan: Plan, rng: Array, rounds: int) -> Array:
 @partial(jax.jit, static_argnames="plan")
 def _rounds_drawn(plan: Plan, numbers: Mapping[str, Any], rng: Array, rounds: int) -> Array:
     def add(round: Array, so_far: Array) -> Array:
-        stream = round_streams(seed_of(rng), round).cohort
-        return so_far + plan.at(numbers).cohort.drawn(stream, jnp.arange(plan.clients))
+        streams = round_streams(seed_of(rng), round)
+        return so_far + plan.at(numbers, round).cohort.drawn(streams, jnp.arange(plan.clients))
 
     return jax.lax.fori_loop(0, rounds, add, jnp.zeros(plan.clients, jnp.int32))

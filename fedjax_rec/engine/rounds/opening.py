@@ -153,7 +153,8 @@ class Round:
                 most = group.room * share + 8 * math.sqrt(group.room * share) + 20
             room = math.ceil(min(most, group.room) / group.chunk) * group.chunk
             clients += room
-            rows += room * self.width(group)
+            whole = self.populations[group.roster.population].runs([self.privacy]) and self.plan.own_noise
+            rows += room * (self.plan.items if whole else self.width(group))
         return clients, rows
 
     def _make_urn(self, sampler: Any) -> Urn | None:

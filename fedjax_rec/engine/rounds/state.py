@@ -26,7 +26,7 @@ def first_stream(seed: Array) -> Stream:
 
 def round_streams(seed: Array, round: Any, resample: bool = True) -> Streams:
     """Without `resample`, clients draw the samples and batches of round 0 again."""
-    rounds = round, round * resample, round, round
+    rounds = round, round * resample, round, round, 0
     return Streams(*(Stream(*seed).fold(purpose).fold(x) for purpose, x in enumerate(rounds, 1)))
 
 

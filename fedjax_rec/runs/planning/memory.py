@@ -84,18 +84,18 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     bounds = np.array(class_bounds(sizes, plan, scale, config["rounds"]))
     padded = bounds[np.searchsorted(bounds, sizes)]
     widths = plan.width(padded)
-    working_rows = float(widths.sum()) * scale
+    sent_rows = float(plan.sent_rows(widths).sum()) * scale
 
     devices = config["devices"] or jax.device_count()
     tiles = {shape.width: shape.chunk for shape in tile_shapes([sizes], plan, devices)}
     chunks = tiles or {width: chunk_clients(width, plan, clients) for width in map(int, np.unique(widths))}
-    block = max(width * chunk for width, chunk in chunks.items())
+    block = max(plan.sent_rows(width) * chunk for width, chunk in chunks.items())
     a_row = row_bytes(storage) + plan.task.share_in_layers * hidden_bytes(storage)
     scratch = 16.0 * (block * a_row + max(chunks.values()) * dense_bytes(storage))
     whole = bytes_of(storage.messages, items)
     sent_row = bytes_of(only(storage.sent_tables, storage.messages), 1)
     share = config["participation"]
-    scratch += 3 * whole + plan.aggregator.memory(share * clients, share * working_rows, sent_row, whole)
+    scratch += 3 * whole + plan.aggregator.memory(share * clients, share * sent_rows, sent_row, whole)
     if batch := config["client.batch_size"]:
         samples = int(bounds[-1]) * (1 + plan.task.negatives) + batch
         scratch += 8.0 * max(block, 2 * samples) * config["client.epochs"]
@@ -159,6 +159,7 @@ def _remedies(config: Config, fits: Callable[[Mapping[str, Any]], bool]) -> Iter
         "eval.table": "server",
         "client.batch_size": 0,
         "engine.chunk_rows": 0,
+        "upload.feedback": False,
     }
     lighter = {key: value for key, value in lighter.items() if config.values.get(key, value) != value}
     changes = [{key: value} for key, value in lighter.items() if fits({key: value})]

@@ -32,6 +32,7 @@ from fedjax_rec.engine import (
     only,
     row_bytes,
     state_to_come,
+    without,
 )
 from fedjax_rec.engine.arrays import is_ragged, not_finite
 from fedjax_rec.engine.batching.roster import Roster
@@ -50,6 +51,7 @@ def clients_alone(
 ) -> Simulator:
     """A simulator of the users of `data`, or of its `members`, for a run of `plan` that was `trained_on` other data."""
     makers = plan.makers
+    dropped = ["clients", "privacy.noise"] if plan.own_noise else ["clients"]
     alone = replace(
         plan,
         makers=makers._replace(
@@ -61,7 +63,8 @@ def clients_alone(
         schedules=tuple((name, x) for name, x in plan.schedules if name not in ALONE),
         old_tables=min(plan.old_tables, 1),
         probed=False,
-        numbers={name: ALONE.get(name, x) for name, x in plan.numbers.items() if name != "clients"},
+        numbers={name: ALONE.get(name, x) for name, x in without(dropped, plan.numbers).items()},
+        own_noise=False,
     )
     bounds = bounds or class_bounds(data.train.sizes, alone, rounds=_ROUNDS if _learns(alone) else 1)
     return Simulator.create(alone, data, bounds, members=members, trained_on=trained_on)

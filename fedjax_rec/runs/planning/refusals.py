@@ -8,8 +8,11 @@ from fedjax_rec.attacks.attack import fakes_in
 from fedjax_rec.config import AUDIT_KEYS, OF_FEDERATION, Config
 from fedjax_rec.data import Dataset, check_ordered
 from fedjax_rec.data.candidates import new_pool
-from fedjax_rec.engine import Plan, cohort_size, first_step
+from fedjax_rec.engine import Plan, bytes_of, cohort_size, first_step
 from fedjax_rec.errors import InputError
+from fedjax_rec.storage import log
+
+_MANY_DRAWS = 1e11  # minutes on a CPU
 
 
 def check_new_run(config: Config, data: Dataset | None) -> None:
@@ -25,6 +28,7 @@ def check_new_run(config: Config, data: Dataset | None) -> None:
         probe.check(plan.method)
     _check_attack(config, plan)
     _check_tracked_uploads(config, plan)
+    _check_noise(config, plan)
     _check_rates(config)
     _check_server_steps(config, plan)
     if config["eval.items"] == "new":
@@ -96,6 +100,18 @@ def _check_tracked_uploads(config: Config, plan: Plan) -> None:
         )
     if config.values.get("upload.feedback"):
         raise InputError(f"{subject}, and so make up for compression already. Set upload.feedback=false.")
+
+
+def _check_noise(config: Config, plan: Plan) -> None:
+    mechanism = config.mechanism
+    if mechanism.has_state and not mechanism.local and plan.aggregator.robust:
+        raise InputError(f"{mechanism.label} has state for one sum a round, so it needs server.rule=mean.")
+    draws = config["participation"] * plan.clients * bytes_of(plan.storage.messages, plan.items) / 4
+    if plan.own_noise and draws * config["rounds"] > _MANY_DRAWS:
+        log.warning(
+            f"Each client draws its own noise, since a part cannot take it pooled. That is {draws:,.0f} numbers a "
+            "round, which is slow. A lower participation or model.dim needs fewer."
+        )
 
 
 def _check_needs_no_validation(config: Config) -> None:

@@ -73,8 +73,9 @@ def misspelt_hooks(config: Config) -> Iterator[str]:
 def _changes_the_clients(config: Config) -> bool:
     """Whether the user's code can see a client's rows. A method that has only other keys, or another server, cannot."""
     ours = {name for base in config.method.__mro__ if is_ours(base) for name in vars(base) if not name.startswith("__")}
-    written = {name for owner in own_classes(config) for name in vars(owner)}
-    return bool(config.own_parts() or written & {*ours, "__init__"} - _BESIDE_THE_CLIENTS)
+    parts = [part for part in config.own_parts() if part is not config.parts.mechanism]
+    written = {name for owner in config.method.__mro__[:-1] if not is_ours(owner) for name in vars(owner)}
+    return bool(parts or written & {*ours, "__init__"} - _BESIDE_THE_CLIENTS)
 
 
 def outcome(

@@ -12,7 +12,6 @@ from rich.filesize import decimal
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
 from fedjax_rec.engine import QUANTILES, Params, Plan, Size, bytes_of, cohort_size, given_of, nbytes, shapes_of
-from fedjax_rec.noise.accounting import mechanism_of
 
 Traffic = dict[str, int | None]
 _NAMES = ("upload_per_client", "download_per_client", "upload_per_round", "download_per_round", "private_per_client")
@@ -65,13 +64,13 @@ def describe_traffic(counts: Traffic) -> str:
     ).format(**{name: decimal(count or 0) for name, count in counts.items()})
 
 
-def clipping(config: Mapping[str, Any], rows: pd.DataFrame) -> dict[str, Any] | None:
+def clipping(config: Config, rows: pd.DataFrame) -> dict[str, Any] | None:
     """The share of uploads clipped, and each quantile of their norms as its median over the rounds."""
-    if "privacy.clip" not in config or "clipped" not in rows:
+    if "privacy.clip" not in config.values or "clipped" not in rows:
         return None
     norms = {f"q{q}": rows[f"upload_norm_q{q}"].median() for q in QUANTILES}
     return {
-        "norm": mechanism_of(config).norm,
+        "norm": config.mechanism.norm,
         "clip": float(rows["clip"].iloc[-1]) if "clip" in rows else config["privacy.clip"] or None,
         "share_clipped": float(rows["clipped"].mean()),
         "norm_quantiles": {name: float(x) if np.isfinite(x) else None for name, x in norms.items()},

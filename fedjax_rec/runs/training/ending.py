@@ -67,7 +67,7 @@ def result_of(run: Tracker) -> Result:
         validation=progress.validation,
         baselines=baselines,
         chosen=chosen,
-        privacy=privacy | {"clipping": clipping(config.values, rows)},
+        privacy=privacy | {"clipping": clipping(config, rows)},
         bytes=run.bytes | arrived,
         timing={"compile_s": run.compile_s, "round_s": float(np.median(progress.round_times))},
         environment=environment(run.sim.mesh.size),
