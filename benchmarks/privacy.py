@@ -19,7 +19,13 @@ DOCS = Path(__file__).parents[1] / "docs"
 # Where mechanisms or sizes are compared, the keys that a preset would take from the data stay as they are here.
 FIXED = {"model.dim": 8}
 FIXED_FCF = {"method": "fcf", "rounds": 10, "model.dim": 6, "model.init_scale": 0.24, "als.alpha": 0.4, "als.l2": 0.4}
-FIXED_FCF |= {"als.shrink": 8, "fcf.count_scale": 0.18, "fcf.l2_rare": 0.18, "fcf.least_share": 0, "fcf.decay": 0.5}
+FIXED_FCF |= {
+    "als.shrink": 8,
+    "als.popularity": 0,
+    "fcf.count_scale": 0.18,
+    "fcf.l2_rare": 0.18,
+}
+FIXED_FCF |= {"fcf.least_share": 0, "fcf.decay": 0.5}
 # Budgets for the whole run, over the range in which each mechanism goes from chance to its best.
 BUDGETS = {
     "laplace": ({"privacy.mechanism": "laplace"}, [1e3, 1e4, 1e5]),

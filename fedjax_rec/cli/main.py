@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
@@ -19,6 +19,10 @@ from fedjax_rec.errors import InputError
 from . import options, results, training
 from .output import exit_on_signal, say, show_table
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_SILOS = 50
 _BENCH_COLUMNS = {
     "clients": "{clients:,}",
     "a round": "{round_s:.4f} s",
@@ -95,6 +99,7 @@ def data_command(
     """Read and split a data set, and say what was found."""
     import pandas as pd
 
+    from fedjax_rec.data import silo_table
     from fedjax_rec.runs.planning import load
 
     data = load(source, options.assignments(pairs, "--set"))
@@ -106,8 +111,22 @@ def data_command(
     facts["training items a user"] = f"{sizes.min():,} to {sizes.max():,}, mean {sizes.mean():.1f}"
     show_table(pd.DataFrame(facts.items(), columns=["data", source]))
     say(data.some_ids())
+    if data.silo_of is not None:
+        _show_silos(silo_table(data))
     for note in data.notes:
         say(note)
+
+
+def _show_silos(table: "pd.DataFrame") -> None:
+    largest = table.sort_values("users", ascending=False, kind="stable")[:_MOST_SILOS]
+    show_table(largest.round(3).astype(str))
+    if len(largest) < len(table):
+        say(f"Those are the largest {len(largest)} of the {len(table):,} silos.")
+    unlike, at_random = table[["distance", "at_random"]].T @ table["users"] / table["users"].sum()
+    say(
+        "distance: the share of a silo's interactions that would have to be with other items, for its mix of items to "
+        f"be everyone's. Its mean over users is {unlike:.3f}, and would be {at_random:.3f} if dealt at random."
+    )
 
 
 def export_command(

@@ -15,7 +15,7 @@ from flax.traverse_util import unflatten_dict
 from fedjax_rec.aggregators import Mean
 from fedjax_rec.attacks.attack import fake_clients
 from fedjax_rec.cohorts import Poisson, Uniform
-from fedjax_rec.data import DATA_KEYS, Dataset
+from fedjax_rec.data import DATA_KEYS, Dataset, check_silo_count
 from fedjax_rec.data.sources.synthetic import history_lengths
 from fedjax_rec.engine import (
     Makers,
@@ -32,6 +32,7 @@ from fedjax_rec.engine import (
     rounds_drawn,
     without,
 )
+from fedjax_rec.engine.plans.plan import SILOS, USERS
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.metrics import RATING_METRICS, direction
 from fedjax_rec.evaluation.ranking import EXTRA_METRICS, Metric
@@ -80,7 +81,7 @@ class Config:
     given: frozenset[str] = field(compare=False)  # the keys that the user changed
     scaled: dict[str, Scaled] = field(default_factory=dict, compare=False)  # the values that `sized` may change
     start: Start | None = field(default=None, compare=False)  # what the key `init` stands for
-    _plans: dict[tuple[int, int, Facts], Plan] = field(default_factory=dict, compare=False, init=False)
+    _plans: dict[tuple[int, int, Facts, str], Plan] = field(default_factory=dict, compare=False, init=False)
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key] if key in self.values else self.fixed[key]
@@ -183,10 +184,21 @@ class Config:
 
     def bind(self, data: Dataset | None) -> Plan:
         """The run on that data, or on `synthetic` of the size of its keys. Each size's plan is made once."""
-        sizes = *self._sizes(data), self._facts(data)
+        users, items = self._sizes(data)
+        silos = self._silos(data)
+        check_silo_count(silos, users)
+        sizes = silos or users, items, self._facts(data), SILOS if silos else USERS
         if sizes not in self._plans:
             self._plans[sizes] = self._with_noise(self._plan(*sizes))
         return self._plans[sizes]
+
+    def _silos(self, data: Dataset | None) -> int:
+        """How many. A centralised reference pools them all."""
+        if not self.method.federated:
+            return 0
+        if data is None:
+            return self.values.get("data.silos", 0)
+        return 0 if data.silo_ids is None else len(data.silo_ids)
 
     def _facts(self, data: Dataset | None) -> Facts:
         """What a method may know of the data beside its sizes. Before `synthetic` is made, they are stand-ins."""
@@ -202,7 +214,7 @@ class Config:
     def _sizes(self, data: Dataset | None) -> tuple[int, int]:
         return (data.users, data.items) if data else (self["data.clients"], self["data.items"])
 
-    def _plan(self, clients: int, items: int, facts: Facts) -> Plan:
+    def _plan(self, clients: int, items: int, facts: Facts, clients_are: str = USERS) -> Plan:
         settings = self._settings() | dict(facts)
         traced = [name for name in self._may_vary() if settings[name] != 0 or not self.keys[name].off_at_zero]
         parts = self.parts
@@ -225,6 +237,7 @@ class Config:
             old_tables=self._old_tables(clients),
             probed=bool(self.probes),
             numbers=only(traced, settings),
+            clients_are=clients_are,
         )
 
     def _with_noise(self, plan: Plan) -> Plan:
@@ -286,13 +299,14 @@ class Config:
 
     def chances(self, data: Dataset) -> np.ndarray | None:
         """None if everyone who is chosen takes part."""
+        data = self.bind(data).clients_of(data)
         if chances := self.objects.get("network.chances"):
             return chances.of(data)
         return 1.0 * ~data.forgotten if data.forgotten.any() else None
 
     def data_identity(self, data: Dataset) -> str:
         """The fingerprint of what this run reads of the data."""
-        reads = {"ratings", *self.bind(data).reads}
+        reads = {"ratings", "silo_of", *self.bind(data).reads}
         if "sequence.window" in self.values or self.values.get("client.half_life"):
             reads.add("order")
         return data.identity(reads)

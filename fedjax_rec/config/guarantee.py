@@ -28,6 +28,7 @@ def privacy_of(
         void=_breach(config, plan, stopped_early) or set_by_everyone(config.values, data, plan.reads),
         outside=outside,
         sampling=config.sampling,
+        silos=plan.on_silos,
     )
     return composed(config.start.privacy, own, outside) if config.start else own
 
@@ -80,6 +81,8 @@ def _public_facts(config: Config, plan: Plan) -> str:
         facts.append("which items nobody trains on")
     if "user_features" in plan.reads:
         facts.append("the categories of the users' features")
+    if plan.on_silos:
+        facts.append("which silo each user is in")
     if plan.task.rated:
         facts.append("the range of the ratings")
     if config.validation_chooses:

@@ -18,12 +18,14 @@ from fedjax_rec.data import (
     OF_SYNTHETIC,
     OF_TABLES,
     SYNTHETIC,
+    check_silo_keys,
     declared_range,
     feature_source,
+    has_silos,
     reading,
 )
 from fedjax_rec.data.holding_out import MOMENT_KEYS
-from fedjax_rec.engine import COHORT, FunctionProbe, Implicit, Method, Probe, only, without
+from fedjax_rec.engine import COHORT, OF_UPLOADS, FunctionProbe, Implicit, Method, Probe, only, without
 from fedjax_rec.engine.keys import KEYS as ENGINE_KEYS
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.metrics import RATING_METRICS
@@ -37,7 +39,7 @@ from fedjax_rec.storage import migrations
 from fedjax_rec.uploads import Noise
 
 from .config import Config
-from .keys import KEYS, OF_CHOICES, OF_FEDERATION
+from .keys import KEYS, OF_CHOICES, OF_FEDERATION, RUN_KEYS
 from .objects import CLASS_KEYS, as_object, is_label, object_label
 from .owners import chosen_parts, method_keys, network_keys, on_data, sampler_keys
 from .vocabulary import our_key, our_method
@@ -154,7 +156,7 @@ def _checked(name: str, keys: Layer) -> Any:
 
 
 def _preset(method: type[Method], presets: dict[str, Layer], given: Layer) -> Layer:
-    """With its changes for the run's privacy mechanism, or for the nearest one that this extends."""
+    """With its changes for silos, or else for the run's privacy mechanism or the nearest one that this extends."""
     name = _checked("preset", given)
     if name not in presets:
         raise InputError(f"{method.name} has no preset {name!r}. {nearest(name, presets)}")
@@ -163,10 +165,17 @@ def _preset(method: type[Method], presets: dict[str, Layer], given: Layer) -> La
         getattr(owner, "name", "") for owner in mechanism.__mro__ if getattr(owner, "local", None) == mechanism.local
     )
     changes = next((method.mechanism_presets[x] for x in names if x in method.mechanism_presets), {})
+    if method.federated and has_silos(given):
+        changes = {name: _for_silos(method, presets[name], name)}
     preset = _overlaid([presets[name], changes.get(name, {}), mechanism.preset if method.uploads else {}])
     if value_of("client.loss", preset | given) != value_of("client.loss", preset):
         preset.pop("client.negative_weight", None)  # it means another thing in each loss
     return preset
+
+
+def _for_silos(method: type[Method], preset: Layer, name: str) -> Layer:
+    taken = {*preset, *RUN_KEYS, *NOISE_KEYS, *(key for key in method.takes if method.uploads or key not in OF_UPLOADS)}
+    return only(taken, method.silo_presets.get(name, {}))
 
 
 def _mechanism(keys: Layer) -> type[Mechanism]:
@@ -258,6 +267,7 @@ def resolve_data(given: Layer) -> Layer:
     checked = {name: feature_source(name, x) for name, x in only(FEATURE_KEYS, given).items()}
     for name, value in without(FEATURE_KEYS, given).items():
         checked[name] = _find_key(name, keys, f"loading {source}", {}).check(name, value)
+    check_silo_keys(checked)
     rule = value_of("data.split", checked)
     if rule != "time" and (timed := checked.keys() & set(MOMENT_KEYS)):
         raise InputError(f"{min(timed)} applies only if data.split is time.")

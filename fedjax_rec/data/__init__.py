@@ -8,4 +8,5 @@ from .keys import DATA_KEYS, OF_ALL_DATA, OF_FEATURES, OF_FILES, OF_SYNTHETIC, O
 from .notes import CHECK, READ, notes_from_text
 from .ordering import check_ordered, timelines, with_validation
 from .readers.text import File, Text, reading
+from .silos import check_silo_count, check_silo_keys, has_silos, silo_table, with_dealt_silos
 from .sources.opening import DATAFRAME, MATRIX, SYNTHETIC, open_source

@@ -19,7 +19,7 @@ from .features.table import Encoded, Features
 from .notes import Note
 
 CANDIDATES = 99
-BESIDE_THE_SPLIT = ("order", "ratings", "item_features", "user_features")
+BESIDE_THE_SPLIT = ("order", "ratings", "item_features", "user_features", "silo_of")
 NOTHING_HELD_OUT = "data.split=none holds nothing out, so there are no metrics. Choose another split for this."
 
 
@@ -99,6 +99,7 @@ class Dataset:
         notes: how the source was read, and what was merged or dropped.
         item_features: if it has any. `encoded_items` has them as a model gets them: `sparse`, `numbers` and `names`.
         user_features: likewise, with `encoded_users`.
+        silo_of: `[users]`, each user's silo, if it has silos. That is a place in `silo_ids`.
 
     Examples:
         >>> data.item_ids[data.train[0]], data.fingerprint
@@ -120,6 +121,8 @@ class Dataset:
     item_features: Features | None = None
     user_features: Features | None = None
     id_names: Mapping[str, str] = field(default_factory=dict)  # of the log's columns for `user` and `item`
+    silo_of: np.ndarray | None = None
+    silo_ids: np.ndarray | None = None
 
     @property
     def users(self) -> int:
@@ -142,6 +145,17 @@ class Dataset:
     def forgotten(self) -> np.ndarray:
         """`[users]`, true for the empty place of a user whom `fr.forget` erased."""
         return self.train.sizes + self.validation.sizes + self.test.sizes == 0
+
+    @cached_property
+    def as_clients(self) -> "Dataset":
+        """With each silo in the place of a user, holding all of its users' training items. Without silos, itself."""
+        if self.silo_of is None or self.silo_ids is None:
+            return self
+        pairs = np.unique((self.silo_of[self.train.owners()].astype(np.int64) << 32) | self.train.items)
+        count = len(self.silo_ids)
+        nothing = ItemLists.empty(count)
+        train = ItemLists.from_pairs(pairs >> 32, pairs, count)
+        return Dataset(self.silo_ids, self.item_ids, train, nothing, nothing, self.seed)
 
     @property
     def has_held_out(self) -> bool:
@@ -202,6 +216,9 @@ class Dataset:
     def of(self, users: np.ndarray) -> "Dataset":
         """Some of the users, in rising order, with the same catalogue and the same split."""
         theirs = self.where(lambda lists: np.isin(lists.owners(), users))
+        if self.silo_of is not None and self.silo_ids is not None:
+            silos, silo_of = np.unique(self.silo_of[users], return_inverse=True)
+            theirs = replace(theirs, silo_of=silo_of.astype(np.int32), silo_ids=self.silo_ids[silos])
         return replace(
             theirs.with_lists(lambda lists: replace(lists, starts=lists.starts[np.concatenate([users, [-1]])])),
             user_ids=self.user_ids[users],
@@ -223,7 +240,7 @@ class Dataset:
     def training_digest(self) -> bytes:
         """A hash of all that clients may train on, and of nothing that is held out. No file or output holds it."""
         digest = hashlib.sha256((self.user_features.digest if self.user_features else "").encode())
-        for array in (self.train.starts, self.train.items, self.order):
+        for array in (self.train.starts, self.train.items, self.order, self.silo_of):
             if array is not None:
                 digest.update(array.astype("<i4").tobytes())
         if self.ratings is not None:
@@ -238,7 +255,7 @@ class Dataset:
     def _hash_of(self, name: str) -> str | None:
         thing = getattr(self, name)
         if isinstance(thing, np.ndarray):
-            return hashlib.sha256(thing.astype("<i4" if name == "order" else "<f4").tobytes()).hexdigest()[:16]
+            return hashlib.sha256(thing.astype("<f4" if name == "ratings" else "<i4").tobytes()).hexdigest()[:16]
         return thing and thing.digest
 
     def ages(self) -> np.ndarray:
@@ -273,6 +290,8 @@ class Dataset:
     def summary(self) -> dict[str, Any]:
         """The `data` object of `summary.json`."""
         facts = {name: getattr(self, name) for name in ("users", "items", "interactions", "fingerprint")}
+        if self.silo_of is not None:
+            facts["silos"] = self.as_clients.users
         return facts if self.ratings is None else facts | {"ratings": self._hash_of("ratings")}
 
     def _repr_html_(self) -> str:

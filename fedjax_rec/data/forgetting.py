@@ -81,7 +81,12 @@ class Erasure:
         ids = data.user_ids.copy()
         ids[gone] = [f"\0forgotten {number}" for number in np.flatnonzero(gone)]
         features = data.user_features and _rows(data.user_features, np.where(gone, -1, np.arange(data.users)))
-        return replace(data.where(lambda lists: ~gone[lists.owners()]), user_ids=ids, user_features=features)
+        others = replace(data.where(lambda lists: ~gone[lists.owners()]), user_ids=ids, user_features=features)
+        if others.silo_ids is None:
+            return others
+        silos = others.silo_ids.copy()  # the name of a silo that is left empty may be theirs too
+        silos[others.as_clients.forgotten] = [f"(emptied {x})" for x in np.flatnonzero(others.as_clients.forgotten)]
+        return replace(others, silo_ids=silos)
 
 
 def _among(ids: np.ndarray, named: pd.Index) -> np.ndarray:

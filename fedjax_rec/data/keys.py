@@ -57,6 +57,16 @@ OF_ALL_DATA = {
     "data.rating_range": Key(
         "", "the ratings' scale, as `1..5`; rows outside it are dropped. By default, that of training", optional=True
     ),
+    "data.silos": Key(0, "deal the users into so many silos, which are then the clients; 0 is none", optional=True),
+    "data.silo_alpha": Key(
+        1.0,
+        "α of the Dirichlet shares in which each taste is spread over the silos: the lower, the more they differ. By "
+        "default users are dealt at random",
+        traced=False,
+        least=1e-6,
+        most=1e9,
+        optional=True,
+    ),
     "data.forgotten": Key(1, "how many users `forget` has erased; it sets this itself", least=1, optional=True),
     "data.retrained": Key(
         "last", "the split of the run whose data `retrain` took; it sets this itself", choices=SPLITS, optional=True
@@ -89,6 +99,7 @@ OF_TABLES = {
     ),
     "data.label_column": Key("", "a column whose rows with 0 are no interactions, or `none`", optional=True),
     "data.split_column": Key("", "a column that names each row's part, or `none`", optional=True),
+    "data.silo_column": Key("", "a column that names each row's silo", optional=True),
     "data.date_order": Key("auto", "how to read a date such as 01/02/2024", choices=("auto", *DATE_ORDERS)),
     "data.missing": Key(
         "", "the marks of a gap in ids, ratings and features, between commas; `empty` is an empty rating", optional=True

@@ -35,6 +35,7 @@ class Log:
     time_unit: str | None = None  # as `datetime64` names it, if the times were dates
     ratings: np.ndarray | None = None
     labels: Mapping[str, str] = field(default_factory=dict)  # the name of each role's column
+    silos: pd.DataFrame | None = None  # the distinct pairs of a `user` and their `silo`
 
 
 def split(log: Log, config: KeyValues) -> Dataset:

@@ -18,7 +18,7 @@ from fedjax_rec.data import Dataset
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.key import KeyValues, as_list
 
-from .arrays import Params, is_ragged, without
+from .arrays import MEMBERS, Params, Ragged, is_ragged, without
 from .batching.enrolment import enrol
 from .batching.placement import Placement
 from .batching.roster import Roster, SizeClass
@@ -26,14 +26,15 @@ from .interface import Probe
 from .machine.cache import make_room_for_programs
 from .machine.devices import BY_CLIENT, EVERYWHERE, make_mesh, place, platform_of
 from .machine.hardware import jit_by_work, tracing_for
-from .plans.given import given_of, salt_of
-from .plans.plan import Plan
+from .plans.given import SILO_OF, given_of, salt_of
+from .plans.plan import USERS, Plan
 from .rounds.inspection import Inspection, inspect, start_of
 from .rounds.local_copies import COPY
 from .rounds.round import Played, run_round
 from .rounds.start import initial_state
 from .rounds.state import STATE_SPEC, State, seed_of
 from .scores.held_out import HeldOut, held_out_metrics
+from .scores.in_silos import by_user, of_silos
 from .scores.scorer import Scorer
 
 Hyper = dict[str, Array]
@@ -45,7 +46,7 @@ class Simulator:
 
     Attributes:
         hyper: the value of each traced key, as a scalar.
-        clients: the number of the data's users.
+        clients: the number of the data's users, or of its silos.
         items: the catalogue's size.
 
     Examples:
@@ -83,6 +84,8 @@ class Simulator:
         mesh = make_mesh(plan.config["devices"])
         make_room_for_programs()
         given = given_of(plan.reads, data, trained_on) | salt_of(plan.config, data)
+        if plan.clients_are != USERS:
+            given[SILO_OF] = np.zeros(data.users, np.int32) if data.silo_of is None else data.silo_of
         return cls(
             hyper={name: _scalar(x, mesh) for name, x in plan.numbers.items()},
             rosters=enrol(data, plan, mesh, bounds, chances, members, trained_on, peers),
@@ -112,7 +115,8 @@ class Simulator:
 
     @property
     def placements(self) -> list[Placement]:
-        return [Placement.of(roster, self.mesh) for roster in self.rosters]
+        silo_of = self.given.get(SILO_OF)
+        return [Placement.of(roster, self.mesh, None if roster.population else silo_of) for roster in self.rosters]
 
     def without_probes(self) -> Self:
         return replace(self, probes=(), plan=replace(self.plan, probed=False))
@@ -120,7 +124,11 @@ class Simulator:
     @property
     def rows(self) -> int:
         """The rows of all clients' working sets, padding included: a measure of a full round's work."""
-        return self.mesh.size * sum(group.room * group.width for roster in self.rosters for group in roster.groups)
+        groups = [group for roster in self.rosters for group in roster.groups]
+        pairs = sum(group.room * group.longest for group in groups) if self.plan.on_silos else 0
+        return self.mesh.size * (
+            sum(group.room * group.width for group in groups) + pairs * (1 + self.plan.task.negatives)
+        )
 
     def init(self, key: Array, hyper: KeyValues | None = None, shared: Params | None = None) -> State:
         """The state before the first round. All later randomness follows from `key`.
@@ -157,12 +165,19 @@ class Simulator:
         return inspect(plan, server, starts, population, int(user))
 
     def private(self, state: State, names: Sequence[str] | None = None) -> Params:
-        """The private parameters as NumPy arrays `[users, ...]`. `history` rows are `[users, longest, ...]`."""
-        placement = Placement.of(self.rosters[0], self.mesh)
+        """The private parameters as NumPy arrays `[users, ...]`. `history` rows are `[users, longest, ...]`.
+
+        With silos, every one but p has a row for each silo.
+        """
+        placement = self.placements[0]
         private = state.clients.private
         found = placement.to_host({name: private[name] for name in names or without(COPY, private)})
-        longest = self.rosters[0].schedule[-1].longest
-        return {name: placement.padded(x, longest) if is_ragged(x) else x for name, x in found.items()}
+        longest = self.rosters[0].classes[-1].history_rows
+
+        def plain(x: Ragged) -> np.ndarray:
+            return x.blocks if x.of == MEMBERS else placement.padded(x, longest)
+
+        return {name: plain(x) if is_ragged(x) else x for name, x in found.items()}
 
     def placed(self, hyper: KeyValues) -> Hyper:
         """`self.hyper` with these numbers in place of its own, in the one form that compiles once."""
@@ -234,8 +249,9 @@ class Simulator:
     def __repr__(self) -> str:
         tiles = self.rosters[0].tile_schedule
         schedule = f"tiles of {tiles[0].positives}" if tiles else f"{len(self.classes)} size classes"
+        clients = "silos" if self.plan.on_silos else "clients"
         return (
-            f"Simulator({self.plan.method.name}, {self.clients:,} clients in {schedule}, "
+            f"Simulator({self.plan.method.name}, {self.clients:,} {clients} in {schedule}, "
             f"{self.items:,} items, {self.mesh.size} devices)"
         )
 
@@ -278,6 +294,14 @@ def play(sim: Simulator, state: State, hyper: Hyper) -> Played:
     return sim.on_devices(partial(run_round, probes=sim.probes), [STATE_SPEC], Played(*specs), hyper, state)
 
 
+@jax.jit
+def silo_parameters(sim: Simulator, state: State) -> Params:
+    """`[silos, ...]`: what each silo's users are scored with, beside the broadcast and their own p."""
+    return sim.on_devices(
+        lambda plan, rosters, x: of_silos(plan, rosters[0], x), [STATE_SPEC], EVERYWHERE, sim.hyper, state
+    )
+
+
 def _starts(sim: Simulator, state: State, hyper: Hyper, user: Array) -> Any:
     return sim.on_devices(start_of, [STATE_SPEC, EVERYWHERE], EVERYWHERE, hyper, state, user)
 
@@ -285,7 +309,7 @@ def _starts(sim: Simulator, state: State, hyper: Hyper, user: Array) -> Any:
 @jax.jit
 def _scores(sim: Simulator, state: State, users: Array) -> Array:
     def scores(plan: Plan, rosters: tuple[Roster, ...], state: State, users: Array) -> Array:
-        return Scorer(plan, rosters[0], state).of_numbers(users)
+        return Scorer(*by_user(plan, rosters[0], state)).of_numbers(users)
 
     return sim.on_devices(scores, [STATE_SPEC, EVERYWHERE], EVERYWHERE, sim.hyper, state, users)
 
@@ -293,6 +317,6 @@ def _scores(sim: Simulator, state: State, users: Array) -> Array:
 @partial(jax.jit, static_argnames="k")
 def _evaluate(sim: Simulator, state: State, held_out: HeldOut, k: tuple[int, ...]) -> Params:
     def metrics(plan: Plan, rosters: tuple[Roster, ...], state: State, held_out: HeldOut) -> Params:
-        return held_out_metrics(Scorer(plan, rosters[0], state, held_out.pool), held_out, k)
+        return held_out_metrics(Scorer(*by_user(plan, rosters[0], state), held_out.pool), held_out, k)
 
     return sim.on_devices(metrics, [STATE_SPEC, EVERYWHERE], EVERYWHERE, sim.hyper, state, held_out)

@@ -27,7 +27,9 @@ from fedjax_rec.engine import (
     row_bytes,
     score_cost,
 )
+from fedjax_rec.engine.batching.placement import Placement
 from fedjax_rec.engine.scores.affine import AffineScorer, is_affine
+from fedjax_rec.engine.scores.in_silos import by_user
 from fedjax_rec.engine.scores.scorer import Queries, Scorer, reads_history, rows_at_once
 
 from .evaluation_set import EvaluationSet
@@ -45,11 +47,14 @@ class Evaluator:
         self._pool = None if part.pool is None else place(part.pool, sim.mesh, EVERYWHERE)
         self._answers = jit_by_work(answers, scorings * _work_of_a_scoring(sim), ("question", "k"))
 
+        users_roster = sim.rosters[0].users
+        plan = sim.plan.of_users(users_roster.enrolled)
+
         # On each device those who are asked come first, and no shape follows their number.
-        shards = sim.placements[0].numbers.reshape(sim.mesh.size, -1)
+        shards = Placement.of(users_roster, sim.mesh).numbers.reshape(sim.mesh.size, -1)
         asked = np.isin(shards, part.users)
         most = min(shards.shape[1], part.sample or shards.shape[1])
-        chunks = -(-most // (budgets().block[0] if is_affine(sim.plan) else rows_at_once(sim.plan)))
+        chunks = -(-most // (budgets().block[0] if is_affine(plan) else rows_at_once(plan)))
         chunk = -(-most // chunks)
         slots = np.argsort(~asked, axis=1, kind="stable")[:, :most].astype(np.int32)
         users = np.take_along_axis(np.where(asked, shards, -1), slots, axis=1)
@@ -98,9 +103,10 @@ class Evaluator:
 
 def _work_of_a_scoring(sim: Simulator) -> float:
     """About how many numbers compiled code computes for one user. Blocks of dot products are a library's work."""
-    plan = sim.plan
+    users = sim.rosters[0].users.enrolled
+    plan = sim.plan.of_users(users)
     row = row_bytes(plan.storage) / 4
-    history = sim.rows / sim.clients / (1 + plan.task.negatives) if reads_history(plan) else 0
+    history = sim.rows / users / (1 + plan.task.negatives) if reads_history(plan) else 0
     an_item = 1 / 4 if is_affine(plan) else row * score_cost(plan.storage)
     return sim.items * an_item + history * (row + hidden_bytes(plan.storage) / 4)
 
@@ -109,8 +115,8 @@ def answers(sim: Simulator, state: State, queries: Queries, pool: Array | None, 
     """`question` names a method of `Scorer`, and `queries` is `[chunks, chunk, ...]`."""
 
     def on_device(plan: Plan, rosters: Any, state: State, queries: Queries, pool: Any) -> Any:
-        scorer = Scorer(plan, rosters[0], state, pool)
-        answer = getattr(AffineScorer(scorer, queries.slots) if is_affine(plan) else scorer, question)
+        scorer = Scorer(*by_user(plan, rosters[0], state), pool)
+        answer = getattr(AffineScorer(scorer, queries.slots) if is_affine(scorer.plan) else scorer, question)
         return scorer.by_chunk(partial(answer, k=k) if k else answer, queries, queries.slots)
 
     return sim.on_devices(on_device, [STATE_SPEC, BY_CLIENT, EVERYWHERE], BY_CLIENT, sim.hyper, state, queries, pool)

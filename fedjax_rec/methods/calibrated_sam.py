@@ -16,6 +16,7 @@ from .factorisation import (
     calibrate,
     embeddings,
     low_rank_buffer,
+    on_silos,
     train_with_user_frozen,
 )
 from .fedmf import FedMF
@@ -97,6 +98,8 @@ class CalibratedSAM(FedMF):
             "eval.every": 20,
         },
     }
+    # A few silos cannot average noise out, so it is off.
+    silo_presets = on_silos({"privacy.noise": 0.0, "privacy.clip": 0.0, "private.weight_decay": 0.05})
     mechanism_presets = {
         "gaussian": {"tuned": _UNDER_GAUSSIAN_NOISE},
         "privunit": {"tuned": _UNDER_GAUSSIAN_NOISE | {"privacy.epsilon": 32.0}},

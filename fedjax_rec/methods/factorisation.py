@@ -48,6 +48,11 @@ KEYS = {
 BUFFER = ("buffer.rank", "buffer.rows", "buffer.lr")
 
 
+def on_silos(changes: Params) -> dict[str, Params]:
+    """A method's `silo_presets`, from the keys in which it differs from the others."""
+    return {"tuned": Method.silo_presets["tuned"] | changes}
+
+
 def server_sgd(rate: float, weight_decay: float) -> dict[str, float]:
     """A preset's keys for plain SGD on the server. On small data the rate falls, and the decay of a step stays."""
     return {"server.lr": Scaled(rate), "server.weight_decay": Scaled(weight_decay, against="server.lr")}
@@ -117,15 +122,15 @@ def train_with_user_frozen(
 ) -> tuple[Params, Params]:
     """Train the copy of the shared parameters, with no buffer in the score. Gives the copy, and its change."""
     model = method.config.model
-    no_buffer = tree.zeros_like(only(method.buffer, params))
 
     def score(x: Params) -> Array:
         # Our own scores need not add a buffer of zeros, unless a further shared parameter is trained.
         plain = type(method).score in AFFINE and optimizers.keys() <= {"Q", "W"}
-        return plain_score(model, x) if plain else method.score(x | no_buffer)
+        return plain_score(model, x) if plain else method.score(x | tree.zeros_like(only(method.buffer, x)))
 
     own_steps = own_members(method) & {"shared_optimizers", "shared_rates", "optimizer"}
-    only_a_table = _has_our_dot_score(method) and len(optimizers) == 1 and not own_steps
+    one_user = params["p"].ndim == 1
+    only_a_table = _has_our_dot_score(method) and len(optimizers) == 1 and one_user and not own_steps
     if only_a_table:
         optimizers = {"Q": method.optimizer_along(method.config["client.lr"], params["p"])}
     if not (only_a_table and isinstance(optimizers["Q"], Linear)):

@@ -19,7 +19,7 @@ from fedjax_rec.engine import (
 )
 from fedjax_rec.key import Key, Scaled
 
-from .factorisation import change, shared_part
+from .factorisation import change, on_silos, shared_part
 from .fedalt import PAPER_PARTIAL
 from .fedmf import FedMF
 
@@ -71,6 +71,7 @@ class FedAPM(FedMF):
             "server.average": "population",
         },
     }
+    silo_presets = on_silos({"admm.penalty": 1e-4, "admm.weight_decay": 0.0})
 
     def parameters(self) -> Parameters:
         declared = super().parameters()

@@ -15,6 +15,7 @@ from .factorisation import (
     buffered_score,
     change,
     low_rank_buffer,
+    on_silos,
     server_sgd,
 )
 from .fedmf import FedMF
@@ -66,6 +67,7 @@ class FedDecomp(FedMF):
             "server.average": "population",
         },
     }
+    silo_presets = on_silos({"client.epochs": 2})
 
     def check(self) -> None:
         factors = self.config["private.epochs"]

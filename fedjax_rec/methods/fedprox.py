@@ -5,7 +5,7 @@ from jax import Array
 from fedjax_rec.engine import Client, Params
 from fedjax_rec.key import Key
 
-from .factorisation import change, server_sgd
+from .factorisation import change, on_silos, server_sgd
 from .fedalt import PAPER_PARTIAL
 from .fedmf import FedMF
 
@@ -21,6 +21,7 @@ class FedProx(FedMF):
         "paper": PAPER_PARTIAL | {"prox.mu": 0.01},
         "tuned": FedMF.presets["tuned"] | {"prox.mu": 0.01, **server_sgd(200.0, 5e-5)},
     }
+    silo_presets = on_silos({"prox.mu": 1e-4})
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         def pull(x: Params) -> Array:

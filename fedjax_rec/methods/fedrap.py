@@ -53,6 +53,7 @@ class FedRAP(Method):
             0.97, "the first learning rates of a round shrink by this factor with each round", most=1
         ),
     }
+    against_silos = "each of its users has a whole item table of their own"
     presets = {
         "paper": {
             "model.dim": 32,

@@ -22,6 +22,7 @@ class FedRecGEL(FedMF):
     tiled = True
     takes = (*VECTORS, *OPTIMIZER, "client.lr", "client.batch_size", *SAM, *SERVER_STEP, *WEIGHING, *COPIES)
     without = ("model.lr_scale",)  # the server alone steps on the layers
+    against_silos = "its client takes one step a round, and keeps the state of one user's optimiser"
     presets = {
         "paper": {
             "participation": 0.1,

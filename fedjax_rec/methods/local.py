@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fedjax_rec.engine import Parameters
 
+from .factorisation import on_silos
 from .fedmf import PAPER_CLIENT, FedMF
 
 
@@ -24,6 +25,7 @@ class Local(FedMF):
             "private.weight_decay": 0.0,
         },
     }
+    silo_presets = on_silos({"model.dim": 16})
 
     def parameters(self) -> Parameters:
         return {name: replace(declared, shared=False) for name, declared in super().parameters().items()}

@@ -19,7 +19,7 @@ from fedjax_rec.engine import (
     zeroed,
 )
 
-from .factorisation import change, server_sgd, shared_part
+from .factorisation import change, on_silos, server_sgd, shared_part
 from .fedalt import PAPER_PARTIAL
 from .fedmf import FedMF
 
@@ -44,6 +44,7 @@ class Scaffold(FedMF):
         "paper": PAPER_PARTIAL | {"participation": 1.0},
         "tuned": FedMF.presets["tuned"] | {"client.lr": 5.0, "client.epochs": 2, **server_sgd(400.0, 6e-5)},
     }
+    silo_presets = on_silos({"client.lr": 30.0})
 
     def parameters(self) -> Parameters:
         declared = super().parameters()

@@ -89,6 +89,21 @@ PAPER = _OF_BOTH | {
 }
 
 
+# A silo takes an epoch of Adam on batches of users, and the server averages.
+_ON_SILOS = {
+    "rounds": 100,
+    "eval.every": 10,
+    "participation": 1.0,
+    "client.optimizer": "adam",
+    "client.lr": 0.003,
+    "client.batch_size": 16,
+    "server.optimizer": "sgd",
+    "server.lr": 1.0,
+    "server.weight_decay": 0.0,
+    "server.anneal": 0.0,
+}
+
+
 class SequenceMethod(Method):
     """A next-item method. A subclass gives `encoder`: a flax module from `[steps, dim]` rows and `train` to queries.
 
@@ -116,6 +131,7 @@ class SequenceMethod(Method):
         "model.dropout": Key(0.0, "the share of a sequence model's numbers that training drops", most=0.9, traced=False)
     }
     presets = {"tuned": PRESET}
+    silo_presets = {"tuned": _ON_SILOS}
     space = {
         "server.lr": (0.0005, 0.02, "log"),
         "server.weight_decay": (0.02, 1.0, "log"),
@@ -148,7 +164,7 @@ class SequenceMethod(Method):
 
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
         shared = only(stepped_names(self), params)
-        share = client.examples / self.config["sequence.window"]
+        share = client.examples / (self.config["sequence.window"] * jnp.maximum(client.users, 1))
         if self._takes_one_gradient():
             return self._one_gradient(params, shared, client, share)
         local = client.train(params, dict.fromkeys(shared, self.optimizer(self.config["client.lr"])))

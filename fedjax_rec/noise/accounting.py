@@ -115,6 +115,7 @@ def account(
     void: str | None = None,
     outside: str = "",
     sampling: float | None = None,
+    silos: bool = False,
 ) -> dict[str, Any]:
     """The `privacy` object of a result. `most_rounds` is the most rounds that any client took part in.
 
@@ -148,6 +149,8 @@ def account(
         **{key.removeprefix("privacy."): value for key, value in mechanism.chosen().items()},
         **mechanism.terms(),
     }
+    if silos:
+        privacy |= {"protects": "silo", "neighbouring": f"{privacy['neighbouring']} Read a silo for each user."}
     if sampling:
         privacy["sampling"] = sampling
     return _stated(privacy, outside)
@@ -183,6 +186,8 @@ def brief_statement(privacy: Mapping[str, Any]) -> str:
     spent = f"ε = {epsilon_text(privacy['epsilon_per_round'])} a round, {epsilon_text(total)} in all"
     at_delta = f", at δ = {privacy['delta']:g}" if privacy["delta"] else ""
     sentences = [f"{title} for all that a client sends: {spent}{at_delta}."]
+    if privacy.get("protects") == "silo":
+        sentences.append("A client is a silo, so the ε protects all of a silo's users together.")
     if earlier := privacy.get("epsilon_of_start"):
         sentences.append(f"Of that, the run that gave the start spent {epsilon_text(earlier)}.")
     if total > WEAK_EPSILON:

@@ -177,11 +177,23 @@ class Matched:
         return pd.Index(self.earlier.data.user_ids).get_indexer(self.data.user_ids)
 
     @cached_property
+    def clients(self) -> np.ndarray:
+        """Likewise for each client. A silo is not matched with a user."""
+        before, now = self.earlier.data.as_clients, self.plan.clients_of(self.data)
+        return pd.Index(before.user_ids if self._same_clients else []).get_indexer(now.user_ids)
+
+    @property
+    def _same_clients(self) -> bool:
+        return self.plan.on_silos == (self.earlier.data.silo_of is not None)
+
+    @cached_property
     def names(self) -> list[str]:
         """It raises `InputError` if one has other shapes. What a method's `fit` gives is made anew."""
         storage = self.plan.storage
         names = []
         for name in storage.own:
+            if not (self._same_clients or name == "p" or name in storage.shared):
+                continue
             if (found := self._stored_shapes(name)) and (
                 storage[name].shared or not overrides(self.plan.method, "fit")
             ):
@@ -194,9 +206,9 @@ class Matched:
         storage = self.plan.storage
         shared = {name: self._shared(name) for name in self.names if name in storage.shared}
         arrays = {name: np.array(x) for name, x in to_arrays(sim, first_state(shared)).items()}
-        known = self.users >= 0
         for name in set(self.names) - shared.keys():
-            new, old = self._same_pairs if storage[name].history_only else (known, self.users[known])
+            places = self.users if name == "p" else self.clients
+            new, old = self._same_pairs if storage[name].history_only else (places >= 0, places[places >= 0])
             for leaf in self._wanted_shapes(name):
                 arrays[leaf][new] = as_dtype(self._arrays[leaf][old], arrays[leaf].dtype)
         return from_arrays(sim, arrays)
@@ -204,10 +216,10 @@ class Matched:
     @cached_property
     def _same_pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """Where the training pairs that both runs have stand now, and where they stood before."""
-        train = self.data.train
+        train = self.plan.clients_of(self.data).train
         items = pd.Index(self.earlier.data.item_ids).get_indexer(self.data.item_ids)
-        pairs = (self.users[train.owners()] << 32) | items[train.items]
-        old = pd.Index(self.earlier.data.train.pairs()).get_indexer(pairs)
+        pairs = (self.clients[train.owners()] << 32) | items[train.items]
+        old = pd.Index(self.earlier.data.as_clients.train.pairs()).get_indexer(pairs)
         return old >= 0, old[old >= 0]
 
     @cached_property

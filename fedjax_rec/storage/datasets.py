@@ -14,14 +14,14 @@ from . import migrations
 from .folder import opened_archive
 
 _PARTS = ("train", "validation", "test")
-_BY_PAIR = ("order", "whole_order", "ratings")
+_ARRAYS = ("order", "whole_order", "ratings", "silo_of")
 _FEATURES = ("item_features", "user_features")
 
 
 def save_dataset(data: Dataset, file: BinaryIO) -> None:
     lists = {part: getattr(data, part) for part in _PARTS} | {f"{p}_candidates": x for p, x in data.candidates.items()}
     arrays = {f"{name}_{field}": getattr(x, field) for name, x in lists.items() for field in ("starts", "items")}
-    arrays |= {name: x for name in _BY_PAIR if (x := getattr(data, name)) is not None}
+    arrays |= {name: x for name in _ARRAYS if (x := getattr(data, name)) is not None}
     facts = {"users": data.user_ids.tolist(), "items": data.item_ids.tolist(), "seed": data.seed, "notes": data.notes}
     for name in _FEATURES:
         if features := getattr(data, name):
@@ -30,6 +30,8 @@ def save_dataset(data: Dataset, file: BinaryIO) -> None:
             for i, column in enumerate(features.columns):
                 arrays |= {f"{name}_{i}_{field}": x for field, x in column.arrays().items()}
     facts |= {"config": dict(data.config), "sampled": data.sampled, "id_names": data.id_names}
+    if data.silo_ids is not None:
+        facts["silos"] = data.silo_ids.tolist()
     arrays["facts"] = np.frombuffer(json.dumps(facts).encode(), np.uint8)
     np.savez(file, **arrays)
 
@@ -37,7 +39,7 @@ def save_dataset(data: Dataset, file: BinaryIO) -> None:
 def load_dataset(path: Path) -> Dataset:
     with opened_archive(path) as arrays:
         facts = json.loads(arrays["facts"].tobytes())
-        others: dict[str, Any] = {name: arrays.get(name) for name in _BY_PAIR}
+        others: dict[str, Any] = {name: arrays.get(name) for name in _ARRAYS}
         others |= {name: _features(arrays, name, facts[name]) for name in _FEATURES if name in facts}
         names = [name.removesuffix("_starts") for name in arrays if name.endswith("_starts")]
         lists = {name: ItemLists(arrays[f"{name}_starts"], arrays[f"{name}_items"]) for name in names}
@@ -47,6 +49,7 @@ def load_dataset(path: Path) -> Dataset:
         np.array(facts["items"], object),
         **others,
         sampled=facts.get("sampled", CANDIDATES),
+        silo_ids=np.array(facts["silos"], object) if "silos" in facts else None,
         id_names=facts.get("id_names", {}),
         seed=facts["seed"],
         notes=notes_from_text(facts["notes"]),

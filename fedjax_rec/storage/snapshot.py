@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from fedjax_rec.engine import EVERYWHERE, ClientState, Simulator, State, place
-from fedjax_rec.engine.arrays import Ragged, is_ragged
+from fedjax_rec.engine.arrays import MEMBERS, Ragged, is_ragged
 from fedjax_rec.engine.batching.placement import Placement, on_host
 from fedjax_rec.engine.rounds.local_copies import OldTables, lasting
 
@@ -49,6 +49,8 @@ def _leaves(state: State) -> dict[str, Any]:
     """A `Ragged` has two names. One ends in what its rows are for, and the other in `tail`."""
     leaves: dict[str, Any] = {}
     for name, x in _named(state):
+        if is_ragged(x) and x.of == MEMBERS:  # it has a row a user, as it would without silos
+            x = x.blocks
         leaves |= {f"{name}/{x.of}": x.blocks, f"{name}/tail": x.tail} if is_ragged(x) else {name: x}
     return _unchained({name: x for name, x in leaves.items() if x is not None})
 

@@ -36,8 +36,8 @@ def attack_run(result: Result) -> dict[str, Any]:
     column = result.config.get("audit.feature")
     if result.status == "diverged" or result.state is None:  # an attack that fails on NaN shows no safety
         return dict.fromkeys((*COLUMNS, *(FEATURE_MEASURES if column else ()), "audited_round", "audited_clients"))
-    data = result.data
     sim = result.sim
+    data = sim.plan.clients_of(result.data)
     users = _victims(data)
     history = data.train.matrix(data.items)[users].toarray()
     counts = np.bincount(data.train.items, minlength=data.items)
@@ -104,6 +104,8 @@ def attack_bytes(config: Config, data: Dataset | None) -> float:
             f"The audit does not apply to {plan.method.name}: its clients upload no item table to a server."
         )
     if column := config.values.get("audit.feature"):
+        if plan.on_silos:
+            raise InputError("audit.feature guesses at one user's feature, and a silo has many users.")
         known = data or open_data(config.values | {"data.clients": min(plan.clients, _MOST_CLIENTS)}, None)
         _groups(known, _victims(known), column)
     uploads = 4 * watching.AT_ONCE * bytes_of(plan.storage.messages, plan.items)

@@ -49,7 +49,7 @@ def skew_and_gamma(table: pd.DataFrame, result: Result) -> Figure:
 def by_client(result: Result) -> Figure:
     clients = result.clients.reindex(columns=["round", "user", "history", "gamma", "skew"])
     measured = clients["user"].nunique()
-    title = _title(result) + (f", of whom {measured:,} are shown" if measured < result.data.users else "")
+    title = _title(result) + (f", of whom {measured:,} are shown" if measured < result.sim.clients else "")
     figure, (gamma, skew) = panels(2, title, result.config["protocol"])
     figure.set_figwidth(10)
 

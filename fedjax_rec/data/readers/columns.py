@@ -33,7 +33,7 @@ _OF_AN_EVENT = "(?!.*(signup|regist|release|publish|birth|join|upload|export)).*
 _TIMELY = rf"\d+|{_OF_AN_EVENT}(time.*|date.*|hour.*|at|ts)"
 _FEW = 5  # values, which make a kind and no id
 _ENOUGH_FOR_RATINGS = 50  # rows
-_ROLES = (*IDS, "split", "time", "rating", "label")
+_ROLES = (*IDS, "split", "time", "rating", "label", "silo")
 _NO_LABEL = "(?!verified).*"  # Amazon's flag is about the review, not the purchase
 _ENOUGH_FOR_REPEATS = 20  # rows
 
@@ -235,7 +235,7 @@ def read_columns(table: Table, config: KeyValues, first: int) -> tuple[pd.DataFr
         columns = columns or [x for x in roles.columns if name == str(x.place + 1)]
         if len(columns) == 1 and all(x is not columns[0] for x in found.values()):
             found[role] = columns[0]
-        elif role in (*IDS, "rating") or name not in ("none", "rows"):
+        elif role in (*IDS, "rating", "silo") or name not in ("none", "rows"):
             raise InputError(
                 f"data.{role}_column={name!r} is not the name, or the number from 1, of one column of {table.name} "
                 f"that has no other role: {shape}."
@@ -244,7 +244,7 @@ def read_columns(table: Table, config: KeyValues, first: int) -> tuple[pd.DataFr
         roles.widen_time()
     doubts: dict[str, Doubt] = {}
     for role in _ROLES:
-        to_guess = role not in given and (role != "rating" or reads_ratings(config))
+        to_guess = role not in (*given, "silo") and (role != "rating" or reads_ratings(config))
         try:
             if to_guess and (column := roles.id(role) if role in IDS else getattr(roles, role)()):
                 found[role] = column

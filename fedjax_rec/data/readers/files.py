@@ -48,7 +48,8 @@ def read_path(path: Path, config: KeyValues) -> Log:
     }
     rated = [log.ratings for log in logs.values() if log.ratings is not None]
     ratings = np.hstack(rated) if rated else None
-    log = Log(users, items, times, tuple(notes), subsets, candidates, ratings=ratings, labels=train.labels)
+    silos = None if train.silos is None else pd.concat([log.silos for log in logs.values()])
+    log = Log(users, items, times, tuple(notes), subsets, candidates, ratings=ratings, labels=train.labels, silos=silos)
     return with_text_ids(log, found.ids) if found.ids else log
 
 

@@ -66,7 +66,14 @@ def read_table(table: Table, config: KeyValues, first: int = 0) -> Log:
         time_unit=unit,
         ratings=_ratings(frame["rating"]) if config["data.feedback"] == "ratings" else None,
         labels=labels,
+        silos=_silos(frame) if "silo" in frame else None,
     )
+
+
+def _silos(frame: pd.DataFrame) -> pd.DataFrame:
+    silos = text_ids(frame["silo"])
+    values.refuse_first(frame["silo"], np.asarray(silos == ""), "but every row needs a silo.")
+    return pd.DataFrame({"user": frame["user"].array, "silo": silos}).drop_duplicates().astype(object)
 
 
 def _with_ids(frame: pd.DataFrame) -> pd.DataFrame:

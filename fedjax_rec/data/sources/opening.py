@@ -20,6 +20,7 @@ from ..readers.files import read_path
 from ..readers.frames import id_notes, read_table
 from ..readers.matrices import read_matrix
 from ..readers.records import read_frame
+from ..silos import with_dealt_silos, with_named_silos
 from ..split import split
 from .named import NAMED, locate
 from .synthetic import generate, with_ratings
@@ -67,7 +68,11 @@ def open_source(config: KeyValues, given: Any = None) -> Dataset:
     if config["data.split"] == "none":
         log = replace(log, candidates={})
     data = with_features(with_given_candidates(split(log, config), log), config)
-    return sampled(data, config["data.clients"]) if source != SYNTHETIC and "data.clients" in config else data
+    if log.silos is not None:
+        data = with_named_silos(data, log.silos)
+    if source != SYNTHETIC and "data.clients" in config:
+        return sampled(data, config["data.clients"])
+    return with_dealt_silos(data, config) if config.get("data.silos") else data
 
 
 def sampled(data: Dataset, clients: int) -> Dataset:
@@ -78,4 +83,5 @@ def sampled(data: Dataset, clients: int) -> Dataset:
     if data.has_held_out and not (len(few.validation.items) and len(few.test.items)):
         raise InputError(f"The sample of data.clients={clients} has nobody to validate or to test. Take more users.")
     note = f"took a sample of {clients:,} of the {data.users:,} users, and the whole catalogue"
-    return replace(few, notes=(*data.notes, note), config={**data.config, "data.clients": clients})
+    few = replace(few, notes=(*data.notes, note), config={**data.config, "data.clients": clients})
+    return with_dealt_silos(few, few.config) if few.config.get("data.silos") else few

@@ -1,6 +1,6 @@
 """Operations on padded arrays, in the forms that XLA runs fastest."""
 
-from .blocks import Params, add_rows, for_each, leading, masked, not_finite, only, put, take, without
+from .blocks import Params, add_rows, for_each, leading, masked, not_finite, only, over_chunk, put, take, without
 from .features import Features, FeatureTable
 from .indexing import (
     add_at,
@@ -15,6 +15,6 @@ from .indexing import (
     running_total,
 )
 from .outer import Outer, Shifted, call, dense, factored, is_outer, scaled, scaled_rows
-from .ragged import AVOIDED, BLOCK, HISTORY, WORKING_SET, Ragged, Spans, is_ragged, resized
+from .ragged import AVOIDED, BLOCK, HISTORY, MEMBERS, PAIRS, WORKING_SET, Ragged, Spans, is_ragged, resized
 from .random import Stream, in_cohort, permute, places_of
 from .tiles import WHOLE, Tile

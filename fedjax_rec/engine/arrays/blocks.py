@@ -1,6 +1,6 @@
 """Index, set and mask the leaves of a pytree, where some of the indices are padding."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import chex
@@ -43,6 +43,13 @@ def add_rows(table: Array, ids: Array, rows: Array) -> Array:
 def for_each(count: int, tree: Any) -> Any:
     """Every leaf, repeated along a new first axis."""
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), tree)
+
+
+def over_chunk(work: Callable[[Any], Any], chunk: Any) -> Any:
+    """`jax.vmap(work)(chunk)`. A chunk of one runs with no batch axis, so that its conditions skip work."""
+    if len(jax.tree.leaves(chunk)[0]) > 1:
+        return jax.vmap(work)(chunk)
+    return jax.tree.map(lambda x: jnp.asarray(x)[None], work(jax.tree.map(lambda x: x[0], chunk)))
 
 
 def leading(short: Array, like: Array) -> Array:

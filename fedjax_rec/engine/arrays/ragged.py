@@ -13,6 +13,7 @@ from .blocks import leading, put, take
 BLOCK = 8  # A client's rows are padded to whole blocks of this many, which move faster than single rows.
 # What a client has a row for. Checkpoints store these names.
 HISTORY, WORKING_SET, AVOIDED = "history", "working set", "avoided"
+MEMBERS, PAIRS = "members", "pairs"  # a silo's users, and their interactions
 
 
 @struct.dataclass

@@ -12,13 +12,14 @@ from jax.sharding import Mesh
 from fedjax_rec.data import Dataset, ItemLists, timelines
 from fedjax_rec.errors import InputError
 
-from ..arrays import AVOIDED, BLOCK, HISTORY, WORKING_SET, Params, Ragged, Spans
+from ..arrays import AVOIDED, BLOCK, HISTORY, PAIRS, WORKING_SET, Params, Ragged, Spans
 from ..interface import check_names, overrides
 from ..local.tasks import ClientData
 from ..machine.devices import BY_CLIENT, place
 from ..plans.plan import Plan
 from .placement import Placement, ranges
 from .roster import Roster, Shape
+from .silos import silo_holdings, silo_lengths, silo_schedule
 from .sizing import chunk_clients, tile_shapes
 
 _MOST_LISTED = 2**25  # clients times items
@@ -34,37 +35,50 @@ def enrol(
     trained_on: Dataset | None,
     peers: Sequence[Dataset],
 ) -> tuple[Roster, ...]:
-    """A roster of the data's users, and then one for each other population that has clients.
+    """A roster of the data's clients, and then one for each other population that has any.
 
     The arguments are those of `Simulator.create`.
     """
     fitted = _fitted(plan, data, trained_on)
+    clients = plan.clients_of(data)
     rosters = []
     for index, population in enumerate(plan.populations):
-        users = population.enrol(data) if index or members is None else members
+        users = population.enrol(clients) if index or members is None else members
         if not len(users):
             continue
+        of_silos = plan.on_silos and not population.width
         tiles = (
-            () if index else tile_shapes([data.train.sizes[users], *(x.train.sizes for x in peers)], plan, mesh.size)
+            () if index else tile_shapes([clients.train.sizes[users], *(x.train.sizes for x in peers)], plan, mesh.size)
         )
-        held = population.holdings(_holdings(data, plan, users, chances, listed=not tiles), data)
-        numbers = data.users + np.arange(len(users)) if index else users
+        held = silo_holdings(data, plan, users) if of_silos else _holdings(data, plan, users, listed=not tiles)
+        if chances is not None:
+            held.own["chance"] = chances[users].astype(np.float32)
+        held = population.holdings(held, data)
+        numbers = clients.users + np.arange(len(users)) if index else users
         layouts = [_lengths(plan, held.size, data.touched.sizes[users] if _leaks(plan) else None)]
         layouts += [_lengths(plan, x.train.sizes, x.touched.sizes if _leaks(plan) else None) for x in peers]
+        if of_silos:
+            layouts[0] |= silo_lengths(data, users)
+            schedule = silo_schedule(plan, layouts[0], mesh.size)
+        else:
+            ends = [int(held.size.max(initial=1))] if index else bounds
+            schedule = _schedule(plan, population.width, ends, layouts, mesh.size)
         placement = _placement(mesh, numbers, layouts)
         arrays = placement.to_devices((held, _own_fitted(plan, fitted, users, held.size)))
         number, spans = jax.tree.map(lambda x: place(x, mesh, BY_CLIENT), (placement.numbers, placement.spans))
-        ends = [int(held.size.max(initial=1))] if index else bounds
         roster = Roster(
             data=replace(arrays[0], number=number),
             fitted=arrays[1],
             spans=spans,
             population=index,
             enrolled=len(users) if index else plan.clients,
-            schedule=_schedule(plan, population.width, ends, layouts, mesh.size),
+            schedule=schedule,
             tile_schedule=tiles,
         )
         rosters.append(roster)
+    if plan.on_silos:
+        [scored] = enrol(data, plan.of_users(data.users), mesh, bounds, None, None, None, ())
+        rosters[0] = replace(rosters[0], scored=scored)
     return tuple(rosters)
 
 
@@ -72,6 +86,7 @@ def lists_free_items(plan: Plan) -> bool:
     """Whether the data is so small that a client may hold a list of all the items that can be its negatives."""
     return (
         bool(plan.task.negatives)
+        and not plan.on_silos
         and not (plan.hides_new_items or plan.task.rated or plan.sampler.has_weights)
         and plan.clients * plan.items <= _MOST_LISTED
     )
@@ -81,7 +96,7 @@ def _leaks(plan: Plan) -> bool:
     return plan.config["protocol"] == "published"
 
 
-def _holdings(data: Dataset, plan: Plan, users: np.ndarray, chances: np.ndarray | None, listed: bool) -> ClientData:
+def _holdings(data: Dataset, plan: Plan, users: np.ndarray, listed: bool) -> ClientData:
     """What these users hold, on the host. One more array for each client is one more entry here."""
 
     def of_users(lists: ItemLists, values: np.ndarray, of: str = HISTORY, fill: int = 0) -> Ragged:
@@ -96,8 +111,6 @@ def _holdings(data: Dataset, plan: Plan, users: np.ndarray, chances: np.ndarray 
         events["rating"] = data.ratings_of(data.train)
 
     own: Params = {}
-    if chances is not None:
-        own["chance"] = chances[users].astype(np.float32)
     if _leaks(plan):
         own["avoid"] = of_users(data.touched, data.touched.items, AVOIDED, data.items)
     if listed and lists_free_items(plan):
@@ -133,7 +146,7 @@ def _placement(mesh: Mesh, numbers: np.ndarray, layouts: list[dict[str, np.ndarr
     slots = -(-max(len(layout[HISTORY]) for layout in layouts) // mesh.size)
 
     def dealt(layout: dict[str, np.ndarray], values: np.ndarray, fill: int = 0) -> np.ndarray:
-        in_order = values[np.argsort(layout[HISTORY], kind="stable")].astype(np.int32)
+        in_order = values[np.argsort(layout.get(PAIRS, layout[HISTORY]), kind="stable")].astype(np.int32)
         return np.pad(in_order, (0, slots * mesh.size - len(values)), constant_values=fill).reshape(slots, -1).T
 
     def spans(of: str) -> Spans:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh
 
-from ..arrays import BLOCK, Ragged, Spans, is_ragged
+from ..arrays import BLOCK, MEMBERS, Ragged, Spans, is_ragged
 from ..machine.devices import BY_CLIENT, place
 from .roster import Roster
 
@@ -21,10 +21,11 @@ class Placement:
     mesh: Mesh
     numbers: np.ndarray  # of the client in each slot of each device; -1 is padding
     spans: dict[str, Spans]
+    silo_of: np.ndarray | None = None  # with it, rows for silos' members are in the order of the users' numbers
 
     @classmethod
-    def of(cls, roster: Roster, mesh: Mesh) -> Self:
-        return cls(mesh, *process_allgather((roster.data.number, roster.spans), tiled=True))
+    def of(cls, roster: Roster, mesh: Mesh, silo_of: Any = None) -> Self:
+        return cls(mesh, *process_allgather((roster.data.number, roster.spans, silo_of), tiled=True))
 
     @cached_property
     def slots(self) -> np.ndarray:
@@ -81,7 +82,10 @@ class Placement:
         """The place of each client's rows, counted through all devices."""
         spans = self.spans[of]
         device = self.slots // (len(self.numbers) // self.mesh.size)
-        return ranges((device * spans.blocks + spans.first[self.slots]) * BLOCK, self.sizes(of))
+        rows = ranges((device * spans.blocks + spans.first[self.slots]) * BLOCK, self.sizes(of))
+        if of != MEMBERS or self.silo_of is None:
+            return rows
+        return rows[np.argsort(np.argsort(self.silo_of, kind="stable"))]
 
 
 def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -21,6 +21,8 @@ from ..arrays import (
     AVOIDED,
     BLOCK,
     HISTORY,
+    MEMBERS,
+    PAIRS,
     WORKING_SET,
     Params,
     Spans,
@@ -46,6 +48,7 @@ class Shape(NamedTuple):
     avoided: int  # items that cannot be negatives, if those are not the history
     chunk: int  # clients in one vmap
     room: int  # the most clients on one device
+    members: int = 0  # the most users of a silo. For silos, `longest` counts their users' interactions
 
 
 class TileShape(NamedTuple):
@@ -69,10 +72,20 @@ class Roster:
     enrolled: int = struct.field(pytree_node=False)  # how many clients it has room for
     schedule: tuple[Shape, ...] = struct.field(pytree_node=False)
     tile_schedule: tuple[TileShape, ...] = struct.field(pytree_node=False, default=())  # if it can be tiled
+    scored: "Roster | None" = None  # of the users, if its own clients are silos
 
     @property
     def slots(self) -> int:
         return len(self.data.number)
+
+    @property
+    def users(self) -> "Roster":
+        return self.scored or self
+
+    @property
+    def lengths(self) -> Array:
+        """`[slots]`, what its clients are sorted by."""
+        return self.spans[PAIRS].size if PAIRS in self.spans else self.data.size
 
     @property
     def classes(self) -> list["SizeClass"]:
@@ -109,7 +122,7 @@ class Roster:
 
     def for_slots(self, slots: Array, work: Callable[["SizeClass", Array], Any]) -> Any:
         """`work(size class, slot)` for any few `slots`, in the first size class that holds all. Padding is -1."""
-        longest = take(self.data.size, slots).max(where=slots >= 0, initial=0)
+        longest = take(self.lengths, slots).max(where=slots >= 0, initial=0)
         number = sum(longest > shape.longest for shape in self.schedule[:-1])
         return jax.lax.switch(number, list(_vmapped(self.classes, work).values()), slots)
 
@@ -124,6 +137,11 @@ class SizeClass:
     avoided: int
     chunk: int
     room: int
+    members: int
+
+    @property
+    def history_rows(self) -> int:
+        return self.width if self.members else self.longest
 
     @property
     def no_places(self) -> Array:
@@ -137,7 +155,7 @@ class SizeClass:
         """
         slots = self.roster.slots
         queue = put(jnp.zeros(slots, jnp.int32), jnp.where(chosen, running_total(chosen) - 1, slots), jnp.arange(slots))
-        start, end = ((chosen & (self.roster.data.size <= x)).sum(dtype=jnp.int32) for x in (shorter, self.longest))
+        start, end = ((chosen & (self.roster.lengths <= x)).sum(dtype=jnp.int32) for x in (shorter, self.longest))
 
         def one_chunk(number: Array, carry: Carry) -> Carry:
             turns = start + number * self.chunk + jnp.arange(self.chunk)
@@ -172,7 +190,8 @@ class SizeClass:
         return jax.tree.map(one, tree, values, is_leaf=is_ragged)
 
     def _rows(self, of: str) -> int:
-        return {HISTORY: self.longest, WORKING_SET: self.width, AVOIDED: self.avoided}[of]
+        of_silos = {MEMBERS: self.members, PAIRS: self.longest}
+        return ({HISTORY: self.history_rows, WORKING_SET: self.width, AVOIDED: self.avoided} | of_silos)[of]
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ _STEPS_TO_FETCH_A_ROW = 8  # what drawing, gathering and uploading a row costs, 
 def chunk_clients(width: int, plan: Plan, clients: float, scale: int = 1) -> int:
     """How many of a device's `clients` go in one vmap. A model's layers count as the rows that take as much room."""
     storage = plan.storage
-    rows = _chunk_rows(plan, scale)
+    rows = chunk_rows(plan, scale)
     if plan.config["client.optimizer"] != "sgd" or hidden_bytes(storage):  # more lies beside each row
         rows //= 2
     if storage.messages.keys() != storage.shared.keys():
@@ -65,7 +65,7 @@ def tile_shapes(samples: Sequence[np.ndarray], plan: Plan, devices: int) -> tupl
         )
 
     # A chunk holds whole clients. One far longer history would push every chunk out of the cache.
-    fitting = _LONGEST_IN_CHUNKS * max(_chunk_rows(plan), budgets().chunk_rows) // rows
+    fitting = _LONGEST_IN_CHUNKS * max(chunk_rows(plan), budgets().chunk_rows) // rows
     if longest <= fitting or not (short := sizes[sizes <= fitting]).sum() > fitting * devices:
         return (shape(sizes, longest),)
     return shape(short, int(short.max())), shape(np.concatenate([sizes[sizes > fitting], [longest]]), longest)
@@ -78,7 +78,7 @@ def _takes_tiles(sizes: np.ndarray, plan: Plan) -> bool:
     return (1 + plan.task.negatives) * sizes.sum() <= _MOST_TILE_ROWS * plan.width(sizes).sum()
 
 
-def _chunk_rows(plan: Plan, scale: int = 1) -> int:
+def chunk_rows(plan: Plan, scale: int = 1) -> int:
     return plan.config["engine.chunk_rows"] or scale * budgets().chunk_rows
 
 
@@ -117,7 +117,7 @@ def class_bounds(sizes: np.ndarray, plan: Plan, scale: float = 1, rounds: float 
 def _least_saving(plan: Plan, rounds: float) -> float:
     """The steps on a row that one more class must save in each full round."""
     # A device that takes large chunks would do this much work in the time that it launches a class's kernels.
-    launches = _STEPS_TO_LAUNCH * _chunk_rows(plan)
+    launches = _STEPS_TO_LAUNCH * chunk_rows(plan)
     # A short run is a trial. A long one is repeated with other seeds, which find the program compiled.
     repeats = np.clip(rounds / _ROUNDS_OF_A_TRIAL, 1, _SEEDS)
     passes = repeats * (rounds * plan.config["participation"] + _OTHER_PASSES)

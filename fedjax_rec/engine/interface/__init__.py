@@ -21,4 +21,5 @@ from .population import Population, cohort_size
 from .privacy import NORM, QUANTILES, Privacy
 from .probe import FunctionProbe, Probe, Survey, Values, View
 from .server import Server, Settings, Streams, may_be_on, weight_of
+from .silo import Silo, is_silo, whole_catalogue
 from .upload import Size, Upload

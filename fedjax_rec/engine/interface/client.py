@@ -30,6 +30,9 @@ class Client:
     The client has drawn this round's samples: its training items as positives, and sampled negatives. Their
     distinct items are its working set, and parameters with a row for each item hold those `[rows]` alone.
 
+    A silo is a client too. Its working set is the whole catalogue, its history is that of all its users, and its p is
+    `[users, dim]`. `train` and `loss` score each interaction with its own user's row of p.
+
     Its attributes are read-only, except that `update` may put scalars in `measures`, which land in the history.
 
     Attributes:
@@ -81,11 +84,14 @@ class Client:
         self._declared = method.parameters()
         self._task = task
         self._samples = samples
-        self._loss = task.loss(data, samples, stream.branch(PAIRS))
+        self._loss = self._draw_loss(stream)
         self._stream = stream
         self._arriving = arriving
         self._epochs_so_far = 0
         self.measures: Params = {}
+
+    def _draw_loss(self, stream: Stream) -> Any:
+        return self._task.loss(self.data, self._samples, stream.branch(PAIRS))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "measures" in vars(self) and name not in ("measures", "_epochs_so_far"):
@@ -93,6 +99,16 @@ class Client:
                 f"client.{name} cannot be set. Keep state in a parameter, and scalars in client.measures."
             )
         super().__setattr__(name, value)
+
+    @property
+    def users(self) -> Array | int:
+        """How many users it holds: one, unless it is a silo."""
+        return 1
+
+    @property
+    def touched(self) -> Array:
+        # [rows]: those that it trains.
+        return self.counts > 0 if self.method.whole_table else self.real
 
     @property
     def age(self) -> Array:
@@ -268,6 +284,22 @@ class Client:
             first_epoch = self._epochs_so_far
             self._epochs_so_far += epochs
         self.optimizers.update(optimizers)
+        groups = [[name] for name in optimizers] if in_turn else [list(optimizers)]
+        turns = [(names, self._radii(names)) for names in groups]
+        return params | self._trained(params, optimizers, turns, first_epoch, epochs, score, penalty, sample_penalty)
+
+    def _trained(
+        self,
+        params: Params,
+        optimizers: Optimizers,
+        turns: Sequence[tuple[Sequence[str], Any]],
+        first_epoch: Array | int,
+        epochs: int,
+        score: Score | None,
+        penalty: Callable[[Params], Array] | None,
+        sample_penalty: Score | None,
+    ) -> Params:
+        config = self._config
 
         def objective(x: Params, batch: Array, step: Array) -> Array:
             loss = self._loss(self.scores(x, score, self._dropout(first_epoch, step)), batch)
@@ -278,10 +310,8 @@ class Client:
             return loss
 
         batches = minibatches(self._loss, self._shuffle(first_epoch + jnp.arange(epochs)), config["client.batch_size"])
-        groups = [[name] for name in optimizers] if in_turn else [list(optimizers)]
-        turns = [(names, self._radii(names)) for names in groups]
         static = config["engine.static_loops"]
-        return params | descend(objective, params, optimizers, turns, batches, self._tables(params), self.tile, static)
+        return descend(objective, params, optimizers, turns, batches, self._tables(params), self.tile, static)
 
     def outer(self, column: Array, vector: Array) -> Array:
         """The `[rows, dim]` product of `[rows]` and `[dim]`. To upload one, `fr.Outer` is faster."""

@@ -8,7 +8,7 @@ import scipy
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.key import Keys
+from fedjax_rec.key import FromData, Keys
 
 from ..arrays import Params, factored, only
 from ..keys import COPIES, OPTIMIZER, SAM, SERVER_STEP, STEPS, VECTORS, WEIGHING
@@ -21,6 +21,22 @@ from .parts import Aggregator
 from .server import Settings, server_optimizer
 
 AFFINE: set[Any] = set()
+# A silo takes an epoch of Adam, and the server averages. A step moves the whole table, so the batch grows with that.
+ON_SILOS = {
+    "rounds": 30,
+    "eval.every": 2,
+    "client.optimizer": "adam",
+    "client.lr": 0.02,
+    "client.epochs": 1,
+    "client.batch_size": FromData(256, lambda sizes: max(256, sizes.items // 4)),
+    "model.lr_scale": 1.0,
+    "private.lr_scale": 1.0,
+    "private.weight_decay": 0.01,
+    "private.epochs": 1,
+    "server.optimizer": "sgd",
+    "server.lr": 1.0,
+    "server.weight_decay": 0.0,
+}
 
 
 class Method:
@@ -37,6 +53,8 @@ class Method:
         task: what a client trains on: `fr.tasks.Implicit`, `Star`, `NextItem` or `Ratings`.
         presets: values of keys, by the preset's name.
         mechanism_presets: changes to a preset under another `privacy.mechanism`, by the mechanism and then the preset.
+        silo_presets: changes to a preset on data with silos, by the preset. A key that it does not take is left out.
+        against_silos: why it cannot run on silos, if it cannot.
         space: what `fr.tune` searches by default, if not the learning rates and decays.
         uploads: whether clients upload anything.
         federated: False for a centralised reference, which has no traffic and no ε.
@@ -72,6 +90,8 @@ class Method:
     task: ClassVar[type[Task]] = Implicit
     presets: ClassVar[dict[str, dict[str, Any]]] = {"tuned": {}}
     mechanism_presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
+    silo_presets: ClassVar[dict[str, dict[str, Any]]] = {"tuned": ON_SILOS}
+    against_silos: ClassVar[str] = ""
     space: ClassVar[dict[str, Any]] = {}
     uploads: ClassVar[bool] = True
     federated: ClassVar[bool] = True

@@ -8,11 +8,11 @@ from ..arrays import Stream, added_up, permute
 from .negatives import Samples
 
 SHUFFLE_ROUNDS = 12
-_LOWEST = -1e30  # a score that counts for nothing
+LOWEST = -1e30  # a score that counts for nothing
 
 # JAX differentiates softplus through a logarithm and two exponentials; the sigmoid needs one exponential.
-_softplus = jax.custom_jvp(jax.nn.softplus)
-_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+softplus = jax.custom_jvp(jax.nn.softplus)
+softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
 class Loss:
@@ -41,7 +41,7 @@ class CrossEntropy(Loss):
         self.everything = samples.counts
 
     def __call__(self, scores: Array, batch: Array) -> Array:
-        return added_up(batch * self._importance * (_softplus(scores) - self._labels * scores))
+        return added_up(batch * self._importance * (softplus(scores) - self._labels * scores))
 
 
 class Pairwise(Loss):
@@ -57,7 +57,7 @@ class Pairwise(Loss):
         self.everything = real.astype(jnp.float32)
 
     def __call__(self, scores: Array, batch: Array) -> Array:
-        return batch @ _softplus(scores[self._negative] - scores[self._positive])
+        return batch @ softplus(scores[self._negative] - scores[self._positive])
 
 
 class Softmax(Loss):
@@ -76,11 +76,11 @@ class Softmax(Loss):
         self.entry = jnp.where(places < samples.positives, places, len(samples.ids))
 
     def __call__(self, scores: Array, batch: Array) -> Array:
-        weighed = jnp.where(self._drawn, scores + self._log_shares, _LOWEST)
+        weighed = jnp.where(self._drawn, scores + self._log_shares, LOWEST)
         top = self._tile.max(weighed.max())
         against = top + jnp.log(self._tile.total(added_up(jnp.exp(weighed - top))))
         first = slice(len(self.entry))  # the positives lie within these rows
-        return added_up(batch[first] * _softplus(against - scores[first]))
+        return added_up(batch[first] * softplus(against - scores[first]))
 
 
 LOSSES = {"bce": CrossEntropy, "bpr": Pairwise, "softmax": Softmax}

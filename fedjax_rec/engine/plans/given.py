@@ -17,6 +17,7 @@ from ..arrays import FeatureTable, Params, take
 
 ITEM_FEATURES, USER_FEATURES, NEW_ITEMS = GIVEN = "item_features", "user_features", "new_items"
 SALT = "salt"
+SILO_OF, OF_SILOS = "silo of each user", "parameters of each silo"
 
 
 def given_of(names: set[str], data: Dataset, trained_on: Dataset | None = None) -> Params:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fedjax_rec.data import Dataset
 from fedjax_rec.errors import InputError
 
 from ..arrays import Params, only, without
@@ -30,6 +31,9 @@ from ..interface.server import server_optimizer
 from ..local.tasks import Task
 from .given import ITEM_FEATURES, NEW_ITEMS, USER_FEATURES
 from .storage import Storage
+
+# What a plan's clients are. Members are the users of silos, each alone with their silo's parameters, to be scored.
+USERS, SILOS, SILO_MEMBERS = "users", "silos", "members of silos"
 
 
 class Makers(NamedTuple):
@@ -59,6 +63,7 @@ class Plan:
     numbers: Mapping[str, Any] = field(compare=False)  # the values of the traced keys
     given: Params = field(compare=False, default_factory=dict)  # inside a program, those that it `reads`
     own_noise: bool = False  # whether each client draws its own noise, and so uploads a row for every item
+    clients_are: str = USERS
 
     def at(self, hyper: Mapping[str, Any], round: Array | int = 0, given: Params | None = None) -> Self:
         """The plan with these numbers, and with each schedule's value in that round."""
@@ -111,6 +116,21 @@ class Plan:
         return [self.aggregator, self.cohort, self.sampler]
 
     @property
+    def on_silos(self) -> bool:
+        return self.clients_are == SILOS
+
+    def clients_of(self, data: Dataset) -> Dataset:
+        """The data with a client in the place of each user."""
+        return data.as_clients if self.on_silos else data
+
+    def of_users(self, users: int) -> Self:
+        """The plan by which so many users are scored."""
+        if not self.on_silos:
+            return self
+        makers = self.makers._replace(transforms=(), populations=self.makers.populations[:1])
+        return replace(self, makers=makers, clients=users, clients_are=SILO_MEMBERS, old_tables=0, probed=False)
+
+    @property
     def keeps_copies(self) -> bool:
         """Whether each client's trained copy of the shared parameters is stored."""
         return self.probed or self.old_tables > 0
@@ -118,7 +138,13 @@ class Plan:
     @cached_property
     def storage(self) -> Storage:
         return Storage(
-            self.method, self.transforms, self.populations, self.cohort, self._on_server, self.privacy.precedes
+            self.method,
+            self.transforms,
+            self.populations,
+            self.cohort,
+            self._on_server,
+            self.privacy.precedes,
+            self.clients_are == SILO_MEMBERS,
         )
 
     @cached_property
@@ -128,6 +154,7 @@ class Plan:
         owners = self.method, self.task, *self._on_server, *self.transforms
         return (
             config.get("engine.tile") != 0
+            and not self.on_silos
             and all(map(runs_on_tiles, owners))
             and not (self.method.whole_table or overrides(self.method, "extra_rows") or self.own_noise)
             # Only whole batches of uniform negatives that avoid the history are drawn in tiles.
@@ -173,7 +200,8 @@ class Plan:
 
     def width(self, longest: Any) -> Any:
         """The rows of a working set, for histories of up to this length."""
-        return np.full_like(longest, self.items) if self.method.whole_table else self.task.width(longest)
+        whole = self.method.whole_table or self.on_silos
+        return np.full_like(longest, self.items) if whole else self.task.width(longest)
 
     def load(self, longest: Any) -> Any:
         """What a client costs in a size class with that longest history, in rows."""

@@ -127,11 +127,14 @@ class Storage(dict[str, Any]):
         cohort: Cohort | None = None,
         others: Sequence[Part] = (),
         after_noise: Callable[[Part], bool] = lambda part: False,
+        in_silos: bool = False,
     ) -> None:
         kinds = _kinds(method, method.parameters())
         super().__init__({name: kind for name, kind in kinds.items() if not kind.declared.given})
         self.given = {name: kind.declared.given for name, kind in kinds.items() if kind.declared.given}
-        self.own = list(self)  # the method's
+        # A user in a silo holds p alone, and is lent the silo's other parameters.
+        self.of_silo = [name for name, kind in self.items() if in_silos and not kind.shared and name != "p"]
+        self.own = [name for name in self if name not in self.of_silo]  # the method's
         messages = method.messages()
         self.messages = _kinds(method, messages, shared=True)
 
@@ -147,7 +150,7 @@ class Storage(dict[str, Any]):
         self.derived = [name for name in common if name not in self.shared]
         self.unsent = {*self.given, *(name for name, kind in common.items() if not kind.declared.sent)}
         self.records = {name: kind for name, kind in self.items() if kind.per_client}
-        self.private = {name: kind for name, kind in self.items() if not kind.shared}
+        self.private = {name: kind for name, kind in self.items() if not (kind.shared or name in self.of_silo)}
         self.tables = [name for name, kind in common.items() if kind.by_item and name not in self.unsent]
         self.sent_tables = tuple(name for name, kind in self.messages.items() if kind.by_item)
         self.report = self._report(cohort, method) if cohort else {}  # the shapes of what the cohort's rule hears

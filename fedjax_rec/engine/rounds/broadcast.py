@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import Params, for_each, only
+from ..arrays import Params, for_each, only, take
 from ..interface import Part, Server, Settings
-from ..plans.given import for_client
+from ..plans.given import OF_SILOS, SILO_OF, for_client
 from ..plans.plan import Plan
 
 
@@ -23,7 +23,11 @@ class Broadcast:
         plan = self._plan
         received = plan.method.download(self._rows(user, ids), plan.storage.rows_of(self._records, ids, user))
         given = {name: for_client(source, plan.given[source], user, ids) for name, source in plan.storage.given.items()}
-        return received | given
+        return received | given | self._of_silo(user, ids)
+
+    def _of_silo(self, user: Array, ids: Array | None) -> Params:
+        given = self._plan.given
+        return self._plan.storage.rows_of(given[OF_SILOS], ids, take(given[SILO_OF], user)) if OF_SILOS in given else {}
 
     def _rows(self, user: Array, ids: Array | None) -> Params:
         return self._plan.storage.rows_of(self.sent, ids)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import Params, add_rows, call, take
+from ..arrays import Params, add_rows, call, over_chunk, take
 from ..batching.roster import Group, Roster, first_slots, slot_of
 from ..machine.devices import AXIS
 from .clients import Sent, Start, start_chunk
@@ -48,7 +48,7 @@ def _sum_over_roster(
     streams = round.server.streams.clients.fold(roster.data.number)
 
     def run(group: Group, private: Params, places: Any) -> Sent:
-        return jax.vmap(client_half)(start_chunk(round, group, private, places, take(streams, slot_of(places))))
+        return over_chunk(client_half, start_chunk(round, group, private, places, take(streams, slot_of(places))))
 
     def one_chunk(group: Group, places: Any, carry: tuple[ClientState, Any, Any]) -> tuple[ClientState, Any, Any]:
         own, total, sums = carry

@@ -115,7 +115,7 @@ def _transformed(chain: list[UploadTransform], values: Params, stored: Params, c
     upload = Upload(
         values=values | tables,
         ids=client.ids,
-        touched=client.counts > 0 if client.method.whole_table else client.real,
+        touched=client.touched,
         weight=client.weight,
         user=client.user,
         side={},

@@ -11,7 +11,7 @@ from jax import Array
 
 from ..arrays import Params, dense
 from ..batching.roster import Roster
-from ..interface import Client, Upload
+from ..interface import Client, Upload, is_silo
 from ..local.negatives import Samples
 from ..machine.devices import AXIS
 from ..machine.hardware import exact_products
@@ -86,6 +86,8 @@ def inspect(plan: Plan, state: State, starts: Start, population: Array, user: in
 def _unpadded(plan: Plan, start: Start) -> Start:
     data = start.data
     samples = start.samples
+    if is_silo(data):
+        return start
     real = samples.ids < plan.items
     rows = np.flatnonzero(real)
     places = np.concatenate([np.cumsum(real) - 1, [len(rows)]])  # each row's new number, and then padding's

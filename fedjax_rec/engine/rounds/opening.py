@@ -14,7 +14,19 @@ from fedjax_rec.errors import InputError
 
 from ..arrays import Params, Stream, put, resized, take
 from ..batching.roster import Group, Roster, SizeClass, slot_of
-from ..interface import SAMPLES, Client, Part, Privacy, Server, Settings, cohort_size, weight_of
+from ..interface import (
+    SAMPLES,
+    Client,
+    Part,
+    Privacy,
+    Server,
+    Settings,
+    Silo,
+    cohort_size,
+    is_silo,
+    weight_of,
+    whole_catalogue,
+)
 from ..local.negatives import Samples, Urn, with_extra_rows, with_other_rows
 from ..local.tasks import ClientData
 from ..local.tile_samples import draw_tiles
@@ -83,12 +95,16 @@ class Round:
     def client(self, data: ClientData, samples: Samples, stream: Stream | None = None, arriving: Any = None) -> Client:
         """Every `Client` is made here. `stream` is its own, if that is already at hand."""
         stream = stream or self.server.streams.clients.fold(data.number)
-        return Client(self.method, self.plan.task, self.server, data, samples, stream, arriving)
+        return (Silo if is_silo(data) else Client)(
+            self.method, self.plan.task, self.server, data, samples, stream, arriving
+        )
 
     def samples(self, group: SizeClass, data: ClientData, stream: Stream, state: Params | None = None) -> Samples:
         """One client's samples and working set. `state` is what its population keeps on it."""
         if (population := self.populations[group.roster.population]).width:
             return population.samples(data, state)
+        if is_silo(data):
+            return whole_catalogue(data, self.plan.items)
         samples = self.plan.task.draw(data, stream.branch(SAMPLES), group.width, self._urn)
         if self.method.whole_table:
             return with_other_rows(samples)

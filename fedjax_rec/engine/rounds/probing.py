@@ -24,7 +24,7 @@ _COLUMNS = ("round", "user", "history")  # that the clients' table begins with
 
 def first_memory(probe: Probe, roster: Roster) -> Params:
     """A probe's memory on all clients. An array with a row for each item of the history is stored `Ragged`."""
-    longest = roster.schedule[-1].longest
+    longest = roster.classes[-1].history_rows
 
     def stored(x: Array, longer: Array) -> Any:
         if x.shape[:1] != longer.shape[:1] and x.shape[1:] == longer.shape[1:]:

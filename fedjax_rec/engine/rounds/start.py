@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..arrays import BLOCK, HISTORY, WORKING_SET, Params, Ragged, Spans, dense, for_each
+from ..arrays import BLOCK, HISTORY, MEMBERS, WORKING_SET, Params, Ragged, Spans, dense, for_each
 from ..batching.roster import Roster, Shape, SizeClass
-from ..interface import Probe
+from ..interface import Probe, is_silo
 from ..local.tasks import ClientData
 from ..plans.given import stand_ins
 from ..plans.plan import Plan
@@ -33,6 +33,10 @@ def initial_state(plan: Plan, rosters: Sequence[Roster], seed: Array, given: Par
     shared |= {name: for_each(plan.clients, shared[name]) for name in storage.records}
 
     def private(kind: Stored, roster: Roster) -> Any:
+        if kind.name == "p" and is_silo(roster.data):
+            users = roster.data.own["members"].user.blocks
+            streams = for_each(len(users), for_each(BLOCK, stream)) if kind.declared.common else stream.fold(users)
+            return Ragged(jax.vmap(jax.vmap(partial(kind.draw, items=plan.items)))(streams), MEMBERS)
         if not (kind.by_item or kind.declared.copy_of or kind.declared.common):
             return jax.vmap(partial(kind.draw, items=plan.items))(stream.fold(roster.data.number))
         value = kind.first(stream, plan.items, given)

@@ -26,6 +26,7 @@ def is_affine(plan: Plan) -> bool:
         and is_dot(getattr(method, "model", plan.model))
         and plan.config["eval.table"] == "server"
         and tables == set(plan.storage.tables)
+        and not any(plan.storage[name].by_item for name in plan.storage.of_silo)
     )
 
 

@@ -13,6 +13,7 @@ from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
 from fedjax_rec.data.sources.synthetic import history_lengths
 from fedjax_rec.engine import (
+    Plan,
     bytes_of,
     chunk_clients,
     class_bounds,
@@ -32,12 +33,16 @@ from fedjax_rec.engine.rounds.start import state_shapes
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import KeyValues
 
+from .refusals import check_silos
+
 _PROGRAM = 0.7e9  # Python, JAX and the compiler
 _PROGRAM_A_CLASS = 0.16e9
 _HOST_BYTES_A_PAIR = 75  # at the peak of the split
 _GENERATOR_BYTES_AN_ITEM = 700
 _MEAN_HISTORY = 20
 _COPIES_IN_A_FIT = 3
+_BYTES_A_SILO_SAMPLE = 30
+_COPIES_OF_A_VECTOR = 8
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,14 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     storage = plan.storage
     clients = plan.clients
     items = plan.items
-    sizes = data.train.sizes if data else history_lengths(clients, items, config["data.seed"])
-    scale = clients / len(sizes) * (1 + config.values.get("attack.share", 0))
+    users = data.users if data else config["data.clients"]
+    sizes = data.train.sizes if data else history_lengths(users, items, config["data.seed"])
+    fakes = 1 + config.values.get("attack.share", 0)
+    pairs = float((sizes + 2).mean()) * users * fakes
+    of_silos = _beside_silos(plan, data, users, pairs) if plan.on_silos else 0
+    if plan.on_silos:
+        sizes = data.as_clients.train.sizes if data else np.array([min(int(pairs / clients), items)])
+    scale = clients / len(sizes) * fakes
     bounds = np.array(class_bounds(sizes, plan, scale, config["rounds"]))
     padded = bounds[np.searchsorted(bounds, sizes)]
     widths = plan.width(padded)
@@ -100,9 +111,8 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
         samples = int(bounds[-1]) * (1 + plan.task.negatives) + batch
         scratch += 8.0 * max(block, 2 * samples) * config["client.epochs"]
 
-    evaluated = min(config["eval.users"] or clients, clients)
+    evaluated = min(config["eval.users"] or users, users)
     candidates = 2 * evaluated * config["data.candidates"] * np.min_scalar_type(items).itemsize
-    pairs = float((sizes + 2).sum()) * scale
     lists = 4 * 1.2 * pairs * (1 + (config["protocol"] == "published") + plan.task.ordered + plan.task.rated)
     if lists_free_items(plan) and not tiles:
         lists += clients * items * np.min_scalar_type(items).itemsize
@@ -115,7 +125,7 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     if config["rounds"] > config["eval.every"] or runs > 1:  # the best round's state is kept too
         sharded += nbytes(without_probes(state, plan).populations)
     given = nbytes(given_of(plan.reads, data)) if data else 0
-    device = (runs * sharded + lists + candidates) / devices + given + runs * (2 * replicated + scratch)
+    device = (runs * (sharded + of_silos) + lists + candidates) / devices + given + runs * (2 * replicated + scratch)
     limit = config["memory.gb"] * 1e9
     saving = saved * (sharded + 2 * replicated)
     program = _PROGRAM + _PROGRAM_A_CLASS * len(tiles or bounds)
@@ -126,8 +136,19 @@ def estimate(config: Config, data: Dataset | None, runs: int = 1, saved: bool = 
     return Footprint(program + max(running, _HOST_BYTES_A_PAIR * pairs), 0, limit)
 
 
+def _beside_silos(plan: Plan, data: Dataset | None, users: int, pairs: float) -> float:
+    """What silos need beyond a client that trains a whole table: their users' vectors, and their samples."""
+    largest = pairs / plan.clients
+    if data and data.silo_of is not None:
+        largest = np.bincount(data.silo_of, data.train.sizes).max()
+    samples = largest * (1 + plan.task.negatives) * (plan.config["devices"] or jax.device_count())
+    vectors = users * bytes_of(only(["p"], plan.storage), plan.items)
+    return 8 * pairs + _BYTES_A_SILO_SAMPLE * samples + _COPIES_OF_A_VECTOR * vectors
+
+
 def check_memory(config: Config, data: Dataset | None, saved: bool = False, extra: float = 0) -> None:
     """`extra` is the bytes that the caller needs on the host beside the run."""
+    check_silos(config, config.bind(data))
     config.bind(data).check_data()
     config.bind(data).storage.check(config.method.name)  # the estimate needs each parameter's shape
 
@@ -166,7 +187,8 @@ def _remedies(config: Config, fits: Callable[[Mapping[str, Any]], bool]) -> Iter
     if not changes and fits(lighter):
         changes = [{key: value for key, value in lighter.items() if not fits(lighter | {key: config[key]})} or lighter]
     for key, least in (("model.dim", 4), ("data.clients", 100), ("data.items", 100)):
-        if key in config.values and fits({key: least}):
+        least = max(least, config.values.get("data.silos", 0)) if key == "data.clients" else least
+        if key in config.values and config[key] > least and fits({key: least}):
             ladder = [step * 10**power for power in range(9, -1, -1) for step in (8, 4, 2, 1)]
             changes.append({key: next(x for x in ladder if x < config[key] and fits({key: x}))})
     if config.parts.aggregator.keeps_uploads:

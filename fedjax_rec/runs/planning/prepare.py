@@ -16,6 +16,7 @@ from fedjax_rec.data import (
     Dataset,
     follows_from_keys,
     open_source,
+    with_dealt_silos,
     with_features,
 )
 from fedjax_rec.data.sources.opening import sampled
@@ -119,10 +120,13 @@ def open_data(config: KeyValues, source: DataSource) -> Dataset:
     if isinstance(source, Dataset):
         own = resolve_data(dict(source.config))
         asked = data_part(config)
-        if own == asked or not (source.config or asked.keys() & OF_FEATURES.keys()):
+        if own == asked or not (source.config or asked.keys() & {*OF_FEATURES, "data.silos"}):
             return source
         if "data.clients" not in own and own | only(["data.clients"], asked) == asked:
             return sampled(source, asked["data.clients"])
+        dealing = "data.silos", "data.silo_alpha"
+        if without(dealing, own) == without(dealing, asked) and "data.silo_column" not in own:
+            return with_dealt_silos(source, asked)
         of_features = {*OF_FEATURES, *([] if "data.encoding" in own else ["data.encoding"])}
         if without(of_features, own) == without(of_features, asked):
             return with_features(source, asked)

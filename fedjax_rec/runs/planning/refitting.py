@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from fedjax_rec.aggregators.mean import Mean
@@ -18,30 +19,41 @@ from fedjax_rec.cohorts import Uniform
 from fedjax_rec.data import Dataset, with_validation
 from fedjax_rec.engine import (
     BY_CLIENT,
+    EVERYWHERE,
+    Client,
     ClientState,
+    Method,
     Params,
     Plan,
+    Population,
     Sampler,
     Simulator,
     State,
+    Storage,
     add_rows,
     class_bounds,
     compile_ahead,
     jit_by_work,
     leading,
     only,
+    place,
     row_bytes,
+    shapes_of,
     state_to_come,
     without,
 )
 from fedjax_rec.engine.arrays import is_ragged, not_finite
 from fedjax_rec.engine.batching.roster import Roster
+from fedjax_rec.engine.plans.given import OF_SILOS
 from fedjax_rec.engine.rounds.local_copies import OldTables
+from fedjax_rec.engine.simulator import silo_parameters
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.evaluation.metrics import Ranks
 
 _ROUNDS = 50
+_MEMBER_STEPS = 4
+_MEMBER_RATE = 0.02
 # With the server still, nothing that happens between it and a client matters.
 ALONE = {"participation": 1.0, "devices": 0, "network.dropout": 0.0, "network.delay": 0}
 
@@ -50,6 +62,8 @@ def clients_alone(
     plan: Plan, data: Dataset, trained_on: Dataset, bounds: Sequence[int] = (), members: np.ndarray | None = None
 ) -> Simulator:
     """A simulator of the users of `data`, or of its `members`, for a run of `plan` that was `trained_on` other data."""
+    if plan.on_silos:
+        plan = _vectors_alone(plan.of_users(data.users))
     makers = plan.makers
     dropped = ["clients", "privacy.noise"] if plan.own_noise else ["clients"]
     alone = replace(
@@ -68,6 +82,34 @@ def clients_alone(
     )
     bounds = bounds or class_bounds(data.train.sizes, alone, rounds=_ROUNDS if _learns(alone) else 1)
     return Simulator.create(alone, data, bounds, members=members, trained_on=trained_on)
+
+
+def _vectors_alone(plan: Plan) -> Plan:
+    compiled = dict(plan.compiled) | {"client.batch_size": 0}
+    return replace(plan, makers=plan.makers._replace(populations=(_Member,)), compiled=tuple(compiled.items()))
+
+
+class _Member(Population):
+    """A user of a silo, who learns p while the silo's parameters stand still. A silo's rates suit only its batches."""
+
+    measured = False
+
+    def train(self, method: Method, params: Params, state: Params, client: Client) -> tuple[Params, Params, Params]:
+        decay = self.config.get("private.weight_decay", 0.0)
+        optimizer = optax.chain(optax.add_decayed_weights(decay), optax.adam(_MEMBER_RATE))
+        local = client.train({"p": params["p"]}, {"p": optimizer}, _MEMBER_STEPS, lambda x: method.score(params | x))
+        nothing = optax.tree.zeros_like(shapes_of(Storage(method).messages, len(client.ids)))
+        return params | local, nothing, state
+
+
+def in_their_silos(alone: Simulator, sim: Simulator, state: State) -> Simulator:
+    """`alone`, whose users are lent the parameters that their silos have in a run's `state`, if it has silos."""
+    return with_silos(alone, jax.device_get(silo_parameters(sim, state))) if sim.plan.on_silos else alone
+
+
+def with_silos(alone: Simulator, params: Params) -> Simulator:
+    placed = jax.tree.map(lambda x: place(np.asarray(x), alone.mesh, EVERYWHERE), params)
+    return replace(alone, given=alone.given | {OF_SILOS: placed})
 
 
 def refitted(
@@ -151,7 +193,7 @@ class Context:
         """Those clients, fitted to the server of a run's `state`. The last answer is remembered."""
         if not (self._last and self._last[0] is sim and self._last[1] is state):
             numbers = {name: sim.hyper[name] for name in self.sim.hyper if name not in ALONE}
-            ours = replace(self.sim, hyper=self.sim.placed(numbers))
+            ours = in_their_silos(replace(self.sim, hyper=self.sim.placed(numbers)), sim, state)
             rng = jax.random.wrap_key_data(jax.device_get(state.seed), impl="threefry2x32")
             self._last = sim, state, (ours, refitted(ours, state.shared, state.kept, rng))
         return self._last[2]

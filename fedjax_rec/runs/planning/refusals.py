@@ -8,7 +8,7 @@ from fedjax_rec.attacks.attack import fakes_in
 from fedjax_rec.config import AUDIT_KEYS, OF_FEDERATION, Config
 from fedjax_rec.data import Dataset, check_ordered
 from fedjax_rec.data.candidates import new_pool
-from fedjax_rec.engine import Plan, bytes_of, cohort_size, first_step
+from fedjax_rec.engine import Implicit, Plan, bytes_of, cohort_size, first_step, overrides
 from fedjax_rec.errors import InputError
 from fedjax_rec.storage import log
 
@@ -21,6 +21,7 @@ def check_new_run(config: Config, data: Dataset | None) -> None:
     if "init" in config.values and not config.start:
         raise InputError("init applies to a single run: to `run` and `skew`.")
     _check_centralised(config)
+    check_silos(config, plan)
     plan.check()
     if plan.task.ordered and (data or "data.follow" not in config.values):
         check_ordered(data, config["method"])
@@ -35,6 +36,37 @@ def check_new_run(config: Config, data: Dataset | None) -> None:
         _check_new_items(config, data)
     if config["data.split"] == "none":
         _check_needs_no_validation(config)
+
+
+def check_silos(config: Config, plan: Plan) -> None:
+    if not plan.on_silos:
+        return
+    if reason := plan.method.against_silos or _against_silos(plan):
+        raise InputError(f"{config['method']} cannot run on silos: {reason}.")
+    for key, needed in (("protocol", "strict"), ("client.sampler", "uniform")):
+        if config.values.get(key, needed) != needed:
+            raise InputError(f"Silos draw only uniform negatives that avoid the training items. Set {key}={needed}.")
+    if plan.hides_new_items:
+        raise InputError("Silos draw negatives from the whole catalogue, so they cannot take data.split=new-items.")
+    if "p" in plan.storage.report:
+        raise InputError(f"{plan.cohort.name} asks each client for its vector p, and a silo has one for each user.")
+
+
+def _against_silos(plan: Plan) -> str | None:
+    storage = plan.storage
+    if plan.task.rated:
+        return "silos train on interactions, and not on ratings"
+    if not (plan.task.ordered or type(plan.task) is Implicit):
+        return "its client makes one user's vector from that user's whole history"
+    if storage.given:
+        return "it reads features, which silos do not hold"
+    if storage.records or overrides(plan.method, "download"):
+        return "its server keeps parameters for each single user"
+    for hook in ("personalise", "fit", "extra_rows"):
+        if overrides(plan.method, hook):
+            return f"its {hook} works on one user's history"
+    has_vector = "p" in storage.private and not storage["p"].by_item and len(storage["p"].unit) == 1
+    return None if has_vector or plan.task.ordered else "it has no private vector p, of which each user would get one"
 
 
 def check_no_audit(config: Config) -> None:

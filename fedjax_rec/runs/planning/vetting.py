@@ -96,7 +96,7 @@ def outcome(
         state, metrics = advance(sim, states[-1], sim.hyper)
         states.append(state)
     storage = sim.plan.storage
-    sizes = data.train.sizes
+    sizes = sim.plan.clients_of(data).train.sizes
 
     def parameters(state: Any) -> Params:
         found = jax.device_get(state.shared) | sim.private(state)

@@ -43,7 +43,8 @@ class Divergence:
 def describe_divergence(found: Divergence | None, round: int, config: Config, data: Dataset) -> str:
     if found is None:
         return f"Diverged in round {round}: a number is not finite. A single run with these keys names the cause."
-    whom = "a fake client" if found.user is None else f"user {found.user!r}"
+    kind = "silo" if config.bind(data).on_silos else "user"
+    whom = "a fake client" if found.user is None else f"{kind} {found.user!r}"
     if found.clients > 1:
         whom += f" (and of {found.clients - 1:,} more)"
     cause = f"Diverged in round {found.round}: {_STAGES[found.stage].format(parameter=found.parameter, whom=whom)}."

@@ -27,12 +27,13 @@ from fedjax_rec.engine import (
     state_to_come,
 )
 from fedjax_rec.engine.arrays import for_each
+from fedjax_rec.engine.rounds.state import first_stream
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
 from fedjax_rec.evaluation.evaluator import Evaluator
 from fedjax_rec.key import Key
 
-from ..planning.refitting import clients_alone, refitted
+from ..planning.refitting import clients_alone, in_their_silos, refitted, with_silos
 
 
 @dataclass(frozen=True)
@@ -91,15 +92,26 @@ class Recommender:
 
     def scores_of_newcomers(self, newcomers: Dataset) -> jax.Array:
         """`[users, items]`, for the users of another data set, who learn from its training part."""
-        newcomers = replace(newcomers, item_ids=self._whole.item_ids)
+        newcomers = replace(newcomers, item_ids=self._whole.item_ids, silo_of=None, silo_ids=None)
         sim = clients_alone(self._plan, newcomers, self.data, _size_class_for(newcomers.train.sizes.max()))
         storage = sim.plan.storage
+        if self._plan.on_silos:
+            sim = self._in_a_new_silo(sim)
         # What the server would hold for a newcomer starts as the parameter that it is a copy of.
         sources = {name: kind.declared.copy_of for name, kind in storage.records.items() if kind.declared.copy_of}
         records = {name: for_each(newcomers.users, self.state.shared[source]) for name, source in sources.items()}
         users = np.arange(newcomers.users)
         state = self._fitted(sim, only(storage.shared, self.state.shared) | records, users)
         return _scorer(sim, users)(sim, state, users)
+
+    def _in_a_new_silo(self, sim: Simulator) -> Simulator:
+        """Someone new is in no silo, so they get the parameters with which a silo would start."""
+        if not self.config.method.uploads:
+            raise InputError(f"The silos of {self.config['method']} share nothing, and someone new is in none of them.")
+        storage = sim.plan.storage
+        stream = first_stream(jax.device_get(self.state.seed))
+        first = {name: storage[name].first(stream, sim.items, self.state.shared) for name in storage.of_silo}
+        return with_silos(sim, for_each(1, first))
 
     def _own_ratings(self, items: Iterable[object], ids: list[str]) -> np.ndarray:
         if not isinstance(items, Mapping):
@@ -138,7 +150,7 @@ class Recommender:
     def _refitted(self, members: np.ndarray | None) -> tuple[Simulator, State]:
         """Those users or all, after they have trained on their whole histories."""
         bounds = [] if members is None else _size_class_for(self._whole.train.sizes[members].max())
-        sim = clients_alone(self._plan, self._whole, self.data, bounds, members)
+        sim = in_their_silos(clients_alone(self._plan, self._whole, self.data, bounds, members), self.sim, self.state)
         return sim, self._fitted(sim, self.state.shared, members)
 
     def _fitted(self, sim: Simulator, shared: Params, users: np.ndarray | None) -> State:

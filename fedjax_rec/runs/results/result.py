@@ -113,8 +113,15 @@ class Result(Report):
 
     @cached_property
     def clients(self) -> pd.DataFrame:
-        """A row for each client and measured round: `round`, `user`, its `history`'s length, and the probes' values."""
-        return self.by_client.table(self.data)
+        """A row for each client and measured round: `round`, `user`, its `history`'s length, and the probes' values.
+
+        With silos, `user` has a silo's id, and its history has each of its users' items once.
+        """
+        return self.by_client.table(self._clients)
+
+    @property
+    def _clients(self) -> Dataset:
+        return self.sim.plan.clients_of(self.data)
 
     @property
     def exact(self) -> bool:
@@ -199,6 +206,25 @@ class Result(Report):
         found = feature_groups(self.traits, column, groups, bounds)
         return group_table([ranks], self.config["eval.k"], metric or next(iter(self.test)), found)
 
+    def by_silo(self) -> pd.DataFrame:
+        """A row for each silo, with the number of its tested `users` and their mean of each test metric."""
+        if self.data.silo_of is None:
+            raise InputError("This run's data has no silos. Set data.silos or data.silo_column.")
+        by_user = pd.DataFrame(self._tested().per_user(self.config["eval.k"]))
+        silos = by_user.groupby(self.data.silo_of[self._evaluated])
+        table = silos.size().to_frame("users").join(silos.mean())
+        table.insert(0, "silo", self.data.as_clients.user_ids[table.index])
+        return table.reset_index(drop=True)
+
+    def _worst_silo(self) -> str:
+        table = self.by_silo()
+        metric = self.resolved.selection if self.resolved.selection in table else table.columns[2]
+        worst = table.loc[table[metric].idxmin()]
+        return (
+            f"Over the {len(table):,} silos, {metric} has a mean of {table[metric].mean():.4f}. The worst is silo "
+            f"{worst['silo']!r}, with {worst[metric]:.4f} over its {worst['users']:,} users."
+        )
+
     def _tested(self) -> Ranks:
         if not self.data.has_held_out:
             raise InputError(NOTHING_HELD_OUT)
@@ -245,7 +271,8 @@ class Result(Report):
         tested = "test" if len(self._evaluated) == users else f"test of {len(self._evaluated):,} users"
         end = f"{tested} at round {self.best_round} of {self.config['rounds']}" if self.test_ranks else "no test"
         end = end if self.status == "ok" else f"{self.status}; {end}"
-        return f"{name} on {users:,} users and {data.items:,} items: {end}"
+        silos = "" if self._clients is data else f" in {self._clients.users:,} silo{'s' * (self._clients.users > 1)}"
+        return f"{name} on {users:,} users{silos} and {data.items:,} items: {end}"
 
     def table(self) -> pd.DataFrame:
         """The test metrics beside the baselines', as text."""
@@ -288,6 +315,8 @@ class Result(Report):
         of_setting = partial(Note, "setting")
         if self._forgotten:
             yield of_setting(self._forgetting())
+        if self._clients is not data and self._clients.users > 1 and self.test_ranks:
+            yield Note("run", self._worst_silo())
         if not data.has_held_out and (unchosen := self._left_at_defaults()):
             yield of_setting(f"Validation could not choose {unchosen}. `retrain` takes an earlier run's choice.")
         for note in data.notes_of(CHECK):
@@ -308,8 +337,10 @@ class Result(Report):
             yield of_setting(self.resolved.start.note)
         if self.by_client.pieces and (kept := self._values_kept()):
             yield of_setting(f"The values for each client are those {' and '.join(kept)}.")
-        if (delta := self.privacy.get("delta")) and delta >= 1 / data.users:
-            yield of_setting(f"δ = {delta:g} is not below 1 over the {data.users:,} users. Lower privacy.delta.")
+        if (delta := self.privacy.get("delta")) and delta >= 1 / self._clients.users:
+            yield of_setting(
+                f"δ = {delta:g} is not below 1 over the {self._clients.users:,} users. Lower privacy.delta."
+            )
         for transform in self.resolved.bind(data).transforms:
             if remark := transform.note():
                 yield of_setting(remark)
@@ -334,6 +365,8 @@ class Result(Report):
         if not self.exact:
             return f"It has forgotten {whom}, but NOT EXACTLY: it started from parameters that they may have trained."
         note = f"It has forgotten {whom} exactly: this is the run in which they never took part."
+        if "data.silo_alpha" in self.config:
+            note += " The others stay in their silos, though everyone's tastes chose those."
         if self.privacy["epsilon_total"] is None:
             return note
         return f"{note} The ε is this run's alone. For whoever has the earlier run too, the two add up."
@@ -352,8 +385,8 @@ class Result(Report):
         most = self.config["observe.users"]
         every = self.config["observe.every"]
         kept = []
-        if 0 < most < self.data.users:
-            kept.append(f"of a fixed sample of {most:,} of the {self.data.users:,} users (observe.users)")
+        if 0 < most < self._clients.users:
+            kept.append(f"of a fixed sample of {most:,} of the {self._clients.users:,} users (observe.users)")
         if every > 1:
             kept.append(f"of one round in {every} (observe.every)")
         return kept

@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from fedjax_rec.config import Config
 from fedjax_rec.data import Dataset
-from fedjax_rec.engine import QUANTILES, Params, Plan, Size, bytes_of, cohort_size, given_of, nbytes, shapes_of
+from fedjax_rec.engine import QUANTILES, Params, Plan, Size, bytes_of, cohort_size, given_of, nbytes, only, shapes_of
 
 Traffic = dict[str, int | None]
 _NAMES = ("upload_per_client", "download_per_client", "upload_per_round", "download_per_round", "private_per_client")
@@ -25,13 +25,14 @@ def traffic(config: Config, data: Dataset) -> Traffic:
     if not config.method.federated:
         return dict.fromkeys(_NAMES)
     plan = config.bind(data)
-    private = bytes_of(plan.storage.private, data.items, data.train.sizes.mean())
+    private = bytes_of(plan.storage.private, data.items, plan.clients_of(data).train.sizes.mean())
+    private += (data.users / plan.clients - 1) * bytes_of(only(["p"], plan.storage.private), data.items)  # in a silo
     if config["eval.table"] == "local":
         private += bytes_of(plan.storage.shared, data.items)
     by_item = 4 * data.items
     up = round(_upload_bytes(plan)) + nbytes(plan.storage.report) + by_item * plan.sampler.needs_counts
     down = _download_bytes(plan, data) + by_item * plan.sampler.has_weights
-    cohort = int(cohort_size(np.float32(config["participation"]), data.users))
+    cohort = int(cohort_size(np.float32(config["participation"]), plan.clients))
     return dict(zip(_NAMES, (up, down, up * cohort, down * cohort, round(private)), strict=True))
 
 

@@ -55,7 +55,8 @@ def diagnose(sim: Simulator, data: Dataset, advance: Advance, before: State, at_
     if not diverged:
         return found
     number, stage, parameter = min(diverged)
-    user = str(data.user_ids[number]) if number < data.users else None
+    ids = sim.plan.clients_of(data).user_ids
+    user = str(ids[number]) if number < len(ids) else None
     return replace(found, stage=stage, parameter=parameter, user=user, number=number, clients=len(diverged))
 
 

@@ -50,8 +50,9 @@ class Evaluators:
         self._sim = sim
         self._sample = configs[0]["eval.users"]
         self._ranked = configs[0]["eval.items"]
+        users = sim.rosters[0].users.enrolled
         evaluations = sum(config["rounds"] // config["eval.every"] + 1 for config in configs)
-        self._scorings = evaluations * min(self._sample or sim.plan.clients, sim.plan.clients)
+        self._scorings = evaluations * min(self._sample or users, users)
         self._exposures: dict[Evaluator, Evaluator] = {}
         attack = configs[0].parts.attack
         self.target = attack_target(data, configs[0].values) if attack and attack.width else None
@@ -100,7 +101,7 @@ class Tracker:
         self.config = config
         self.evaluators = evaluators
         self.alone = alone
-        self.watched = watched_users(data, config["observe.users"]) if alone and sim.probes else None
+        self.watched = watched_users(plan.clients_of(data), config["observe.users"]) if alone and sim.probes else None
         self.bytes = traffic(config, data)
         self.progress = Progress()
         self.resumed: State | None = None  # the state to go on from, until training takes it

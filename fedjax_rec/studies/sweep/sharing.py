@@ -31,6 +31,6 @@ def simulators(config: Config, datasets: Sequence[Dataset], runs: int) -> Iterat
 def _may_trace_clients(config: Config, data: Dataset) -> bool:
     """A user's code may shape an array by the number of clients, as records, fake clients and kept uploads do."""
     plan = config.bind(data)
-    shaped = plan.storage.records or plan.aggregator.keeps_uploads or len(plan.populations) > 1
+    shaped = plan.on_silos or plan.storage.records or plan.aggregator.keeps_uploads or len(plan.populations) > 1
     follows_the_data = plan.reads or plan.task.rated  # in its features, or in the range of its ratings
     return not (shaped or follows_the_data or own_classes(config) or overrides(config.method, "fit"))
