@@ -83,6 +83,21 @@ def implicit():
     yield row("`fcf`, ml-1m-order-only", "`implicit`'s ALS", theirs["seconds"].median(), ours.round_s)
 
 
+def silos():
+    names = {"rate": "client.lr", "batch": "client.batch_size", "dim": "model.dim", "decay": "private.weight_decay"}
+    names |= {"server_rate": "server.lr", "server_decay": "server.weight_decay"}
+    for alpha in (100, 0.1):
+        keys = {"data.silos": 20, "data.silo_alpha": alpha}
+        data = fr.load("ml-1m-order-only", keys)
+        config = fr.build("fedmf", data).plan.config
+        arrays = {"items": data.items, "starts": data.train.starts, "train": data.train.items, "silo_of": data.silo_of}
+        arrays |= {name: config[key] for name, key in names.items()}
+        ours = command("run", keys | {"data": "ml-1m-order-only", "method": "fedmf", "rounds": 6, "eval.every": 6})
+        for peer, title in (("fedjax", "FedJAX"), ("torch", "a PyTorch loop")):
+            theirs = lines_of(peer, "silo_peer.py", arrays, peer, 4)["seconds"][1:].median()
+            yield row(f"`fedmf`, 20 silos of ml-1m-order-only at α = {alpha}", title, theirs, ours.round_s)
+
+
 def own():
     rules = "mean", "median", "trimmed-mean"
     for clients in (2000, 20_000):
@@ -90,13 +105,15 @@ def own():
         mean, *others = round_seconds(data, [{"method": "fedmf", "server.rule": rule} for rule in rules], 7)
         for rule, seconds in zip(rules[1:], others, strict=True):
             yield row(f"`{rule}`, {clients:,} clients", "our mean", mean, seconds)
+    pooled, each = round_seconds(fr.load("ml-100k"), [{}, {"upload.bits": 4}], 7)
+    yield row("the default with `upload.bits=4` after its noise, ml-100k", "our pooled noise", pooled, each)
     probes = [fr.theory.Skew(), fr.theory.Gamma()]
     for name, source in {"ml-100k": fr.load("ml-100k"), "20,000 clients": data}.items():
         plain, measured = round_seconds(source, [{}, {"probes": probes}], 10)
         yield row(f"the default with skew and γ, {name}", "our plain round", plain, measured)
 
 
-GROUPS = {group.__name__: group for group in (simulators, pytorch, implicit, own)}
+GROUPS = {group.__name__: group for group in (simulators, pytorch, implicit, silos, own)}
 
 
 def main(only):

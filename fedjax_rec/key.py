@@ -144,6 +144,7 @@ class Sizes(NamedTuple):
     clients: int
     items: int
     histories: np.ndarray  # the lengths of the training histories, or of a sample
+    silos: int = 0
     signal: float = math.inf  # under noise: the clients for each item, times the whole run's clip over its noise
 
     def by_signal(self, values: Mapping[float, float]) -> float:

@@ -97,7 +97,7 @@ class SiloTwin:
             uploads.append(x.get("z Q", x["Q"]) - own.get("z Q", self.Q))
             self.p = x["p"]
             own.update({name: x[name] for name in own})
-        self.Q = self.Q + config["server.lr"] * np.mean(uploads, axis=0)
+        self.Q = self.Q + config["server.lr"] * (np.mean(uploads, axis=0) - config["server.weight_decay"] * self.Q)
 
     def augmented(self, name, x):
         return self.config["admm.penalty"] * (x["Q"] - self.Q + x["y Q"]) + self.config["admm.weight_decay"] * x["Q"]

@@ -107,6 +107,7 @@ class Config:
             sizes = Sizes(data.users, data.items, history_lengths(data.users, data.items, 0).clip(1))
         else:
             sizes = Sizes(data.users, data.items, data.train.sizes[~data.forgotten])
+        sizes = sizes._replace(silos=self._silos(data))
         if has_noise(self.values) and self.scaled:
             sizes = sizes._replace(signal=signal(self.privacy_keys, sizes.clients, bool(self.sampling)) / sizes.items)
         values = {key: float(f"{x.at(sizes):.3g}") for key, x in self.scaled.items()}

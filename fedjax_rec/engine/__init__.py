@@ -59,6 +59,7 @@ from .interface import (
     vouched_for,
     zeroed,
 )
+from .interface.silo_preset import adam_rate, by_silos
 from .keys import (
     COHORT,
     COPIES,

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import Client, Parameter, Parameters, Params, affine, factored
+from fedjax_rec.engine import Client, Parameter, Parameters, Params, adam_rate, affine, factored
 from fedjax_rec.key import FromData
 
 from . import prior
@@ -99,7 +99,9 @@ class CalibratedSAM(FedMF):
         },
     }
     # A few silos cannot average noise out, so it is off.
-    silo_presets = on_silos({"privacy.noise": 0.0, "privacy.clip": 0.0, "private.weight_decay": 0.05})
+    silo_presets = on_silos(
+        {"privacy.noise": 0.0, "privacy.clip": 0.0, "private.weight_decay": 0.1, "buffer.lr": adam_rate(0.003)}
+    )
     mechanism_presets = {
         "gaussian": {"tuned": _UNDER_GAUSSIAN_NOISE},
         "privunit": {"tuned": _UNDER_GAUSSIAN_NOISE | {"privacy.epsilon": 32.0}},

@@ -14,6 +14,7 @@ from fedjax_rec.engine import (
     Client,
     Parameters,
     Params,
+    adam_rate,
     only,
     zeroed,
 )
@@ -71,7 +72,7 @@ class FedAPM(FedMF):
             "server.average": "population",
         },
     }
-    silo_presets = on_silos({"admm.penalty": 1e-4, "admm.weight_decay": 0.0})
+    silo_presets = on_silos({"client.lr": adam_rate(0.025), "admm.penalty": 1e-4, "admm.weight_decay": 1e-5})
 
     def parameters(self) -> Parameters:
         declared = super().parameters()

@@ -6,7 +6,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jax.nn.initializers import zeros
 
-from fedjax_rec.engine import Client, Parameter, Parameters, Params, affine
+from fedjax_rec.engine import Client, Parameter, Parameters, Params, adam_rate, affine
 from fedjax_rec.errors import InputError
 
 from .factorisation import (
@@ -67,7 +67,7 @@ class FedDecomp(FedMF):
             "server.average": "population",
         },
     }
-    silo_presets = on_silos({"client.epochs": 2})
+    silo_presets = on_silos({"client.epochs": 2, "buffer.lr": adam_rate(0.003)})
 
     def check(self) -> None:
         factors = self.config["private.epochs"]

@@ -1,5 +1,6 @@
 """Federated neural collaborative filtering."""
 
+from .factorisation import on_silos
 from .fedmf import FedMF
 
 
@@ -21,3 +22,4 @@ class FedNCF(FedMF):
             "server.lr": 0.1,
         },
     }
+    silo_presets = on_silos({"private.weight_decay": 0.001, "server.lr": 1.0, "server.weight_decay": 0.0})

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fedjax_rec.engine import Parameters
+from fedjax_rec.engine import Parameters, adam_rate
 
 from .factorisation import on_silos
 from .fedmf import PAPER_CLIENT, FedMF
@@ -25,7 +25,7 @@ class Local(FedMF):
             "private.weight_decay": 0.0,
         },
     }
-    silo_presets = on_silos({"model.dim": 16})
+    silo_presets = on_silos({"model.dim": 16, "client.lr": adam_rate(0.012), "private.weight_decay": 0.1})
 
     def parameters(self) -> Parameters:
         return {name: replace(declared, shared=False) for name, declared in super().parameters().items()}

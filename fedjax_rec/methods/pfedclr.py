@@ -2,7 +2,7 @@
 
 from jax import Array
 
-from fedjax_rec.engine import Client, Parameters, Params, affine, factored
+from fedjax_rec.engine import Client, Parameters, Params, adam_rate, affine, factored
 
 from .factorisation import (
     BUFFER,
@@ -10,6 +10,7 @@ from .factorisation import (
     buffered_score,
     calibrate,
     low_rank_buffer,
+    on_silos,
     server_sgd,
     train_with_user_frozen,
 )
@@ -47,6 +48,7 @@ class PFedCLR(FedMF):
             "eval.table": "local",
         },
     }
+    silo_presets = on_silos({"buffer.lr": adam_rate(0.003), "eval.table": "server"})
 
     def parameters(self) -> Parameters:
         return super().parameters() | low_rank_buffer(self.config)

@@ -15,13 +15,20 @@ from fedjax_rec.engine import (
     Client,
     Parameters,
     Params,
+    by_silos,
     only,
     zeroed,
 )
+from fedjax_rec.key import FromData, Sizes
 
 from .factorisation import change, on_silos, server_sgd, shared_part
 from .fedalt import PAPER_PARTIAL
 from .fedmf import FedMF
+
+
+def _sgd_rate(sizes: Sizes) -> float:
+    """The fewer a silo's users or the items, the more of a batch's mean loss lies on one row."""
+    return min(100, 2 * sizes.clients / sizes.silos, sizes.items / 16)
 
 
 class Scaffold(FedMF):
@@ -44,7 +51,7 @@ class Scaffold(FedMF):
         "paper": PAPER_PARTIAL | {"participation": 1.0},
         "tuned": FedMF.presets["tuned"] | {"client.lr": 5.0, "client.epochs": 2, **server_sgd(400.0, 6e-5)},
     }
-    silo_presets = on_silos({"client.lr": 30.0})
+    silo_presets = on_silos({"client.lr": FromData(100, _sgd_rate), "server.lr": by_silos(1, 3)})
 
     def parameters(self) -> Parameters:
         declared = super().parameters()

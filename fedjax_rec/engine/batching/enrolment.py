@@ -19,7 +19,7 @@ from ..machine.devices import BY_CLIENT, place
 from ..plans.plan import Plan
 from .placement import Placement, ranges
 from .roster import Roster, Shape
-from .silos import silo_holdings, silo_lengths, silo_schedule
+from .silos import dealt_evenly, silo_holdings, silo_lengths, silo_schedule
 from .sizing import chunk_clients, tile_shapes
 
 _MOST_LISTED = 2**25  # clients times items
@@ -146,7 +146,10 @@ def _placement(mesh: Mesh, numbers: np.ndarray, layouts: list[dict[str, np.ndarr
     slots = -(-max(len(layout[HISTORY]) for layout in layouts) // mesh.size)
 
     def dealt(layout: dict[str, np.ndarray], values: np.ndarray, fill: int = 0) -> np.ndarray:
-        in_order = values[np.argsort(layout.get(PAIRS, layout[HISTORY]), kind="stable")].astype(np.int32)
+        if PAIRS in layout:
+            silos = dealt_evenly(layout[PAIRS], mesh.size)
+            return np.where(silos >= 0, values[silos], fill).astype(np.int32)
+        in_order = values[np.argsort(layout[HISTORY], kind="stable")].astype(np.int32)
         return np.pad(in_order, (0, slots * mesh.size - len(values)), constant_values=fill).reshape(slots, -1).T
 
     def spans(of: str) -> Spans:

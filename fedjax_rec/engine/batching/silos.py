@@ -51,13 +51,24 @@ def silo_holdings(data: Dataset, plan: Plan, silos: np.ndarray) -> ClientData:
     return ClientData(None, union.sizes[silos].astype(np.int32), history, events={}, own={"members": members})
 
 
+def dealt_evenly(pairs: np.ndarray, devices: int) -> np.ndarray:
+    """`[devices, slots]`: each device's silos, the smallest first, with about equal work. Padding is -1."""
+    rows = np.pad(np.argsort(pairs, kind="stable"), (-len(pairs) % devices, 0), constant_values=-1).reshape(-1, devices)
+    work = np.zeros(devices)
+    for row in rows[::-1]:
+        row[np.argsort(-work, kind="stable")] = row.copy()  # the largest goes to the device with the least
+        work += np.where(row >= 0, pairs[row], 0)
+    return rows.T
+
+
 def silo_schedule(plan: Plan, lengths: dict[str, np.ndarray], devices: int) -> tuple[Shape, ...]:
     pairs = np.maximum(lengths[PAIRS], 1)
     bounds = _bounds(pairs, plan.config["engine.classes"])
+    dealt = dealt_evenly(lengths[PAIRS], devices)
     shapes = []
     for number, longest in enumerate(bounds):
         own = np.searchsorted(bounds, pairs) == number
-        room = -(-int(own.sum()) // devices)
+        room = int(((dealt >= 0) & own[dealt]).sum(axis=1).max())
         chunk = int(np.clip(chunk_rows(plan) // (plan.items + longest * (1 + plan.task.negatives)), 1, room))
         shapes.append(Shape(longest, plan.items, 0, chunk, room, members=int(lengths[MEMBERS][own].max())))
     return tuple(shapes)

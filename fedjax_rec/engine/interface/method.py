@@ -8,7 +8,7 @@ import scipy
 from jax import Array
 from jax.typing import ArrayLike
 
-from fedjax_rec.key import FromData, Keys
+from fedjax_rec.key import Keys
 
 from ..arrays import Params, factored, only
 from ..keys import COPIES, OPTIMIZER, SAM, SERVER_STEP, STEPS, VECTORS, WEIGHING
@@ -19,24 +19,9 @@ from .contracts import check_shapes
 from .parameter import Parameters
 from .parts import Aggregator
 from .server import Settings, server_optimizer
+from .silo_preset import ON_SILOS
 
 AFFINE: set[Any] = set()
-# A silo takes an epoch of Adam, and the server averages. A step moves the whole table, so the batch grows with that.
-ON_SILOS = {
-    "rounds": 30,
-    "eval.every": 2,
-    "client.optimizer": "adam",
-    "client.lr": 0.02,
-    "client.epochs": 1,
-    "client.batch_size": FromData(256, lambda sizes: max(256, sizes.items // 4)),
-    "model.lr_scale": 1.0,
-    "private.lr_scale": 1.0,
-    "private.weight_decay": 0.01,
-    "private.epochs": 1,
-    "server.optimizer": "sgd",
-    "server.lr": 1.0,
-    "server.weight_decay": 0.0,
-}
 
 
 class Method:

@@ -157,18 +157,24 @@ class Pairs(Examples):
         return score(params)
 
     def loss(self, values: Array, batch: Batch) -> Array:
-        weight = self._config["client.negative_weight"]
-        positive, negatives = values[:, 0], values[:, 1:]
+        kind, weight = self._config["client.loss"], self._config["client.negative_weight"]
         drawn = batch.real & (take(self.rows[:, 1], batch.examples) < self._config["items"])
         ones = jnp.ones(self._k, values.dtype)
-        if self._config["client.loss"] == "bce":
-            losses = softplus(-positive) + weight * drawn * (softplus(negatives) @ ones)
-            losses *= (1 + self._k) / (1 + self._k * weight)
-        elif self._config["client.loss"] == "bpr":
-            losses = drawn * (softplus(negatives - positive[:, None]) @ ones)
+
+        def losses(scores: Array, drawn: Array) -> Array:
+            positive, negatives = scores[:, 0], scores[:, 1:]
+            if kind == "bpr":
+                return drawn * (softplus(negatives - positive[:, None]) @ ones)
+            both = softplus(-positive) + weight * drawn * (softplus(negatives) @ ones)
+            return both * ((1 + self._k) / (1 + self._k * weight))
+
+        if kind == "softmax":
+            each = softplus(_rivals(values[:, 1:], drawn & (weight > 0), weight, batch) - values[:, 0])
+        elif values.size <= _ROWS_IN_A_BLOCK:
+            each = losses(values, drawn)
         else:
-            losses = softplus(_rivals(negatives, drawn & (weight > 0), weight, batch) - positive)
-        return jnp.where(batch.real, losses, 0).sum() / jnp.maximum(self._terms(batch.real, drawn), 1)
+            each = in_blocks(lambda x: losses(*take((values, drawn), x)), len(values), batch.real.sum(), 1 + self._k)
+        return jnp.where(batch.real, each, 0).sum() / jnp.maximum(self._terms(batch.real, drawn), 1)
 
     def _terms(self, real: Array, drawn: Array) -> Array:
         positives, negatives = real.sum(), self._k * drawn.sum()
