@@ -32,6 +32,7 @@ nav:
       - notebooks/8-attacks-and-defences.md
       - notebooks/9-next-item.md
       - notebooks/10-features-and-ratings.md
+      - notebooks/11-silos.md
   - How to:
       - Read your data: data.md
       - Run, resume and recommend: running.md
@@ -42,6 +43,8 @@ nav:
       - Add your own method: extending.md
       - Debug it: debugging.md
       - Choose who takes part: cohorts.md
+      - Train on silos: silos.md
+      - Keep up with newer data: newer-data.md
       - Attack and defend: robustness.md
       - Compress uploads: compression.md
       - Add privacy: privacy.md

@@ -11,6 +11,7 @@ import fedjax_rec as fr
 from fedjax_rec.aggregators import RULES
 from fedjax_rec.attacks import ATTACKS
 from fedjax_rec.cohorts import COHORTS, SAMPLERS
+from fedjax_rec.noise.mechanisms import MECHANISMS
 
 PAGE = Path(__file__).with_name("reference.md")
 MODULES = (
@@ -45,6 +46,7 @@ KEYS = (
     | {rule: {"cohort.rule": name} for name, rule in COHORTS.items()}
     | {sampler: {"client.sampler": name} for name, sampler in SAMPLERS.items()}
     | {attack: {"attack.name": name} for name, attack in ATTACKS.items()}
+    | {x: {"privacy.mechanism": name, "privacy.clip": 1.0, "privacy.epsilon": 1} for name, x in MECHANISMS.items()}
 )
 NEEDS = {name: {"data.item_features": "synthetic"} for name in ("content", "fedfm", "ifedrec")}
 NEEDS["fedrec"] = {"data.feedback": "ratings"}
@@ -52,6 +54,7 @@ NEEDS["fedrec"] = {"data.feedback": "ratings"}
 MEMBERS = {
     fr.Dataset: ["fingerprint", "touched", "ages", "ratings_of", "new_items", "summary"],
     fr.Key: [],
+    fr.Embeddings: [],
     fr.Parameter: [],
     fr.tasks.Decoys: [],
     fr.tasks.Implicit: [],

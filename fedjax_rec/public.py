@@ -31,15 +31,20 @@ from .errors import InputError
 from .evaluation.ranking import Ranking
 from .key import Key
 from .methods.sequence import SequenceMethod
+from .reports.tensorboard import TensorBoard
 from .runs.check import check
 from .runs.export import export
+from .runs.export_model import export_model
 from .runs.load_run import load_run
 from .runs.planning.prepare import build, evaluate, load
+from .runs.results.embeddings import Embeddings
 from .runs.results.result import Result
 from .runs.retrain import retrain
 from .runs.run import run
 from .studies.counterfactuals import counterfactuals
 from .studies.forgetting.forget import forget
+from .studies.over_time.over_time import over_time
+from .studies.over_time.table import OverTime
 from .studies.report import report
 from .studies.skew import skew
 from .studies.sweep.sweep import load_sweep, sweep
@@ -52,6 +57,7 @@ __all__ = [
     "Clients",
     "Cohort",
     "Dataset",
+    "Embeddings",
     "Features",
     "HeldOut",
     "History",
@@ -61,6 +67,7 @@ __all__ = [
     "Method",
     "Outcome",
     "Outer",
+    "OverTime",
     "Parameter",
     "Part",
     "Probe",
@@ -72,6 +79,7 @@ __all__ = [
     "State",
     "SweepTable",
     "Tally",
+    "TensorBoard",
     "aggregators",
     "attacks",
     "build",
@@ -80,12 +88,14 @@ __all__ = [
     "counterfactuals",
     "evaluate",
     "export",
+    "export_model",
     "forget",
     "load",
     "load_run",
     "load_sweep",
     "methods",
     "models",
+    "over_time",
     "privacy",
     "report",
     "retrain",

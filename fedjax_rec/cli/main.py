@@ -130,17 +130,39 @@ def _show_silos(table: "pd.DataFrame") -> None:
 
 
 def export_command(
-    source: options.Source,
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder; the files bear its name.")],
-    layout: Annotated[str, Option(metavar="ncf|recbole", help="The tool that will read the files.")] = "ncf",
+    source: Annotated[str, Argument(metavar="NAME|PATH|DIR", help="A data set; or with --model, the --out of a run.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A new folder for a split; the files bear its name.")
+    ] = None,
+    layout: Annotated[str, Option(metavar="ncf|recbole", help="The tool that will read the split.")] = "ncf",
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="A new .npz or .parquet file for the embeddings.")
+    ] = None,
+    server_only: Annotated[
+        bool, Option("--server-only", help="Write only what the server holds, and nothing of any user.")
+    ] = False,
+    method: options.MethodName = None,
     pairs: options.Set = None,
 ) -> None:
-    """Write a data set's split for another tool."""
+    """Write a data set's split, or a run's embeddings, for another tool."""
     from fedjax_rec.runs.export import export
+    from fedjax_rec.runs.export_model import check_model_file, export_model
+    from fedjax_rec.runs.load_run import load_run
     from fedjax_rec.runs.planning import load
 
-    for file in export(load(source, options.assignments(pairs, "--set")), out, layout):
-        say(file)
+    if model and not out:
+        check_model_file(model)
+        options.start_jax({})
+        result = load_run(source, method=method, config=options.imported_keys(pairs))
+        lines = [*export_model(result, model, server_only), f"Saved in {model}."]
+    elif out and not (model or server_only or method):
+        lines = list(map(str, export(load(source, options.assignments(pairs, "--set")), out, layout)))
+    else:
+        raise InputError(
+            "Give a data set and --out DIR for its split, or a run's folder and --model FILE for its model."
+        )
+    for line in lines:
+        say(line)
 
 
 def methods_command(
@@ -172,6 +194,7 @@ _TRAINING: dict[str, Callable[..., None]] = {
     "sweep": training.sweep_command,
     "audit": training.audit_command,
     "tune": training.tune_command,
+    "over-time": training.over_time_command,
 }
 _COMMANDS: dict[str, Callable[..., None]] = {
     **_TRAINING,

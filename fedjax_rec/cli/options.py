@@ -1,6 +1,8 @@
 """The options that commands share, the keys that they stand for, and JAX's start with those keys."""
 
 import csv
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +14,10 @@ if TYPE_CHECKING:
     from fedjax_rec.key import Layer
 
 # Those of the Python calls, which a key must not pass for.
-_ARGUMENTS = "config out progress grid seeds resume together probes callback settings space trials".split()  # noqa: SIM905
+_ARGUMENTS = (
+    *("config", "out", "progress", "resume", "probes", "callback", "grid", "settings", "seeds", "together"),
+    *("space", "trials", "workers", "executor", "scheduler", "blocks", "more_rounds"),
+)
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Keys in a file; options override it.")]
 MethodName = Annotated[
     str | None,
@@ -23,6 +28,9 @@ MethodName = Annotated[
 ]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The --out of a finished run.")]
 Source = Annotated[str, Argument(metavar="NAME|PATH", help="synthetic, a named data set, or a file or folder.")]
+Events = Annotated[
+    Path | None, Option("--tensorboard", metavar="DIR", help="Write each round's numbers there, as event files.")
+]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key; may be repeated.")]
 
 
@@ -78,6 +86,16 @@ def grid_axes(pairs: list[str] | None, keys: "Layer") -> dict[str, list[str]]:
         key: [x.strip() for x in values.split(",")] if values else []
         for key, values in axes(pairs, keys, "--grid").items()
     }
+
+
+@contextmanager
+def tracked(folder: Path | None) -> Iterator[None]:
+    """A context whose runs are written as TensorBoard's event files, if a folder is named."""
+    from fedjax_rec.reports.tensorboard import TensorBoard
+    from fedjax_rec.runs.training.listeners import listening
+
+    with TensorBoard(folder) if folder else nullcontext() as board, listening(board):
+        yield
 
 
 def start_jax(keys: "Layer", config: Path | None = None, hosts: str | None = None) -> None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from fedjax_rec.reports import Report
+    from fedjax_rec.studies.over_time.table import OverTime
     from fedjax_rec.studies.sweep.table import SweepTable
 
 
@@ -44,7 +45,7 @@ def show_table(frame: "pd.DataFrame") -> None:
     (console if console.is_terminal else Console(width=200)).print(table)
 
 
-def finish(report: "Report | SweepTable", out: Path | None, ok: bool = True) -> NoReturn:
+def finish(report: "Report | SweepTable | OverTime", out: Path | None, ok: bool = True) -> NoReturn:
     """Show a command's report and where it was saved, and exit with status 0 if `ok`, or else 1."""
     import jax
 
@@ -54,7 +55,7 @@ def finish(report: "Report | SweepTable", out: Path | None, ok: bool = True) -> 
     raise typer.Exit(0 if ok else 1)
 
 
-def show_report(report: "Report | SweepTable") -> None:
+def show_report(report: "Report | SweepTable | OverTime") -> None:
     from fedjax_rec.reports import Report
 
     if isinstance(report, Report) and report.heading():

@@ -66,13 +66,15 @@ def retrain_command(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the new run.")],
     method: options.MethodName = None,
     pairs: options.Set = None,
+    events: options.Events = None,
 ) -> None:
     """Train a run again on all its data, with what validation chose. Exits 1 if it diverges."""
     from fedjax_rec.runs.retrain import retrain
 
     keys = options.imported_keys(pairs)
     options.start_jax(keys)
-    result = retrain(folder, out=out, method=method, config=keys)
+    with options.tracked(events):
+        result = retrain(folder, out=out, method=method, config=keys)
     finish(result, out, result.status == "ok")
 
 
@@ -126,6 +128,7 @@ def forget_command(
     audit: Annotated[bool, Option("--audit", help="Erase nothing, and measure what each strategy leaves.")] = False,
     method: options.MethodName = None,
     pairs: options.Set = None,
+    events: options.Events = None,
 ) -> None:
     """Erase users from a run, as if they had never taken part. Exits 1 if the new run diverges."""
     from fedjax_rec.runs.load_run import load_run
@@ -141,5 +144,6 @@ def forget_command(
         show_report(audit_forgetting(load_run(folder, method=method, config=keys), ids, rounds=rounds))
         say("Nothing was erased. To erase them, leave out --audit.")
         return
-    result = forget(folder, ids, strategy or "exact", rounds=rounds, method=method, config=keys)
+    with options.tracked(events):
+        result = forget(folder, ids, strategy or "exact", rounds=rounds, method=method, config=keys)
     finish(result, folder, result.status == "ok")

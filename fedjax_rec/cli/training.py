@@ -1,4 +1,4 @@
-"""The commands that train: `run`, `skew`, `sweep`, `audit`, `tune` and `unlearn`."""
+"""The commands that train: `run`, `skew`, `sweep`, `audit`, `tune`, `over-time` and `unlearn`."""
 
 import inspect
 from collections.abc import Callable
@@ -16,6 +16,8 @@ Arguments = dict[str, Any]
 Grid = Annotated[list[str] | None, Option(metavar="KEY=V1,V2", help="An axis; may be repeated.")]
 Seeds = Annotated[int, Option(metavar="N", help="Seeds for each setting, from --seed on.")]
 Together = Annotated[int, Option(metavar="N", help="Runs to vmap together; 0 chooses.")]
+Workers = Annotated[int, Option(metavar="N", help="Processes that share the runs; with --scheduler, runs at once.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A running Dask cluster, which trains the runs.")]
 
 
 def _common(
@@ -58,12 +60,16 @@ def with_common_options(action: Callable[..., None]) -> Callable[..., None]:
     """A command with the common options, and those that `action` has after its first two."""
     common = inspect.signature(_common).parameters
     own = list(inspect.signature(action).parameters.values())[2:]
+    events = inspect.Parameter(
+        "events", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=options.Events
+    )
 
     def command(**given: Any) -> None:
         call, keys = _common(**{name: given.pop(name) for name in common})
-        action(call, keys, **given)
+        with options.tracked(given.pop("events")):
+            action(call, keys, **given)
 
-    command.__signature__ = inspect.Signature([*common.values(), *own])  # type: ignore[attr-defined]
+    command.__signature__ = inspect.Signature([*common.values(), *own, events])  # type: ignore[attr-defined]
     command.__doc__ = action.__doc__
     return command
 
@@ -108,35 +114,83 @@ def tune_command(
     ] = None,
     trials: Annotated[int, Option(metavar="N", help="Trials in all, the resumed ones included.")] = 20,
     seeds: Annotated[int, Option(metavar="N", help="Seeds, from --seed on, on which the winner is tested.")] = 3,
+    workers: Workers = 0,
+    scheduler: Scheduler = None,
 ) -> None:
     """Search for the keys that validate best, and test only the winner."""
     from fedjax_rec.studies.tune.tune import tune
 
     axes = options.axes(space, keys, "--space")
-    tuning = tune(**call, space=axes or None, trials=trials, seeds=seeds, **keys)
+    tuning = tune(**call, space=axes or None, trials=trials, seeds=seeds, workers=workers, scheduler=scheduler, **keys)
     finish(tuning, call["out"], "ok" in tuning.results["status"].values)
 
 
 @with_common_options
 def sweep_command(
-    call: Arguments, keys: Arguments, grid: Grid = None, seeds: Seeds = 1, together: Together = 0
+    call: Arguments,
+    keys: Arguments,
+    grid: Grid = None,
+    seeds: Seeds = 1,
+    together: Together = 0,
+    workers: Workers = 0,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run a grid of settings with several seeds. Exits 1 if every run diverges."""
     from fedjax_rec.studies.sweep.sweep import sweep
 
-    table = sweep(**call, grid=options.grid_axes(grid, keys), seeds=seeds, together=together, **keys)
+    table = sweep(
+        **call,
+        grid=options.grid_axes(grid, keys),
+        seeds=seeds,
+        together=together,
+        workers=workers,
+        scheduler=scheduler,
+        **keys,
+    )
     finish(table, call["out"], "ok" in table["status"].values)
 
 
 @with_common_options
 def audit_command(
-    call: Arguments, keys: Arguments, grid: Grid = None, seeds: Seeds = 1, together: Together = 0
+    call: Arguments,
+    keys: Arguments,
+    grid: Grid = None,
+    seeds: Seeds = 1,
+    together: Together = 0,
+    workers: Workers = 0,
+    scheduler: Scheduler = None,
 ) -> None:
     """Train, and infer clients' histories from what the server would see. Exits 1 if every run diverges."""
     from fedjax_rec.studies.audit import audit
 
-    report = audit(**call, grid=options.grid_axes(grid, keys), seeds=seeds, together=together, **keys)
+    report = audit(
+        **call,
+        grid=options.grid_axes(grid, keys),
+        seeds=seeds,
+        together=together,
+        workers=workers,
+        scheduler=scheduler,
+        **keys,
+    )
     finish(report, call["out"], "ok" in report.runs["status"].values)
+
+
+@with_common_options
+def over_time_command(
+    call: Arguments,
+    keys: Arguments,
+    blocks: Annotated[
+        str, Option(metavar="N|T1,T2", help="How many blocks, or the moment at which each begins.")
+    ] = "5",
+    more_rounds: Annotated[
+        int | None, Option(metavar="N", help="Rounds of going on from the last block. Default: a quarter.")
+    ] = None,
+) -> None:
+    """Test each block of time after training afresh, going on, or never retraining."""
+    from fedjax_rec.studies.over_time.over_time import over_time
+
+    table = over_time(**call, blocks=blocks.split(",") if "," in blocks else blocks, more_rounds=more_rounds, **keys)
+    finish(table, call["out"], "ok" in table["status"].values)
 
 
 def unlearn_command(
@@ -152,6 +206,7 @@ def unlearn_command(
     out: Annotated[Path | None, Option(metavar="DIR", help="A new folder; or a run's, to erase a party from.")] = None,
     strategy: Annotated[str | None, Option(metavar="scratch|rollback|warm", help="For a run's folder.")] = None,
     optimizer: Annotated[str | None, Option(metavar="sgd|adam|hybrid", help="For a run's folder.")] = None,
+    events: options.Events = None,
 ) -> None:
     """Compare the ways to erase a party from a vertical federation, or erase one from a saved run."""
     from fedjax_rec.vertical import erase, store
@@ -163,7 +218,8 @@ def unlearn_command(
             raise InputError(
                 f"The run in {out} has its own keys. It takes --erase, --strategy, --optimizer and --data."
             )
-        say(erase(out, leaving, strategy or "rollback", optimizer, data))
+        with options.tracked(events):
+            say(erase(out, leaving, strategy or "rollback", optimizer, data))
         say(f"Removed from {out}: the weights and optimiser state of {leaving}, and each checkpoint it influenced.")
         return
     if strategy or optimizer:
@@ -178,5 +234,6 @@ def unlearn_command(
         keys["data.label"] = label
     if "party" in keys:
         raise InputError("Unknown key 'party'. Name the party that leaves with --erase.")
-    report = unlearn(config=config, party=leaving, seeds=1 if seeds is None else seeds, out=out, **keys)
+    with options.tracked(events):
+        report = unlearn(config=config, party=leaving, seeds=1 if seeds is None else seeds, out=out, **keys)
     finish(report, out)

@@ -86,6 +86,9 @@ class Config:
     def __getitem__(self, key: str) -> Any:
         return self.values[key] if key in self.values else self.fixed[key]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_plans": {}}  # a worker makes its own
+
     def replace(self, changes: KeyValues) -> "Config":
         """With other values, which are not checked."""
         return replace(self, values=self.values | dict(changes))

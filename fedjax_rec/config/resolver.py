@@ -269,7 +269,7 @@ def resolve_data(given: Layer) -> Layer:
         checked[name] = _find_key(name, keys, f"loading {source}", {}).check(name, value)
     check_silo_keys(checked)
     rule = value_of("data.split", checked)
-    if rule != "time" and (timed := checked.keys() & set(MOMENT_KEYS)):
+    if rule != "time" and (timed := checked.keys() & {*MOMENT_KEYS, "data.test_until"}):
         raise InputError(f"{min(timed)} applies only if data.split is time.")
     if declared_range(checked) and value_of("data.feedback", checked) != "ratings":
         raise InputError("data.rating_range applies only if data.feedback is ratings.")

@@ -2,7 +2,7 @@
 
 from .dataset import CANDIDATES, NOTHING_HELD_OUT, Dataset, ItemLists, declared_range, reads_of
 from .features.attaching import FEATURE_KEYS, feature_source, follows_from_keys, with_features
-from .hashing import mix, uniform
+from .hashing import hash_ids, mix, uniform
 from .holding_out import TEST, TRAIN, VALIDATION
 from .keys import DATA_KEYS, OF_ALL_DATA, OF_FEATURES, OF_FILES, OF_SYNTHETIC, OF_TABLES
 from .notes import CHECK, READ, notes_from_text

@@ -39,10 +39,12 @@ class Erasure:
             raise InputError(
                 f"The run has no user {', '.join(map(repr, unknown[:_MOST_NAMED]))}{more}. Nothing was erased."
             )
-        items = np.concatenate([x.touched.items for x in holders])
-        theirs = np.concatenate([_among(x.user_ids, ids)[x.touched.owners()] for x in holders])
-        only_theirs = np.setdiff1d(items[theirs], items[~theirs])
-        return cls(ids, pd.Index(data.item_ids[only_theirs], dtype=object))
+
+        def items_of(named: bool) -> pd.Index:
+            lists = ((x, x.touched.items[_among(x.user_ids, ids)[x.touched.owners()] == named]) for x in holders)
+            return pd.Index(np.concatenate([x.item_ids[np.unique(items)] for x, items in lists]), dtype=object)
+
+        return cls(ids, items_of(named=True).difference(items_of(named=False)))
 
     def numbers(self, data: Dataset) -> np.ndarray:
         """The numbers in `data` of the users to forget, in rising order."""

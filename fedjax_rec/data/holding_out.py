@@ -57,7 +57,7 @@ def moments(times: np.ndarray, unit: str | None, config: KeyValues) -> tuple[Any
     places = [min(round(len(times) * (1 - share)), len(times) - 1) for share in shares_after]
     by_share = np.partition(times, places)[places]
     first, second = (
-        _parsed(key, config[key], times, unit) if key in config else moment
+        parsed_moment(key, config[key], times, unit) if key in config else moment
         for key, moment in zip(MOMENT_KEYS, by_share, strict=True)
     )
     if times.min() < first < second <= times.max():
@@ -78,7 +78,7 @@ def moment_text(moment: Any, unit: str | None) -> str:
     return str(int(moment)) if moment % 1 == 0 else repr(float(moment))
 
 
-def _parsed(key: str, text: str, times: np.ndarray, unit: str | None) -> Any:
+def parsed_moment(key: str, text: str, times: np.ndarray, unit: str | None) -> Any:
     """The moment that a key names: a number if the times are numbers, or an ISO date for dates and Unix times."""
     for number in () if unit else (int, float):
         with suppress(ValueError):

@@ -42,6 +42,9 @@ OF_ALL_DATA = {
         "", "under `time`, the first moment of validation, in place of its share", optional=True
     ),
     "data.test_from": Key("", "under `time`, the first moment of the test, in place of its share", optional=True),
+    "data.test_until": Key(
+        "", "under `time`, the moment at which the test ends; later rows are dropped", optional=True
+    ),
     "data.minimums_count": Key(
         "training",
         "under `time`, what the two minimums count: the `training` part, or `all`, so that the future picks users",

@@ -37,10 +37,9 @@ def in_range(log: Log, config: KeyValues) -> Log:
         log = replace(log, notes=(*log.notes, note))
     if not outside.any():
         return log
-    by_row = {name: x[~outside] for name in ("times", "subsets", "ratings") if (x := getattr(log, name)) is not None}
-    by_row |= {name: getattr(log, name)[~outside].remove_unused_categories() for name in ("users", "items")}
-    note = Dropped(f"dropped {outside.sum():,} rows with a rating outside data.rating_range", CHECK)
-    return replace(log, notes=(*log.notes, note), **by_row)
+    return log.where(
+        ~outside, Dropped(f"dropped {outside.sum():,} rows with a rating outside data.rating_range", CHECK)
+    )
 
 
 def one_user_sets_range(data: Dataset) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,19 @@ from fedjax_rec.key import KeyValues
 
 from .dataset import Dataset, ItemLists
 from .hashing import hash_ids, mix
-from .holding_out import MOMENT_KEYS, TEST, TRAIN, VALIDATION, Shares, by_item, by_ratio, latest, moment_text, moments
+from .holding_out import (
+    MOMENT_KEYS,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Shares,
+    by_item,
+    by_ratio,
+    latest,
+    moment_text,
+    moments,
+    parsed_moment,
+)
 from .notes import CHECK, PLAIN, Note
 from .ordering import order_among, order_by_time, sorted_with_places
 
@@ -36,6 +48,20 @@ class Log:
     ratings: np.ndarray | None = None
     labels: Mapping[str, str] = field(default_factory=dict)  # the name of each role's column
     silos: pd.DataFrame | None = None  # the distinct pairs of a `user` and their `silo`
+
+    def where(self, stays: np.ndarray, note: str) -> "Log":
+        """With only the rows that are marked, and a note on the others."""
+        by_row = {name: x[stays] for name in ("times", "subsets", "ratings") if (x := getattr(self, name)) is not None}
+        by_row |= {name: getattr(self, name)[stays].remove_unused_categories() for name in ("users", "items")}
+        return replace(self, notes=(*self.notes, note), **by_row)
+
+
+def before_the_end(log: Log, config: KeyValues) -> Log:
+    """Without the rows from `data.test_until` on, so that nothing can depend on them."""
+    if "data.test_until" not in config or log.times is None:
+        return log
+    end = parsed_moment("data.test_until", config["data.test_until"], log.times, log.time_unit)
+    return log.where(log.times < end, f"dropped {(log.times >= end).sum():,} rows from data.test_until on")
 
 
 def split(log: Log, config: KeyValues) -> Dataset:

@@ -137,6 +137,6 @@ class FCF(Solving):
         return step / (1.0 + self.config["round"]) ** self.config["fcf.decay"]
 
 
-def _is_trained(params: Params) -> Array | bool:
+def _is_trained(params: Params) -> Any:
     """`[rows]`. A rare item's sums would be mostly noise, so its row stays 0 and takes none of a client's clip."""
     return jnp.maximum(params["share"], 0) >= params["least share"] if "least share" in params else True

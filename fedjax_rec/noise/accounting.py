@@ -41,7 +41,7 @@ def has_noise(config: KeyValues) -> bool:
 def mechanism_of(config: KeyValues) -> Mechanism:
     """In `config`, a user's mechanism is its class and not its label."""
     choice = config.get("privacy.mechanism", DEFAULT_MECHANISM)
-    return MECHANISMS.get(choice, choice)(config)
+    return (MECHANISMS[choice] if isinstance(choice, str) else choice)(config)
 
 
 def _accountant(config: KeyValues, sampling: float | None) -> Mechanism:

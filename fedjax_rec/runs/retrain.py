@@ -15,7 +15,7 @@ from .planning import MethodSource, check_memory, check_new_run
 from .results.result import Result
 from .run import train_and_save
 
-_OF_A_SPLIT = ("data.validation_from", "data.test_from", "data.minimums_count")
+_OF_A_SPLIT = ("data.validation_from", "data.test_from", "data.test_until", "data.minimums_count")
 _NO_SPLIT = {"data.split": "none", "data.validation_share": 0.1, "data.test_share": 0.1}
 _NO_VALIDATION = {"eval.patience": 0, "eval.items": "all"}
 

@@ -1,7 +1,7 @@
 """The key `init`: start a run from the parameters of an earlier one.
 
 1. `Earlier` reads that run from a result or a folder. A folder is read without the code that made it.
-2. `start_from` refuses it if it has other items or features, or has trained on this run's held-out items.
+2. `start_from` refuses it if it has other features, or has trained on this run's held-out items.
 3. `Matched` puts its parameters in the new run's first state. Users and items are matched by id.
 """
 
@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -92,18 +92,23 @@ class Earlier:
     def trained_on(self) -> Dataset:
         """The pairs that this run and its own start have seen. Under `published`, negatives show the held-out items."""
         data = self.data
-        seen = [(data.user_ids, data.touched if self.keys["protocol"] == "published" else data.train)]
+        seen = [(data, data.touched if self.keys["protocol"] == "published" else data.train)]
         if self.start:
-            seen.append((self.start.trained_on.user_ids, self.start.trained_on.train))
-        ids = np.unique(np.concatenate([ids for ids, _ in seen]))
-        pairs = np.unique(np.concatenate([_pairs(lists, np.searchsorted(ids, own)) for own, lists in seen]))
-        nothing = ItemLists.empty(len(ids))
-        return Dataset(ids, data.item_ids, ItemLists.from_pairs(pairs >> 32, pairs, len(ids)), nothing, nothing)
+            seen.append((self.start.trained_on, self.start.trained_on.train))
+        users, items = (
+            np.unique(np.concatenate([getattr(x, ids) for x, _ in seen])) for ids in ("user_ids", "item_ids")
+        )
+        nothing = ItemLists.empty(len(users))
+        everyone = Dataset(users, items, nothing, nothing, nothing)
+        pairs = np.unique(np.concatenate([_pairs(lists, own, everyone) for own, lists in seen]))
+        return replace(everyone, train=ItemLists.from_pairs(pairs >> 32, pairs, len(users)))
 
 
-def _pairs(lists: ItemLists, numbers: np.ndarray) -> np.ndarray:
-    """As `lists.pairs()`, with other numbers for the users."""
-    return (numbers[lists.owners()].astype(np.int64) << 32) | lists.items
+def _pairs(lists: ItemLists, own: Dataset, other: Dataset) -> np.ndarray:
+    """As `lists.pairs()`, with `other`'s numbers for `own`'s ids. A pair with an id that it lacks is below 0."""
+    users = pd.Index(other.user_ids).get_indexer(own.user_ids).astype(np.int64)
+    items = pd.Index(other.item_ids).get_indexer(own.item_ids)
+    return (users[lists.owners()] << 32) | items[lists.items]
 
 
 def start_from(earlier: Earlier, config: Config, data: Dataset) -> Start:
@@ -115,25 +120,25 @@ def start_from(earlier: Earlier, config: Config, data: Dataset) -> Start:
 
 
 def inherited_from(earlier: Earlier, config: Config, data: Dataset) -> Start:
-    """`data` has no item and no feature that the earlier run lacks. `trained_on` has the earlier run's catalogue."""
+    """`data` has no feature that the earlier run lacks."""
     matched = Matched(earlier, config.bind(data), data)
     if not matched.names:
         raise InputError(f"init is a run of {earlier.keys['method']}, which has no parameter of {config['method']}'s.")
-    known = (matched.users >= 0).sum()
+    counts = {"users": matched.users >= 0, "items": matched.items >= 0}
+    had = [f"{known.sum():,} of these {len(known):,} {role}" for role, known in counts.items() if not known.all()]
     note = f"Started from {', '.join(matched.names)} of {earlier.keys['method']} at its round {earlier.round}"
-    note += f", which had {known:,} of these {data.users:,} users." if known < data.users else "."
+    note += f", which had {' and '.join(had)}." if had else "."
     # A stored summary may state an ε that these keys do not allow.
     privacy = {"epsilon_total": None} if set_by_everyone(earlier.keys, earlier.data) else earlier.privacy
     return Start(note=note, privacy=privacy, trained_on=earlier.trained_on, parameters=matched.placed)
 
 
 def _check_items(earlier: Dataset, data: Dataset) -> None:
-    differences = []
-    for side, ours, theirs in (("this run", data, earlier), ("init", earlier, data)):
-        if len(extra := pd.Index(ours.item_ids).difference(theirs.item_ids)):
-            differences.append(f"only {side} has {len(extra):,}, such as {extra[0]!r}")
-    if differences:
-        raise InputError(f"init has other items: {'; '.join(differences)}.")
+    if not pd.Index(data.item_ids).isin(earlier.item_ids).any():
+        raise InputError(
+            f"init has none of this run's items: it has ids such as {earlier.item_ids[0]!r}, and this run has ids such "
+            f"as {data.item_ids[0]!r}."
+        )
 
 
 def _check_features(earlier: Dataset, data: Dataset, reads: set[str]) -> None:
@@ -146,8 +151,7 @@ def _check_features(earlier: Dataset, data: Dataset, reads: set[str]) -> None:
 
 def _check_held_out(trained_on: Dataset, config: Config, data: Dataset) -> None:
     held_out = data.validation | data.test
-    numbers = pd.Index(trained_on.user_ids).get_indexer(data.user_ids)
-    leaks = np.flatnonzero(np.isin(_pairs(held_out, numbers), trained_on.train.pairs()))
+    leaks = np.flatnonzero(np.isin(_pairs(held_out, data, trained_on), trained_on.train.pairs()))
     if len(leaks):
         user = data.user_ids[held_out.owners()[leaks[0]]]
         item = data.item_ids[held_out.items[leaks[0]]]
@@ -155,7 +159,8 @@ def _check_held_out(trained_on: Dataset, config: Config, data: Dataset) -> None:
             f"init has trained on {len(leaks):,} of this run's held-out items, such as {item!r} of user {user!r}, so "
             "they would leak. Start from a run with the same split, under protocol=strict."
         )
-    seen = np.intersect1d(held_out.items, np.flatnonzero(data.new_items & ~trained_on.new_items))
+    trained = pd.Index(data.item_ids).isin(trained_on.item_ids[~trained_on.new_items])
+    seen = np.intersect1d(held_out.items, np.flatnonzero(data.new_items & trained))
     if len(seen) and (config["data.split"] == "new-items" or config["eval.items"] == "new"):
         raise InputError(
             f"init has trained on {len(seen):,} of the items that this run holds out as new, such as "
@@ -182,6 +187,11 @@ class Matched:
         before, now = self.earlier.data.as_clients, self.plan.clients_of(self.data)
         return pd.Index(before.user_ids if self._same_clients else []).get_indexer(now.user_ids)
 
+    @cached_property
+    def items(self) -> np.ndarray:
+        """Likewise for each item."""
+        return pd.Index(self.earlier.data.item_ids).get_indexer(self.data.item_ids)
+
     @property
     def _same_clients(self) -> bool:
         return self.plan.on_silos == (self.earlier.data.silo_of is not None)
@@ -205,10 +215,16 @@ class Matched:
     def placed(self, sim: Simulator, first_state: Callable[[Params], State]) -> State:
         storage = self.plan.storage
         shared = {name: self._shared(name) for name in self.names if name in storage.shared}
+        if (self.items < 0).any():
+            fresh = jax.device_get(first_state({}).shared)
+            known = self.items >= 0
+            for name in [name for name in shared if storage[name].by_item]:
+                shared[name][~known] = fresh[name][~known]
         arrays = {name: np.array(x) for name, x in to_arrays(sim, first_state(shared)).items()}
         for name in set(self.names) - shared.keys():
             places = self.users if name == "p" else self.clients
-            new, old = self._same_pairs if storage[name].history_only else (places >= 0, places[places >= 0])
+            same: Any = self._same_pairs if storage[name].history_only else (places >= 0, places[places >= 0])
+            new, old = (np.ix_(x, self.items >= 0) if storage[name].declared.rows == "all" else x for x in same)
             for leaf in self._wanted_shapes(name):
                 arrays[leaf][new] = as_dtype(self._arrays[leaf][old], arrays[leaf].dtype)
         return from_arrays(sim, arrays)
@@ -216,18 +232,24 @@ class Matched:
     @cached_property
     def _same_pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """Where the training pairs that both runs have stand now, and where they stood before."""
-        train = self.plan.clients_of(self.data).train
-        items = pd.Index(self.earlier.data.item_ids).get_indexer(self.data.item_ids)
-        pairs = (self.clients[train.owners()] << 32) | items[train.items]
-        old = pd.Index(self.earlier.data.as_clients.train.pairs()).get_indexer(pairs)
+        before, now = self.earlier.data.as_clients, self.plan.clients_of(self.data)
+        old = pd.Index(before.train.pairs()).get_indexer(_pairs(now.train, now, before))
         return old >= 0, old[old >= 0]
 
     @cached_property
     def _arrays(self) -> Arrays:
-        """The earlier run's, without the rows of the items and the features that have been forgotten since."""
+        """The earlier run's, with a row for each of this run's items, and without the features that are gone."""
         wanted = {leaf: shape for name in self.plan.storage.own for leaf, shape in self._wanted_shapes(name).items()}
         arrays = migrations.by_user(self.earlier.arrays, [{HISTORY: self.earlier.data.train.sizes}], wanted)
-        return {leaf: self._narrowed(x, wanted.get(leaf, [])) for leaf, x in arrays.items() if x.size}
+        storage = self.plan.storage
+        axes = {self._prefix(x): int(x not in storage.shared) for x in storage.own if storage[x].declared.rows == "all"}
+
+        def fitted(leaf: str, x: np.ndarray) -> np.ndarray:
+            if leaf in axes and x.shape[axes[leaf] : axes[leaf] + 1] == (self.earlier.data.items,):
+                x = x.take(self.items, axes[leaf])  # a new item's row is replaced later
+            return self._narrowed(x, wanted.get(leaf, []))
+
+        return {leaf: fitted(leaf, x) for leaf, x in arrays.items() if x.size}
 
     @cached_property
     def _staying(self) -> list[np.ndarray]:

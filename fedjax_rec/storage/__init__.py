@@ -18,4 +18,4 @@ from .migrations import (
     with_totals,
 )
 from .snapshot import Arrays, as_dtype, from_arrays, leaf_name, to_arrays, under
-from .store import RUN, SWEEP, TUNING, VERTICAL, Identity, devices_in_words, environment
+from .store import OVER_TIME, RUN, SWEEP, TUNING, VERTICAL, Identity, devices_in_words, environment

@@ -108,6 +108,7 @@ class Store(NamedTuple):
 RUN = Store("single run", "run.json", 4)
 SWEEP = Store("sweep", "sweep.json", 3)
 TUNING = Store("tuning", "tune.json", 2)
+OVER_TIME = Store("comparison over time", "over-time.json", 1)
 VERTICAL = Store("vertical run", "vertical.json", 2)
 
 

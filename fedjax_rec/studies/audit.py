@@ -1,6 +1,7 @@
 """`fr.privacy.audit`: a sweep in which each run's uploads are attacked."""
 
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,8 +22,10 @@ from .auditing import COLUMNS, attack_bytes, attack_run
 from .inference import FEATURE_MEASURES
 from .sweep.grid import Design, describe
 from .sweep.runs import floor_column
-from .sweep.sweep import Inspection, run_sweep
+from .sweep.sweep import run_sweep
 from .sweep.table import SweepTable
+from .sweep.training import Inspection
+from .workers.pools import opened_pool
 
 _SHOWN = ("auc", "auc_popularity", "auc_both", "tpr", "precision", "precision_rounds", *FEATURE_MEASURES)
 
@@ -126,6 +129,9 @@ def audit(
     out: Folder | None = None,
     resume: bool = False,
     together: int = 0,
+    workers: int = 0,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
     progress: bool | None = None,
     **keys: Any,
 ) -> AuditReport:
@@ -143,6 +149,9 @@ def audit(
         out: as in `fr.sweep`.
         resume: as in `fr.sweep`.
         together: as in `fr.sweep`.
+        workers: as in `fr.sweep`.
+        executor: as in `fr.sweep`.
+        scheduler: as in `fr.sweep`.
         progress: as in `fr.sweep`.
         **keys: keys that override `config`.
 
@@ -153,9 +162,9 @@ def audit(
         >>> fr.privacy.audit("fedmf", data, rounds=5).table["auc"]
     """
     design = Design(gather_layers(method, data, config, keys), grid, settings)
-    with Output.locked(out, resume) as output:
+    with Output.locked(out, resume) as output, opened_pool(workers, executor, scheduler) as pool:
         inspection = Inspection("audit", attack_run, attack_bytes)
-        report = AuditReport(run_sweep(output, design, data, seeds, resume, together, progress, inspection))
+        report = AuditReport(run_sweep(output, design, data, seeds, resume, together, progress, inspection, pool))
         output.write("audit.csv", to_csv(report.table))
         output.plot("audit.png", report.plot)
     return report

@@ -35,9 +35,9 @@ def epsilon_lower_bound(result: Result) -> float:
     # One half of the trials chooses the test and its threshold, and the other is judged by them.
     tests = np.stack([*totals, _best_linear_test(sums)])
     thresholds = np.quantile(tests[:, 0, ::2], 1 - np.geomspace(0.5, 2 / _TRIALS, _THRESHOLDS), axis=1).T
-    bounds = np.array([_bounds(*x[:, ::2], own, privacy["delta"]) for x, own in zip(tests, thresholds, strict=True)])
+    bounds = np.array([_bounds(x[:, ::2], own, privacy["delta"]) for x, own in zip(tests, thresholds, strict=True)])
     test, place = np.unravel_index(bounds.argmax(), bounds.shape)
-    return float(_bounds(*tests[test, :, 1::2], thresholds[test, [place]], privacy["delta"])[0])
+    return float(_bounds(tests[test, :, 1::2], thresholds[test, [place]], privacy["delta"])[0])
 
 
 def _turns(result: Result) -> np.ndarray:
@@ -63,7 +63,7 @@ def _evidence(sim: Simulator, state: State, turns: Array, secret: bool) -> tuple
         chance = config["participation"] if secret else 1.0
         joins = round.cohort.drawn(round.server.streams, jnp.arange(_TRIALS)) if secret else jnp.ones(_TRIALS)
         canary = {"canary": jnp.stack([jnp.zeros(_TRIALS), clip * joins * turns[number]])}
-        sums = round.privacy.noisy(canary, 1, only_sum=True)["canary"]
+        sums = round.privacy.noisy(canary, jnp.ones(()), only_sum=True)["canary"]
 
         # The log-likelihood ratios under normal and under Laplace noise, and the running sum.
         if_joined = clip * (sums - clip / 2) / config["privacy.noise"] ** 2
@@ -85,10 +85,10 @@ def _best_linear_test(sums: np.ndarray) -> np.ndarray:
     return np.tensordot(weights.astype(sums.dtype), sums, 1)
 
 
-def _bounds(without: np.ndarray, with_canary: np.ndarray, thresholds: np.ndarray, delta: float) -> np.ndarray:
+def _bounds(test: np.ndarray, thresholds: np.ndarray, delta: float) -> np.ndarray:
     """ε ≥ ln((true positive rate - δ) / false positive rate), with Clopper and Pearson's limits for both rates."""
-    trials = len(without)
-    false, true = (trials - np.searchsorted(np.sort(x), thresholds, side="right") for x in (without, with_canary))
+    trials = test.shape[1]
+    false, true = (trials - np.searchsorted(np.sort(x), thresholds, side="right") for x in test)
     most_false = scipy.special.betaincinv(false + 1, np.maximum(trials - false, 1e-9), 1 - _RISK)
     least_true = scipy.special.betaincinv(np.maximum(true, 1e-9), trials - true + 1, _RISK)
     return np.log(np.maximum((least_true - delta) / most_false, 1))

@@ -16,7 +16,7 @@ from fedjax_rec.storage import Folder, Output
 
 from . import store
 from .features import Samples, Slots
-from .federation import Federation, check_erasable, trained, without
+from .federation import Federation, check_erasable, report_curve, trained, without
 from .keys import OF_FILES, Source, gather, resolve, without_party
 from .tables import keys_of_source, open_table
 from .trainer import Trainer
@@ -72,6 +72,7 @@ def erase(
         if after.status != "ok":
             raise InputError(f"The retraining diverged, so {path} is as it was. Choose another optimiser.")
         store.save(after, path)
+    report_curve(after, f"without {party}, {strategy}", after.trainer.config["seed"])
     return after
 
 

@@ -19,7 +19,7 @@ from fedjax_rec.studies.inference import roc_auc
 from . import store
 from .calls import prepare
 from .features import Samples
-from .federation import STRATEGIES, Federation, check_erasable, trained, without
+from .federation import STRATEGIES, Federation, check_erasable, report_curve, trained, without
 from .keys import NEVER, OPTIMIZERS, Source, gather
 from .trainer import Trainer
 
@@ -197,6 +197,7 @@ class _Trial:
                     "target_auc": self._target,
                 }
                 curve = pd.DataFrame(federation.training.curve, columns=["seconds", "epochs", "auc"])
+                report_curve(federation, f"joined at {share:g}, {case['strategy']}, {case['optimizer']}", self._seed)
                 yield row, curve.assign(**case)
 
     def secrets(self) -> Iterator[dict[str, Any]]:

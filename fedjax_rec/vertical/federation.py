@@ -13,6 +13,7 @@ import pandas as pd
 from fedjax_rec.data import TEST, VALIDATION
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.reports import Figure
+from fedjax_rec.runs.training.listeners import report
 from fedjax_rec.storage import SUMMARY_FORMAT
 
 from .keys import KEYS, without_party
@@ -156,3 +157,10 @@ def _dropped(trainer: Trainer, last: Checkpoint, party: str) -> Checkpoint:
         present=present,
         end=last.clock + start.end,
     )
+
+
+def report_curve(federation: Federation, name: str, seed: int) -> None:
+    """Tell any listeners of its validations, each of which counts as a round."""
+    curve = enumerate(federation.training.curve, 1)
+    rows = [{"round": number, "seconds": x[0], "epochs": x[1], "val_auc": x[2]} for number, x in curve]
+    report(rows, name=name, seed=seed)

@@ -107,10 +107,33 @@ def test_other_shapes_or_items_are_refused_with_the_difference(first, tiny, fram
     with pytest.raises(fr.InputError, match=r"init has Q of shape \[30, 4\], but this run has Q of shape \[30, 6\]"):
         fr.run(data=tiny, config=KEYS | {"model.dim": 6}, init=result, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
-    with pytest.raises(fr.InputError, match="only this run has 1, such as 'new'; only init has 1, such as 'i03'"):
-        fr.run(data=frame.replace({"item": {"i03": "new"}}), config=KEYS, init=result)
+    with pytest.raises(fr.InputError, match="init has none of this run's items: it has ids such as 'i00'"):
+        fr.run(data=frame.assign(item="other " + frame["item"]), config=KEYS, init=result)
     with pytest.raises(fr.InputError, match="init applies to a single run"):
         fr.sweep(data=tiny, config=KEYS | {"init": str(first[1])})
+
+
+@pytest.mark.parametrize("method", ["fedmf", pytest.param("feddecomp", marks=pytest.mark.slow)])
+def test_items_are_matched_by_id_and_a_new_one_starts_afresh(frame, tiny, method):
+    keys = {"model.dim": 4, "rounds": 1}
+    before = fr.run(method, tiny, keys)
+    newer = fr.load(frame.replace({"item": {"i03": "a new one"}}))
+    still = {"client.lr": 0, "server.lr": 0} | ({"buffer.lr": 0} if method == "feddecomp" else {})
+    after = fr.run(method, newer, keys | still, init=before)
+    old = pd.Index(tiny.item_ids).get_indexer(newer.item_ids)[1:]
+    assert np.array_equal(after.state.shared["Q"][1:], before.state.shared["Q"][old])
+    assert np.array_equal(after.state.shared["Q"][0], after.sim.init(after.resolved.rng()).shared["Q"][0])
+    assert "29 of these 30 items" in " ".join(after.notes())
+    if method == "feddecomp":
+        A, was = (x.sim.private(x.state)["A"] for x in (after, before))
+        assert np.array_equal(A[:, 1:], was[:, old]) and not A[:, 0].any()
+
+
+def test_a_leak_is_found_by_id_in_another_catalogue(frame, tiny):
+    everything = fr.run("popularity", frame.replace({"item": {"i29": "a"}}), {"data.split": "none"})
+    held_out = np.count_nonzero((tiny.validation | tiny.test).items != 29)
+    with pytest.raises(fr.InputError, match=f"has trained on {held_out} of this run's held-out items"):
+        fr.run("popularity", tiny, init=everything)
 
 
 def test_a_start_in_which_others_trained_on_the_new_items_is_refused(frame):

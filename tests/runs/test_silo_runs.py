@@ -40,7 +40,7 @@ def test_lists_follow_the_whole_history_and_the_silos_buffer(run):
     alone = fr.load_run(run[1]).recommend(user, 30) if fr.load_run(run[1]).best_round == result.best_round else None
     own = everyone[everyone["user"] == user]
     assert alone is None or list(alone["item"][:2]) == list(own["item"])
-    sim, state = vars(result.recommender)["_everyone"]
+    sim, state = result.recommender.everyone
     silo = result.sim.private(result.state)
     number = list(result.data.user_ids).index(user)
     at = result.data.silo_of[number]

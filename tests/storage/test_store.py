@@ -15,7 +15,7 @@ from helpers import SMALL, command
 
 import fedjax_rec as fr
 from fedjax_rec.config.resolver import resolve
-from fedjax_rec.runs.results.files import save_result
+from fedjax_rec.runs.results.files import rank_columns, save_tables
 from fedjax_rec.storage import Identity
 from fedjax_rec.storage.code import describe
 from fedjax_rec.storage.folder import Output
@@ -191,7 +191,7 @@ def test_a_long_id_takes_little_memory(tmp_path):
     data = fr.load(pd.DataFrame(rows, columns=["user", "item"]).astype(str))
     result = fr.run("popularity", data)
     tracemalloc.start()
-    save_result(result, Output(tmp_path), {}, plot=False)
+    save_tables(Output(tmp_path), result.history, rank_columns(result), {})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     with np.load(tmp_path / "ranks.npz") as ranks:

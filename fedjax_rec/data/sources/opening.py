@@ -21,7 +21,7 @@ from ..readers.frames import id_notes, read_table
 from ..readers.matrices import read_matrix
 from ..readers.records import read_frame
 from ..silos import with_dealt_silos, with_named_silos
-from ..split import split
+from ..split import Log, before_the_end, split
 from .named import NAMED, locate
 from .synthetic import generate, with_ratings
 
@@ -34,6 +34,23 @@ _SAMPLE = 5  # the hash that picks users
 def open_source(config: KeyValues, given: Any = None) -> Dataset:
     """Read and split the source that the `data.*` keys describe. `given` is the DataFrame or the matrix."""
     config = {key: value for key, value in config.items() if key.startswith("data.")}
+    log = before_the_end(read_log(config, given), config)
+    generated = config["data.source"] == SYNTHETIC
+    log = in_range(log, config)
+    if not generated:
+        log = replace(log, notes=(*log.notes, *id_notes(log)))
+    if config["data.split"] == "none":
+        log = replace(log, candidates={})
+    data = with_features(with_given_candidates(split(log, config), log), config)
+    if log.silos is not None:
+        data = with_named_silos(data, log.silos)
+    if not generated and "data.clients" in config:
+        return sampled(data, config["data.clients"])
+    return with_dealt_silos(data, config) if config.get("data.silos") else data
+
+
+def read_log(config: dict[str, Any], given: Any = None) -> Log:
+    """All of a source's rows. A path in `config` becomes absolute."""
     source = config["data.source"]
     if "data.forgotten" in config:
         raise InputError(
@@ -62,17 +79,7 @@ def open_source(config: KeyValues, given: Any = None) -> Dataset:
             raise InputError(f"No file {source}. Give a path, or one of: {', '.join([SYNTHETIC, *NAMED])}.")
         log = read_path(path, config)
         config["data.source"] = str(path.absolute())
-    log = in_range(log, config)
-    if source != SYNTHETIC:
-        log = replace(log, notes=(*log.notes, *id_notes(log)))
-    if config["data.split"] == "none":
-        log = replace(log, candidates={})
-    data = with_features(with_given_candidates(split(log, config), log), config)
-    if log.silos is not None:
-        data = with_named_silos(data, log.silos)
-    if source != SYNTHETIC and "data.clients" in config:
-        return sampled(data, config["data.clients"])
-    return with_dealt_silos(data, config) if config.get("data.silos") else data
+    return log
 
 
 def sampled(data: Dataset, clients: int) -> Dataset:

@@ -130,7 +130,7 @@ class Pairs(Examples):
                 jnp.float32(take(before, end) - take(before, start)) for end in (pairs[:, None], start + size)
             )
             sums = earlier + take(within, pairs)
-            return draws_from_sums(stream_of(pairs), turns, drawn, self._config["items"] - size, 0, sums, whole)[0]
+            return draws_from_sums(stream_of(pairs), turns, drawn, self._config["items"] - size, sums, sums, whole)[0]
 
         return self._for_pairs(ranks).ravel()
 

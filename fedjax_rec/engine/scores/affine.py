@@ -19,11 +19,15 @@ from .scorer import Queries, Scorer, reads_history
 
 def is_affine(plan: Plan) -> bool:
     method = plan.method
+    return type(method).score in AFFINE and is_dot(getattr(method, "model", plan.model)) and shares_its_rows(plan)
+
+
+def shares_its_rows(plan: Plan) -> bool:
+    """Whether all clients score the items outside their histories with the same rows."""
+    method = plan.method
     tables = {name for name in plan.storage.own if plan.storage[name].declared.rows == "all"} - plan.storage.unsent
     return (
-        type(method).score in AFFINE
-        and not overrides(method, "download")
-        and is_dot(getattr(method, "model", plan.model))
+        not overrides(method, "download")
         and plan.config["eval.table"] == "server"
         and tables == set(plan.storage.tables)
         and not any(plan.storage[name].by_item for name in plan.storage.of_silo)
@@ -59,6 +63,11 @@ class AffineScorer:
         queries, offsets, history = self._chunk(asked)
         scores, ids = blocks.best(self._table, queries, history, asked.also_known, k)
         return scores + offsets, ids
+
+    def vectors(self) -> tuple[Array, Array, Array]:
+        """The `[items, length]` table, and by slot each client's `[length]` query and the number that it adds."""
+        queries, offsets = self._queries
+        return self._table, queries, offsets
 
     def _chunk(self, asked: Queries) -> tuple[Array, Array, blocks.Lists]:
         queries, offsets = take(self._queries, asked.slots)

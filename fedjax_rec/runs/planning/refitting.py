@@ -77,7 +77,7 @@ def clients_alone(
         schedules=tuple((name, x) for name, x in plan.schedules if name not in ALONE),
         old_tables=min(plan.old_tables, 1),
         probed=False,
-        numbers={name: ALONE.get(name, x) for name, x in without(dropped, plan.numbers).items()},
+        numbers={name: ALONE.get(name, x) for name, x in without(dropped, dict(plan.numbers)).items()},
         own_noise=False,
     )
     bounds = bounds or class_bounds(data.train.sizes, alone, rounds=_ROUNDS if _learns(alone) else 1)
@@ -184,8 +184,8 @@ def _if_finite(plan: Plan, rosters: tuple[Roster, ...], new: ClientState, old: C
 class Context:
     """`eval.context=validation`: the clients of a run, who also hold their validation items. The server sees none."""
 
-    def __init__(self, plan: Plan, data: Dataset) -> None:
-        self.data = with_validation(data)
+    def __init__(self, plan: Plan, data: Dataset, training_alone: bool = False) -> None:
+        self.data = data if training_alone else with_validation(data)
         self.sim = clients_alone(plan, self.data, data)
         self._last: tuple[Simulator, State, tuple[Simulator, State]] | None = None
 

@@ -28,19 +28,24 @@ _TEXT_AT_ONCE = 2**22  # bytes
 _MOST_TEXT = 2**31
 
 
-def save_result(result: Result, output: Output, summary: dict[str, Any], plot: bool = True) -> None:
+def save_result(result: Result, output: Output, summary: dict[str, Any]) -> None:
+    output.plot(CURVE, result.plot)
+    save_tables(output, result.history, rank_columns(result), summary)
+
+
+def save_tables(
+    output: Output, history: pd.DataFrame, ranks: Mapping[str, np.ndarray], summary: dict[str, Any]
+) -> None:
     """The summary comes last, so a folder that has it is complete."""
-    output.write(ROUNDS, result.history.to_csv(index=False))
-    output.write(RANKS, partial(_write_ranks, result))
-    if plot:
-        output.plot(CURVE, result.plot)
+    output.write(ROUNDS, history.to_csv(index=False))
+    output.write(RANKS, partial(_write_ranks, ranks))
     output.write(SUMMARY, summary)
 
 
-def _write_ranks(result: Result, file: BinaryIO) -> None:
+def _write_ranks(columns: Mapping[str, np.ndarray], file: BinaryIO) -> None:
     """NumPy pads every id to the longest, so the ids are written a few at a time, and left out if they are too many."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, column in rank_columns(result).items():
+        for name, column in columns.items():
             text = column.dtype == object
             dtype = np.dtype((str, max(map(len, column), default=0) or 1)) if text else column.dtype
             if dtype.itemsize * len(column) <= _MOST_TEXT:

@@ -50,14 +50,14 @@ class Recommender:
         if number < 0 or self.data.forgotten[number]:
             raise InputError(f"No user {user!r} in the data, or they have fewer than data.min_interactions items.")
         # A fit on the host costs as much for one user as for all.
-        for_all = self._fits or self._is_as_trained or "_everyone" in vars(self)
+        for_all = self._fits or self._is_as_trained or "everyone" in vars(self)
         users = np.array([number])
-        sim, state = self._everyone if for_all else self._refitted(users)
+        sim, state = self.everyone if for_all else self._refitted(users)
         return self._best(_scorer(sim, users)(sim, state, users), self.data.touched[number], k)
 
     def for_everyone(self, k: int) -> pd.DataFrame:
-        data = self._whole
-        sim, state = self._everyone
+        data = self.whole
+        sim, state = self.everyone
         items, scores = Evaluator(sim, EvaluationSet.everyone(data), data.users).top(sim, state, k)
         users, places = np.nonzero(items < data.items)
         return pd.DataFrame(
@@ -72,7 +72,7 @@ class Recommender:
     def for_newcomer(self, items: Iterable[object], k: int) -> pd.DataFrame:
         """`items` has the oldest first."""
         ids = latest_of(map(str, items))
-        numbers = pd.Index(self._whole.item_ids).get_indexer(ids)
+        numbers = pd.Index(self.whole.item_ids).get_indexer(ids)
         if unknown := [x for x, number in zip(ids, numbers, strict=True) if number < 0]:
             raise InputError(f"No item {', '.join(map(repr, unknown[:10]))} in the data.")
         if not ids:
@@ -81,7 +81,7 @@ class Recommender:
         order = np.argsort(numbers)
         alone = Dataset(
             user_ids=np.array([""], object),
-            item_ids=self._whole.item_ids,
+            item_ids=self.whole.item_ids,
             train=ItemLists.from_pairs(np.zeros(len(ids), int), numbers[order], 1),
             validation=nothing,
             test=nothing,
@@ -92,7 +92,7 @@ class Recommender:
 
     def scores_of_newcomers(self, newcomers: Dataset) -> jax.Array:
         """`[users, items]`, for the users of another data set, who learn from its training part."""
-        newcomers = replace(newcomers, item_ids=self._whole.item_ids, silo_of=None, silo_ids=None)
+        newcomers = replace(newcomers, item_ids=self.whole.item_ids, silo_of=None, silo_ids=None)
         sim = clients_alone(self._plan, newcomers, self.data, _size_class_for(newcomers.train.sizes.max()))
         storage = sim.plan.storage
         if self._plan.on_silos:
@@ -131,26 +131,26 @@ class Recommender:
 
     @property
     def _is_as_trained(self) -> bool:
-        return not self.data.has_held_out and self._whole.items == self.data.items
+        return not self.data.has_held_out and self.whole.items == self.data.items
 
     @property
     def _fits(self) -> bool:
         return overrides(self.config.method, "fit")
 
     @cached_property
-    def _whole(self) -> Dataset:
+    def whole(self) -> Dataset:
         features = self.data.item_features
         further = features.further if features and "item_features" in self._plan.reads and not self._fits else ()
         return replace(self.data.unsplit(), item_ids=np.append(self.data.item_ids, np.array(further, object)))
 
     @cached_property
-    def _everyone(self) -> tuple[Simulator, State]:
+    def everyone(self) -> tuple[Simulator, State]:
         return (self.sim, self.state) if self._is_as_trained else self._refitted(None)
 
     def _refitted(self, members: np.ndarray | None) -> tuple[Simulator, State]:
         """Those users or all, after they have trained on their whole histories."""
-        bounds = [] if members is None else _size_class_for(self._whole.train.sizes[members].max())
-        sim = in_their_silos(clients_alone(self._plan, self._whole, self.data, bounds, members), self.sim, self.state)
+        bounds = [] if members is None else _size_class_for(self.whole.train.sizes[members].max())
+        sim = in_their_silos(clients_alone(self._plan, self.whole, self.data, bounds, members), self.sim, self.state)
         return sim, self._fitted(sim, self.state.shared, members)
 
     def _fitted(self, sim: Simulator, shared: Params, users: np.ndarray | None) -> State:
@@ -164,9 +164,9 @@ class Recommender:
 
     def _best(self, scores: jax.Array, known: np.ndarray, k: int) -> pd.DataFrame:
         own = np.asarray(scores)[0]
-        new = np.setdiff1d(np.arange(self._whole.items), known)
+        new = np.setdiff1d(np.arange(self.whole.items), known)
         best = new[np.argsort(-own[new], kind="stable")[:k]]
-        return pd.DataFrame({"item": self._whole.item_ids[best], "score": own[best]})
+        return pd.DataFrame({"item": self.whole.item_ids[best], "score": own[best]})
 
 
 def _scorer(sim: Simulator, users: np.ndarray) -> jax.stages.Wrapped:

@@ -28,6 +28,7 @@ from fedjax_rec.storage import SUMMARY_FORMAT, devices_in_words
 from .by_client import ByClient
 from .by_group import group_table
 from .divergence import Divergence, describe_divergence
+from .embeddings import Embeddings, embeddings_of
 from .recommending import Recommender
 from .traffic import Traffic, describe_clipping, describe_traffic
 
@@ -182,6 +183,13 @@ class Result(Report):
         if items is not None:
             return self.recommender.for_newcomer(items, k)
         return self.recommender.for_everyone(k) if user is None else self.recommender.for_user(str(user), k)
+
+    def embeddings(self) -> Embeddings:
+        """`users` and `items`, two DataFrames by id, whose inner products are the scores that `recommend` gives.
+
+        It raises `InputError` for a method whose score is no such product.
+        """
+        return embeddings_of(self.recommender)
 
     def by_activity(
         self, metric: str | None = None, groups: int = 4, bounds: Sequence[float] | None = None

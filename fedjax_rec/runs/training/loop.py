@@ -77,6 +77,7 @@ def train(sim: Simulator, runs: Sequence[Tracker], after: Sequence[After] = (), 
             run.record(jax.tree.map(itemgetter(i), seen) if together else seen, count, seconds / vmapped)
             if done % config["eval.every"] == 0:
                 run.validate(scored(state, i), will_be_donated=done < config["rounds"] and not together)
+            run.report()
         for step in after:
             step.do(runs, state, count)
         if all(run.progress.over for run in runs):
@@ -124,6 +125,9 @@ def round_bar(total: int, show: bool | None, done: int = 0) -> Iterator[After]:
         shown: dict[str, float] = {}
 
         def draw(runs: Sequence[Tracker], state: State, count: int) -> None:
+            if not runs:  # rounds that a worker took
+                bar.update(task, advance=count, description="")
+                return
             progress = runs[0].progress
             if all(run.progress.over for run in runs):
                 count += runs[0].config["rounds"] - progress.rounds

@@ -28,6 +28,7 @@ from ..results.divergence import Divergence
 from ..results.traffic import traffic
 from .divergence import copied
 from .journal import Journal, Progress
+from .listeners import report
 from .programs import Seen
 
 _finite = jax.jit(lambda tree: not_finite(tree) == 0)
@@ -94,13 +95,17 @@ class Evaluators:
 class Tracker:
     """One run's history and its best round so far. A run that is `alone` also keeps its probes' values by client."""
 
-    def __init__(self, sim: Simulator, config: Config, evaluators: Evaluators, alone: bool = False) -> None:
+    def __init__(
+        self, sim: Simulator, config: Config, evaluators: Evaluators, alone: bool = False, name: str = ""
+    ) -> None:
         data = evaluators.data
         plan = config.bind(data)
         self.sim = replace(sim.without_probes(), hyper=sim.placed(only(sim.hyper, plan.config)))
         self.config = config
         self.evaluators = evaluators
         self.alone = alone
+        self._name = name or config["method"]
+        self._reported = 0  # rows
         self.watched = watched_users(plan.clients_of(data), config["observe.users"]) if alone and sim.probes else None
         self.bytes = traffic(config, data)
         self.progress = Progress()
@@ -124,6 +129,7 @@ class Tracker:
         totals = with_totals(pd.DataFrame(progress.rows), progress.round_times, self.bytes["upload_per_client"])
         for row, more in zip(progress.rows, totals[["bytes_uploaded", "seconds"]].to_dict("records"), strict=True):
             row |= more
+        self._reported = len(progress.rows)
         progress.stopped = progress.rounds % self.config["eval.every"] == 0 and self._out_of_patience()
 
     def record(self, seen: Seen, count: int, seconds: float) -> None:
@@ -147,6 +153,14 @@ class Tracker:
         if not self.progress.over:
             self.consider(state, self.progress.rounds, will_be_donated)
             self.progress.stopped = self._out_of_patience()
+
+    def report(self, ended: bool = False) -> None:
+        """Tell the listeners of the new rows. A run's last row waits for its validation."""
+        progress = self.progress
+        waits = not ended and (progress.over or progress.rounds == self.config["rounds"])
+        rows = progress.rows[self._reported : len(progress.rows) - waits]
+        self._reported += len(rows)
+        report(rows, name=self._name, seed=self.config["seed"])
 
     def _out_of_patience(self) -> bool:
         progress = self.progress
@@ -190,5 +204,6 @@ class Tracker:
             self.consider(*earlier, will_be_donated=False)
         if self.evaluators.reads_latest:
             self.latest = self.latest or last
+        self.report(ended=True)
         self.compile_s = compile_s
         self.most_uploads = int(process_allgather(last.clients.rounds, tiled=True).max())

@@ -3,7 +3,7 @@
 Each gets a simulator with room for the largest. The round's loops have traced lengths, so empty room costs little.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,17 +15,14 @@ from fedjax_rec.runs.planning.prepare import make_simulator
 from fedjax_rec.runs.planning.vetting import own_classes
 
 
-def simulators(config: Config, datasets: Sequence[Dataset], runs: int) -> Iterator[Simulator]:
-    """One for each data set, each made when it is asked for. There will be so many `runs` on each."""
-    if len(datasets) == 1 or len({data.items for data in datasets}) > 1 or not _may_trace_clients(config, datasets[0]):
-        yield from (make_simulator(config, data, runs=runs) for data in datasets)
-        return
-    largest = config.bind(max(datasets, key=lambda data: data.users))
-    sizes = [data.train.sizes for data in datasets]
-    bounds = class_bounds(np.concatenate(sizes), largest, rounds=runs * config["rounds"])
-    for data in datasets:
-        plan = replace(largest, numbers={**config.bind(data).numbers, "clients": data.users})
-        yield Simulator.create(plan, data, bounds, config.probes, config.chances(data), peers=datasets)
+def simulator(config: Config, datasets: Sequence[Dataset], data: Dataset, runs: int) -> Simulator:
+    """For `data`, which is one of the `datasets`. There will be so many `runs` on each."""
+    if len(datasets) == 1 or len({x.items for x in datasets}) > 1 or not _may_trace_clients(config, datasets[0]):
+        return make_simulator(config, data, runs=runs)
+    largest = config.bind(max(datasets, key=lambda x: x.users))
+    bounds = class_bounds(np.concatenate([x.train.sizes for x in datasets]), largest, rounds=runs * config["rounds"])
+    plan = replace(largest, numbers={**config.bind(data).numbers, "clients": data.users})
+    return Simulator.create(plan, data, bounds, config.probes, config.chances(data), peers=datasets)
 
 
 def _may_trace_clients(config: Config, data: Dataset) -> bool:

@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from flax.traverse_util import unflatten_dict
 
-from fedjax_rec.config import CONFIG, INCIDENTAL, KEYS, Config, unedited, value_of
+from fedjax_rec.config import CONFIG, INCIDENTAL, KEYS, as_toml, unedited, value_of
 from fedjax_rec.engine import without
 from fedjax_rec.errors import InputError
 from fedjax_rec.evaluation.groups import Trait
@@ -23,11 +24,10 @@ from fedjax_rec.runs.results.files import (
     read_history,
     read_ranks,
     read_summary,
-    save_result,
+    save_tables,
     stored_ranks,
     stored_traits,
 )
-from fedjax_rec.runs.results.result import Result
 from fedjax_rec.storage import LATER_KEYS, SWEEP, UNREADABLE, Identity, Output, sweep_record, with_totals
 
 _COLUMNS_IF_VARIED = ("method", "data.source", "protocol", "eval.select", "eval.context", "eval.items")
@@ -69,6 +69,12 @@ class Outline:
     def point(self, setting: int) -> dict[str, Any]:
         values = self.settings[setting] | {"name": escaped(self.names[setting])}
         return {key: ",".join(map(str, x)) if isinstance(x := values.get(key, ""), list) else x for key in self.columns}
+
+    def title(self, setting: int) -> str:
+        """What a callback's rows call a setting: its name and its grid values, or else its method."""
+        values = self.settings[setting]
+        words = [self.names[setting], *(f"{key}={values[key]}" for key in self.keys if key in values)]
+        return ", ".join(filter(None, words)) or values["method"]
 
     def grid(self) -> dict[str, list[Any]]:
         points = list(map(self.point, range(len(self.settings))))
@@ -141,10 +147,22 @@ def _run_folder(path: Path, run: RunId) -> Path:
     return path / "runs" / f"setting-{run[0]}-seed-{run[1]}"
 
 
-def save_run(path: Path, run: RunId, config: Config, result: Result, summary: dict[str, Any]) -> None:
-    output = Output(_run_folder(path, run))
-    output.write(CONFIG, config.to_toml())
-    save_result(result, output, summary, plot=False)
+class Finished(NamedTuple):
+    """All that a sweep takes from a run. It has no weights, so a worker sends little."""
+
+    run: RunId
+    keys: dict[str, Any]
+    summary: dict[str, Any]
+    ranks: dict[str, np.ndarray]
+    history: pd.DataFrame
+
+    def record(self) -> Record:
+        return Record.of(self.summary, self.ranks, self.history)
+
+    def save(self, path: Path) -> None:
+        output = Output(_run_folder(path, self.run))
+        output.write(CONFIG, as_toml(unflatten_dict(self.keys, sep=".")))
+        save_tables(output, self.history, self.ranks, self.summary)
 
 
 def read_runs(path: Path, outline: Outline) -> dict[RunId, Record]:

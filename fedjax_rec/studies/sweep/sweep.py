@@ -1,19 +1,17 @@
 """`fr.sweep` and `fr.load_sweep`."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-from jax.experimental.multihost_utils import process_allgather
+from typing import Any
 
 from fedjax_rec.config import Config, ConfigSource, seed_list
 from fedjax_rec.data import NOTHING_HELD_OUT, SYNTHETIC, Dataset, follows_from_keys
-from fedjax_rec.engine import Simulator, budgets, make_mesh
+from fedjax_rec.engine import make_mesh
 from fedjax_rec.errors import InputError
 from fedjax_rec.key import Key
 from fedjax_rec.runs.planning import (
@@ -30,25 +28,20 @@ from fedjax_rec.runs.planning import (
 from fedjax_rec.runs.results.files import SUMMARY, rank_columns
 from fedjax_rec.runs.results.result import Result
 from fedjax_rec.runs.resume import StoredRun
-from fedjax_rec.runs.training.ending import result_of
-from fedjax_rec.runs.training.loop import After, round_bar, train
-from fedjax_rec.runs.training.tracking import Evaluators, Tracker
+from fedjax_rec.runs.training.listeners import Listener, listening
+from fedjax_rec.runs.training.loop import After, round_bar
 from fedjax_rec.storage import RUN, SWEEP, TUNING, Folder, Output
 
-from .grid import Design, compile_groups, covering, data_keys, families
+from ..workers.dispatch import Dispatcher, Job
+from ..workers.pools import Pool, opened_pool
+from .grid import Design, compile_groups, covering, data_keys
 from .growing import grown, stored_keys
 from .runs import Sweep
-from .sharing import simulators
-from .store import Outline, Record, RunId, read_runs, save_run
+from .store import Finished, Outline, Record, RunId, read_runs
 from .table import SweepTable, save_reports, save_results
+from .training import Inspection, Training
 
-
-class Inspection(NamedTuple):
-    """More columns for each run, measured while its state is still at hand."""
-
-    name: str
-    measure: Callable[[Result], dict[str, Any]]
-    bytes: Callable[[Config, Dataset | None], float]  # the memory that it takes. It refuses what it cannot measure
+_TIMES_A_SAVE = 20
 
 
 def sweep(
@@ -62,6 +55,10 @@ def sweep(
     out: Folder | None = None,
     resume: bool = False,
     together: int = 0,
+    workers: int = 0,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
+    callback: Listener | None = None,
     progress: bool | None = None,
     **keys: Any,
 ) -> SweepTable:
@@ -78,15 +75,21 @@ def sweep(
         out: a new folder, in which each run is saved as it ends.
         resume: run only what `out` lacks. New values, settings and seeds may be given.
         together: the number of runs to vmap; 0 chooses by the device, the data and the memory.
+        workers: so many processes on this machine share the runs. Each gets its share of the cores, or its own GPU.
+            Beside an `executor` or a `scheduler`, it is the number of runs at once.
+        executor: any `concurrent.futures.Executor`, or a Dask client, on which the runs are trained.
+        scheduler: the address of a running Dask cluster.
+        callback: gets each round's row of each run, with the run's `name` and `seed`. A worker's rows come when its run
+            ends. It cannot stop a run.
         progress: whether to show a progress bar; by default, in a terminal or a notebook.
         **keys: keys that override `config`.
 
     Examples:
         >>> fr.sweep("fedmf", data, grid={"client.lr": [1.0, 3.0]}, seeds=2, rounds=5).best()
     """
-    with Output.locked(out, resume) as output:
+    with Output.locked(out, resume) as output, listening(callback), opened_pool(workers, executor, scheduler) as pool:
         design = Design(gather_layers(method, data, config, keys), grid, settings)
-        return run_sweep(output, design, data, seeds, resume, together, progress)
+        return run_sweep(output, design, data, seeds, resume, together, progress, pool=pool)
 
 
 def run_sweep(
@@ -98,6 +101,7 @@ def run_sweep(
     together: int,
     progress: bool | None,
     inspection: Inspection | None = None,
+    pool: Pool | None = None,
 ) -> SweepTable:
     together = Key(0).check("together", together)
     resumed = SWEEP.resumed(output, resume)
@@ -109,7 +113,10 @@ def run_sweep(
     if renamed and data is not None and not isinstance(data, str | os.PathLike | Dataset):
         raise InputError("The grid or a setting names a data set, so a DataFrame or a matrix cannot be passed as well.")
     seeds = seed_list(seeds, configs[0]["seed"])
-    files = _open_files([covering([configs[i] for i in group]) for group in compile_groups(configs)], data, inspection)
+    covers = [covering([configs[i] for i in group]) for group in compile_groups(configs)]
+    files = _open_files(covers, data, inspection)
+    for cover in covers:
+        check_workers(pool, cover, files.get(data_keys(cover)), together or 1, inspection)
     configs = [config.sized(files.get(data_keys(config))) for config in configs]
     identities = [config.identity(files.get(data_keys(config))) for config in configs]
     outline = Outline(
@@ -132,31 +139,63 @@ def run_sweep(
     output.check_hosts_agree(len(records))
     SWEEP.write(output, asdict(outline))
 
-    missing = [(i, seed) for i, place in enumerate(places) for seed in seeds if (place, seed) not in records]
-    with round_bar(sum(configs[setting]["rounds"] for setting, _ in missing), progress) as bar:
-        for family in families(configs):
-            to_run = [
-                {(places[i], seed): configs[i].replace({"seed": seed}) for i, seed in missing if i in group}
-                for group in family
-            ]
-            if not any(to_run):
-                continue
-            cover = covering([configs[i] for group in family for i in group])
-            firsts = [configs[group[0]] for group in family]
-            datasets = [files.get(data_keys(config)) or open_data(config.values, data) for config in firsts]
-            sims = simulators(cover, datasets, runs=len(family[0]) * len(seeds))
-            for runs, dataset, sim in zip(to_run, datasets, sims, strict=True):
-                for run, result in _train_group(sim, runs, cover, dataset, together, bar) if runs else ():
-                    summary = result.summary() | ({inspection.name: inspection.measure(result)} if inspection else {})
-                    records[run] = Record.of(summary, rank_columns(result), result.history)
-                    if output.mine:
-                        save_run(output.mine, run, runs[run].replace(dataset.config), result, summary)
-                        save_results(SweepTable.of(Sweep(outline, records)), output)
-                    del result  # its state must not outlive it into the next run
+    missing = [(place, seed) for place in places for seed in seeds if (place, seed) not in records]
+    training = Training(
+        configs=dict(zip(places, configs, strict=True)),
+        names={place: outline.title(place) for place in places},
+        files=files,
+        source=data if isinstance(data, Dataset) else None,
+        seeds=len(seeds),
+        together=together,
+        inspection=inspection,
+    )
+    with round_bar(sum(training.configs[place]["rounds"] for place, _ in missing), progress) as bar:
+        _collect(
+            _on_workers(pool, training, missing, bar) if pool else _here(training, missing, bar),
+            outline,
+            records,
+            output,
+        )
+    if not records:
+        raise InputError("Every run killed its worker. Run one of them without workers, to see why.")
     table = SweepTable.of(Sweep(outline, records))
     if output.mine:
         save_reports(table, output)
     return table
+
+
+def _here(training: Training, missing: Sequence[RunId], bar: After) -> Iterator[Finished]:
+    for group in training.groups(missing):
+        yield from training.here(group, bar)
+
+
+def _on_workers(pool: Pool, training: Training, missing: Sequence[RunId], bar: After) -> Iterator[Finished]:
+    jobs = [
+        Job(f"the run {training.names[batch.runs[0][0]]!r} with seed {batch.runs[0][1]}", batch[:2], batch)
+        for group in training.groups(missing)
+        for batch in training.batches(group, training.together or 1)
+    ]
+    for _, found in Dispatcher(pool, training).results(jobs):
+        for finished in found or ():
+            bar.do((), None, finished.keys["rounds"])  # type: ignore[arg-type]
+            yield finished
+
+
+def _collect(runs: Iterator[Finished], outline: Outline, records: dict[RunId, Record], output: Output) -> None:
+    """Save each run as it ends. The table of all is written again as often as takes a twentieth of the time."""
+    due = 0.0
+    try:
+        for finished in runs:
+            records[finished.run] = finished.record()
+            if output.mine:
+                finished.save(output.mine)
+                if (start := time.monotonic()) >= due:
+                    save_results(SweepTable.of(Sweep(outline, records)), output)
+                    due = start + _TIMES_A_SAVE * (time.monotonic() - start)
+    except KeyboardInterrupt:
+        if due:
+            save_results(SweepTable.of(Sweep(outline, records)), output)
+        raise
 
 
 def load_sweep(path: str | os.PathLike[str]) -> SweepTable:
@@ -203,6 +242,15 @@ def table_of(source: object) -> SweepTable:
     return table
 
 
+def check_workers(
+    pool: Pool | None, config: Config, data: Dataset | None, runs: int = 1, inspection: Inspection | None = None
+) -> None:
+    """Refuse more workers on this machine than its memory holds."""
+    if pool:
+        each = estimate(config, data, runs).host + (inspection.bytes(config, data) if inspection else 0)
+        pool.check_memory(each, config["memory.gb"] * 1e9)
+
+
 def _open_files(configs: Sequence[Config], source: DataSource, inspection: Inspection | None) -> dict[Any, Dataset]:
     """Refuse, before any run, whatever cannot be read or cannot fit. `synthetic` is made later, when needed."""
     files: dict[Any, Dataset] = {}
@@ -219,29 +267,3 @@ def _open_files(configs: Sequence[Config], source: DataSource, inspection: Inspe
         if config["data.source"] == SYNTHETIC:
             check_generator_memory(config.values)
     return files
-
-
-def _train_group(
-    sim: Simulator, runs: Mapping[RunId, Config], cover: Config, data: Dataset, together: int, bar: After
-) -> Iterator[tuple[RunId, Result]]:
-    """Train runs that share one simulator, in batches of one size, so that the round compiles once."""
-    evaluators = Evaluators(sim, data, list(runs.values()))
-    schedules = defaultdict(list)
-    for run, config in runs.items():
-        schedules[config["rounds"], config["eval.every"]].append(run)
-    size = _batch_size(sim, cover, data, min(map(len, schedules.values())), together)
-    for alike in schedules.values():
-        for start in range(0, len(alike), size):
-            batch = alike[start : start + size]
-            trackers = [Tracker(sim, runs[run], evaluators) for run in batch]
-            train(sim, trackers, [bar], size)
-            while trackers:  # so that no state outlives its result
-                yield batch[-len(trackers)], result_of(trackers.pop(0))
-
-
-def _batch_size(sim: Simulator, config: Config, data: Dataset, runs: int, asked: int) -> int:
-    size = int(np.clip(asked or budgets().rows_together // sim.rows, 1, runs))
-    while size > 1 and not estimate(config, data, size).fits():
-        size //= 2
-    size = int(process_allgather(np.array(size)).min())
-    return -(-runs // -(-runs // size))  # as few batches, with the least padding

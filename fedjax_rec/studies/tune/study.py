@@ -19,6 +19,7 @@ from optuna.trial import TrialState
 from fedjax_rec.storage import Lock
 
 from .space import Space
+from .trials import Asked, Tried
 
 JOURNAL = "optuna.log"
 _RUNNING = "running"
@@ -34,6 +35,7 @@ class Study:
         self._path = path
         self._space = space
         self._seed = seed
+        self._own: set[int] = set()  # the trials that this process has under way
         storage = None
         if path:
             (path / _RUNNING).mkdir(exist_ok=True)
@@ -76,6 +78,9 @@ class Study:
         """The trials of live processes. One whose process died is queued again."""
         live = []
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
+            if trial.number in self._own:
+                live.append(trial.number)
+                continue
             try:
                 with self._lock(trial.number).acquire(blocking=False):
                     if self._study.trials[trial.number].state == TrialState.RUNNING:
@@ -109,6 +114,8 @@ class Study:
                         self._enqueue(self._new_point(seed))
                     trial = self._study.ask()
                     held.enter_context(self._lock(trial.number))
+                    self._own.add(trial.number)
+                    held.callback(self._own.discard, trial.number)
                     for name in self._study.trials[trial.number].system_attrs["fixed_params"]:
                         self._space[name].suggest(trial, name)
             yield trial
@@ -126,12 +133,18 @@ class Study:
             point = {name: axis.draw(draws) for name, axis in self._space.items()}
         return point
 
-    def tell(self, trial: Any, value: float, facts: dict[str, Any], pruned: bool) -> None:
-        trial.set_user_attr("facts", facts)
-        if pruned:
+    def asked(self, trial: Any) -> Asked:
+        finished = self._study.get_trials(states=[TrialState.COMPLETE])
+        return Asked(trial.number, self.values(trial) or {}, self._study.pruner, finished)
+
+    def tell(self, trial: Any, tried: Tried) -> None:
+        for round, score in tried.curve.items():
+            trial.report(score, round)
+        trial.set_user_attr("facts", tried.facts)
+        if tried.pruned:
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
-            self._study.tell(trial, value)
+            self._study.tell(trial, tried.score)
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(

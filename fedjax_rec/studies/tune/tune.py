@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Mapping
+from concurrent.futures import Executor
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import pandas as pd
@@ -19,23 +21,24 @@ from fedjax_rec.reports import Report, TableAndNotes, to_csv
 from fedjax_rec.runs.planning import (
     DataSource,
     MethodSource,
-    check_memory,
-    check_new_run,
     gather_layers,
     loaded,
-    make_simulator,
 )
-from fedjax_rec.runs.training.ending import choose_automatic
-from fedjax_rec.runs.training.loop import After, calling, round_bar, train
-from fedjax_rec.runs.training.tracking import Evaluators, Tracker
+from fedjax_rec.runs.training.listeners import Listener, listening
+from fedjax_rec.runs.training.loop import After, round_bar
 from fedjax_rec.storage import TUNING, Folder, Identity, Output, tuning_record
 
-from ..sweep.grid import Design, compile_groups, covering, describe
-from ..sweep.sweep import run_sweep
+from ..sweep.grid import Design, describe
+from ..sweep.sweep import check_workers, run_sweep
 from ..sweep.table import SweepTable
-from .space import Choices, Space, default_space, parse_space
+from ..workers.dispatch import Dispatcher, Job
+from ..workers.pools import Pool, opened_pool
+from .space import Space, default_space, parse_space
 
-_NO_SCORE = -1e30  # below that of any trial that finishes
+if TYPE_CHECKING:
+    from .study import Study
+    from .trials import Trials
+
 _SEARCH_HAS_NO_EPSILON = (
     "The search has no ε: its trials share their noise, and the raw validation items chose the winner."
 )
@@ -82,6 +85,10 @@ def tune(
     seeds: int = 3,
     out: Folder | None = None,
     resume: bool = False,
+    workers: int = 0,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
+    callback: Listener | None = None,
     progress: bool | None = None,
     **keys: Any,
 ) -> Tuning:
@@ -96,6 +103,10 @@ def tune(
         seeds: the number of seeds, from `seed` on, on which the winner is tested.
         out: a new folder for the study.
         resume: go on with the study in `out`. Several processes may do so at once.
+        workers: as in `fr.sweep`. So many trials are drawn at once, so the search depends on their number.
+        executor: as in `fr.sweep`.
+        scheduler: as in `fr.sweep`.
+        callback: as in `fr.sweep`. A trial's name is such as `trial 3`, and that of the winner's runs is the method's.
         progress: whether to show a progress bar; by default, in a terminal or a notebook.
         **keys: keys that override `config`.
 
@@ -105,14 +116,31 @@ def tune(
     Examples:
         >>> fr.tune("fedmf", data, space={"client.lr": (0.3, 10, "log")}, trials=3, seeds=1, rounds=5).best
     """
-    from .study import Study  # Optuna is slow to import
-
     trials, seeds = (Key(1, least=1, most=100_000).check(*pair) for pair in (("trials", trials), ("seeds", seeds)))
     if jax.process_count() > 1:
         raise InputError(
             "A tuning does not take --hosts. Start it on each machine, with one shared --out and --resume."
         )
-    layers = gather_layers(method, data, config, keys)
+    with listening(callback), opened_pool(workers, executor, scheduler) as pool:
+        return _tuned(
+            gather_layers(method, data, config, keys), data, space, trials, seeds, out, resume, progress, pool
+        )
+
+
+def _tuned(
+    layers: list[Layer],
+    data: DataSource,
+    space: Mapping[str, Any] | None,
+    trials: int,
+    seeds: int,
+    out: Folder | None,
+    resume: bool,
+    progress: bool | None,
+    pool: Pool | None,
+) -> Tuning:
+    from .study import Study  # Optuna is slow to import
+    from .trials import Trials
+
     given = merged(layers)
     layers = [without(["space"], layer) for layer in layers]
     with Output.locked(out, resume, wait=resume) as output:
@@ -125,6 +153,7 @@ def tune(
         base, dataset = loaded(resolve(layers), data, new=not stored)
         if not dataset.has_held_out:
             raise InputError(NOTHING_HELD_OUT)
+        check_workers(pool, base, dataset)
         layers = [only(base.scaled, base.values), *layers]  # a trial's other rates stay as they were sized
         if space is None:
             space = given.get("space", stored["space"] if stored else default_space(base, given))
@@ -137,19 +166,11 @@ def tune(
     with output.writing():
         study = Study(output.path, axes, only(axes, base.values), base["seed"], base["rounds"])
 
-    run = _Trials([*layers, {"seed": record["search_seed"]}], axes, dataset, seeds)
+    run = Trials([*layers, {"seed": record["search_seed"]}], axes, dataset, seeds)
     trials = study.limit(trials)
     to_come = max(trials - len(study.finished()), 0) * base["rounds"]
     with round_bar(to_come, progress) as bar, output.writing():
-        while len(study.finished()) < trials:
-            with study.next_trial(trials) as trial:
-                if trial:
-                    study.tell(trial, *run(trial, study.values(trial) or {}, bar))
-            with study.alone():
-                output.write("trials.csv", to_csv(study.table()))
-                others = [] if trial else study.running()
-            for number in others[:1]:
-                study.wait(number)
+        _search(study, trials, run, pool, output, bar)
 
     with study.alone():
         table = study.table()
@@ -163,12 +184,33 @@ def tune(
         fresh = range(record["test_seed"], record["test_seed"] + seeds)
         source = dataset if isinstance(data, str | os.PathLike | None) else data
         with Output.locked(output.path and output.path / name) as own:
-            results = run_sweep(own, design, source, fresh, True, 1, progress)
+            results = run_sweep(own, design, source, fresh, True, 1, progress, pool=pool)
         best = design.settings[0].config.replace(dataset.config)
         output.write(CONFIG, best.to_toml())
         output.write("results.csv", to_csv(results))
         TUNING.write(output, record | {"winner": name})
     return Tuning(table, values, best.values, results, _warnings(axes, values, winner.user_attrs["facts"], best))
+
+
+def _search(study: "Study", total: int, run: "Trials", pool: Pool | None, output: Output, bar: After) -> None:
+    """Workers get their trials in waves, so that a search does not depend on which of them ends first."""
+    from .trials import refused
+
+    dispatcher = pool and Dispatcher(pool, run)
+    while len(study.finished()) < total:
+        with ExitStack() as held:
+            drawn = [held.enter_context(study.next_trial(total)) for _ in range(max(pool.places(), 1) if pool else 1)]
+            wave = {trial.number: trial for trial in drawn if trial}
+            jobs = [Job(f"trial {number}", "trials", study.asked(trial)) for number, trial in wave.items()]
+            for job, tried in dispatcher.results(jobs) if dispatcher else ((x, run(x.content, [bar])) for x in jobs):
+                study.tell(wave[job.content.number], tried or refused("it killed its worker twice."))
+                if dispatcher and tried:
+                    bar.do((), None, tried.facts.get("rounds_run", 0))  # type: ignore[arg-type]
+        with study.alone():
+            output.write("trials.csv", to_csv(study.table()))
+            others = [] if wave else study.running()
+        for number in others[:1]:
+            study.wait(number)
 
 
 def _record(base: Config, data: Dataset, space: Space, stored: dict[str, Any]) -> dict[str, Any]:
@@ -197,52 +239,6 @@ def _why_no_winner(trials: pd.DataFrame) -> str:
     if len(refused):
         causes.append(f"{len(refused)} were refused, the first with: {refused['reason'].iloc[0]}")
     return f"None of the {len(trials)} trials finished: {' '.join(causes)}"
-
-
-class _Trials:
-    """Trains trials. Those that differ only in traced numbers share a simulator, and so a compilation."""
-
-    def __init__(self, layers: list[Layer], space: Space, data: Dataset, seeds: int) -> None:
-        self._layers = layers
-        self._data = data
-        self._seeds = seeds
-        self._last: Any = None  # the last configuration, its simulator and its evaluators
-        self._ends = [
-            {key: x}
-            for key, axis in space.items()
-            for x in (axis if isinstance(axis, Choices) else [axis.low, axis.high])
-        ]
-
-    def __call__(self, trial: Any, values: Layer, bar: After) -> tuple[float, dict[str, Any], bool]:
-        """Its score, its row of the table, and whether it was pruned."""
-        try:
-            config = resolve([*self._layers, values])
-            check_new_run(config, self._data)
-            check_memory(config, self._data)
-        except InputError as error:  # values that are each allowed, but not together
-            return _NO_SCORE, {"status": "refused", "reason": str(error)}, False
-        if self._last is None or len(compile_groups([self._last[0], config])) > 1:
-            cover = covering([config, *(config.replace(end) for end in self._ends)])
-            sim = make_simulator(cover, self._data, runs=self._seeds)
-            self._last = config, sim, Evaluators(sim, self._data, [config] * self._seeds)
-        _, sim, evaluators = self._last
-        pruned = False
-
-        def judge(row: dict[str, float]) -> bool:
-            nonlocal pruned
-            if (score := row.get(f"val_{config.selection}")) is not None:
-                trial.report(direction(config.selection) * score, row["round"])
-                if row["round"] < config["rounds"] and trial.should_prune():
-                    pruned = True
-            return pruned
-
-        run = Tracker(sim, config, evaluators)
-        train(sim, [run], [calling(judge, every=0), bar])
-        progress = run.progress
-        facts = {"status": "pruned" if pruned and not progress.diverged else progress.status}
-        found = {"rounds_run": len(progress.rows), "best_round": progress.best_round} | choose_automatic(run)
-        scores = {f"val_{name}": x for name, x in progress.validation.items()}
-        return _NO_SCORE if progress.diverged else config.merit(progress.validation), facts | found | scores, pruned
 
 
 def _warnings(space: Space, values: Layer, facts: dict[str, Any], config: Config) -> list[str]:

@@ -1,0 +1,1 @@
+"""Runs on other processes: on this machine, on any `Executor`, or on a Dask cluster."""
