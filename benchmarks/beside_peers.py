@@ -92,7 +92,8 @@ def silos():
         config = fr.build("fedmf", data).plan.config
         arrays = {"items": data.items, "starts": data.train.starts, "train": data.train.items, "silo_of": data.silo_of}
         arrays |= {name: config[key] for name, key in names.items()}
-        ours = command("run", keys | {"data": "ml-1m-order-only", "method": "fedmf", "rounds": 6, "eval.every": 6})
+        keys |= {"data": "ml-1m-order-only", "method": "fedmf", "client.negatives": 4}  # as the peers draw
+        ours = command("run", keys | {"rounds": 6, "eval.every": 6})
         for peer, title in (("fedjax", "FedJAX"), ("torch", "a PyTorch loop")):
             theirs = lines_of(peer, "silo_peer.py", arrays, peer, 4)["seconds"][1:].median()
             yield row(f"`fedmf`, 20 silos of ml-1m-order-only at α = {alpha}", title, theirs, ours.round_s)

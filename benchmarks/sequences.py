@@ -14,7 +14,7 @@ import fedjax_rec as fr
 DATA = ("amazon-sports", "ml-1m-order-only")
 METRICS = ["full_hr@10", "full_ndcg@10"]
 ACCURACY = {
-    **{name: (name, {method: {"method": method} for method in ("sasrec", "gru4rec", "fpmc")}) for name in DATA},
+    **{name: (name, {method: {"method": method} for method in ("hstu", "sasrec", "gru4rec", "fpmc")}) for name in DATA},
     **{f"fcf-{name}": (name, {"fcf": {"method": "fcf", "eval.every": 5, "client.half_life": 2}}) for name in DATA},
 }
 

@@ -19,7 +19,11 @@ from fedjax_rec.runs.planning.prepare import prepare
 
 METRIC = "full_ndcg@10"
 ALPHAS = ("100", "1", "0.1")
-DATA = {"ml-100k": {}, "ml-1m-order-only": {"rounds": 20, "eval.every": 4}}
+# Fewer rounds and negatives than the preset has, since there are over 200 runs.
+DATA = {
+    "ml-100k": {"client.negatives": 4, "rounds": 40},
+    "ml-1m-order-only": {"client.negatives": 4, "rounds": 20, "eval.every": 4},
+}
 TITLES = {"ml-100k": "ML-100K", "ml-1m-order-only": "ML-1M"}
 # Each row's method, and its second key with the multiple of the preset's value that is tried too.
 DECAY = "private.weight_decay", 3

@@ -17,7 +17,7 @@ def plain(*methods):
 
 
 EVERY_FIVE = {"eval.every": 5}  # so that the solving methods choose among no more rounds than the others
-MAIN = {method: {"method": method} | EVERY_FIVE for method in ("fcf", "ials")} | plain("calibrated-sam")
+MAIN = {method: {"method": method} | EVERY_FIVE for method in ("fcf", "ials")} | plain("gfcf", "calibrated-sam")
 MAIN |= {"calibrated-sam, catalogue": {"preset": "catalogue"}}
 RECENT = {
     f"{method}, half-life 2": {"method": method, "client.half_life": 2} | EVERY_FIVE for method in ("fcf", "ease")
@@ -25,8 +25,8 @@ RECENT = {
 PAPERS = {method: {"method": method, "preset": "paper"} for method in ("pfedclr", "pfedrec", "fedmf")}
 BASELINES = plain("scaffold", "fedrap", "gpfedrec")
 # In sequences.py and features.py.
-ELSEWHERE = ("sasrec", "gru4rec", "fpmc", "lightgcn", "fedfm", "ifedrec", "content", "fedrec")
-GRADIENT = plain(*(x for x in fr.methods.METHODS if x not in ("fcf", "ials", *BASELINES, *ELSEWHERE)))
+ELSEWHERE = ("sasrec", "hstu", "gru4rec", "fpmc", "lightgcn", "fedfm", "ifedrec", "content", "fedrec")
+GRADIENT = plain(*(x for x in fr.methods.METHODS if x not in ("fcf", "ials", "gfcf", *BASELINES, *ELSEWHERE)))
 GRADIENT["calibrated-sam, no noise"] = {"privacy.noise": 0}
 SAMPLED = {"data": ["ml-100k"], "eval.select": ["ndcg"]}  # the sampled metric that these methods were tuned for
 ALL_FOUR = ["full_ndcg@10", "full_hr@10", "ndcg@10", "hr@10"]

@@ -32,7 +32,7 @@ SIZES = {"small": ((300, 1000), (500, 1500)), "large": ((6000, 10_000), (3000, 5
 MOST_CLIENTS = {"gpfedrec": 1000}  # its round is quadratic in them
 NEEDS = {
     **dict.fromkeys(("fedfm", "ifedrec", "content"), {"data.item_features": "synthetic"}),  # noqa: RUF024
-    **dict.fromkeys(("sasrec", "gru4rec", "fpmc"), {"data.follow": 0.5}),  # noqa: RUF024
+    **dict.fromkeys(("sasrec", "hstu", "gru4rec", "fpmc"), {"data.follow": 0.5}),  # noqa: RUF024
     "fedrec": {"data.feedback": "ratings"},
 }
 START = "import fedjax_rec as fr\nfr.use_all_cores()\n"

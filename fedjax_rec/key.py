@@ -56,6 +56,7 @@ class Key:
     optional: bool = False  # whether it is left out unless it is given
     never: bool = False  # whether "never" stands for the largest whole number
     incidental: bool = False  # whether it changes where and how fast a run goes, and its result only by rounding
+    within_data: bool = False  # whether it is lowered to the number of users or of items, as a rank is
 
     def __post_init__(self) -> None:
         if self.traced is None:

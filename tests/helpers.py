@@ -33,6 +33,7 @@ ALIKE = {
     "fedncf": "fedrecgel",
     "lightgcn": "perfedrec",
     "gru4rec": "sasrec",
+    "hstu": "sasrec",
     "ials": "fcf",
 }
 

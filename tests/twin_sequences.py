@@ -29,6 +29,28 @@ def sasrec(params, items, config):
     return params["Q"] @ layer_norm(weights["norm"], x[-1])
 
 
+def hstu(params, items, config):
+    weights, dim, heads = params["W"]["params"], config["model.dim"], config["model.heads"]
+    rows = params["Q"] / np.linalg.norm(params["Q"], axis=1, keepdims=True)
+    plain = {"scale": 1, "bias": 0}
+    x = rows[items] * np.sqrt(dim) + weights["positions"][: len(items)]
+    for i in range(config["model.blocks"]):
+        mixed = silu(layer_norm(plain, x) @ weights[f"attention {i}"]["kernel"])
+        _, v, q, k = mixed.reshape(len(items), 4, heads, -1).transpose(1, 2, 0, 3)
+        bias = weights[f"distances {i}"]
+        attended = [
+            np.hstack([silu(k[h, : t + 1] @ q[h, t] + bias[t::-1]) @ v[h, : t + 1] for h in range(heads)])
+            for t in range(len(items))
+        ]
+        gated = layer_norm(plain, np.array(attended) / config["sequence.window"]) * mixed[:, :dim]
+        x = x + dense(weights[f"output {i}"], gated)
+    return rows @ x[-1] / np.linalg.norm(x[-1]) / config["hstu.temperature"]
+
+
+def silu(x):
+    return x * expit(x)
+
+
 def gru4rec(params, items, config):
     weights, dim = params["W"]["params"], config["model.dim"]
     state = np.zeros(dim)
@@ -47,7 +69,7 @@ def fpmc(params, items, config):
     return params["Q"] @ dense(params["W"]["params"]["mix"], sums) + params["b"]
 
 
-SCORES = {"sasrec": sasrec, "gru4rec": gru4rec, "fpmc": fpmc}
+SCORES = {"sasrec": sasrec, "hstu": hstu, "gru4rec": gru4rec, "fpmc": fpmc}
 
 
 def summed_loss(method, params, timeline, config):

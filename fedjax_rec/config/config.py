@@ -114,7 +114,16 @@ class Config:
         if has_noise(self.values) and self.scaled:
             sizes = sizes._replace(signal=signal(self.privacy_keys, sizes.clients, bool(self.sampling)) / sizes.items)
         values = {key: float(f"{x.at(sizes):.3g}") for key, x in self.scaled.items()}
-        return self.replace({key: self.keys[key].check(key, x) for key, x in values.items()})
+        scaled = self.replace({key: self.keys[key].check(key, x) for key, x in values.items()})
+        return scaled.lowered(sizes.clients, sizes.items)
+
+    def lowered(self, users: int, items: int) -> "Config":
+        """With no rank above the data's size."""
+        above = [key for key in self.within_data() if self[key] > min(users, items)]
+        return self.replace(dict.fromkeys(above, min(users, items))) if above else self
+
+    def within_data(self) -> list[str]:
+        return [name for name, key in only(self.values, self.keys).items() if key.within_data]
 
     @property
     def idle_rates(self) -> dict[str, str]:

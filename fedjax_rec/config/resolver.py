@@ -174,7 +174,13 @@ def _preset(method: type[Method], presets: dict[str, Layer], given: Layer) -> La
 
 
 def _for_silos(method: type[Method], preset: Layer, name: str) -> Layer:
-    taken = {*preset, *RUN_KEYS, *NOISE_KEYS, *(key for key in method.takes if method.uploads or key not in OF_UPLOADS)}
+    taken = {
+        *preset,
+        *RUN_KEYS,
+        *NOISE_KEYS,
+        *method.task.keys,
+        *(key for key in method.takes if method.uploads or key not in OF_UPLOADS),
+    }
     return only(taken, method.silo_presets.get(name, {}))
 
 

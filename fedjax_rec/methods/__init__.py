@@ -20,8 +20,10 @@ from .fedrap import FedRAP as FedRAP
 from .fedrec import FedRec as FedRec
 from .fedrecgel import FedRecGEL as FedRecGEL
 from .fpmc import FPMC as FPMC
+from .gfcf import GFCF as GFCF
 from .gpfedrec import GPFedRec as GPFedRec
 from .gru4rec import GRU4Rec as GRU4Rec
+from .hstu import HSTU as HSTU
 from .ials import IALS as IALS
 from .ifedrec import IFedRec as IFedRec
 from .lightgcn import LightGCN as LightGCN

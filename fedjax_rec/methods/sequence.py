@@ -90,7 +90,7 @@ PAPER = _OF_BOTH | {
 
 
 # A silo takes an epoch of Adam on batches of users, and the server averages.
-_ON_SILOS = {
+ON_SILOS = {
     "rounds": 100,
     "eval.every": 10,
     "participation": 1.0,
@@ -131,7 +131,7 @@ class SequenceMethod(Method):
         "model.dropout": Key(0.0, "the share of a sequence model's numbers that training drops", most=0.9, traced=False)
     }
     presets = {"tuned": PRESET}
-    silo_presets = {"tuned": _ON_SILOS}
+    silo_presets = {"tuned": ON_SILOS}
     space = {
         "server.lr": (0.0005, 0.02, "log"),
         "server.weight_decay": (0.02, 1.0, "log"),

@@ -2,6 +2,16 @@
 
 from .dot import Dot, buffer_ratio, calibrated_score
 from .mlp import MLP, NeuMF
-from .sequences import GRU, DecayedSums, SelfAttention
+from .sequences import GRU, DecayedSums, SelfAttention, Transducer
 
-__all__ = ["GRU", "MLP", "DecayedSums", "Dot", "NeuMF", "SelfAttention", "buffer_ratio", "calibrated_score"]
+__all__ = [
+    "GRU",
+    "MLP",
+    "DecayedSums",
+    "Dot",
+    "NeuMF",
+    "SelfAttention",
+    "Transducer",
+    "buffer_ratio",
+    "calibrated_score",
+]

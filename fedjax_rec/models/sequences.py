@@ -55,6 +55,55 @@ def _causal_attention(projected: Array, heads: int) -> Array:
     return jnp.einsum("hst,thd->shd", weights, values).reshape(steps, -1)
 
 
+class Transducer(nn.Module):
+    """HSTU's encoder: rows times √dim plus a row for the position, then blocks of gated attention.
+
+    In a block, one layer with SiLU gives U, V, Q and K. The attention is SiLU(QKᵀ + a bias by distance), masked to
+    the past and divided by the window's length. The block adds a layer on dropout(norm(attention · V) ⊙ U).
+
+    Attributes:
+        blocks: how many.
+        heads: of the attention.
+        dropout: its rate, on the input and in each block.
+
+    Examples:
+        >>> fr.models.Transducer(blocks=2).init(jax.random.key(0), jnp.ones((5, 8)), train=False)
+    """
+
+    blocks: int = 1
+    heads: int = 1
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, rows: Array, train: bool) -> Array:
+        steps, dim = rows.shape
+        drop = nn.Dropout(self.dropout, deterministic=not train)
+        norm = nn.LayerNorm(use_bias=False, use_scale=False)
+
+        x = drop(rows * dim**0.5 + self.param("positions", _SMALL, rows.shape))
+        for i in range(self.blocks):
+            projected = nn.silu(nn.Dense(4 * dim, use_bias=False, kernel_init=_SMALL, name=f"attention {i}")(norm(x)))
+            gates, *others = jnp.split(projected, 4, axis=1)
+            values, queries, keys = (y.reshape(steps, self.heads, -1) for y in others)
+            bias = _by_distance(self.param(f"distances {i}", _SMALL, (steps,)))
+            attention = nn.silu(jnp.einsum("shd,thd->hst", queries, keys) + bias[None])
+            attention = jnp.where(np.tri(steps, dtype=bool)[None], attention / steps, 0)
+            attended = jnp.einsum("hst,thd->shd", attention, values).reshape(steps, dim)
+            x += nn.Dense(dim, name=f"output {i}")(drop(norm(attended) * gates))
+        return x
+
+
+def _by_distance(values: Array) -> Array:
+    """`[steps, steps]`, with `values[s - t]` wherever s ≥ t. The gradient of a gather would be a slow scatter."""
+    steps = len(values)
+    return jnp.tile(jnp.append(values, 0), steps)[: steps * steps].reshape(steps, steps).T
+
+
+def unit_rows(rows: Array) -> Array:
+    """Each row over its length. A row of zeros stays."""
+    return rows * jax.lax.rsqrt((rows * rows).sum(axis=-1, keepdims=True) + 1e-12)
+
+
 class GRU(nn.Module):
     """GRU4Rec's encoder: one layer of gated recurrent units over the rows times √dim, and a linear layer.
 

@@ -109,7 +109,8 @@ class StoredRun:
         roots["method"] = resolver.method_label(resolver.find_method(given.get("method", keys["method"])))
         self._check(Identity(keys | roots))
         later = (without(data_part(layer), layer) for layer in layers)
-        return replace(resolve([keys, *later]), start=self.start())
+        config = replace(resolve([keys, *later]), start=self.start())
+        return config.lowered(self.record["data"]["users"], self.record["data"]["items"])
 
     def finished(self, layers: Sequence[Layer]) -> Config:
         """The configuration in which to read the result, which needs no probe."""

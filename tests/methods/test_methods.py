@@ -33,7 +33,7 @@ from fedjax_rec.theory import Gamma, Sharpness, Skew
 HERE = Path(__file__).parent
 CLOSED_FORM = ["popularity", "ease", "content"]  # their twins are in test_references.py
 APART = ["fedfm", "ifedrec", "fedrec", "perfedrec"]  # in test_features.py, test_ratings.py and test_clusters.py
-SOLVING = ["fcf", "ials"]  # theirs in test_als.py, and those of NEXT_ITEM in test_sequences.py
+SOLVING = ["fcf", "ials", "gfcf"]  # in test_als.py and test_gfcf.py, and those of NEXT_ITEM in test_sequences.py
 FEDERATED = [name for name, method in METHODS.items() if method.federated and name not in NEXT_ITEM]
 GENTLE = {"client.lr": 1.0, "client.epochs": 2, "server.lr": 2.0}
 LAYERS = {"model.layers": "5-3", "model.lr_scale": 0.5, "model.init_scale": 0.5}

@@ -39,7 +39,8 @@ def in_float64(tree):
 @pytest.mark.parametrize("method", NEXT_ITEM)
 def test_matches_its_numpy_twin(frame, tiny, method):
     keys = EXACT | {"server.optimizer": "sgd", "server.lr": 1.0}
-    keys |= {"model.blocks": 2, "model.heads": 2} if method == "sasrec" else {}
+    keys |= {"model.blocks": 2, "model.heads": 2} if method in ("sasrec", "hstu") else {}
+    keys |= {"hstu.temperature": 0.3} if method == "hstu" else {}
     sim = fr.build(method, tiny, keys)
     rng = np.random.default_rng(0)
     shapes = jax.eval_shape(sim.init, jax.random.key(0)).shared

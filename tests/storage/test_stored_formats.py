@@ -154,3 +154,12 @@ def test_a_tuning_with_size_classes_and_a_partial_cohort_goes_on_with_its_noise(
     more = fr.tune(config={"data.clients": 40, "data.items": 60}, trials=3, seeds=1, out=copy, resume=True)
     pd.testing.assert_frame_equal(more.trials[before.columns][:2], before)
     assert len(more.trials) == 3 and more.config["privacy.noise_from"] == "seed"
+
+
+@stored("over-time")
+def test_a_comparison_over_time_goes_on_to_the_table_that_it_has(name, copy):
+    table = pd.read_csv(copy / "over-time.csv")
+    shutil.rmtree(copy / "block-2-going-on")
+    keys = {"model.dim": 2, "rounds": 2, "data.min_interactions": 3}
+    again = fr.over_time("fedmf", pd.read_csv(STORED / "times.csv"), keys, blocks=2, out=copy, resume=True)
+    assert again["full_ndcg@10"].tolist() == pytest.approx(table["full_ndcg@10"].tolist())

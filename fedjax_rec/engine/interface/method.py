@@ -163,6 +163,8 @@ class Method:
     def personalise(self, params: Params, client: Client) -> Params:
         """Private parameters to score one client with, in place of its stored ones. They may not have rows.
 
+        It may give a vector p that `parameters` does not declare, and which is then never stored.
+
         `params` has the server's newest parameters, on the rows of the client's history.
         """
         return {}

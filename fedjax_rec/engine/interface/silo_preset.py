@@ -27,11 +27,12 @@ def by_silos(alone: float, many: float) -> FromData:
 
 
 ON_SILOS = {
-    "rounds": 40,
+    "rounds": 60,
     "eval.every": 2,
     "client.optimizer": "adam",
     "client.lr": adam_rate(0.05),
     "client.epochs": 1,
+    "client.negatives": 8,
     "client.batch_size": FromData(256, _batch),
     "model.lr_scale": 1.0,
     "private.lr_scale": 1.0,

@@ -341,6 +341,11 @@ class Result(Report):
             yield of_setting(
                 "A user's features are never sent as such, but an upload without noise can give them away."
             )
+        for key in self.resolved.within_data():
+            if self.config[key] == min(data.users, data.items):
+                yield of_setting(
+                    f"{key} is lowered to {self.config[key]:,}, since the data has no more users or items."
+                )
         if self.resolved.start:
             yield of_setting(self.resolved.start.note)
         if self.by_client.pieces and (kept := self._values_kept()):
