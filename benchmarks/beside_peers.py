@@ -5,7 +5,10 @@ A feature that no other program has is timed beside our own round without it.
 
 import os
 import sys
+import time
 
+import numpy as np
+import scipy
 from measure import command, print_table
 from parts import round_seconds
 from peers import lines_of, rounds_of
@@ -83,6 +86,24 @@ def implicit():
     yield row("`fcf`, ml-1m-order-only", "`implicit`'s ALS", theirs["seconds"].median(), ours.round_s)
 
 
+def power_method():
+    """SciPy's two sparse products, and the same two dense ones and eigensolver, on every core."""
+    data = fr.load("gowalla")
+    ours = command("run", {"data": "gowalla", "method": "gfcf", "eval.users": 1000})
+    X = data.train.matrix(data.items).astype(np.float32)
+    X = (X / np.sqrt(X.sum(axis=1))[:, None] / np.sqrt(X.sum(axis=0).clip(1))[None]).tocsr()
+    rank = int(fr.methods.GFCF.presets["tuned"]["model.dim"])
+    V = np.random.default_rng(0).standard_normal((data.items, rank), np.float32)
+    seconds = []
+    for _ in range(5):
+        start = time.perf_counter()
+        product = X.T @ (X @ V)
+        squares, rotation = scipy.linalg.eigh(product.T @ product)
+        V = product @ (rotation / np.sqrt(squares))
+        seconds.append(time.perf_counter() - start)
+    yield row(f"`gfcf`, gowalla, in {ours.peak_gb:.1f} GB", "SciPy", np.median(seconds), ours.round_s)
+
+
 def silos():
     names = {"rate": "client.lr", "batch": "client.batch_size", "dim": "model.dim", "decay": "private.weight_decay"}
     names |= {"server_rate": "server.lr", "server_decay": "server.weight_decay"}
@@ -114,7 +135,7 @@ def own():
         yield row(f"the default with skew and γ, {name}", "our plain round", plain, measured)
 
 
-GROUPS = {group.__name__: group for group in (simulators, pytorch, implicit, silos, own)}
+GROUPS = {group.__name__: group for group in (simulators, pytorch, implicit, power_method, silos, own)}
 
 
 def main(only):

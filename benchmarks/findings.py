@@ -116,7 +116,7 @@ def contraction(figures):
                 skews[-1] += [cell(mean[name] / mean["skew_mean"]) for name in ("skew_left", "skew_buffered")]
             band(axis, table, "gamma_above_1", label=f"{method}, {preset}")
         axis.set(title=data, ylim=(0, 1.02))
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    legend_below(figure)
     figure.savefig(figures / "gamma.png")
     header = ["Median γ", "Largest γ", "% above 1", "% on history rows", "% on untrained rows", "Fitted rate", "Held"]
     print_table(["Data", "Method", *header], gammas)
@@ -150,7 +150,7 @@ def calibration(figures):
                 band(axis, change.reset_index(), "distance", label=f"buffer {name}")
         axis.axhline(0, color="grey", linestyle="--")
         axis.set(title=data)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    legend_below(figure)
     figure.savefig(figures / "calibration.png")
     print_table(["Data", "Variant", "Distance", "Less no buffer's", "Test HR@10", "Less no buffer's"], rows)
 

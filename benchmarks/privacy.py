@@ -12,7 +12,7 @@ import numpy as np
 from measure import TWO_SIZES, print_machine, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.reports.figures import panels
+from fedjax_rec.reports.figures import legend_below, panels
 from fedjax_rec.reports.statistics import mean_and_margin, with_margin
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -107,7 +107,7 @@ def budgets(folder):
             axis.semilogx(rows["epsilon_total"], rows["hr@10"], "s--" if "central" in name else "o-", label=name)
         axis.axhline(rows["popularity_hr@10"].iloc[0], color="grey", linestyle=":", label="popularity, no privacy")
         axis.set(title=size, xlabel="ε for the run", ylabel="test HR@10", ylim=(0, 0.7))
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    legend_below(figure)
     figure.savefig(DOCS / "privacy-budgets.png")
     print(summary[["name", "epsilon_total", "hr@10", "popularity_hr@10"]].round(3).to_string())
 
@@ -130,7 +130,7 @@ def clients(folder):
         floor = rows["data.clients"], rows[f"popularity_{metric}"]
         axis.semilogx(*floor, color="grey", linestyle=":", label="popularity, no privacy")
         axis.set(xlabel="clients", ylabel=f"test {metric}", ylim=(0, None))
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    legend_below(figure)
     figure.savefig(DOCS / "privacy-clients.png")
     columns = ["hr@10", "full_ndcg@10", "popularity_hr@10", "popularity_full_ndcg@10"]
     print(summary[["name", "data.clients", "epsilon_total", *columns]].round(3).to_string())

@@ -1,22 +1,27 @@
-"""`fcf` and the default method, with no tuning, on Gowalla and Amazon Sports.
+"""`gfcf`, `fcf` and the default method on Gowalla and Amazon Sports.
 
 FEDJAX_REC_DATA=... python benchmarks/real_scale.py
 """
 
 from measure import command, print_table
 
-METHODS = {"`fcf`": {"method": "fcf", "eval.every": 5}, "`calibrated-sam`": {"eval.every": 25}}
-METRICS = {"gowalla": ["full_recall@20", "full_ndcg@20"], "amazon-sports": ["full_hr@10", "full_ndcg@10"]}
+KEYS = {"gfcf": {}, "fcf": {"eval.every": 5}, "calibrated-sam": {"eval.every": 25}}
+# The metrics, their cut-off, and the methods.
+TABLES = {
+    "gowalla": (["full_recall@20", "full_ndcg@20"], 20, list(KEYS)),
+    "amazon-sports": (["full_hr@10", "full_ndcg@10"], 10, ["fcf", "calibrated-sam"]),
+}
 
 
 def main():
-    rows = []
-    for name, metrics in METRICS.items():
-        summaries = [command("run", {"data": name} | keys).summary for keys in METHODS.values()]
-        for metric in metrics:
-            ours = (f"{x['test'][metric]:.4f} ± {x['standard_error'][metric]:.4f}" for x in summaries)
-            rows.append([name, f"`{metric}`", *ours, f"{summaries[0]['baselines']['popularity'][metric]:.4f}"])
-    print_table(["Data", "Test metric", *METHODS, "Popularity"], rows)
+    for name, (metrics, k, methods) in TABLES.items():
+        rows = []
+        for method in methods:
+            summary = command("run", {"data": name, "method": method, "eval.k": k} | KEYS[method]).summary
+            scores = (f"{summary['test'][x]:.4f} ± {summary['standard_error'][x]:.4f}" for x in metrics)
+            rows.append([f"`{method}`", *scores, f"{summary['bytes']['upload_per_client'] / 1e6:.3g}"])
+        rows.append(["`popularity`", *(f"{summary['baselines']['popularity'][x]:.4f}" for x in metrics), ""])
+        print_table([name, *metrics, "MB in an upload"], rows)
 
 
 if __name__ == "__main__":

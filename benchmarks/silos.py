@@ -13,7 +13,7 @@ import pandas as pd
 from measure import print_machine, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.reports.figures import panels
+from fedjax_rec.reports.figures import legend_below, panels
 from fedjax_rec.reports.statistics import mean_and_margin, with_margin
 from fedjax_rec.runs.planning.prepare import prepare
 
@@ -71,8 +71,8 @@ def report(folder):
         for row, marker in zip(ROWS, "ovs^DP", strict=True):
             axis.plot(ALPHAS, [x[row].mean() for x in found.values()], marker=marker, fillstyle="none", label=row)
         axis.axhline(central.mean(), color="grey", linestyle="--", label="central")
-        axis.set(title=TITLES[name], xlabel="α (lower is less alike)", ylabel="test NDCG@10 on the whole catalogue")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+        axis.set(title=TITLES[name], xlabel="α (lower is less alike)", ylabel="test full NDCG@10")
+    legend_below(figure)
     figure.savefig(Path(__file__).parents[1] / "docs" / "silos.png")
 
 

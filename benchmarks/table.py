@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import fedjax_rec as fr
-from fedjax_rec.reports.figures import panels
+from fedjax_rec.reports.figures import PAGE, legend_below, panels
 
 
 def plain(*methods):
@@ -17,7 +17,7 @@ def plain(*methods):
 
 
 EVERY_FIVE = {"eval.every": 5}  # so that the solving methods choose among no more rounds than the others
-MAIN = {method: {"method": method} | EVERY_FIVE for method in ("fcf", "ials")} | plain("gfcf", "calibrated-sam")
+MAIN = {method: {"method": method} | EVERY_FIVE for method in ("fcf", "ials")} | plain("calibrated-sam")
 MAIN |= {"calibrated-sam, catalogue": {"preset": "catalogue"}}
 RECENT = {
     f"{method}, half-life 2": {"method": method, "client.half_life": 2} | EVERY_FIVE for method in ("fcf", "ease")
@@ -39,6 +39,7 @@ TABLES = {
         1,
         ["full_ndcg@10", "hr@10"],
     ),
+    "filter": (plain("gfcf"), {"data": ["filmtrust", "lastfm-2k", *WITH_TIMES]}, 1, ["full_ndcg@10"]),
     "recency": (RECENT, {"data": WITH_TIMES}, 1, ["full_ndcg@10"]),
     "gradient": (GRADIENT, SAMPLED, 5, ALL_FOUR),
     "baselines": (BASELINES, SAMPLED, 1, ["full_ndcg@10", "hr@10"]),
@@ -55,8 +56,8 @@ def plot(summary):
     )
     shares.plot.bar(ax=axis, rot=0, width=0.8, xlabel="", legend=False, color=["0.7", "C9", "C0", "C4", "C1"])
     axis.axhline(1, color="black", linewidth=1)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
-    figure.set_size_inches(8.5, 3)
+    figure.set_figwidth(PAGE)
+    legend_below(figure)
     figure.savefig(Path(__file__).parents[1] / "docs" / "comparison.png")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from measure import TWO_SIZES, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.reports.figures import panels
+from fedjax_rec.reports.figures import legend_below, panels
 
 COMPRESSIONS = {
     "none": {},
@@ -39,7 +39,7 @@ if __name__ == "__main__":
             axis.semilogx(run["bytes_upload_per_client"], run["hr@10"], marker, label=name)
         axis.axhline(popularity[f"none: {size}"], color="grey", linestyle=":", label="popularity")
         axis.set(title=size, xlabel="bytes that a client uploads in a round", ylabel="test HR@10")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    legend_below(figure)
     figure.savefig(Path(__file__).parents[1] / "docs" / "compression.png")
     rows = [[name, f"{run['bytes_upload_per_client']:,}", f"{run['hr@10']:.3f}"] for name, run in runs.iterrows()]
     print_table(["Setting", "Bytes a round", "hr@10"], rows)

@@ -23,7 +23,18 @@ REFERENCE = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
 PUBLIC = {name: x for module in REFERENCE["MODULES"] for name, x in REFERENCE["public"](module).items()}
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```" in page.read_text("utf-8")]
 # These compile many programs at any size, so they run only as written.
-LONG_PAGES = ("cohorts", "debugging", "extending", "features", "forgetting", "privacy", "sequences", "sweeps", "theory")
+LONG_PAGES = (
+    "cohorts",
+    "debugging",
+    "extending",
+    "features",
+    "forgetting",
+    "privacy",
+    "sequences",
+    "silos",
+    "sweeps",
+    "theory",
+)
 
 
 def blocks(page, language):

@@ -42,7 +42,9 @@ def report_command(
     figure: Annotated[Path | None, Option(metavar="FILE", help="A new .png, .pdf or .svg for the curves.")] = None,
     against: Annotated[str, Option(metavar="rounds|seconds|bytes", help="The figure's horizontal axis.")] = "rounds",
     name: Annotated[list[str] | None, Option(metavar="DATA=TITLE", help="A data set's title; may be repeated.")] = None,
-    by: Annotated[str | None, Option(metavar="COLUMN", help="A feature of the users: a column for each group.")] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="`activity`, or a feature of the users: a column for each group.")
+    ] = None,
 ) -> None:
     """Print one table of methods by data sets, and draw their curves."""
     from fedjax_rec.studies.report import report

@@ -78,7 +78,7 @@ from .local.negatives import Samples
 from .local.next_item import NextItem
 from .local.optimizers import Linear, adam, first_step
 from .local.ratings import Decoys, Ratings, rating_scale
-from .local.solvers import conjugate_gradients, inverse, spectrum
+from .local.solvers import conjugate_gradients, inverse, singular_vectors, spectrum
 from .local.tasks import ClientData, History, Implicit, Star, Task
 from .machine.cache import make_room_for_programs
 from .machine.devices import (

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.nn.initializers import normal
+from jax.nn.initializers import normal, ones
 
 from fedjax_rec.engine import (
     RECENCY,
@@ -19,14 +19,14 @@ from fedjax_rec.engine import (
     Task,
     affine,
     factored,
-    inverse,
-    spectrum,
+    singular_vectors,
 )
 from fedjax_rec.key import FromData, Key
 
+_START = 0.1  # of the mean share, which is about the largest eigenvalue
 _PRESET = {
     "rounds": 9,
-    "eval.every": 9,
+    "eval.every": 9,  # the rounds only converge, and cost less than an evaluation
     "model.dim": FromData(1024, lambda sizes: min(max(sizes.items // 6, 16), 1024)),
     "gfcf.sharpness": "auto",
     "gfcf.popularity": "auto",
@@ -36,7 +36,7 @@ _UNDER_CENTRAL_NOISE = {
     "rounds": 5,
     "model.dim": FromData(8, lambda sizes: round(sizes.by_signal({0.1: 2, 1: 6, 10: 24, 100: 64}))),
     "gfcf.popularity": 0.2,
-    "gfcf.least_share": 1.0,
+    "gfcf.least_share": 4.0,
     "privacy.clip": 0.01,
     "privacy.epsilon_total": 8.0,
 }
@@ -88,21 +88,20 @@ class GFCF(Method):
     def parameters(self) -> Parameters:
         rank = (self.config["model.dim"],)
         return {
-            "V": Parameter(normal(self.config["items"] ** -0.5), rank, shared=True, rows="all", sent=False),
+            "V": Parameter(
+                normal(self.config["items"] ** -0.5), rank, shared=True, rows="all", trained=False, sent=False
+            ),
             "w": Parameter(shape=rank, shared=True, trained=False),
             "share": Parameter(shared=True, rows="all", trained=False, sent=False),
             "Q": Parameter(shape=rank, shared=True, rows="all", derived=True, trained=False),
-            "D": Parameter(shared=True, rows="all", derived=True, trained=False),
+            "D": Parameter(ones, shared=True, rows="all", trained=False),
         }
 
     def messages(self) -> Parameters:
         return {"V": Parameter(shape=(self.config["model.dim"],), rows="all"), "x": Parameter(rows="all")}
 
     def broadcast(self, shared: Params) -> Params:
-        # Q = DᵇV. Noise can make a share negative, and an item that nobody has counts as having one user.
-        share = jnp.maximum(shared["share"], 1 / self.config["clients"])
-        D = jnp.maximum(share / share.mean(), self.config["gfcf.least_share"])
-        return shared | {"Q": shared["V"] * D[:, None] ** self.config["gfcf.popularity"], "D": D}
+        return shared | {"Q": shared["V"] * shared["D"][:, None] ** self.config["gfcf.popularity"]}
 
     @factored
     def update(self, params: Params, client: Client) -> tuple[Params, Params]:
@@ -113,10 +112,8 @@ class GFCF(Method):
         # Under noise the later rounds spend the whole clip on the products.
         counting = first | (self.config.get("privacy.noise", 0) == 0)
         outside = 1 - along @ along / jnp.maximum(client.total(scaled @ scaled), 1e-30)
-        return params | {"outside": outside}, {
-            "V": Outer(jnp.where(first, 0, scaled), along),
-            "x": jnp.where(counting, x, 0),
-        }
+        upload = {"V": Outer(jnp.where(first, 0, scaled), along), "x": jnp.where(counting, x, 0)}
+        return params | {"outside": outside}, upload
 
     def server_state(self, shared: Params) -> Any:
         return ()
@@ -128,11 +125,14 @@ class GFCF(Method):
         exact = jnp.where(noisy, 0, self.config["participation"] == 1)
         counted = jnp.where(noisy, round == 0, jnp.maximum(exact, 1 / (round + 1)))
         share = shared["share"] + counted * (aggregate["x"] - shared["share"])
+        D = self._degrees(share)
 
-        new = jnp.maximum(exact, 2 / (round + 1))
-        product = jnp.where(round == 0, shared["V"], (1 - new) * shared["V"] * shared["w"][None] + new * aggregate["V"])
-        V, w = _orthonormal(product)
-        return {"V": V, "w": w, "share": share}, state
+        # The random start keeps a small weight, or a cohort smaller than the rank would lower the rank for good.
+        new = jnp.maximum(exact, 2 / (round + 2))
+        old = shared["V"] * jnp.where(round == 1, _START * jnp.abs(share).mean(), shared["w"])[None]
+        product = jnp.where(round == 0, shared["V"], (1 - new) * old + new * aggregate["V"])
+        V, w = singular_vectors(product)
+        return {"V": V, "w": w, "share": share, "D": D}, state
 
     def personalise(self, params: Params, client: Client) -> Params:
         w = params["w"]
@@ -149,17 +149,17 @@ class GFCF(Method):
         """The share of ‖x̃‖² that lies outside the span of V."""
         return params["outside"]
 
+    def _degrees(self, share: Array) -> Array:
+        """A count of 0 or less is taken as one user, or as a tenth of the mean if a clip has made that smaller."""
+        least = jnp.minimum(1 / self.config["clients"], jnp.abs(share).mean() / 10) + 1e-30
+        known = jnp.maximum(share, least)
+        return jnp.maximum(known / known.mean(), self.config["gfcf.least_share"])
+
     def _projected(self, x: Array, params: Params, client: Client) -> Array:
-        """xᵀV, for `[rows]`."""
+        """xᵀV for `[rows]`, from the broadcast Q = DᵇV."""
         return client.total((x * _power(params["D"], -self.config["gfcf.popularity"])) @ params["Q"])
 
 
 def _power(x: Array, exponent: Any) -> Array:
     """0 stays 0, as in rows of padding."""
     return jnp.where(x > 0, jnp.where(x > 0, x, 1) ** exponent, 0)
-
-
-def _orthonormal(columns: Array) -> tuple[Array, Array]:
-    """The left singular vectors and the singular values, the largest first. Two products cost less than a QR."""
-    squares, rotation = (jnp.flip(x, -1) for x in spectrum(columns.T @ columns))
-    return columns @ (rotation * jnp.sqrt(inverse(squares))[None]), jnp.sqrt(squares)

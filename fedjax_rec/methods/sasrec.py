@@ -2,11 +2,9 @@
 
 import flax.linen as nn
 
-from fedjax_rec.errors import InputError
-from fedjax_rec.key import Key
 from fedjax_rec.models import SelfAttention
 
-from .sequence import PAPER, PRESET, SequenceMethod, annealed, by_density
+from .sequence import ATTENTION, PAPER, PRESET, SequenceMethod, annealed, by_density, check_heads
 
 _TUNED = PRESET | {
     "model.blocks": by_density(1, 2, digits=0),
@@ -21,17 +19,11 @@ class SASRec(SequenceMethod):
 
     name = "sasrec"
     source = "SASRec, ICDM 2018, with a softmax, federated"
-    keys = {
-        "model.blocks": Key(1, "blocks of self-attention", least=1, most=64),
-        "model.heads": Key(1, "heads of self-attention", least=1),
-    }
+    keys = ATTENTION
     presets = {"paper": PAPER | {"model.blocks": 2}, "tuned": _TUNED}
 
     def check(self) -> None:
-        if self.config["model.dim"] % self.config["model.heads"]:
-            raise InputError(
-                f"model.heads={self.config['model.heads']} must divide model.dim={self.config['model.dim']}."
-            )
+        check_heads(self.config)
 
     def encoder(self) -> nn.Module:
         return SelfAttention(self.config["model.blocks"], self.config["model.heads"], self.config["model.dropout"])

@@ -28,10 +28,12 @@ from fedjax_rec.engine import (
     only,
     stepped_names,
 )
-from fedjax_rec.key import FromData, Key, Sizes
+from fedjax_rec.errors import InputError
+from fedjax_rec.key import FromData, Key, KeyValues, Sizes
 
 _SPARSE = 12  # training interactions for each item, as on Amazon Sports
 _DENSE = 250  # as on ML-1M
+_SPARSE_SHARE = 0.0144
 _LEAST_COHORT = 32
 _MOST_COHORT = 2048
 _VALIDATIONS = 10
@@ -54,21 +56,26 @@ def annealed(sparse: int, dense: int) -> dict[str, float]:
     return {"rounds": rounds, "server.anneal": rounds, "eval.every": every}
 
 
-def _participation(sizes: Sizes) -> float:
-    cohort = by_density(0.0144, 0.0212, digits=4).at(sizes) * sizes.clients
-    return min(np.clip(cohort, _LEAST_COHORT, _MOST_COHORT) / sizes.clients, 1)
+def cohort_share(dense: float) -> FromData:
+    """A `participation` that is `dense` on dense data, unless the cohort would be very small or very large."""
+
+    def rule(sizes: Sizes) -> float:
+        cohort = by_density(_SPARSE_SHARE, dense, digits=4).at(sizes) * sizes.clients
+        return min(np.clip(cohort, _LEAST_COHORT, _MOST_COHORT) / sizes.clients, 1)
+
+    return FromData(_SPARSE_SHARE, rule)
 
 
-def _window(sizes: Sizes) -> float:
+def window_between(least: int, most: int) -> FromData:
     """It holds nine histories in ten."""
-    return np.clip(np.quantile(sizes.histories, 0.9, method="higher"), 8, 50)
+    return FromData(most, lambda sizes: np.clip(np.quantile(sizes.histories, 0.9, method="higher"), least, most))
 
 
 _OF_BOTH = {"eval.context": "validation", "model.dim": 64, "model.init_scale": 0.02}
 PRESET = _OF_BOTH | {
-    "participation": FromData(0.0144, _participation),
+    "participation": cohort_share(0.0212),
     "model.dropout": by_density(0.5, 0.1),
-    "sequence.window": FromData(50, _window),
+    "sequence.window": window_between(8, 50),
     "sequence.negatives": 128,
     "server.optimizer": "adamw",
     "server.lr": by_density(0.005, 0.006, digits=4),
@@ -102,6 +109,17 @@ ON_SILOS = {
     "server.weight_decay": 0.0,
     "server.anneal": 0.0,
 }
+
+
+ATTENTION = {
+    "model.blocks": Key(1, "blocks of self-attention", least=1, most=64),
+    "model.heads": Key(1, "heads of self-attention", least=1),
+}
+
+
+def check_heads(config: KeyValues) -> None:
+    if config["model.dim"] % config["model.heads"]:
+        raise InputError(f"model.heads={config['model.heads']} must divide model.dim={config['model.dim']}.")
 
 
 class SequenceMethod(Method):

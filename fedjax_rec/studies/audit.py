@@ -20,7 +20,7 @@ from fedjax_rec.storage import Folder, Output
 
 from .auditing import COLUMNS, attack_bytes, attack_run
 from .inference import FEATURE_MEASURES
-from .sweep.grid import Design, describe
+from .sweep.grid import Design
 from .sweep.runs import floor_column
 from .sweep.sweep import run_sweep
 from .sweep.table import SweepTable
@@ -45,12 +45,12 @@ class AuditReport(Report):
 
     def plot(self) -> Figure:
         """Accuracy and leakage against ε."""
-        from fedjax_rec.reports.figures import legend_above, panels, plain
+        from fedjax_rec.reports.figures import BASELINE, in_words, legend_above, panels, plain, series, setting_in_words
 
         table = self.table
         sweep = self.runs.sweep
         outline = sweep.outline
-        metric = sweep.metric(None)
+        metric = sweep.chosen_metric()
         figure, axes = panels(3, "Accuracy, and what one upload shows of a client's history", outline.protocol())
         # Runs with no guarantee stand to the right of the others, by their noise.
         rank = -table.get("privacy.noise", pd.Series(0, table.index))
@@ -61,23 +61,23 @@ class AuditReport(Report):
         others = [key for key in outline.columns if key not in NOISE_KEYS]
         groups = table.groupby(others, sort=False) if others else [((), table)]
         for i, (fixed, rows) in enumerate(groups):
-            name = plain(describe(dict(zip(others, fixed, strict=True))) if others else outline.settings[0]["method"])
+            name = plain(setting_in_words(dict(zip(others, fixed, strict=True))) or outline.settings[0]["method"])
             means = rows.groupby("place").mean(numeric_only=True)
-            colour = f"C{i}"
+            style = series(i)
             hidden = "_" if i else ""
-            axes[0].plot(means[metric], "o-", color=colour, label=name)
+            axes[0].plot(means[metric], label=name, **style)
             for axis, kind in zip(axes[1:], ("auc", "tpr"), strict=True):
-                axis.plot(means[kind], "o-", color=colour, label=f"{hidden}the upload alone")
+                axis.plot(means[kind], label=f"{hidden}the upload alone", **style | {"linestyle": "-"})
                 if f"{kind}_rounds" in means:
-                    axis.plot(means[f"{kind}_rounds"], "^-.", color=colour, label=f"{hidden}several rounds")
-                axis.plot(means[f"{kind}_both"], "x:", color=colour, label=f"{hidden}with popularity")
-                axis.plot(means[f"{kind}_popularity"], "_--", color="grey", label=f"{hidden}popularity alone")
+                    axis.plot(means[f"{kind}_rounds"], label=f"{hidden}several rounds", **style | {"linestyle": "-."})
+                axis.plot(means[f"{kind}_both"], label=f"{hidden}with popularity", **style | {"linestyle": ":"})
+                axis.plot(means[f"{kind}_popularity"], marker="_", label=f"{hidden}popularity alone", **BASELINE)
         for i, floor in enumerate(sweep.summary()[floor_column(metric)].unique()):
-            axes[0].axhline(floor, color="grey", linestyle="--", label=None if i else baseline_of(metric))
+            axes[0].axhline(floor, label=None if i else baseline_of(metric), **BASELINE)
         names = [f"{e:,g}" if e < np.inf else f"none\nnoise {-noise:g}" if noise else "none" for e, noise in ticks]
-        labels = f"test {metric}", "AUC (0.5 is chance)", "history found at 1% false positives"
+        labels = f"test {in_words(metric)}", "AUC (0.5 is chance)", "history found at 1% false positives"
         for axis, label, limits in zip(axes, labels, ((0, None), (0.45, 1.02), (0, 1.02)), strict=True):
-            axis.set_xticks(range(len(ticks)), names, fontsize="small")
+            axis.set_xticks(range(len(ticks)), names)
             axis.set(xlabel="ε a round", ylabel=label, ylim=limits)
         for axis in axes[:2]:
             legend_above(axis)
@@ -90,7 +90,7 @@ class AuditReport(Report):
         text = table[[*outline.columns, "seed"]].astype(str)
         epsilons = ["epsilon", "epsilon_total", "epsilon_lower"] if "epsilon_lower" in table else ["epsilon"]
         text[epsilons] = table[epsilons].map(epsilon_text)
-        for name in (sweep.metric(None), *table.columns.intersection(_SHOWN)):
+        for name in (sweep.chosen_metric(), *table.columns.intersection(_SHOWN)):
             text[name] = table[name].apply(with_margin, form=".3f")
         rounds = " or ".join(dict.fromkeys(str(value_of("audit.rounds", keys)) for keys in outline.settings))
         notes = [

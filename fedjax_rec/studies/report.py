@@ -9,7 +9,7 @@ import pandas as pd
 
 from fedjax_rec.config import selection, value_of
 from fedjax_rec.errors import InputError, nearest
-from fedjax_rec.evaluation.groups import Groups, feature_groups
+from fedjax_rec.evaluation.groups import Groups, Trait, feature_groups
 from fedjax_rec.evaluation.metrics import baseline_of, direction
 from fedjax_rec.key import Key, as_list
 from fedjax_rec.methods import Popularity
@@ -77,7 +77,8 @@ def report(
         best: give each name or method one row: on each data set, the point of its grid that validated best.
         spread: what ± means: `ci`, `sd` or `none`.
         names: titles for data sets, such as `{"u.data": "ML-100K"}`.
-        by: a feature of the users. Each of its groups gets a column, and so does the test of their gap.
+        by: a feature of the users, or `activity` for the length of their training history. Each of its groups gets a
+            column, and so does the test of their gap.
 
     Returns:
         A report with `text(form)`, for `markdown`, `csv` or `latex`, and `plot(against)`.
@@ -173,7 +174,10 @@ def _rows(sweep: Sweep, names: Names | None, apart: dict[SettingRuns, str]) -> d
 
 def _groups(rows: Rows, by: str) -> Groups:
     """The rows of a column share their test's users, so any run that has the feature will do."""
-    traits = [run.traits for setting in rows.values() for run in setting.runs.values()]
+    runs = [run for setting in rows.values() for run in setting.runs.values()]
+    traits = [run.traits for run in runs]
+    if by == "activity" and not any(by in own for own in traits):
+        traits = [{by: Trait(runs[0].activity.astype(float), ())}]
     return feature_groups(max(traits, key=lambda own: (by in own, len(own))), by)
 
 

@@ -63,6 +63,22 @@ class SkewReport(Report):
         found = {name: float(x) if np.isfinite(x) else None for name, x in numbers.items()}
         return {"held": held} | found | ({} if held else {"bound": None})
 
+    @cached_property
+    def buffer(self) -> pd.DataFrame:
+        """Each client's mean `skew` and `skew_left`, and whether the buffer `reduced` it. Empty without a buffer."""
+        rows = self.clients.reindex(columns=["user", "skew", "skew_left"]).dropna()
+        means = rows.groupby("user", sort=False).mean()
+        return means.assign(reduced=means["skew_left"] < means["skew"])
+
+    def _on_the_buffer(self) -> list[str]:
+        clients = self.buffer
+        if not (clients["skew"] > 0).any():
+            return []
+        return [
+            f"The buffer reduced the skew of {clients['reduced'].sum():,} of {len(clients):,} clients. "
+            f"The median client is left with {(clients['skew_left'] / clients['skew']).median():.1%} of it."
+        ]
+
     def _rate(self) -> float:
         """η. If it changes from round to round, its largest value keeps the bound a bound."""
         sim = self.result.sim
@@ -114,7 +130,7 @@ class SkewReport(Report):
 
     def as_text(self) -> TableAndNotes:
         text, notes = self.result.as_text()
-        return text, [*notes, *self.verdict()]
+        return text, [*notes, *self.verdict(), *self._on_the_buffer()]
 
 
 def skew(
@@ -139,7 +155,7 @@ def skew(
         **keys: keys that override `config`.
 
     Returns:
-        A report with `table`, a row a round, `clients`, `contraction`, `result`, `plot()` and `plot_clients()`.
+        A report with `table`, a row a round, `clients`, `contraction`, `buffer`, `result` and two plots.
 
     Examples:
         >>> fr.skew("fedmf", data, rounds=5).contraction

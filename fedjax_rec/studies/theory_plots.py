@@ -1,17 +1,30 @@
 """Plots of skew, gamma and counterfactual paths."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fedjax_rec.key import as_list
-from fedjax_rec.reports.figures import legend_above, legend_below, log_axis, panels, plain, round_axis
+from fedjax_rec.config import selection
+from fedjax_rec.evaluation.metrics import baseline_of
+from fedjax_rec.reports.figures import (
+    BASELINE,
+    in_words,
+    legend_above,
+    legend_below,
+    log_axis,
+    panels,
+    plain,
+    round_axis,
+    series,
+)
+from fedjax_rec.reports.statistics import mean_and_margin
 from fedjax_rec.runs.results.result import Result
 
-_MOST_BOXES = 30
+_MOST_BOXES = 20
 _SKEWS = {
     "skew_mean": "skew",
     "skew_scaling": "scaling term",
@@ -24,19 +37,27 @@ _SKEWS = {
 def skew_and_gamma(table: pd.DataFrame, result: Result) -> Figure:
     rounds = table["round"]
     figure, (gap, gamma, skew) = panels(3, _title(result), result.config["protocol"])
-    gap.plot(rounds, table["gap_mean"], label="a client's trained rows")
-    gap.plot(rounds, table["gap_untrained"], label="one untrained row")
+    gap.plot(rounds, table["gap_mean"], label="a client's trained rows", **series(0, len(table)))
+    gap.plot(rounds, table["gap_untrained"], label="one untrained row", **series(1, len(table)))
     gap.set(ylabel="mean gap ‖δ‖", yscale="log")
 
-    gamma.fill_between(rounds, table["gamma_q10"], table["gamma_q90"], alpha=0.25, label="10% to 90%")
-    gamma.plot(rounds, table["gamma_median"], label="median")
-    gamma.plot(rounds, table["gamma_max"], color="C3", linewidth=1, label="largest")
-    gamma.axhline(1, color="grey", linestyle="--")
+    gamma.fill_between(
+        rounds,
+        table["gamma_q10"],
+        table["gamma_q90"],
+        color=series(0)["color"],
+        alpha=0.25,
+        linewidth=0,
+        label="10% to 90%",
+    )
+    gamma.plot(rounds, table["gamma_median"], label="median", **series(0, len(table)))
+    gamma.plot(rounds, table["gamma_max"], label="largest", **series(1, len(table)))
+    gamma.axhline(1, **BASELINE)
     gamma.set(ylabel="ratio γ of a client")
 
-    for column, label in _SKEWS.items():
+    for i, (column, label) in enumerate(_SKEWS.items()):
         if column in table:
-            skew.plot(rounds, table[column], "-" if column in ("skew_mean", "skew_left") else ":", label=label)
+            skew.plot(rounds, table[column], label=label, **series(i, len(table)))
     skew.set(ylabel="mean norm", yscale="log")
     for axis in (gap, skew):
         log_axis(axis.yaxis)
@@ -51,7 +72,6 @@ def by_client(result: Result) -> Figure:
     measured = clients["user"].nunique()
     title = _title(result) + (f", of whom {measured:,} are shown" if measured < result.sim.clients else "")
     figure, (gamma, skew) = panels(2, title, result.config["protocol"])
-    figure.set_figwidth(10)
 
     ratios = clients[clients["gamma"].between(0, np.inf, "neither")].groupby("round")["gamma"]
     if rounds := list(ratios.groups)[:: math.ceil(ratios.ngroups / _MOST_BOXES) or 1]:
@@ -66,41 +86,86 @@ def by_client(result: Result) -> Figure:
         )
         gamma.set_yscale("log")
         log_axis(gamma.yaxis)
-    gamma.axhline(1, color="grey", linestyle="--", linewidth=1)
+    gamma.axhline(1, **BASELINE)
     gamma.set(ylabel="ratio γ of a client")
-    gamma.set_title("quartiles, 5% to 95%, and each client beyond", fontsize="small")
+    gamma.set_title("quartiles, 5% to 95%, and each client beyond")
     round_axis(gamma)
 
     means = clients.groupby("user")[["history", "skew"]].mean()
     if len(means := means[means["skew"].between(0, np.inf, "neither")]):
-        skew.loglog(means["history"], means["skew"], ".", markersize=5, alpha=0.4, markeredgewidth=0, rasterized=True)
+        skew.loglog(
+            means["history"],
+            means["skew"],
+            ".",
+            linestyle="none",
+            markersize=4,
+            alpha=0.4,
+            markeredgewidth=0,
+            rasterized=True,
+        )
         log_axis(skew.xaxis)
         log_axis(skew.yaxis)
     skew.set(xlabel="items in the history", ylabel="skew, mean over rounds")
-    skew.set_title("a point for each client", fontsize="small")
+    skew.set_title("a point for each client")
     return figure
 
 
-def distances(paths: Mapping[str, pd.Series], results: Mapping[str, Result], reference: str) -> Figure:
-    config = results[reference].config
-    leaks = any(result.config["protocol"] == "published" for result in results.values())
-    title = f"{results[reference].sim.plan.method.name} on the same random numbers"
-    figure, (far, score) = panels(2, plain(title), "published" if leaks else "strict")
-    k = as_list(config["eval.k"])[0]
-    metric = f"val_hr@{k}"
-    for i, (name, result) in enumerate(results.items()):
+def distances(by_seed: Mapping[str, pd.DataFrame], results: Sequence[Mapping[str, Result]], reference: str) -> Figure:
+    """`by_seed` has each variant's distances as `[rounds, seeds]`, and `results` each seed's runs."""
+    first = results[0][reference]
+    over = f", with 95% intervals over {len(results)} seeds" if len(results) > 1 else ""
+    title = f"{first.sim.plan.method.name} on the same random numbers{over}"
+    figure, (far, score) = panels(2, title, _protocol(results[0]))
+    metric = selection(first.config)
+    for i, name in enumerate(by_seed):
         if name != reference:
-            far.plot(paths[name], color=f"C{i}", label=plain(name))
-        if metric in result.history:
-            score.plot(result.history.set_index("round")[metric].dropna(), ".-", color=f"C{i}", label=plain(name))
-    if (floor := results[reference].baselines["popularity"].get(f"hr@{k}")) is not None:
-        score.axhline(floor, color="grey", linestyle="--", label="popularity, test")
+            _band(far, by_seed[name], name, i)
+        curves = [x[name].history.set_index("round").filter([f"val_{metric}"]).dropna() for x in results]
+        if (curve := pd.concat(curves, axis=1)).size:
+            _band(score, curve, name, i)
+    if (floor := first.baselines.get(baseline_of(metric), {}).get(metric)) is not None:
+        score.axhline(floor, label=f"{baseline_of(metric)}, test", **BASELINE)
     far.set(ylabel=plain(f"distance of p from '{reference}'"))
-    score.set(ylabel=f"validation HR@{k}")
+    score.set(ylabel=f"validation {in_words(metric)}")
     for axis in figure.axes:
         round_axis(axis)
     legend_below(figure)
     return figure
+
+
+def _band(axis: Axes, by_seed: pd.DataFrame, name: str, number: int) -> None:
+    mean, margin = np.transpose([mean_and_margin(row) for row in by_seed.to_numpy()])
+    style = series(number, len(mean))
+    axis.plot(by_seed.index, mean, label=plain(name), **style)
+    axis.fill_between(
+        by_seed.index, (mean - margin).clip(0), mean + margin, color=style["color"], alpha=0.2, linewidth=0
+    )
+
+
+def projected_paths(paths: Mapping[str, np.ndarray], results: Mapping[str, Result], users: Mapping[str, int]) -> Figure:
+    """A panel for each of `users`, who are numbers by id. Its plane is the one that keeps the most of their paths."""
+    figure, axes = panels(
+        len(users), "The path of p on its principal axes. A filled marker is the last round", _protocol(results)
+    )
+    for axis, (name, user) in zip(axes, users.items(), strict=True):
+        own = {variant: x[np.isfinite(x[:, user]).all(axis=1), user] for variant, x in paths.items()}
+        points = np.concatenate(list(own.values()))
+        centre = points.mean(axis=0)
+        directions = np.linalg.svd(points - centre, full_matrices=False)[2][:2]
+        directions = np.pad(directions, [(0, 2 - len(directions)), (0, 0)])
+        for i, (variant, path) in enumerate(own.items()):
+            x, y = directions @ (path - centre).T
+            style = series(i, len(path))
+            axis.plot(x, y, label=plain(variant), **style)
+            axis.plot(x[-1:], y[-1:], **style | {"fillstyle": "full", "markersize": 7, "markevery": None})
+        axis.set(title=plain(f"user {name}"))
+        axis.set(xlabel="first axis", ylabel="second axis")
+    legend_below(figure)
+    return figure
+
+
+def _protocol(results: Mapping[str, Result]) -> str:
+    return "published" if any(x.config["protocol"] == "published" for x in results.values()) else "strict"
 
 
 def _title(result: Result) -> str:

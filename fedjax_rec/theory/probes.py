@@ -34,9 +34,10 @@ def _need_a_shared_table(method: Method, measure: str) -> None:
         raise InputError(f"{measure} does not apply to {method.name}: it is centralised, so no client has a copy.")
     if any(x.trained for x in method.parameters().values() if x.derived):
         raise InputError(f"{measure} does not apply to {method.name}: its clients train rows that the server derives.")
-    if not Storage(method).tables:
+    storage = Storage(method)
+    if set(storage.tables).isdisjoint(storage.trained(shared=True)):
         raise InputError(
-            f"{measure} does not apply to {method.name}: it shares no item table, "
+            f"{measure} does not apply to {method.name}: its clients train no shared item table, "
             "so there is no gap between the server's and a client's."
         )
 

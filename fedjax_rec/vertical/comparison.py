@@ -45,7 +45,7 @@ class UnlearnReport(Report):
 
     def plot(self) -> Figure:
         """Validation AUC against the time spent retraining, for the first seed."""
-        from fedjax_rec.reports.figures import panels
+        from fedjax_rec.reports.figures import BASELINE, legend_below, panels, series
 
         seed = self.table["seed"].iloc[0]
         table, curves = (frame[frame["seed"] == seed] for frame in (self.table, self.curves))
@@ -54,14 +54,12 @@ class UnlearnReport(Report):
         figure, axes = panels(table["joined"].nunique(), f"Retraining without {self.party}")
         for axis, (joined, cases) in zip(axes, curves.groupby("joined"), strict=True):
             for (strategy, optimizer), curve in cases.groupby(["strategy", "optimizer"], sort=False):
-                colour = f"C{OPTIMIZERS.index(optimizer)}"
-                axis.plot(
-                    curve["seconds"], curve["auc"], _LINES[strategy], color=colour, label=f"{strategy}, {optimizer}"
-                )
-            axis.axhline(target, color="grey", linewidth=1, label="target")
+                style = series(OPTIMIZERS.index(optimizer), len(curve)) | {"linestyle": _LINES[strategy]}
+                axis.plot(curve["seconds"], curve["auc"], label=f"{strategy}, {optimizer}", **style)
+            axis.axhline(target, label="target", **BASELINE)
             axis.set(title=f"joined at {joined:.0%}", xlabel="seconds", ylabel="validation AUC")
             axis.set(xlim=(0, 1.4 * longest), ylim=(target - 0.04, curves["auc"].max() + 0.003))
-        figure.legend(*axes[0].get_legend_handles_labels(), frameon=False, fontsize="small", loc="outside right center")
+        legend_below(figure)
         return figure
 
     def as_text(self) -> TableAndNotes:

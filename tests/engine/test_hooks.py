@@ -230,8 +230,9 @@ def rule(finish):
         (method(server_update=lambda _, x, s, a: (x, {"n": 1})), "server state is .* but must stay"),
         (rule(lambda _, total: {"mean": total["Q"]}), r"Rule's result has the names \['mean'\], but must have \['Q'\]"),
         (
-            rule(lambda _, total: total) | {"privacy.clip": 1, "privacy.epsilon_total": 8},
-            "Set privacy.noise=0, in place of privacy.epsilon_total=8",
+            rule(lambda _, total: total)
+            | {"privacy.mechanism": "central-gaussian", "privacy.clip": 1, "privacy.epsilon_total": 8},
+            "cannot go with noise on the sum",
         ),
     ],
 )
@@ -275,3 +276,13 @@ def test_one_check_that_cannot_run_says_so_and_the_other_still_runs(monkeypatch,
     fr.build(Padded, fr.load("synthetic", {"data.clients": 12, "data.items": 400}), SMALL)
     assert "looks ahead: on a few clients it raised ZeroDivisionError" in caplog.text
     assert "depends on padding" in caplog.text
+
+
+def test_a_loss_of_ones_own_takes_the_place_of_the_samples_loss(tiny):
+    class Shrinking(fr.methods.FedMF):
+        def update(self, params, client):
+            local = client.train(params, {"p": self.optimizer(0.25)}, epochs=2, loss=lambda x: x["p"] @ x["p"])
+            return local, {"Q": 0 * params["Q"]}
+
+    sim = fr.build(Shrinking, tiny, SMALL)
+    assert_close(sim.private(trained(sim, 1))["p"], sim.private(trained(sim, 0))["p"] / 4)

@@ -103,3 +103,8 @@ def test_ials_predicts_ratings_better_than_the_biases(real_data, run):
 @pytest.mark.slow
 def test_fedrec_gives_its_authors_error(real_data, run):
     assert run(RATINGS | {"method": "fedrec", "preset": "paper"})["test"]["rmse"] == pytest.approx(0.942, abs=0.02)
+
+
+@pytest.mark.slow
+def test_gfcf_is_near_ease_on_the_whole_catalogue(real_data, run):
+    assert run({"method": "gfcf", "data": "ml-100k"})["test"]["full_ndcg@10"] >= 0.072

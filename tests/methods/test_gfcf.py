@@ -20,12 +20,12 @@ def histories(data):
 
 
 def degrees(share, users):
-    share = np.maximum(share, 1 / users)
+    share = np.maximum(share, min(1 / users, np.abs(share).mean() / 10) + 1e-30)
     return share / share.mean()
 
 
 def filtered(X, V, w, D):
-    return (X * D**-0.4) @ (V * (w / w[0]) ** 1.5)[:, :3] @ (V.T * D**0.4)[:3]
+    return (X * D**-0.4) @ (V[:, :3] * (w[:3] / w[0]) ** 1.5) @ (V.T * D**0.4)[:3]
 
 
 def test_it_finds_the_leading_eigenvectors_of_the_normalised_graph(tiny):
@@ -59,7 +59,8 @@ def test_matches_its_twin_with_a_partial_cohort_a_clip_and_noise(tiny, share, cl
         product, counts = np.split(total / len(uploads), [V.size])
         exact = share == 1 and not noise
         known += (t == 0 if noise else 1 if exact else 1 / (t + 1)) * (counts - known)
-        new = 1 if exact else 2 / (t + 1)
+        new = 1 if exact else 2 / (t + 2)
+        w = np.abs(known).mean() / 10 if t == 1 else w
         V, w, _ = np.linalg.svd((1 - new) * V * w + new * product.reshape(V.shape) if t else V, full_matrices=False)
         state, _ = sim.round(state, {"participation": share, "privacy.clip": clip, "privacy.noise": noise})
         assert_close(sim.scores(state, np.arange(13)), filtered(X, V, w, degrees(known, 13)), 1e-3)
@@ -73,7 +74,7 @@ def test_a_rank_above_the_data_is_lowered_and_a_newcomer_is_filtered(tiny, tmp_p
     for _ in range(2):
         swept = fr.sweep("gfcf", tiny, KEYS, grid={"model.dim": [4, 99]}, out=tmp_path / "sweep", resume=True)
     assert list(swept["status"]) == ["ok", "ok"]
-    own = result.recommend(users=tiny.user_ids[:1], k=5)
+    own = result.recommend(tiny.user_ids[0], k=5)
     newcomer = result.recommend(items=list(tiny.item_ids[tiny.touched[0]]), k=5)
     assert_close(newcomer["score"].to_numpy(), own["score"].to_numpy())
 
@@ -87,3 +88,8 @@ def test_scores_are_finite_with_unused_items_alike_users_and_counts_below_zero()
         result = fr.run("gfcf", data, keys)
         assert result.status == "ok" and np.isfinite(result.sim.scores(result.state, [0, 1])).all()
     assert jax.device_get(result.state.shared["share"]).min() < 0
+
+
+def test_cohorts_smaller_than_the_rank_do_not_lower_it(tiny):
+    state = trained(fr.build("gfcf", tiny, KEYS | {"participation": 0.15}), 4)
+    assert_close(state.shared["V"].T @ state.shared["V"], np.eye(4), 1e-2)

@@ -34,7 +34,7 @@ HERE = Path(__file__).parent
 CLOSED_FORM = ["popularity", "ease", "content"]  # their twins are in test_references.py
 APART = ["fedfm", "ifedrec", "fedrec", "perfedrec"]  # in test_features.py, test_ratings.py and test_clusters.py
 SOLVING = ["fcf", "ials", "gfcf"]  # in test_als.py and test_gfcf.py, and those of NEXT_ITEM in test_sequences.py
-FEDERATED = [name for name, method in METHODS.items() if method.federated and name not in NEXT_ITEM]
+FEDERATED = [name for name, method in METHODS.items() if method.federated and name not in [*NEXT_ITEM, "gfcf"]]
 GENTLE = {"client.lr": 1.0, "client.epochs": 2, "server.lr": 2.0}
 LAYERS = {"model.layers": "5-3", "model.lr_scale": 0.5, "model.init_scale": 0.5}
 TILED = ["pfedclr", "fedmf", "fedprox", "fedalt", "fedsim", "feddecomp", "pfedrec", "fedrecgel"]
@@ -191,7 +191,7 @@ def test_absent_clients_do_not_change(tiny, method):
 @every_structure("calibrated-sam", "ease")
 def test_a_sweep_equals_single_runs(tiny, method):
     tiny = suited(tiny, method)
-    keys = small(method) | ({"als.shrink": 1, "als.popularity": 0} if method in SOLVING else {})  # not "auto"
+    keys = small(method) | dict.fromkeys(resolve([small(method)]).automatic(), 1)
     keys |= {"eval.every": 3}  # so that the last round is the one tested
     rates = [] if method in CLOSED_FORM + SOLVING else [0.01, 0.05]
     together = 2 if method in ("fedrecgel", "fedapm", "ease") else 1  # vmapping is one more compilation
@@ -207,8 +207,9 @@ def test_a_sweep_equals_single_runs(tiny, method):
 @every_structure("local", "popularity")
 def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_refused(tiny, method):
     tiny = suited(tiny, method)
-    gap = METHODS[method].uploads and METHODS[method].federated and method not in [*NEXT_ITEM, "fedfm"]
-    probes = {Skew(): gap, Gamma(): gap, Sharpness(steps=2, every=3): method not in CLOSED_FORM}
+    gap = METHODS[method].uploads and METHODS[method].federated and method not in [*NEXT_ITEM, "fedfm", "gfcf"]
+    steps = method not in [*CLOSED_FORM, "gfcf"]
+    probes = {Skew(): gap, Gamma(): gap, Sharpness(steps=2, every=3): steps}
     for probe in (probe for probe, applies in probes.items() if not applies):
         with pytest.raises(fr.InputError, match=f"does not apply to {method}"):
             fr.build(data=tiny, config=small(method), probes=[probe])
@@ -217,7 +218,7 @@ def test_the_measures_that_apply_leave_training_unchanged_and_the_others_are_ref
     rounding = 1e-5 if method in SOLVING else 1e-6  # a solve magnifies it
     assert_close(parameters(measured, state), parameters(plain, trained(plain, 3)), rounding)
     sharpness = "eigenvalue_shared" if method in NEXT_ITEM else "eigenvalue_private"
-    expected = ["skew_mean", "gamma_median"] * gap + [sharpness] * (method not in CLOSED_FORM)
+    expected = ["skew_mean", "gamma_median"] * gap + [sharpness] * steps
     assert all(np.isfinite(metrics[name]) and (metrics[name] != 0 or method in SOLVING) for name in expected)
 
 

@@ -37,7 +37,7 @@ def test_the_default_keeps_up_with_popularity_where_a_few_items_dominate(users, 
 
 
 @pytest.mark.parametrize("preset", ["tuned", "paper"])
-@pytest.mark.parametrize("method", fr.methods.METHODS)
+@pytest.mark.parametrize("method", [name for name in fr.methods.METHODS if name != "gfcf"])  # which only converges
 def test_a_method_of_few_rounds_is_validated_in_each(method, preset):
     config = resolve([{"method": method, "preset": preset}])
     assert config["eval.every"] == 1 or not 1 < config["rounds"] <= 20

@@ -40,7 +40,7 @@ def test_both_accountants_agree_with_dp_accounting(case):
     chance, noise, rounds, delta = case
     true = oracle(dp_accounting.pld.PLDAccountant(value_discretization_interval=2e-4), *case)
     assert true * 0.9995 <= SampledGaussian(chance).epsilon(1 / noise, rounds, delta) <= true * 1.01
-    loose = min(oracle(dp_accounting.rdp.RdpAccountant(), *case), CentralGaussian().epsilon(1 / noise, rounds, delta))
+    loose = min(oracle(dp_accounting.rdp.RdpAccountant(), *case), CentralGaussian({}).epsilon(1 / noise, rounds, delta))
     assert RenyiSampledGaussian(chance).epsilon(1 / noise, rounds, delta) == pytest.approx(loose, rel=1e-9)
 
 

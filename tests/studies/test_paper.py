@@ -20,7 +20,6 @@ from fedjax_rec.reports.statistics import gap_test, holm, paired_test
 from fedjax_rec.runs.planning.memory import check_memory
 from fedjax_rec.runs.training import ending
 from fedjax_rec.runs.training.tracking import Tracker
-from fedjax_rec.studies.tune import tune
 from fedjax_rec.studies.tune.space import default_space
 
 QUICK = SMALL | {"data.clients": 60, "data.items": 150, "rounds": 6, "eval.every": 3}
@@ -195,7 +194,8 @@ def test_the_default_space_has_a_users_own_rates():
 
 def test_refused_trials_are_not_called_diverged(tiny, monkeypatch):
     monkeypatch.setattr(
-        tune, "check_memory", lambda config, data: check_memory(config.replace({"memory.gb": 1e-9}), data)
+        "fedjax_rec.studies.tune.trials.check_memory",
+        lambda config, data: check_memory(config.replace({"memory.gb": 1e-9}), data),
     )
     with pytest.raises(fr.InputError, match="2 were refused, the first with: This run needs") as error:
         fr.tune("ease", tiny, trials=2)

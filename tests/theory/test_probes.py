@@ -152,7 +152,7 @@ def test_calibration_that_starts_late_is_no_buffer_until_then(tiny):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: fr.skew("local"), "shares no item table"),
+        (lambda: fr.skew("local"), "train no shared item table"),
         (lambda: fr.build(probes=["skew"]), "A probe is"),
         (lambda: fr.build(probes=[Sharpness(rho=0)]), "rho above 0"),
         (lambda: fr.counterfactuals("fedmf", variants={"a": {"calibration.start": 2}}), "no calibration buffer"),

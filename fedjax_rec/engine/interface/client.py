@@ -253,6 +253,7 @@ class Client:
         in_turn: bool = False,
         first_epoch: Array | int | None = None,
         sample_penalty: Score | None = None,
+        loss: Callable[[Params], Array] | None = None,
     ) -> Params:
         """Train some parameters from fresh optimiser state, and freeze the rest.
 
@@ -269,6 +270,7 @@ class Client:
             first_epoch: the first epoch's number, which seeds the shuffle. Pass it if you call this in `lax.scan`.
             sample_penalty: from the parameters to `[rows]`, whose mean over the batch's samples is added too. It needs
                 `client.loss=bce`.
+            loss: from the parameters to a scalar, which each step descends in place of the batch's loss.
 
         Returns:
             All parameters, after training.
@@ -280,6 +282,9 @@ class Client:
             return params
         if sample_penalty and config["client.loss"] != "bce":
             raise InputError(f"{self.method.name} has a penalty on each sample, so it needs client.loss=bce.")
+        if loss:
+            terms = list(filter(None, (loss, penalty)))
+            score, penalty = self._no_scores, lambda x: jnp.asarray(sum(term(x) for term in terms))
         if first_epoch is None:
             first_epoch = self._epochs_so_far
             self._epochs_so_far += epochs
@@ -287,6 +292,10 @@ class Client:
         groups = [[name] for name in optimizers] if in_turn else [list(optimizers)]
         turns = [(names, self._radii(names)) for names in groups]
         return params | self._trained(params, optimizers, turns, first_epoch, epochs, score, penalty, sample_penalty)
+
+    def _no_scores(self, params: Params) -> Array:
+        """Under these, the task's loss has no gradient."""
+        return jnp.zeros(len(self.ids))
 
     def _trained(
         self,

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..arrays import masked, take
+
 _NEGLIGIBLE = 1e-6  # of the largest eigenvalue, below which float32 knows nothing
 
 
@@ -19,6 +21,22 @@ def inverse(diagonal: Array) -> Array:
     """1/x along the last axis, and 0 where x is negligible, so that a singular system has its least solution."""
     sound = diagonal > _NEGLIGIBLE * diagonal.max(axis=-1, keepdims=True) + 1e-30
     return jnp.where(sound, 1 / jnp.where(sound, diagonal, 1), 0)
+
+
+def singular_vectors(tall: Array) -> tuple[Array, Array]:
+    """The left singular vectors and the singular values of a matrix that every device has, the largest first.
+
+    Two products cost less than a QR, and within a round each device takes a share of their rows.
+    """
+    axes = tuple(jax.sharding.get_abstract_mesh().manual_axes)
+    own = tall
+    if axes:
+        share = -(-len(tall) // jax.lax.axis_size(axes))
+        rows = share * jax.lax.axis_index(axes) + jnp.arange(share)
+        own = masked(rows < len(tall), take(tall, rows))
+    squares, rotation = (jnp.flip(x, -1) for x in spectrum(jax.lax.psum(own.T @ own, axes)))
+    vectors = own @ (rotation * jnp.sqrt(inverse(squares))[None])
+    return jax.lax.all_gather(vectors, axes, tiled=True)[: len(tall)], jnp.sqrt(squares)
 
 
 def conjugate_gradients(

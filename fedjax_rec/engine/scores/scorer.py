@@ -151,7 +151,7 @@ class Scorer:
         client = self._round.client(data, samples)
         params = self._rows(group, place, client.ids)
         personal = method.personalise(params, client)
-        check_names(f"The result of {method.name}'s personalise", personal, allowed=[*params, "p"])
+        check_names(f"The result of {method.name}'s personalise", personal, allowed={*params, "p"})
         return personal | {"p": client.query(params | personal)} if self.plan.task.encodes else personal
 
     def _ranked_scores(self, asked: Queries) -> Array:

@@ -37,6 +37,7 @@ PROTOCOLS = {
     "published": "Protocol published: it LEAKS the held-out items into training, as negatives avoid them. "
     "Use it only to reproduce published tables.",
 }
+_IDLE_BUFFER = 0.01
 NO_RANKS = Ranks(*np.zeros((4, 0), int))
 _MOST_REMARKS = 3
 _UNTRAINED = (
@@ -246,6 +247,12 @@ class Result(Report):
 
         return learning_curve(self)
 
+    def plot_embeddings(self) -> Figure:
+        """The items and the users, projected on the items' two principal axes."""
+        from .plots import projected_embeddings
+
+        return projected_embeddings(self)
+
     def summary(self) -> dict[str, Any]:
         """The content of `summary.json`."""
         return {
@@ -366,6 +373,11 @@ class Result(Report):
             yield of_setting("The exposure er is that of the last round, since the best may come before the attack.")
         if self.chosen:
             yield Note("run", f"Validation chose {' and '.join(f'{key}={x:g}' for key, x in self.chosen.items())}.")
+        if "buffer_ratio" in self.history and self.history["buffer_ratio"].max() < _IDLE_BUFFER:
+            yield of_setting(
+                f"The buffer is idle: it stays below {_IDLE_BUFFER:.0%} of the item rows' size, so its rank hardly "
+                "matters. To study it, raise buffer.lr."
+            )
 
     def _left_at_defaults(self) -> str:
         """The keys that the preset leaves to validation, and that were not given."""

@@ -30,17 +30,17 @@ class OverTime(pd.DataFrame):
 
     def plot_blocks(self, metric: str | None = None) -> Figure:
         """A test metric in each block, and how much of each block is new."""
-        from fedjax_rec.reports.figures import legend_above, panels
+        from fedjax_rec.reports.figures import BASELINE, in_words, legend_above, panels, series
 
         metric = metric or self.metric
         figure, (scores, shares) = panels(2, "Each block of time, tested after training on what came before")
-        for (way, rows), style in zip(self.groupby("way", sort=False), ("o-", "s--", "^:"), strict=False):
-            scores.plot(rows["block"], rows[metric], style, fillstyle="none", label=_LABELS[way])
+        for i, (way, rows) in enumerate(self.groupby("way", sort=False)):
+            scores.plot(rows["block"], rows[metric], label=_LABELS[way], **series(i))
         blocks = self.drop_duplicates("block")
-        scores.plot(blocks["block"], blocks[_floor(metric)], "x-.", color="grey", label=baseline_of(metric))
-        shares.plot(blocks["block"], blocks["new_users"], "o-", color="C3", label="by new users")
-        shares.plot(blocks["block"], blocks["new_items"], "s--", color="C4", label="with new items")
-        for axis, label in ((scores, f"test {metric}"), (shares, "share of the interactions")):
+        scores.plot(blocks["block"], blocks[_floor(metric)], label=baseline_of(metric), **BASELINE)
+        shares.plot(blocks["block"], blocks["new_users"], label="by new users", **series(3))
+        shares.plot(blocks["block"], blocks["new_items"], label="with new items", **series(4))
+        for axis, label in ((scores, f"test {in_words(metric)}"), (shares, "share of the interactions")):
             axis.set(xlabel="block", ylabel=label, xticks=blocks["block"], ylim=(0, None))
             legend_above(axis)
         return figure

@@ -1,5 +1,6 @@
 """A sweep's summary as lines and as a heat map, and its validation curves."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -8,21 +9,33 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fedjax_rec.config import KEYS
 from fedjax_rec.errors import InputError, nearest
 from fedjax_rec.evaluation.metrics import baseline_of
 from fedjax_rec.reports import mean_and_margin
-from fedjax_rec.reports.figures import legend_below, log_axis, panels, plain, round_axis
-from fedjax_rec.reports.paper import header_of
+from fedjax_rec.reports.figures import (
+    BASELINE,
+    in_words,
+    legend_below,
+    log_axis,
+    panels,
+    plain,
+    round_axis,
+    series,
+    setting_in_words,
+    small_type,
+)
 
-from .grid import describe
 from .runs import Incomparable, Names, Sweep, floor_column, floor_of, labels
 
 _SHARES = ("hr", "ndcg", "mrr", "er", "coverage", "gini")  # metrics between 0 and 1
-_MARKERS = "os^Dv"  # after each ten colours
 
 
-def lines(sweep: Sweep, x: str | None, metric: str | None) -> Figure:
-    metric = sweep.metric(metric)
+def lines(sweep: Sweep, runs: pd.DataFrame, x: str | None, column: str | None) -> Figure:
+    """`runs` is the sweep's table, of which `column` may be any that holds numbers."""
+    column = column or sweep.chosen_metric()
+    if column not in (numbers := list(runs.select_dtypes("number"))):
+        raise InputError(f"The sweep has no column of numbers {column!r}. {nearest(column, numbers)}")
     outline = sweep.outline
     grid = outline.grid()
     numeric_first = sorted(grid, key=lambda key: (isinstance(grid[key][0], str), -len(grid[key])))
@@ -32,31 +45,50 @@ def lines(sweep: Sweep, x: str | None, metric: str | None) -> Figure:
     # Numbers that span decades, 0 among them or not, read best evenly spaced.
     spaced = named or values[-1] > 20 * min((abs(value) for value in values if value), default=1)
     place = {value: i if spaced else value for i, value in enumerate(values)}
+
     summary = sweep.summary()
-    places = summary[x].map(place)
-    figure, [axis] = panels(1, "Mean over seeds, with its 95% interval", outline.protocol())
+    sound = runs[runs["status"] == "ok"]
+    means = [mean_and_margin(sound.loc[sound["setting_id"] == outline.ids[i], column].dropna()) for i in summary.index]
+    summary[["mean", "margin"]] = means
+    summary["place"] = summary[x].map(place)
     implied = ("method", "protocol") if "name" in grid else ()
     others = [key for key in grid if key != x and (key in outline.keys or key not in implied)]
-    for fixed, rows in summary.groupby(others, sort=False) if others else [((), summary)]:
-        rows = rows.assign(place=places).sort_values("place")
+    groups = list(summary.groupby(others, sort=False)) if others else [((), summary)]
+    # Each line is moved a little sideways, so that no interval covers another.
+    shifts = (np.arange(len(groups)) - (len(groups) - 1) / 2) / len(groups)
+    gaps = np.diff(list(place.values())) if len(place) > 1 else np.ones(1)
+    shifts *= min(0.3 * gaps.min(), 0.1 * gaps.sum())
+
+    figure, [axis] = panels(1, _over_seeds(sweep), outline.protocol())
+    for i, (fixed, rows) in enumerate(groups):
+        rows = rows.sort_values("place")
         setting = dict(zip(others, map(_written, fixed), strict=True))
-        label = plain(describe(setting) if others else outline.settings[0]["method"])
-        mean = rows[metric].to_numpy()
-        errors = abs(_interval(mean, rows[f"{metric}_ci"], metric) - mean)
-        axis.errorbar(rows["place"], mean, errors, fmt="o" if named else "o-", capsize=3, label=label)
-    floor = summary.groupby(places)[floor_column(metric)]
-    if (floor.nunique() == 1).all():
-        axis.plot(floor.first(), "_" if named else "_--", color="grey", markersize=12, label=baseline_of(metric))
+        label = " " + plain(setting_in_words(setting) or outline.settings[0]["method"])  # a legend hides a leading _
+        mean = rows["mean"].to_numpy()
+        errors = abs(_interval(mean, rows["margin"], column) - mean)
+        style = series(i) | ({"linestyle": "none"} if named else {})
+        axis.errorbar(rows["place"] + shifts[i], mean, errors, elinewidth=0.7, label=label, **style)
+    tested = floor_column(column) in summary
+    if tested and (floor := summary.groupby("place")[floor_column(column)]).nunique().eq(1).all():
+        if floor.first().nunique() == 1:
+            axis.axhline(floor.first().iloc[0], label=baseline_of(column), **BASELINE)
+        else:
+            axis.plot(floor.first(), "_", color="grey", markersize=12, label=baseline_of(column))
     axis.set_xticks(list(place.values()), list(map(_tick, values)))
-    if named and sum(len(str(value)) for value in values) > 50:
-        axis.tick_params("x", labelrotation=30)
-    axis.set(xlabel=plain(x), ylabel=plain(f"test {metric}"))
+    if named and sum(len(str(value)) for value in values) > 36:
+        axis.set_xticks(list(place.values()), list(map(_tick, values)), rotation=30, horizontalalignment="right")
+    axis.set(xlabel="" if x == "name" else plain(in_words(x)), ylabel=plain("test " * tested + in_words(column)))
     legend_below(figure)
     return figure
 
 
+def _over_seeds(sweep: Sweep) -> str:
+    seeds = max(len(setting.sound()) for setting in sweep.settings)
+    return f"Mean over {seeds} seeds, with its 95% interval" if seeds > 1 else "One seed"
+
+
 def heatmap(sweep: Sweep, x: str | None, y: str | None, metric: str | None) -> Figure:
-    metric = sweep.metric(metric)
+    metric = sweep.metric(metric or sweep.chosen_metric())
     summary = sweep.with_merits(sweep.summary())
     outline = sweep.outline
     grid = outline.grid()
@@ -69,17 +101,18 @@ def heatmap(sweep: Sweep, x: str | None, y: str | None, metric: str | None) -> F
         )
     chosen = summary.sort_values("merit", ascending=False).drop_duplicates([x, y])
     cells = chosen.pivot(index=y, columns=x, values=metric).reindex(index=grid[y], columns=grid[x]).to_numpy(float)
-    title = f"Test {metric}, mean over seeds" + ("; other keys chosen on validation" if len(grid) > 2 else "")
+    title = f"Test {in_words(metric)}, mean over seeds" + ("; other keys chosen on validation" if len(grid) > 2 else "")
     figure, [axis] = panels(1, title, outline.protocol())
     image = axis.imshow(cells, aspect="auto", origin="lower")
     for (row, column), value in np.ndenumerate(cells):
         colour = "white" if image.norm(value) < 0.55 else "black"
-        axis.text(column, row, "none" if np.isnan(value) else f"{value:.3f}", ha="center", va="center", color=colour)
+        text = "none" if np.isnan(value) else f"{value:.3f}"
+        axis.text(column, row, text, ha="center", va="center", color=colour, fontsize=min(7, 42 / len(grid[x])))
     axis.set_xticks(range(len(grid[x])), list(map(_tick, grid[x])))
     axis.set_yticks(range(len(grid[y])), list(map(_tick, grid[y])))
-    axis.set(xlabel=plain(x), ylabel=plain(y))
+    axis.set(xlabel=plain(in_words(x)), ylabel=plain(in_words(y)))
     axis.grid(False)
-    figure.colorbar(image)
+    small_type(figure.colorbar(image).ax)
     return figure
 
 
@@ -91,7 +124,7 @@ AGAINST = {  # for each horizontal axis of the curves, its column and its label
 
 
 def curves(sweep: Sweep, against: str, metric: str | None, names: Names | None) -> Figure:
-    metric = sweep.metric(metric)
+    metric = sweep.metric(metric or sweep.chosen_metric())
     if not any(setting.sound(metric) for setting in sweep.settings):
         raise InputError("Every run diverged, so there is no curve.")
     if against not in AGAINST:
@@ -104,14 +137,16 @@ def curves(sweep: Sweep, against: str, metric: str | None, names: Names | None) 
         if metric in setting.first.summary["test"]:
             by_data[data][label] = [run.curve for run in setting.sound(metric).values()]
     shown = dict.fromkeys(label for data in floors for label in by_data[data])
-    styles = {label: {"color": f"C{i}", "marker": _MARKERS[i // 10 % len(_MARKERS)]} for i, label in enumerate(shown)}
-    figure, axes = panels(len(floors), "Mean over seeds, with its 95% interval", sweep.outline.protocol())
+    numbers = {label: i for i, label in enumerate(shown)}
+    figure, axes = panels(len(floors), _over_seeds(sweep), sweep.outline.protocol())
     for axis, (data, floor) in zip(axes, floors.items(), strict=True):
-        axis.set(title=plain(data), xlabel=title, ylabel=plain(f"validation {header_of(metric)}"))
+        axis.set(title=plain(data), xlabel=title, ylabel=plain(f"validation {in_words(metric)}"))
         for label, seeds in by_data[data].items():
-            _curve(axis, seeds, column, metric, " " + plain(label), styles[label])  # a legend hides a leading _
+            _curve(
+                axis, seeds, column, metric, " " + plain(_keys_in_words(label)), numbers[label]
+            )  # a legend hides a leading _
         if floor is not None:
-            axis.axhline(floor, color="grey", linestyle="--", label=f"{baseline_of(metric)}, test")
+            axis.axhline(floor, label=f"{baseline_of(metric)}, test", **BASELINE)
         if against == "rounds":
             round_axis(axis)
         elif any(curve[column].max() > 0 for seeds in by_data[data].values() for curve in seeds):
@@ -121,7 +156,11 @@ def curves(sweep: Sweep, against: str, metric: str | None, names: Names | None) 
     return figure
 
 
-def _curve(axis: Axes, seeds: list[pd.DataFrame], column: str, metric: str, label: str, style: dict[str, Any]) -> None:
+def _keys_in_words(label: str) -> str:
+    return re.sub(r", ([\w.]+)=", lambda x: f", {in_words(x[1])} " if x[1] in KEYS else x[0], label)
+
+
+def _curve(axis: Axes, seeds: list[pd.DataFrame], column: str, metric: str, label: str, number: int) -> None:
     """A setting that has no curve is in the legend all the same, with the reason."""
     if not seeds:
         axis.plot([], [], " ", label=f"{label}: diverged on {axis.get_title()}")
@@ -129,11 +168,14 @@ def _curve(axis: Axes, seeds: list[pd.DataFrame], column: str, metric: str, labe
     rounds = pd.concat(seeds).groupby("round", as_index=False)
     x = rounds.mean()[column]
     mean, margin = np.transpose([mean_and_margin(rows[f"val_{metric}"]) for _, rows in rounds])
+    style = series(number, len(x))
     if x.max() > 0:
-        axis.plot(x, mean, label=label, markersize=3 if len(x) > 1 else 7, **style)
+        axis.plot(x, mean, label=label, **style)
         axis.fill_between(x, *_interval(mean, margin, metric), color=style["color"], alpha=0.2, linewidth=0)
     else:
-        axis.axhline(np.nanmax(mean), color=style["color"], linestyle=":", label=f"{label}: uploads nothing")
+        axis.axhline(
+            np.nanmax(mean), color=style["color"], linestyle=style["linestyle"], label=f"{label}: uploads nothing"
+        )
 
 
 def _interval(mean: Any, margin: Any, metric: str) -> np.ndarray:

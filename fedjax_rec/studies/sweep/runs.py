@@ -162,6 +162,10 @@ class Sweep:
             raise InputError(f"Unknown metric {metric!r}. {nearest(metric, names)}")
         return metric or names[0]
 
+    def chosen_metric(self) -> str:
+        """The metric that chose the rounds of the first setting."""
+        return selection(self.settings[0].keys)
+
     def find(self, wanted: Setting) -> SettingRuns:
         wanted = {"name": wanted} if isinstance(wanted, str) else wanted
         if isinstance(wanted, Mapping):

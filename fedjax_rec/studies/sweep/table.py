@@ -145,10 +145,13 @@ class SweepTable(pd.DataFrame):
         return writers[form](*self.as_text())
 
     def plot_lines(self, x: str | None = None, metric: str | None = None) -> Figure:
-        """A test metric against one grid key, with a line for each combination of the others."""
+        """A test metric against one grid key, with a line for each combination of the others.
+
+        `metric` is by default the one that chose the rounds. It may be any column of numbers, also one that you added.
+        """
         from .plots import lines
 
-        return lines(self.sweep, x, metric)
+        return lines(self.sweep, self, x, metric)
 
     def plot_heatmap(self, x: str | None = None, y: str | None = None, metric: str | None = None) -> Figure:
         """A test metric over two grid keys. Any other keys take the values that validated best in each cell."""
