@@ -65,5 +65,11 @@ nav:
       - Features and ratings: features-results.md
       - Cohorts and forgetting: cohorts-results.md
       - Privacy: privacy-results.md
-      - SAM, calibration and γ: findings.md
-      - Unlearning a party: vertical-results.md
+      - Ablations: ablations.md
+  - The five papers:
+      - How to read them: papers/index.md
+      - FedRecGEL: papers/fedrecgel.md
+      - PFedCLR: papers/pfedclr.md
+      - FedAPM: papers/fedapm.md
+      - FedDecomp: papers/feddecomp.md
+      - Vertical unlearning: papers/unlearning.md

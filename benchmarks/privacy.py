@@ -2,7 +2,7 @@
 
 FEDJAX_REC_DATA=... python benchmarks/privacy.py [FOLDER] [TABLE ...]
 
-The tables are budgets, clients, amplified, central, kept, correlated, per_round, defences, audit and pfedclr.
+The tables are budgets, clients, amplified, central, kept, correlated, per_round, defences and audit.
 """
 
 import sys
@@ -12,7 +12,7 @@ import numpy as np
 from measure import TWO_SIZES, print_machine, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.reports.figures import legend_below, panels
+from fedjax_rec.reports.figures import BASELINE, in_words, legend_below, panels, series
 from fedjax_rec.reports.statistics import mean_and_margin, with_margin
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -72,27 +72,6 @@ def audit(folder):
     print_table(["Method", "ε a round", "hr@10", *AUDITED], rows)
 
 
-def pfedclr(folder):
-    grid = {"protocol": ["published", "strict"], "privacy.noise": [0, 0.5]}
-    rows = []
-    for preset in ("paper", "tuned"):
-        keys, out = {"preset": preset, "eval.select": "ndcg"}, folder / f"pfedclr-{preset}"
-        table = fr.privacy.audit("pfedclr", "ml-100k", keys, grid=grid, out=out, resume=True).table
-        for _, row in table.iterrows():
-            hits = f"{row['hr@10']:.3f}" if row["status"] == "ok" else row["status"]
-            rows.append(
-                [
-                    f"`{preset}`",
-                    f"`{row['protocol']}`",
-                    row["privacy.noise"],
-                    hits,
-                    f"{row['auc']:.3f}",
-                    f"{row['tpr']:.3f}",
-                ]
-            )
-    print_table(["Preset", "Protocol", "λ", "hr@10", "auc", "tpr"], rows)
-
-
 def budgets(folder):
     settings = {
         f"{name}: {size}": {"rounds": 20} | keys | data | {"grid": {"privacy.epsilon_total": totals}}
@@ -102,10 +81,10 @@ def budgets(folder):
     summary = fr.sweep(settings=settings, out=folder / "budgets", resume=True).summary()
     figure, axes = panels(2, "Accuracy against ε: the default method for 20 rounds, and fcf for 10")
     for axis, size in zip(axes, TWO_SIZES, strict=True):
-        for name in BUDGETS:
+        for number, name in enumerate(BUDGETS):
             rows = summary[summary["name"] == f"{name}: {size}"]
-            axis.semilogx(rows["epsilon_total"], rows["hr@10"], "s--" if "central" in name else "o-", label=name)
-        axis.axhline(rows["popularity_hr@10"].iloc[0], color="grey", linestyle=":", label="popularity, no privacy")
+            axis.semilogx(rows["epsilon_total"], rows["hr@10"], label=name, **series(number))
+        axis.axhline(rows["popularity_hr@10"].iloc[0], label="popularity, no privacy", **BASELINE)
         axis.set(title=size, xlabel="ε for the run", ylabel="test HR@10", ylim=(0, 0.7))
     legend_below(figure)
     figure.savefig(DOCS / "privacy-budgets.png")
@@ -125,11 +104,11 @@ def clients(folder):
     summary = fr.sweep(config=keys, settings=settings, grid=grid, out=folder / "clients", resume=True).summary()
     figure, axes = panels(2, "Accuracy against the number of clients, with cohorts of 1% and a total ε of 1")
     for axis, metric in zip(axes, ("hr@10", "full_ndcg@10"), strict=True):
-        for name, rows in summary.groupby("name"):
-            axis.semilogx(rows["data.clients"], rows[metric], "o-", label=name)
+        for number, (name, rows) in enumerate(summary.groupby("name")):
+            axis.semilogx(rows["data.clients"], rows[metric], label=name, **series(number))
         floor = rows["data.clients"], rows[f"popularity_{metric}"]
-        axis.semilogx(*floor, color="grey", linestyle=":", label="popularity, no privacy")
-        axis.set(xlabel="clients", ylabel=f"test {metric}", ylim=(0, None))
+        axis.semilogx(*floor, label="popularity, no privacy", **BASELINE)
+        axis.set(xlabel="clients", ylabel=f"test {in_words(metric)}", ylim=(0, None))
     legend_below(figure)
     figure.savefig(DOCS / "privacy-clients.png")
     columns = ["hr@10", "full_ndcg@10", "popularity_hr@10", "popularity_full_ndcg@10"]
@@ -200,7 +179,7 @@ def defences(folder):
 if __name__ == "__main__":
     fr.use_all_cores()
     print_machine()
-    tables = budgets, clients, amplified, central, kept, correlated, per_round, defences, audit, pfedclr
+    tables = budgets, clients, amplified, central, kept, correlated, per_round, defences, audit
     parts = {part.__name__: part for part in tables}
     for name in sys.argv[2:] or parts:
         parts[name](Path(sys.argv[1] if len(sys.argv) > 1 else "runs/privacy"))

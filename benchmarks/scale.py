@@ -1,15 +1,13 @@
 """The default method on real data, and from 10,000 to 1,000,000 clients; a small cohort; and one device against two.
 
-FEDJAX_REC_DATA=... python benchmarks/scale.py [PLOT.png]
+FEDJAX_REC_DATA=... python benchmarks/scale.py
 """
 
-import sys
 import tempfile
 
 from measure import command, print_machine, print_table
 
 from fedjax_rec.config.resolver import resolve
-from fedjax_rec.reports.figures import panels
 from fedjax_rec.runs.planning.memory import estimate
 
 CLIENTS = {10_000: 15, 100_000: 5, 1_000_000: 3}  # and their rounds
@@ -17,18 +15,6 @@ CLIENTS = {10_000: 15, 100_000: 5, 1_000_000: 3}  # and their rounds
 
 def synthetic(clients):
     return {"data.clients": clients, "data.items": 10_000, "rounds": CLIENTS[clients]}
-
-
-def plot(runs, path):
-    figure, (time, memory) = panels(2, "calibrated-sam on synthetic data with 10,000 items")
-    seconds = [run.round_s for run in runs]
-    time.loglog(list(CLIENTS), seconds, "o-", label="measured")
-    time.loglog(list(CLIENTS), [seconds[0] * n / min(CLIENTS) for n in CLIENTS], "--", color="grey", label="linear")
-    time.set(xlabel="clients", ylabel="seconds a round")
-    time.legend(frameon=False, loc="upper left")
-    memory.semilogx(list(CLIENTS), [run.peak_gb for run in runs], "o-")
-    memory.set(xlabel="clients", ylabel="peak memory, GB", ylim=(0, None))
-    figure.savefig(path)
 
 
 def on_real_data():
@@ -53,8 +39,6 @@ def main():
         rows.append([f"{clients:,}", f"{run.round_s:.3f} s", f"{cost * 1e9:.0f} ns ({cost / first:.2f}×)"])
         rows[-1] += [f"{run.peak_gb:.2f} GB", f"{guess:.2f} GB", f"{run.seconds:.0f} s"]
     print_table(["Clients", "A round", "A training sample", "Peak memory", "Estimate", "Whole command"], rows)
-    if len(sys.argv) > 1:
-        plot(runs, sys.argv[1])
 
     few = command("run", synthetic(1_000_000) | {"participation": 0.01, "rounds": 10, "eval.users": 1000})
     print(

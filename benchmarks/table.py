@@ -8,8 +8,10 @@ Each run is saved under runs/table as it ends, so the same command continues aft
 import sys
 from pathlib import Path
 
+from papers.page import TITLES
+
 import fedjax_rec as fr
-from fedjax_rec.reports.figures import PAGE, legend_below, panels
+from fedjax_rec.reports.figures import BASELINE, PAGE, legend_below, panels
 
 
 def plain(*methods):
@@ -22,7 +24,6 @@ MAIN |= {"calibrated-sam, catalogue": {"preset": "catalogue"}}
 RECENT = {
     f"{method}, half-life 2": {"method": method, "client.half_life": 2} | EVERY_FIVE for method in ("fcf", "ease")
 }
-PAPERS = {method: {"method": method, "preset": "paper"} for method in ("pfedclr", "pfedrec", "fedmf")}
 BASELINES = plain("scaffold", "fedrap", "gpfedrec")
 # In sequences.py and features.py.
 ELSEWHERE = ("sasrec", "hstu", "gru4rec", "fpmc", "lightgcn", "fedfm", "ifedrec", "content", "fedrec")
@@ -43,7 +44,6 @@ TABLES = {
     "recency": (RECENT, {"data": WITH_TIMES}, 1, ["full_ndcg@10"]),
     "gradient": (GRADIENT, SAMPLED, 5, ALL_FOUR),
     "baselines": (BASELINES, SAMPLED, 1, ["full_ndcg@10", "hr@10"]),
-    "papers": (PAPERS, SAMPLED | {"protocol": ["published", "strict"]}, 3, ALL_FOUR),
 }
 
 
@@ -51,11 +51,15 @@ def plot(summary):
     """The README's picture."""
     figure, [axis] = panels(1, "Test NDCG@10 on the whole catalogue, as a share of centralised EASE's")
     scores = summary.pivot(index="data.source", columns="name", values="full_ndcg@10")
-    shares = scores[["popularity", "fedmf", "calibrated-sam", "calibrated-sam, catalogue", "fcf"]].div(
-        scores["ease"], axis=0
-    )
-    shares.plot.bar(ax=axis, rot=0, width=0.8, xlabel="", legend=False, color=["0.7", "C9", "C0", "C4", "C1"])
-    axis.axhline(1, color="black", linewidth=1)
+    shown = ["popularity", "fedmf", "calibrated-sam", "calibrated-sam, catalogue", "fcf"]
+    shares = scores[shown].div(scores["ease"], axis=0).rename(index=TITLES)
+    colours = ["0.85", "#56B4E9", "#E69F00", "#009E73", "#0072B2"]
+    shares.plot.bar(ax=axis, rot=0, width=0.8, xlabel="", legend=False, color=colours, edgecolor="black", linewidth=0.4)
+    for bars, hatch in zip(axis.containers, ["", "///", "...", "xx", ""], strict=True):
+        for bar in bars:
+            bar.set_hatch(hatch)
+    axis.axhline(1, label="EASE", **BASELINE)
+    axis.grid(False, axis="x")
     figure.set_figwidth(PAGE)
     legend_below(figure)
     figure.savefig(Path(__file__).parents[1] / "docs" / "comparison.png")

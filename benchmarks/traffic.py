@@ -9,7 +9,7 @@ from pathlib import Path
 from measure import TWO_SIZES, print_table
 
 import fedjax_rec as fr
-from fedjax_rec.reports.figures import legend_below, panels
+from fedjax_rec.reports.figures import BASELINE, legend_below, panels, series
 
 COMPRESSIONS = {
     "none": {},
@@ -34,10 +34,11 @@ if __name__ == "__main__":
     runs = runs.set_index("name")
     figure, axes = panels(2, "Accuracy against the size of an upload: fedmf, one seed")
     for axis, size in zip(axes, TWO_SIZES, strict=True):
-        for name, marker in zip(COMPRESSIONS, "osD^vPX", strict=True):
+        for number, (name, marker) in enumerate(zip(COMPRESSIONS, "osD^vPX", strict=True)):
             run = runs.loc[f"{name}: {size}"]
-            axis.semilogx(run["bytes_upload_per_client"], run["hr@10"], marker, label=name)
-        axis.axhline(popularity[f"none: {size}"], color="grey", linestyle=":", label="popularity")
+            style = series(number) | {"marker": marker, "linestyle": "none", "markersize": 5}
+            axis.semilogx(run["bytes_upload_per_client"], run["hr@10"], label=name, **style)
+        axis.axhline(popularity[f"none: {size}"], label="popularity", **BASELINE)
         axis.set(title=size, xlabel="bytes that a client uploads in a round", ylabel="test HR@10")
     legend_below(figure)
     figure.savefig(Path(__file__).parents[1] / "docs" / "compression.png")

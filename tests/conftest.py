@@ -44,7 +44,7 @@ def pytest_collection_modifyitems(items):
         if method(item):  # those of two files go to `parts`, so that the three take about as long
             item.add_marker("parts" if item.path.stem in ("test_accuracy", "test_forgetting") else "methods")
         else:
-            of_manual = item.path.stem in ("test_manual", "test_notebooks", "test_accuracy")
+            of_manual = item.path.stem in ("test_manual", "test_notebooks", "test_papers", "test_accuracy")
             item.add_marker("manual" if of_manual else "parts")
     items.sort(key=lambda item: method(item) if "tiny" in item.fixturenames else "")
 

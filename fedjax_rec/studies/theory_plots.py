@@ -68,7 +68,7 @@ def skew_and_gamma(table: pd.DataFrame, result: Result) -> Figure:
 
 
 def by_client(result: Result) -> Figure:
-    clients = result.clients.reindex(columns=["round", "user", "history", "gamma", "skew"])
+    clients = result.clients.reindex(columns=["round", "user", "history", "gamma", "skew", "skew_left"])
     measured = clients["user"].nunique()
     title = _title(result) + (f", of whom {measured:,} are shown" if measured < result.sim.clients else "")
     figure, (gamma, skew) = panels(2, title, result.config["protocol"])
@@ -91,20 +91,18 @@ def by_client(result: Result) -> Figure:
     gamma.set_title("quartiles, 5% to 95%, and each client beyond")
     round_axis(gamma)
 
-    means = clients.groupby("user")[["history", "skew"]].mean()
-    if len(means := means[means["skew"].between(0, np.inf, "neither")]):
-        skew.loglog(
-            means["history"],
-            means["skew"],
-            ".",
-            linestyle="none",
-            markersize=4,
-            alpha=0.4,
-            markeredgewidth=0,
-            rasterized=True,
-        )
+    means = clients.groupby("user")[["history", "skew", "skew_left"]].mean()
+    kinds = {"skew": "skew", "skew_left": "skew left with the buffer"}
+    for number, (column, label) in enumerate(kinds.items()):
+        if len(shown := means[means[column].between(0, np.inf, "neither")]):
+            style = series(number) | {"linestyle": "none", "marker": "o+"[number], "markersize": 3}
+            style |= {"markeredgewidth": 0.4, "alpha": 0.6}
+            skew.loglog(shown["history"], shown[column], label=label, rasterized=True, **style)
+    if skew.lines:
         log_axis(skew.xaxis)
         log_axis(skew.yaxis)
+    if len(skew.lines) > 1:
+        legend_below(figure)
     skew.set(xlabel="items in the history", ylabel="skew, mean over rounds")
     skew.set_title("a point for each client")
     return figure

@@ -87,6 +87,17 @@ def test_summary_and_paired_tests_agree_with_scipy(swept):
         table.compare({"private.lr_scale": 1}, 3)
 
 
+def test_histories_have_every_round_of_every_run_also_when_read_back(swept):
+    table, out = swept
+    point = {"private.lr_scale": 3, "sam.rho_private": 0.2, "seed": 1}
+    single = fr.run(config=QUICK | point).history
+    for runs in (table, fr.load_sweep(out)):
+        rounds = runs[runs["status"] == "ok"].histories()
+        assert len(rounds) == 4 * 3 * QUICK["rounds"]
+        own = rounds.merge(pd.DataFrame([point]))
+        assert_allclose(own[["round", "loss"]].to_numpy(), single[["round", "loss"]].to_numpy(), rtol=1e-4)
+
+
 def test_activity_groups_partition_the_users(swept):
     groups = swept[0].by_activity()[:4]
     assert groups["users"].sum() == 60 and (groups["longest"][:-1].to_numpy() < groups["shortest"][1:]).all()

@@ -103,3 +103,12 @@ def test_they_do_not_depend_on_the_devices(tiny):
     one, two = (sim.observe(trained(sim, 2), {})[2] for sim in sims)
     for name in ("skew", "gamma", "skew_left"):
         np.testing.assert_allclose(one[name], two[name], rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_plot_shows_each_clients_skew_with_and_without_the_buffer(tiny):
+    report = fr.skew("pfedclr", tiny, rounds=3)
+    without, with_buffer = (line.get_ydata() for line in report.plot_clients().axes[1].lines)
+    means = report.buffer.sort_index()
+    assert list(without) == pytest.approx(list(means["skew"]))
+    assert list(with_buffer) == pytest.approx(list(means["skew_left"]))

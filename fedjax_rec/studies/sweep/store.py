@@ -115,7 +115,7 @@ class Record:
     summary: dict[str, Any]
     ranks: Ranks
     activity: np.ndarray
-    curve: pd.DataFrame  # the validated rounds
+    history: pd.DataFrame  # a row a round
     popularity: Ranks | None  # in the same test, with the biases' predictions. Format 2 does not store them
     traits: dict[str, Trait]  # of the evaluated users
 
@@ -123,7 +123,6 @@ class Record:
     def of(cls, summary: dict[str, Any], columns: Mapping[str, Any], rows: pd.DataFrame) -> Self:
         ranks = stored_ranks(columns)
         rows = with_totals(rows, summary["timing"]["round_s"], summary.get("bytes", {}).get("upload_per_client"))
-        curve = rows.filter(regex="^(round|seconds|bytes_uploaded|val_.*)$").dropna(thresh=4)
         popularity = None
         if "popularity_rank" in columns:
             popularity = replace(
@@ -133,7 +132,12 @@ class Record:
                 predictions=columns.get("biases_prediction"),
             )
         activity = columns["history"][np.diff(ranks.users, prepend=-1) != 0]
-        return cls(summary, ranks, activity, curve, popularity, stored_traits(columns))
+        return cls(summary, ranks, activity, rows, popularity, stored_traits(columns))
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """The validated rounds."""
+        return self.history.filter(regex="^(round|seconds|bytes_uploaded|val_.*)$").dropna(thresh=4)
 
     @classmethod
     def read(cls, folder: Path) -> Self:

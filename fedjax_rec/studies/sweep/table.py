@@ -110,6 +110,18 @@ class SweepTable(pd.DataFrame):
                 tests["users"] = paired_test(by_user[by_seed.index].mean(axis=1))
         return pd.DataFrame.from_dict(tests, orient="index").rename_axis("over")
 
+    def histories(self) -> pd.DataFrame:
+        """A row for each round of each run: its setting, its seed, and the columns of `Result.history`."""
+        sweep = self.sweep
+        frames = [
+            pd.DataFrame(
+                setting.point | {"setting_id": sweep.outline.ids[setting.place], "seed": seed} | dict(run.history)
+            )
+            for setting in sweep.settings
+            for seed, run in setting.runs.items()
+        ]
+        return pd.concat(frames, ignore_index=True)
+
     def by_activity(
         self, metric: str | None = None, groups: int = 4, bounds: Sequence[float] | None = None
     ) -> pd.DataFrame:
