@@ -49,7 +49,7 @@ TABLES = {
 
 def plot(summary):
     """The README's picture."""
-    figure, [axis] = panels(1, "Test NDCG@10 on the whole catalogue, as a share of centralised EASE's")
+    figure, [axis] = panels(1, "Test full NDCG@10, as a share of centralised EASE's")
     scores = summary.pivot(index="data.source", columns="name", values="full_ndcg@10")
     shown = ["popularity", "fedmf", "calibrated-sam", "calibrated-sam, catalogue", "fcf"]
     shares = scores[shown].div(scores["ease"], axis=0).rename(index=TITLES)

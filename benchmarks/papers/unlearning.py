@@ -34,14 +34,14 @@ def by_optimizer(page, name, runs, column, form):
 
 
 def speed(page, runs):
-    seconds = by_optimizer(page, "seconds", runs, "seconds", ".2f")
+    by_optimizer(page, "seconds", runs, "seconds", ".2f")
     speedups = by_seed(runs, CASE, "speedup")
-    cases = {f"joined at {x:.0%}": speedups.loc["rollback", x, "hybrid"] for x in (0, 0.5, 0.8)}
+    early = {f"joined at {x:.0%}": speedups.loc["rollback", x, "hybrid"] for x in (0, 0.5)}
     page.claim(
-        "Retraining is faster than the baseline's", "speed-up of `rollback` with `hybrid`", cases, ".1f", above=1
+        "Retraining is faster than the baseline's", "speed-up of `rollback` with `hybrid`", early, ".1f", above=1
     )
-    most = {"joined at 80%": seconds.loc[BASELINE] / 6.3 - seconds.loc["rollback", 0.8, "hybrid"]}
-    page.claim("It is up to 6.3 times as fast", "seconds to spare against that speed-up", most, "+.2f", above=0)
+    late = {"joined at 80%": speedups.loc["rollback", 0.8, "hybrid"]}
+    page.claim("It is up to 6.3 times as fast", "the same speed-up", late, ".1f", above=6.3)
     epochs = by_seed(runs, CASE, "epochs").loc["scratch", 0]
     saved = {f"over `{x}`": epochs.loc[x] - epochs.loc["hybrid"] for x in ("sgd", "adam")}
     page.claim("The hybrid optimiser speeds it up", "epochs saved from scratch", saved, "+.1f", above=0)

@@ -44,21 +44,26 @@ class UnlearnReport(Report):
     model: Federation
 
     def plot(self) -> Figure:
-        """Validation AUC against the time spent retraining, for the first seed."""
+        """Validation AUC against the time spent retraining, for the first seed. A curve ends at the target."""
         from fedjax_rec.reports.figures import BASELINE, legend_below, panels, series
 
         seed = self.table["seed"].iloc[0]
         table, curves = (frame[frame["seed"] == seed] for frame in (self.table, self.curves))
         target = table["target_auc"].iloc[0]
         longest = table["seconds"].max()
-        figure, axes = panels(table["joined"].nunique(), f"Retraining without {self.party}")
+        figure, axes = panels(
+            table["joined"].nunique(), f"Retraining without {self.party}, until the target is reached"
+        )
         for axis, (joined, cases) in zip(axes, curves.groupby("joined"), strict=True):
             for (strategy, optimizer), curve in cases.groupby(["strategy", "optimizer"], sort=False):
+                reached = (curve["auc"] >= target).cummax()
+                curve = curve[~reached.shift(fill_value=False)]
                 style = series(OPTIMIZERS.index(optimizer), len(curve)) | {"linestyle": _LINES[strategy]}
+                style["markevery"] = [len(curve) - 1]
                 axis.plot(curve["seconds"], curve["auc"], label=f"{strategy}, {optimizer}", **style)
             axis.axhline(target, label="target", **BASELINE)
             axis.set(title=f"joined at {joined:.0%}", xlabel="seconds", ylabel="validation AUC")
-            axis.set(xlim=(0, 1.4 * longest), ylim=(target - 0.04, curves["auc"].max() + 0.003))
+            axis.set(xlim=(0, 1.1 * longest), ylim=(target - 0.04, curves["auc"].max() + 0.003))
         legend_below(figure)
         return figure
 
