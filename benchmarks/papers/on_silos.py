@@ -63,7 +63,7 @@ def tuned_cases(page, methods):
     cases = {}
     for name in page.either(DATA, ["ml-100k"]):
         keys = DATA[name] | page.rounds(DATA[name]["rounds"])
-        for alpha in page.either(ALPHAS, ["0.1"]):
+        for alpha in page.either(ALPHAS, ALPHAS[1:]):
             data = partition(page, name, alpha)
             folder = page.out / "silos" / name / alpha
             cases[name, alpha] = {method: tune(folder, data, keys, method, seeds=3) for method in methods}

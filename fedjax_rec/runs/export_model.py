@@ -61,6 +61,8 @@ def _whole(result: Result) -> tuple[dict[str, Table], Ids, list[str]]:
         users, items = result.embeddings()
     except NoInnerProduct as error:
         tables = _parameters(result, list(result.sim.plan.storage.own))
+        if not tables:
+            raise InputError(f"{error.cause} It has no trained parameter either, so no file is written.") from None
         data = result.data
         clients = result.sim.plan.clients_of(data)
         ids = {"user": data.user_ids, "item": data.item_ids, "silo": clients.user_ids}

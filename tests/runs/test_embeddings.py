@@ -10,7 +10,7 @@ from fedjax_rec.config import resolve
 
 NO_EMBEDDINGS = {
     *("fedncf", "fedrecgel"),  # layers
-    *("pfedclr", "pfedrec", "gpfedrec", "ifedrec", "perfedrec", "feddecomp", "fedrap", "local", "ease"),  # own rows
+    *("pfedclr", "pfedrec", "gpfedrec", "perfedrec", "feddecomp", "fedrap", "local", "ease"),  # own rows
 }
 
 
@@ -32,6 +32,10 @@ def assert_lists_agree(result, user_ids, users, item_ids, items):
 @every_method("calibrated-sam")
 def test_the_exported_vectors_give_the_lists_of_recommend(method, tiny, tmp_path):
     result = trained_briefly(method, tiny)
+    if method == "content":  # it scores with the features themselves
+        with pytest.raises(fr.InputError, match="no trained parameter"):
+            fr.export_model(result, tmp_path / "model.npz")
+        return
     notes = fr.export_model(result, tmp_path / "model.npz")
     file = np.load(tmp_path / "model.npz")
     if method in NO_EMBEDDINGS:

@@ -1,5 +1,6 @@
 """Scores that are the product of a client's vector and a row that all clients share."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -22,15 +23,16 @@ def is_affine(plan: Plan) -> bool:
     return type(method).score in AFFINE and is_dot(getattr(method, "model", plan.model)) and shares_its_rows(plan)
 
 
-def shares_its_rows(plan: Plan) -> bool:
-    """Whether all clients score the items outside their histories with the same rows."""
+def shares_its_rows(plan: Plan, unread: Collection[str] = ()) -> bool:
+    """Whether all clients score the items outside their histories with the same rows, if no score reads `unread`."""
     method = plan.method
-    tables = {name for name in plan.storage.own if plan.storage[name].declared.rows == "all"} - plan.storage.unsent
+    read = [name for name in plan.storage.own if name not in unread]
+    tables = {name for name in read if plan.storage[name].declared.rows == "all"} - plan.storage.unsent
     return (
         not overrides(method, "download")
         and plan.config["eval.table"] == "server"
         and tables == set(plan.storage.tables)
-        and not any(plan.storage[name].by_item for name in plan.storage.of_silo)
+        and not any(plan.storage[name].by_item for name in plan.storage.of_silo if name not in unread)
     )
 
 
