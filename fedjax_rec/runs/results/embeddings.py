@@ -52,7 +52,7 @@ def embeddings_of(recommender: Recommender) -> Embeddings:
     # Duals and control variates have a row for each item, but are in no score. The check below makes sure of that.
     storage = plan.storage
     untrained = [x for x in storage.own if not storage[x].shared and not storage[x].declared.trained]
-    if not shares_its_rows(plan.of_users(data.users), unread=untrained):
+    if not storage.tables or not shares_its_rows(plan.of_users(data.users), unread=untrained):
         if plan.config["eval.table"] == "local":
             raise NoInnerProduct(name, "with eval.table=local, each client scores with its own copy of the item table")
         raise NoInnerProduct(name, "each client scores with item rows of its own, which no one table can hold")
