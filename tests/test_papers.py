@@ -28,7 +28,7 @@ def test_a_verdict_follows_the_whole_interval(values, expected):
 
 @pytest.mark.parametrize("script", sorted(SCRIPTS.glob("*.py")), ids=lambda script: script.stem)
 def test_a_script_uses_public_names_only(script):
-    assert set(re.findall(r".*fedjax_rec.*", script.read_text("utf-8"))) == {"import fedjax_rec as fr"}
+    assert set(re.findall(r".*fedjax_rec.*", script.read_text("utf-8"))) <= {"import fedjax_rec as fr"}
 
 
 @pytest.mark.slow

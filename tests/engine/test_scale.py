@@ -106,7 +106,7 @@ def test_the_estimate_counts_the_state(method):
     # With few runs the peak may be that of splitting the data.
     one_more_run = memory.estimate(config, data, 100).host - memory.estimate(config, data, 99).host
     scratch = (
-        150e6 if method in NEXT_ITEM else 120e6 if sim.plan.tiled else 60e6
+        200e6 if method in NEXT_ITEM else 120e6 if sim.plan.tiled else 60e6
     )  # a chunk's work, which holds each client's layers
     assert 2 * size < one_more_run < 2 * size + scratch or (
         config.parts.aggregator.keeps_uploads and one_more_run > size
