@@ -8,12 +8,11 @@ from pathlib import Path
 
 from measure import print_machine, print_table
 from papers.on_silos import ALPHAS, DATA, NAMES, tune
+from papers.page import TITLES
 
 import fedjax_rec as fr
 from fedjax_rec.reports.figures import BASELINE, legend_below, panels, series
 from fedjax_rec.reports.statistics import mean_and_margin, with_margin
-
-TITLES = {"ml-100k": "ML-100K", "ml-1m-order-only": "ML-1M"}
 
 
 def scores(folder, name, alpha, methods):
