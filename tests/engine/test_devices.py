@@ -111,6 +111,7 @@ def test_xla_is_told_to_wait_and_the_users_flags_stand(monkeypatch):
     flags = dict(word.split("=") for word in os.environ["XLA_FLAGS"].split())
     assert int(flags["--xla_cpu_collective_call_terminate_timeout_seconds"]) > 1e8
     assert flags["--xla_cpu_prefer_vector_width"] == "128"
+    assert "xla_cpu_disable_loop_unrolling" in flags["--xla_backend_extra_options"].split(",")
 
 
 # One client's round takes 70 s, and the other device waits for it.

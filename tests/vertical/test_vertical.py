@@ -1,5 +1,8 @@
 import json
+import os
 import re
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -72,6 +75,22 @@ def test_rollback_is_to_the_bit_a_run_that_never_had_the_party(optimizer):
         rolled, scratch, warm = (fr.vertical.erase(run, "[bank]", way) for way in ("rollback", "scratch", "warm"))
         assert bits(rolled) == bits(scratch) == bits(never) != bits(warm) and rolled.history.equals(never.history)
         assert (rolled.exact, warm.exact, warm.parties) == (True, False, ("shop", "$post$")) and "APPROX" in repr(warm)
+
+
+@pytest.mark.slow
+def test_the_bits_do_not_depend_on_use_all_cores():
+    program = """
+import sys, jax, fedjax_rec as fr
+if sys.argv[1:]:
+    fr.use_all_cores()
+weights = fr.vertical.train(config={"data.rows": 3000, "epochs": 2}).weights
+print([x.tobytes().hex() for x in jax.tree.leaves(weights)])
+"""
+    environment = {name: x for name, x in os.environ.items() if name != "XLA_FLAGS"}
+    plain, flagged = (
+        subprocess.check_output([sys.executable, "-c", program, *words], env=environment) for words in ([], ["all"])
+    )
+    assert plain == flagged
 
 
 def test_rollback_is_exact_when_the_party_joined_after_training_had_stalled():

@@ -75,6 +75,8 @@ COMPARE_UP_TO = 1024
 UNROLL_UP_TO = 48  # and up to this one, a CPU does so in one unrolled loop
 # XLA uses half of an AVX-512 core's width unless asked, and Adam's roots and divisions then take twice as long.
 _FULL_WIDTH = {"xla_cpu_prefer_vector_width": 512}
+# XLA would unroll the loop over a row's few numbers, and then fill its vectors across rows, four times as slowly.
+_ROLLED_LOOPS = "xla_cpu_disable_loop_unrolling"  # It can be set only for the whole process.
 _PATIENCE_S = 2**30  # how long a CPU device waits for a slower one. By default XLA aborts the process after a minute.
 RETRYING_VERSIONS = ("0.10.2", "0.11.0")  # of jaxlib. See jax-ml/jax issue 38806
 ATOMIC_ADDS = "-nvptx-allow-ftz-atomics"  # mends those versions, and is fatal to earlier ones
@@ -89,8 +91,10 @@ def set_flags() -> None:
         flags |= {
             f"xla_cpu_collective_call_{what}_timeout_seconds": _PATIENCE_S for what in ("terminate", "warn_stuck")
         }
+    extras = [_ROLLED_LOOPS]
     if sums_retry() and any(map(find_spec, _CUDA_PLUGINS)):
-        flags["xla_backend_extra_options"] = ATOMIC_ADDS
+        extras.append(ATOMIC_ADDS)
+    flags["xla_backend_extra_options"] = ",".join(extras)
     if not given.strip() or given.lstrip().startswith("-"):  # or else it names a file of flags
         os.environ["XLA_FLAGS"] = " ".join([*(f"--{k}={x}" for k, x in flags.items() if k not in given), given]).strip()
 
@@ -146,9 +150,13 @@ def round_options(devices: int) -> dict[str, Any]:
 
 
 def repeatable_options() -> dict[str, Any]:
-    """Sums in one order. A GPU adds to a row from many threads unless told not to; a CPU's order follows its width."""
+    """Sums in one order, whatever the process's flags.
+
+    A GPU adds to a row from many threads unless told not to. On a CPU, the order follows how a loop is cut into
+    vectors, so these have room for one number.
+    """
     by_backend: dict[str, dict[str, Any]] = {
-        "cpu": {"xla_cpu_prefer_vector_width": 256},
+        "cpu": {"xla_cpu_prefer_vector_width": 32},
         "gpu": {"xla_gpu_deterministic_ops": True},
     }
     return by_backend.get(jax.default_backend(), {})
