@@ -8,7 +8,6 @@ from jax import Array
 from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")  # any pytree of arrays
-_SHORT_ROW = 8
 
 
 def clip_l1(upload: Tree, bound: ArrayLike) -> tuple[Tree, Array]:
@@ -43,8 +42,6 @@ def _total(x: Array) -> Array:
     """On a CPU, products are several times as fast as a reduction. Flattening a table first stops vectorisation."""
 
     def by_products(x: Array) -> Array:
-        while x.ndim > 1 and x.shape[-1] > _SHORT_ROW and x.shape[-1] % 2 == 0:
-            x = jnp.add(*jnp.split(x, 2, axis=-1))  # this joins the loop that makes x, which then stores less
         for length in reversed(x.shape):
             x = x @ jnp.ones(length, x.dtype)
         return x
