@@ -15,6 +15,7 @@ from pathlib import Path
 import pandas as pd
 
 ROOT = Path(__file__).parents[1]
+SHELL = dict(os.environ)  # before `use_all_cores` adds our flags for XLA, which no peer or earlier commit may inherit
 TWO_SIZES = {
     "ML-100K": {"data": "ml-100k"},
     "100,000 synthetic clients": {"data.clients": 100_000, "eval.users": 5000},
@@ -43,7 +44,7 @@ def command(name, keys, *arguments, cache=None, table="history.csv", source=None
         out = Path(scratch, "out")
         words = [sys.executable, "-m", "fedjax_rec", name, *(["--out", out] if table else []), *arguments]
         words += [word for key, value in keys.items() for word in ("--set", f"{key}={value}")]
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or str(Path(scratch, "compiled"))}
+        environment = SHELL | {"JAX_COMPILATION_CACHE_DIR": cache or str(Path(scratch, "compiled"))}
         start = time.perf_counter()
         process = subprocess.Popen(words, env=environment, cwd=source, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)

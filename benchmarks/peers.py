@@ -1,7 +1,6 @@
 """The other simulators, each in an environment of its own, with no telemetry and no network but loopback."""
 
 import json
-import os
 import subprocess
 import tempfile
 import venv
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from measure import SHELL
 
 import fedjax_rec as fr
 from fedjax_rec.evaluation.evaluation_set import EvaluationSet
@@ -47,7 +47,7 @@ def lines_of(peer, script, arrays, variant, rounds):
         np.savez(path, **arrays)
         network = LOOPBACK_ONLY if peer == "flower" else []
         words = [*network, python_of(peer), HERE / script, variant, path, str(rounds)]
-        lines = subprocess.check_output(words, text=True, env=os.environ | QUIET).splitlines()
+        lines = subprocess.check_output(words, text=True, env=SHELL | QUIET).splitlines()
     return pd.DataFrame(json.loads(line) for line in lines if line.startswith('{"seconds"'))
 
 

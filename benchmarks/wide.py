@@ -8,7 +8,6 @@ turns with this checkout. `--only A,B` names some methods or commands. `peers` n
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -18,7 +17,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from measure import ROOT, checked_out, print_machine, print_table
+from measure import ROOT, SHELL, checked_out, print_machine, print_table
 from timeline import PHASES
 
 import fedjax_rec as fr
@@ -54,7 +53,7 @@ def timed(code, source=ROOT, folder=None):
     """The seconds of a new process with an empty cache, and those of each phase. Python's own start is `start`."""
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "phases.json")
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/compiled", "PYTHONPATH": str(source)}
+        environment = SHELL | {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/compiled", "PYTHONPATH": str(source)}
         words = [sys.executable, Path(__file__).with_name("timeline.py"), out, code]
         start = time.perf_counter()
         done = subprocess.run(words, env=environment, cwd=folder or scratch, capture_output=True, text=True)

@@ -52,7 +52,7 @@ class Graph(Kept):
             len(real), self.server.items, -1
         )
         return {
-            "Q": means.sum(axis=0) / jnp.maximum(real.sum(), 1),
+            "Q": jnp.tensordot(real / jnp.maximum(real.sum(), 1), means, 1),
             "R": means,
             "users": jnp.where(real, cohort.user, -1),
         }

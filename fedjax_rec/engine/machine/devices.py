@@ -25,8 +25,8 @@ _MOST_CPU_DEVICES = 256  # XLA has no more threads, and all devices must run at 
 def use_all_cores(count: int | None = None) -> None:
     """Give JAX one CPU device for each core, or `count` devices. Call it before any other use of JAX.
 
-    It also sets XLA's flags to fill the cores' widest vectors, to wait for a slow device however long it takes, and
-    to keep a GPU's sums fast under the versions of JAX that need it.
+    It also sets XLA's flags for the whole process: to fill the cores' widest vectors, to unroll no loop on a CPU, to
+    wait for a slow device however long it takes, and to keep a GPU's sums fast under the versions of JAX that need it.
     Compiled programs are then kept on disk, so a script or a notebook that starts again does not compile them again.
 
     Args:
